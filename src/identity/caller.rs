@@ -1,0 +1,93 @@
+//! The caller of an operation: an actor or the operator, on some surface.
+
+use super::account::{Account, Actor, UserId};
+use super::acting::ActingIdentity;
+use super::via::{AgentName, Origin, Via};
+use crate::error::Result;
+use crate::newtypes::{closed_set, text_type};
+
+closed_set! {
+    pub Surface { Cli = "cli", Mcp = "mcp", Http = "http" }
+}
+
+text_type!(pub WorkflowId, "a workflow id");
+
+/// Who makes a call. A program that embeds the gateway is a portal: its surface is `cli`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Caller {
+    pub(super) who: Who,
+    pub(crate) surface: Surface,
+    /// A person, not a model, drives this MCP client.
+    pub(crate) management: bool,
+    /// Who may answer the interactions that this caller raises; if empty, the caller.
+    pub(crate) responders: Vec<UserId>,
+    /// The workflow that this caller is a phase of.
+    pub(crate) workflow_id: Option<WorkflowId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Who {
+    Operator(Via),
+    Actor(ActingIdentity),
+}
+
+impl From<ActingIdentity> for Caller {
+    fn from(identity: ActingIdentity) -> Self {
+        Self::new(Who::Actor(identity))
+    }
+}
+
+impl Caller {
+    /// The local operator, who has no account and whose records have no owner.
+    pub fn operator() -> Self {
+        Self::new(Who::Operator(Via::direct(Origin::Portal)))
+    }
+
+    pub(super) fn new(who: Who) -> Self {
+        Self { who, surface: Surface::Cli, management: false, responders: Vec::new(), workflow_id: None }
+    }
+
+    /// The Cedar principal and the partition. The operator has none.
+    pub(crate) fn account(&self) -> Option<&Account> {
+        self.identity().map(ActingIdentity::subject)
+    }
+
+    pub(crate) fn actor(&self) -> Option<&Actor> {
+        self.identity().map(ActingIdentity::actor)
+    }
+
+    pub(crate) fn is_agent_account(&self) -> bool {
+        self.identity().is_some_and(|identity| identity.on_behalf_of().is_none())
+    }
+
+    /// The operator in person, not one of the operator's agents.
+    pub(crate) fn is_operator(&self) -> bool {
+        matches!(&self.who, Who::Operator(via) if via.chain.is_empty())
+    }
+
+    pub(crate) fn via(&self) -> &Via {
+        match &self.who {
+            Who::Operator(via) => via,
+            Who::Actor(identity) => &identity.via,
+        }
+    }
+
+    pub(crate) fn calling_agent(&self) -> Option<&AgentName> {
+        self.via().chain.last()
+    }
+
+    pub(crate) fn with_hop(self, name: &str) -> Result<Self> {
+        let who = match self.who {
+            Who::Operator(via) => Who::Operator(via.with_hop(name)?),
+            Who::Actor(identity) => Who::Actor(identity.with_hop(name)?),
+        };
+        Ok(Self { who, management: false, ..self })
+    }
+
+    fn identity(&self) -> Option<&ActingIdentity> {
+        match &self.who {
+            Who::Operator(_) => None,
+            Who::Actor(identity) => Some(identity),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The stated limits. Input past one is refused with a message that names it.
+
+use crate::error::{Error, Result};
+
+const KIB: usize = 1024;
+const MIB: usize = KIB * KIB;
+
+pub const ID: Limit = Limit::new(256, "256 bytes");
+pub const CLAIMS: Limit = Limit::new(256, "256 claims");
+pub const RESPONDERS: Limit = Limit::new(256, "256 responders");
+pub const CHAIN: Limit = Limit::new(16, "16 agents");
+pub const TITLE: Limit = Limit::new(KIB, "1 KiB");
+pub const BODY: Limit = Limit::new(MIB, "1 MiB");
+pub const LABELS: Limit = Limit::new(100, "100 labels");
+pub const BATCH: Limit = Limit::new(100, "100 items");
+pub const MESSAGE: Limit = Limit::new(8 * MIB, "8 MiB");
+pub const JSON_DEPTH: Limit = Limit::new(64, "64 levels of nesting");
+pub const POLICY_DEPTH: Limit = Limit::new(100, "100 levels of nesting");
+pub const FILE: Limit = Limit::new(4 * MIB, "4 MiB");
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limit {
+    pub max: usize,
+    name: &'static str,
+}
+
+impl Limit {
+    pub const fn new(max: usize, name: &'static str) -> Self {
+        Self { max, name }
+    }
+
+    pub fn check(self, what: &str, size: usize) -> Result<()> {
+        if size > self.max {
+            return Err(self.exceeded(what));
+        }
+        Ok(())
+    }
+
+    pub fn exceeded(self, what: &str) -> Error {
+        Error::invalid(format!("{what} is over the limit of {}", self.name))
+    }
+}

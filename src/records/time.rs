@@ -1,0 +1,105 @@
+//! Points in time, to the millisecond, in UTC.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Span, Timestamp};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::error::{Error, Result};
+use crate::newtypes::{check_id, text_type};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+pub struct Time(Timestamp);
+
+impl Time {
+    pub fn now() -> Self {
+        Self::from_millis(Timestamp::now().as_millisecond())
+    }
+
+    pub fn from_millis(millis: i64) -> Self {
+        let limit = if millis < 0 { Timestamp::MIN } else { Timestamp::MAX };
+        Self(Timestamp::from_millisecond(millis).unwrap_or(limit))
+    }
+
+    pub fn millis(self) -> i64 {
+        self.0.as_millisecond()
+    }
+
+    pub fn after(self, wait: Duration) -> Self {
+        Self::from_millis(self.millis().saturating_add(wait.as_millis().try_into().unwrap_or(i64::MAX)))
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.3}", self.0)
+    }
+}
+
+impl Serialize for Time {
+    /// Milliseconds always, so that times sort as text; more only if the time came with more.
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.subsec_nanosecond() % 1_000_000 == 0 {
+            serializer.collect_str(self)
+        } else {
+            serializer.collect_str(&self.0)
+        }
+    }
+}
+
+impl JsonSchema for Time {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "Time".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "format": "date-time"})
+    }
+}
+
+text_type!(
+    /// A time as people give it: `2026-01-31T09:00:00Z`, `2026-01-31` (UTC), or a span like `7d`.
+    pub Moment, "a time", check_moment
+);
+
+fn check_moment(what: &str, text: String) -> Result<String> {
+    let moment = Moment(check_id(what, text)?);
+    moment.past()?;
+    Ok(moment.0)
+}
+
+impl Moment {
+    /// The time, where a span means so long ago.
+    pub fn past(&self) -> Result<Time> {
+        self.resolve(-1)
+    }
+
+    /// The time, where a span means so long from now.
+    pub fn future(&self) -> Result<Time> {
+        self.resolve(1)
+    }
+
+    fn resolve(&self, direction: i32) -> Result<Time> {
+        let span = || {
+            let length: SignedDuration = Span::from_str(self)
+                .ok()?
+                .abs()
+                .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+                .ok()?;
+            Time::now().0.checked_add(length * direction).ok()
+        };
+        // A time of day without an offset is ambiguous, so only a bare date is taken as UTC.
+        let date = || format!("{self}T00:00:00Z").parse().ok();
+        self.parse().ok().or_else(date).or_else(span).map(Time).ok_or_else(|| {
+            Error::invalid(format!("`{self}` is not a time: write 2026-01-31T09:00:00Z, 2026-01-31, or a span such as 90m, 12h or 7d"))
+        })
+    }
+}
