@@ -1,0 +1,28 @@
+// An approval is worth something only if a person gave it.
+
+@id("no-self-approval")
+@reason("Agents and remote clients cannot answer or approve. A person does that, from the portal.")
+forbid (
+  principal,
+  action in
+    [Action::"animus.interactions.answer",
+     Action::"animus.workflow.phase.approve",
+     Action::"animus.workflow.phase.reject",
+     Action::"animus.grant.create"],
+  resource
+)
+when { context.via.hops > 0 || context.via.surface == Surface::"http" };
+
+@id("person-approves")
+@reason("A model may be driving this client. Approve from the CLI or a --management server.")
+forbid (
+  principal,
+  action in [Action::"animus.interactions.answer", Action::"animus.grant.create"],
+  resource
+)
+unless
+{
+  context.via.surface == Surface::"cli" ||
+  context.via.management ||
+  (resource is Interaction && resource.kind == InteractionKind::"question")
+};

@@ -1,0 +1,179 @@
+//! What a built-in operation says about itself.
+
+use serde::{Deserialize, Serialize};
+
+use crate::newtypes::{ClosedSet, closed_set};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Read,
+    Write,
+}
+
+impl Access {
+    pub fn group(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+        }
+    }
+}
+
+closed_set! {
+    /// A family of operations that cannot keep actors apart. Its group and its forbid share a name.
+    pub Gap {
+        ConfigWrite = "gap-config-write",
+        Queue = "gap-queue",
+        AgentRuntime = "gap-agent-runtime",
+        OutputRaw = "gap-output-raw",
+        CostConfig = "gap-cost-config",
+        Daemon = "gap-daemon",
+        Environment = "gap-environment",
+        Logs = "gap-logs",
+        Resources = "gap-resources",
+    }
+}
+
+/// An action group that the built-in policies name. The policies, not this, do the denying.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    ActorBound,
+    OperatorOnly,
+    Gap(Gap),
+}
+
+impl Audience {
+    pub fn group(self) -> &'static str {
+        match self {
+            Self::ActorBound => "actor-bound",
+            Self::OperatorOnly => "operator-only",
+            Self::Gap(gap) => gap.as_str(),
+        }
+    }
+}
+
+/// MCP's tool annotations, beside read-only.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Hints {
+    pub destructive: bool,
+    pub idempotent: bool,
+    pub open_world: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Declaration {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub access: Access,
+    pub audience: Audience,
+    pub hints: Hints,
+    pub is_tool: bool,
+    /// Decided by the built-in policies alone, so that it works while a site file is broken.
+    pub mends: bool,
+    /// Pairs of an alias and the argument that it stands for.
+    pub aliases: &'static [(&'static str, &'static str)],
+    /// Further command lines for it, beside the one that its name spells.
+    pub commands: &'static [&'static str],
+    /// Arguments that the command line also takes without their flags.
+    pub positional: &'static [&'static str],
+    /// Pairs of a further flag and its argument.
+    pub flags: &'static [(&'static str, &'static str)],
+    /// The argument that `--file` fills.
+    pub file: Option<&'static str>,
+    /// The fields that a table of its results shows.
+    pub columns: &'static [&'static str],
+}
+
+impl Declaration {
+    pub const fn read(name: &'static str, about: &'static str) -> Self {
+        Self {
+            name,
+            about,
+            access: Access::Read,
+            audience: Audience::ActorBound,
+            hints: Hints { destructive: false, idempotent: true, open_world: false },
+            is_tool: true,
+            mends: false,
+            aliases: &[],
+            commands: &[],
+            positional: &[],
+            flags: &[],
+            file: None,
+            columns: &[],
+        }
+    }
+
+    pub const fn write(name: &'static str, about: &'static str) -> Self {
+        let mut declaration = Self::read(name, about);
+        declaration.access = Access::Write;
+        declaration.hints.idempotent = false;
+        declaration
+    }
+
+    pub const fn operator_only(self) -> Self {
+        Self { audience: Audience::OperatorOnly, ..self }
+    }
+
+    pub const fn gap(self, gap: Gap) -> Self {
+        Self { audience: Audience::Gap(gap), ..self }
+    }
+
+    /// It may overwrite or remove something.
+    pub const fn destructive(mut self) -> Self {
+        self.hints.destructive = true;
+        self
+    }
+
+    pub const fn idempotent(mut self) -> Self {
+        self.hints.idempotent = true;
+        self
+    }
+
+    /// It starts programs, which may do anything.
+    pub const fn open_world(mut self) -> Self {
+        self.hints.open_world = true;
+        self.destructive()
+    }
+
+    pub const fn not_a_tool(self) -> Self {
+        Self { is_tool: false, ..self }
+    }
+
+    pub const fn mends(self) -> Self {
+        Self { mends: true, ..self }
+    }
+
+    pub const fn aliases(self, aliases: &'static [(&'static str, &'static str)]) -> Self {
+        Self { aliases, ..self }
+    }
+
+    pub const fn commands(self, commands: &'static [&'static str]) -> Self {
+        Self { commands, ..self }
+    }
+
+    pub const fn positional(self, positional: &'static [&'static str]) -> Self {
+        Self { positional, ..self }
+    }
+
+    pub const fn flags(self, flags: &'static [(&'static str, &'static str)]) -> Self {
+        Self { flags, ..self }
+    }
+
+    pub const fn file(self, argument: &'static str) -> Self {
+        Self { file: Some(argument), ..self }
+    }
+
+    pub const fn columns(self, columns: &'static [&'static str]) -> Self {
+        Self { columns, ..self }
+    }
+
+    /// The name's words after `animus`, which are also its command line.
+    pub fn words(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.name.split('.').skip(1)
+    }
+
+    pub fn family(&self) -> &'static str {
+        self.words().next().unwrap_or(self.name)
+    }
+}

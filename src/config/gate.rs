@@ -1,0 +1,22 @@
+//! `.animus/gate.yaml`: the gateway's own settings.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::yaml::or_default;
+
+/// The gateway's settings, in `.animus/gate.yaml`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct GateConfig {
+    #[serde(deserialize_with = "or_default")]
+    pub audit: AuditConfig,
+}
+
+#[derive(Debug, Default, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AuditConfig {
+    /// Names of arguments, at any depth, that the audit trail keeps as hashes only.
+    #[serde(deserialize_with = "or_default")]
+    pub redact: Vec<String>,
+}

@@ -1,0 +1,8 @@
+//! The files that an operator writes, and where a project keeps them.
+
+mod gate;
+mod project;
+pub mod yaml;
+
+pub use gate::GateConfig;
+pub use project::Project;

@@ -1,0 +1,31 @@
+//! Remembers that a set of policy files validated, and its index, so that a short process does
+//! neither again. Policies themselves always come from the files.
+
+use std::path::PathBuf;
+
+use blake3::Hash;
+
+use super::library::Entry;
+use crate::config::Project;
+use crate::error::Result;
+use crate::{files, json};
+
+const FILE: &str = "policy-index";
+
+/// The index made from exactly these sources. One that is stale or damaged is none.
+pub fn load(project: &Project, sources: &Hash) -> Option<Vec<Entry>> {
+    let bytes = std::fs::read(path(project)).ok()?;
+    let (seal, body) = bytes.split_at_checked(blake3::OUT_LEN)?;
+    (blake3::keyed_hash(sources.as_bytes(), body) == *seal).then(|| serde_json::from_slice(body).ok())?
+}
+
+pub fn save(project: &Project, sources: &Hash, entries: &[Entry]) -> Result<()> {
+    let body = json::text(&entries)?;
+    let seal = blake3::keyed_hash(sources.as_bytes(), body.as_bytes());
+    project.state_folder("")?;
+    files::replace(&path(project), &[seal.as_bytes(), body.as_bytes()].concat())
+}
+
+fn path(project: &Project) -> PathBuf {
+    project.path(Project::STATE).join(FILE)
+}

@@ -1,0 +1,75 @@
+//! Cedar's partial evaluation, which is experimental. It can hide a tool or refuse a malformed
+//! call; it never lets a handler run.
+#![expect(clippy::disallowed_types, reason = "this module is the partial authorizer's user")]
+
+use cedar_policy::{Authorizer, Decision, Effect, Request, RestrictedExpression as Expression};
+
+use super::decide::{Citation, Verdict};
+use super::entities::{World, entity_type};
+use super::request;
+use super::rulebook::Rulebook;
+use crate::catalog::Action;
+use crate::error::Result;
+use crate::identity::Caller;
+use crate::newtypes::ClosedSet;
+use crate::records::question::{Resource, ResourceType};
+
+impl Rulebook {
+    /// The denial that this caller gets for the action whatever the input, the record, the time
+    /// or the approval. None if some such call might be allowed.
+    pub fn certain_denial(&self, caller: &Caller, action: &Action) -> Result<Option<Verdict>> {
+        let policies = &self.library.slice(caller.account(), action)?.policies;
+        let mut world = World::default();
+        let request = Request::builder().principal(world.principal(caller)?).action(world.action(action)?);
+        let request = match action.resources {
+            [ResourceType::Project] => request.resource(world.resource(&Resource::project())?),
+            [record] => request.unknown_resource_with_type(entity_type(record.as_str())?),
+            _ => request.resource(world.resource(&Resource::scope_of(caller))?),
+        };
+        let (request, entities) = (request, world.finish()?);
+
+        // An attribute's value can be unknown, but not whether it is there, so each case is tried.
+        let cases = [(false, false), (true, false), (false, true), (true, true)];
+        let mut cited = Vec::new();
+        for (approved, with_path) in
+            cases.into_iter().filter(|(_, with_path)| action.takes_paths || !with_path)
+        {
+            let unknown = |name, there: bool| (name, there.then(|| Expression::new_unknown(name)));
+            let context = request::context(
+                caller,
+                [
+                    ("direct", Some(Expression::new_bool(true))),
+                    unknown("now", true),
+                    unknown("input", true),
+                    unknown("approval", approved),
+                    unknown("path", with_path),
+                ],
+            )?;
+            let response = Authorizer::new().is_authorized_partial(
+                &request.clone().context(context).build(),
+                policies,
+                &entities,
+            );
+            if response.decision() != Some(Decision::Deny) {
+                return Ok(None);
+            }
+            for forbid in response.definitely_satisfied().filter(|policy| policy.effect() == Effect::Forbid) {
+                cited.push(Citation::of(forbid.id(), policies, None)?);
+            }
+        }
+        cited.sort();
+        cited.dedup();
+        Ok(Some(Verdict { allowed: false, policies: cited }))
+    }
+
+    /// The tools that some call of this caller's might be allowed to use.
+    pub fn tools_for(&self, caller: &Caller) -> Result<Vec<&Action>> {
+        let mut tools = Vec::new();
+        for action in self.catalog.actions().filter(|action| action.is_tool()) {
+            if self.certain_denial(caller, action)?.is_none() {
+                tools.push(action);
+            }
+        }
+        Ok(tools)
+    }
+}

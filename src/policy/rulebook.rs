@@ -1,0 +1,98 @@
+//! Everything that decisions depend on at one moment: settings, catalog and policies.
+
+use std::path::Path;
+
+use blake3::{Hash, Hasher};
+
+use super::library::Library;
+use super::source::{BUILTIN, PolicyFile};
+use super::{cache, validate};
+use crate::catalog::{Action, Catalog};
+use crate::config::{GateConfig, Project, yaml};
+use crate::error::{Error, Result};
+
+/// The texts that a rulebook is made from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sources {
+    pub config: Option<String>,
+    pub lock: Option<String>,
+    /// The built-in policy files, then the site's.
+    pub policies: Vec<PolicyFile>,
+}
+
+pub struct Rulebook {
+    pub config: GateConfig,
+    pub catalog: Catalog,
+    pub library: Library,
+    /// Identifies the policy set in audit records.
+    pub hash: String,
+}
+
+impl Sources {
+    /// The built-in policies and nothing of a site's.
+    pub fn builtin() -> Self {
+        Self { config: None, lock: None, policies: BUILTIN.to_vec() }
+    }
+
+    pub fn read(project: &Project) -> Result<Self> {
+        Self::read_with(project, &project.path(Project::POLICIES), Path::new(Project::POLICIES))
+    }
+
+    /// The project's settings, with the policies of `folder` as the site's.
+    pub fn read_with(project: &Project, folder: &Path, shown: &Path) -> Result<Self> {
+        Ok(Self {
+            config: project.read(Project::GATE_CONFIG)?,
+            lock: project.read(Project::UPSTREAM_LOCK)?,
+            policies: BUILTIN.iter().cloned().chain(PolicyFile::read_folder(folder, shown)?).collect(),
+        })
+    }
+
+    pub fn catalog(&self, builtin: &'static [Action]) -> Result<(GateConfig, Catalog)> {
+        let config = self.config.as_deref().map(|text| yaml::parse(text, Path::new(Project::GATE_CONFIG)));
+        let config = config.transpose()?.unwrap_or_default();
+        let catalog = Catalog::new(builtin, &config, self.lock.as_deref())?;
+        Ok((config, catalog))
+    }
+
+    /// A hash of the policies' text, and one of all that their validity depends on.
+    fn hashes(&self) -> (Hash, Hash) {
+        fn add<'a>(hasher: &mut Hasher, texts: impl IntoIterator<Item = &'a str>) -> Hash {
+            for text in texts {
+                hasher.update(&(text.len() as u64).to_le_bytes()).update(text.as_bytes());
+            }
+            hasher.finalize()
+        }
+        const BINARY: [&str; 2] =
+            [env!("CARGO_PKG_VERSION"), include_str!("../../schema/animus.cedarschema")];
+        let mut hasher = Hasher::new();
+        let policies = add(&mut hasher, self.policies.iter().map(|file| &*file.text));
+        let settings = [&self.config, &self.lock].map(|text| text.as_deref().unwrap_or_default());
+        (policies, add(&mut hasher, settings.into_iter().chain(BINARY)))
+    }
+}
+
+impl Rulebook {
+    /// Validates the sources. With `cache`, sources that validated before in that project are not
+    /// validated again.
+    pub fn new(sources: Sources, builtin: &'static [Action], cache: Option<&Project>) -> Result<Self> {
+        let (config, catalog) = sources.catalog(builtin)?;
+        let (policies, everything) = sources.hashes();
+        let library = match cache.and_then(|project| cache::load(project, &everything)) {
+            Some(entries) => Library::new(sources.policies, entries),
+            None => {
+                let library = validate::check(sources.policies, &catalog)?.valid()?;
+                if let Some(Err(error)) =
+                    cache.map(|project| cache::save(project, &everything, &library.entries))
+                {
+                    tracing::warn!("the policy index was not saved: {error}");
+                }
+                library
+            }
+        };
+        Ok(Self { config, catalog, library, hash: policies.to_hex()[..32].to_owned() })
+    }
+
+    pub fn action(&self, name: &str) -> Result<&Action> {
+        self.catalog.find(name).ok_or_else(|| Error::internal(format!("`{name}` is not in the catalog")))
+    }
+}

@@ -1,0 +1,65 @@
+//! Policy files: the built-in ones, and a site's folder read as one consistent whole.
+
+use std::borrow::Cow;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use crate::error::{Error, Result};
+use crate::files;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PolicyFile {
+    /// What messages call the file.
+    pub name: Cow<'static, str>,
+    pub text: Cow<'static, str>,
+    pub builtin: bool,
+}
+
+macro_rules! builtin {
+    ($($path:literal),+) => {
+        &[$(PolicyFile {
+            name: Cow::Borrowed(concat!("built-in/", $path)),
+            text: Cow::Borrowed(include_str!(concat!("../../policies/", $path))),
+            builtin: true,
+        }),+]
+    };
+}
+
+pub const BUILTIN: &[PolicyFile] = builtin!(
+    "guardrails/isolation.cedar",
+    "guardrails/approvals.cedar",
+    "guardrails/surfaces.cedar",
+    "guardrails/gaps.cedar",
+    "permits.cedar"
+);
+
+impl PolicyFile {
+    /// Every `.cedar` file below a folder. If the folder is swapped or changed meanwhile it is
+    /// read again, so that the result is never part old and part new.
+    pub fn read_folder(folder: &Path, shown: &Path) -> Result<Vec<Self>> {
+        let version =
+            || folder.metadata().ok().map(|folder| (folder.ino(), folder.ctime(), folder.ctime_nsec()));
+        for _ in 0..50 {
+            let before = version();
+            let read = Self::read_once(folder, shown);
+            if version() == before {
+                return read;
+            }
+        }
+        Err(Error::io("read", shown)("it keeps changing"))
+    }
+
+    fn read_once(folder: &Path, shown: &Path) -> Result<Vec<Self>> {
+        let read = |relative| {
+            let name = shown.join(&relative);
+            let text = files::read(&folder.join(relative), &name)?
+                .ok_or_else(|| Error::io("read", &name)("it was removed"))?;
+            Ok(Self { name: name.display().to_string().into(), text: text.into(), builtin: false })
+        };
+        files::find(folder, shown, &["cedar"])?.into_iter().map(read).collect()
+    }
+
+    pub fn line_at(&self, offset: usize) -> usize {
+        self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+    }
+}

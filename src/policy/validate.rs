@@ -1,0 +1,179 @@
+//! Turns policy files into a library, or into the list of what is wrong with them.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use cedar_policy::{Policy, PolicyId, PolicySet, Schema, ValidationMode, Validator};
+use miette::Diagnostic;
+
+use super::library::{Entry, Library, named};
+use super::reads;
+use super::source::PolicyFile;
+use crate::catalog::Catalog;
+use crate::catalog::shape::Shape;
+use crate::error::{Error, Result};
+use crate::limits;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Problem {
+    pub file: String,
+    pub line: usize,
+    /// Bytes of the file's text.
+    pub span: Range<usize>,
+    pub message: String,
+    pub help: Option<String>,
+}
+
+pub struct Checked {
+    /// The policies that parsed. Nothing may be decided with them unless there are no errors.
+    pub library: Library,
+    pub errors: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+}
+
+pub fn schema(catalog: &Catalog) -> Result<Schema> {
+    let (schema, _warnings) =
+        Schema::from_cedarschema_str(&catalog.cedar_schema()).map_err(Error::internal)?;
+    Ok(schema)
+}
+
+/// Parses every file, and validates a site's. A test validates the built-in ones.
+pub fn check(files: Vec<PolicyFile>, catalog: &Catalog) -> Result<Checked> {
+    let mut errors = Vec::new();
+    let entries =
+        files.iter().enumerate().flat_map(|(position, file)| parse(position, file, &mut errors)).collect();
+    let library = Library::new(files, entries);
+
+    let mut places: HashMap<&PolicyId, (&PolicyFile, &Entry)> = HashMap::new();
+    let mut site = Vec::new();
+    for entry in &library.entries {
+        let (file, policy) = (&library.files[entry.file], library.policy(entry)?);
+        if let Some((first, _)) = places.get(policy.id()) {
+            let message = format!("the @id `{}` is already used in {}", policy.id(), first.name);
+            errors.push(Problem::new(file, entry.span.clone(), message));
+            continue;
+        }
+        places.insert(policy.id(), (file, entry));
+        if !file.builtin {
+            errors.extend(
+                unreadable_input(policy, entry, catalog)?
+                    .map(|message| Problem::new(file, entry.span.clone(), message)),
+            );
+            site.push(entry);
+        }
+    }
+
+    let mut warnings = Vec::new();
+    if !site.is_empty() {
+        let result =
+            Validator::new(schema(catalog)?).validate(&library.set_of(site)?, ValidationMode::Strict);
+        let problem = |id: &PolicyId, diagnostic: &dyn Diagnostic| {
+            let (file, entry) = places.get(id).ok_or_else(|| Error::internal(diagnostic))?;
+            Ok(Problem::from_cedar(file, diagnostic, entry.span.clone()))
+        };
+        errors.extend(
+            result
+                .validation_errors()
+                .map(|error| problem(error.policy_id(), error))
+                .collect::<Result<Vec<_>>>()?,
+        );
+        warnings = result
+            .validation_warnings()
+            .map(|warning| problem(warning.policy_id(), warning))
+            .collect::<Result<_>>()?;
+    }
+    for problems in [&mut errors, &mut warnings] {
+        problems.sort_by(|one, other| {
+            (&one.file, one.span.start, &one.message).cmp(&(&other.file, other.span.start, &other.message))
+        });
+        problems.dedup();
+    }
+    Ok(Checked { library, errors, warnings })
+}
+
+fn parse(position: usize, file: &PolicyFile, errors: &mut Vec<Problem>) -> Vec<Entry> {
+    let set = match PolicySet::from_str_with_depth_limit(&file.text, limits::POLICY_DEPTH.max) {
+        Ok(set) => set,
+        Err(failures) => {
+            errors.extend(failures.iter().map(|failure| Problem::from_cedar(file, failure, 0..0)));
+            return Vec::new();
+        }
+    };
+    for template in set.templates() {
+        let start = file.text.find(&template.to_string()).unwrap_or_default();
+        errors.push(Problem::new(
+            file,
+            start..start,
+            "templates (`?principal`, `?resource`) are not supported",
+        ));
+    }
+    let mut entries = Vec::new();
+    for policy in set.policies() {
+        match policy.as_ref().loc() {
+            Some(place) => entries.push(Entry::new(
+                position,
+                place.start()..place.end(),
+                named(policy, file, place.start()),
+            )),
+            None => errors.push(Problem::new(file, 0..0, "a policy has no position in its file")),
+        }
+    }
+    entries.sort_by_key(|entry| entry.span.start);
+    entries
+}
+
+/// Cedar accepts `context.input has x` for any `x`, and a forbid behind it then never applies.
+fn unreadable_input(policy: &Policy, entry: &Entry, catalog: &Catalog) -> Result<Option<String>> {
+    for path in reads::context_paths(policy)? {
+        let Some(("input", arguments)) = path.split_first().map(|(first, rest)| (first.as_str(), rest))
+        else {
+            continue;
+        };
+        let shown = format!("`context.{}`", path.join("."));
+        let mut known = false;
+        for action in catalog.actions().filter(|action| entry.covers(action)) {
+            match action.shape.at(arguments) {
+                Some(Shape::Opaque(why)) => {
+                    return Ok(Some(format!("policies cannot read {shown} of `{}`: {why}", action.name)));
+                }
+                found => known |= found.is_some(),
+            }
+        }
+        if !known {
+            return Ok(Some(format!("{shown} is not an argument of any action in this policy's scope")));
+        }
+    }
+    Ok(None)
+}
+
+impl Problem {
+    pub fn new(file: &PolicyFile, span: Range<usize>, message: impl ToString) -> Self {
+        Self {
+            file: file.name.to_string(),
+            line: file.line_at(span.start),
+            span,
+            message: message.to_string(),
+            help: None,
+        }
+    }
+
+    fn from_cedar(file: &PolicyFile, diagnostic: &dyn Diagnostic, fallback: Range<usize>) -> Self {
+        let label = diagnostic.labels().and_then(|mut labels| labels.next());
+        let span = label.as_ref().map_or(fallback, |label| label.offset()..label.offset() + label.len());
+        let help =
+            diagnostic.help().map(|help| help.to_string()).or_else(|| label?.label().map(str::to_owned));
+        Self { help, ..Self::new(file, span, diagnostic) }
+    }
+}
+
+impl Checked {
+    /// The library, or the first error with its file and line.
+    pub fn valid(self) -> Result<Library> {
+        let Some(Problem { file, line, message, help, .. }) = self.errors.first() else {
+            return Ok(self.library);
+        };
+        let help = help.as_ref().map(|help| format!(" ({help})")).unwrap_or_default();
+        let details = serde_json::json!({"file": file, "line": line});
+        Err(Error::unavailable(format!("{file}:{line}: {message}{help}")).with_details(details))
+    }
+}
