@@ -1,0 +1,191 @@
+//! An operation's flags, made from its input schema, and the arguments that they spell.
+//!
+//! Values are not judged here. The gate does that, so a bad value is refused in the same words on
+//! every surface, and is audited.
+
+use std::fs::File;
+use std::path::Path;
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use serde_json::Value;
+
+use super::globals::Globals;
+use crate::catalog::{Action, Declaration, shape};
+use crate::error::{Error, Result};
+use crate::json::{self, Object};
+use crate::{files, limits};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Switch,
+    Text,
+    /// A flag for each item.
+    Texts,
+    /// As `Texts`, and items may be separated by commas.
+    CommaList,
+    Number,
+    Json,
+}
+
+struct Flag<'a> {
+    argument: &'a str,
+    schema: &'a Object,
+    form: Form,
+}
+
+pub fn add(mut command: Command, action: &Action) -> Command {
+    let Some(declaration) = action.declaration else { return command };
+    let required = action.input_schema.get("required").and_then(Value::as_array);
+    for flag in flags(action) {
+        let help =
+            flag.help(required.is_some_and(|required| required.iter().any(|name| name == flag.argument)));
+        let other_names = declaration
+            .flags
+            .iter()
+            .filter(|(_, argument)| *argument == flag.argument)
+            .map(|(name, _)| *name);
+        let arg =
+            Arg::new(flag.argument.to_owned()).long(flag.name()).visible_aliases(other_names).help(help);
+        let value_name =
+            if flag.form == Form::Json { "JSON".to_owned() } else { flag.argument.to_uppercase() };
+        command = command.arg(match flag.form {
+            Form::Switch => {
+                arg.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL")
+            }
+            Form::Texts | Form::CommaList => {
+                arg.value_name(value_name).allow_hyphen_values(true).action(ArgAction::Append)
+            }
+            _ => arg.value_name(value_name).allow_hyphen_values(true),
+        });
+    }
+    for argument in declaration.positional {
+        let help = format!("The same as --{}", argument.replace('_', "-"));
+        command = command.arg(Arg::new(bare(argument)).value_name(argument.to_uppercase()).help(help));
+    }
+    if let Some(argument) = declaration.file {
+        let help = format!("Read `{argument}` from this JSON file, or from stdin if it is -");
+        command = command
+            .arg(Arg::new("<file>").long("file").value_name("FILE").conflicts_with(argument).help(help));
+    }
+    command
+}
+
+pub fn of_command(action: &Action, matches: &ArgMatches, globals: &mut Globals) -> Result<Object> {
+    let values = |id: &str| matches.try_get_many::<String>(id).ok().flatten().into_iter().flatten().cloned();
+    let mut arguments = Object::new();
+    for flag in flags(action) {
+        let given: Vec<_> = globals
+            .take(&flag.name())
+            .into_iter()
+            .chain(values(&bare(flag.argument)))
+            .chain(values(flag.argument))
+            .collect();
+        if !given.is_empty() {
+            arguments.insert(
+                flag.argument.to_owned(),
+                flag.value(given).map_err(|error| error.within(format!("--{}", flag.name())))?,
+            );
+        }
+    }
+    if let Some((Declaration { file: Some(argument), .. }, file)) =
+        action.declaration.zip(values("<file>").next())
+    {
+        // The file holds the argument's value, alone or under its name.
+        let value = match read_json(&file)? {
+            Value::Object(mut wrapped) if wrapped.len() == 1 && wrapped.contains_key(argument) => {
+                wrapped[argument].take()
+            }
+            value => value,
+        };
+        arguments.insert(argument.to_owned(), value);
+    }
+    Ok(arguments)
+}
+
+pub fn of_call(matches: &ArgMatches) -> Result<Value> {
+    match matches.get_one::<String>("args").map(String::as_str) {
+        None => Ok(Object::new().into()),
+        Some("-") => read_json("-"),
+        Some(text) => json::parse(text).map_err(|error| error.within("--args")),
+    }
+}
+
+fn read_json(file: &str) -> Result<Value> {
+    let shown = Path::new(if file == "-" { "stdin" } else { file });
+    let text = match file {
+        "-" => files::read_from(std::io::stdin().lock(), 0, shown, limits::MESSAGE),
+        _ => File::open(file)
+            .map_err(Error::io("read", shown))
+            .and_then(|opened| files::read_from(opened, 0, shown, limits::MESSAGE)),
+    };
+    json::parse(&text.map_err(Error::invalid)?).map_err(|error| error.within(shown.display()))
+}
+
+fn bare(argument: &str) -> String {
+    format!("<{argument}>")
+}
+
+fn flags(action: &Action) -> impl Iterator<Item = Flag<'_>> {
+    let properties = action.input_schema.get("properties").and_then(Value::as_object).into_iter().flatten();
+    properties.filter(|(argument, _)| *argument != "project_root").filter_map(|(argument, schema)| {
+        let schema = schema.as_object()?;
+        let holds_text = || {
+            schema
+                .get("items")
+                .and_then(Value::as_object)
+                .is_some_and(|item| shape::types(item).eq(["string"]))
+        };
+        let form = match shape::types(schema).next() {
+            Some("boolean") => Form::Switch,
+            Some("string") => Form::Text,
+            Some("integer" | "number") => Form::Number,
+            Some("array") if holds_text() && (argument == "labels" || argument.ends_with("ids")) => {
+                Form::CommaList
+            }
+            Some("array") if holds_text() => Form::Texts,
+            _ => Form::Json,
+        };
+        Some(Flag { argument, schema, form })
+    })
+}
+
+impl Flag<'_> {
+    fn name(&self) -> String {
+        self.argument.replace('_', "-")
+    }
+
+    fn help(&self, required: bool) -> String {
+        let mut help =
+            self.schema.get("description").and_then(Value::as_str).unwrap_or_default().replace('\n', " ");
+        if let Some(members) = self.schema.get("enum").and_then(Value::as_array) {
+            help +=
+                &format!(" [{}]", members.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", "));
+        }
+        help + &match (self.form, self.schema.get("default")) {
+            _ if required => " (required)".to_owned(),
+            (Form::CommaList, _) => " (comma-separated)".to_owned(),
+            (Form::Texts, _) => " (repeatable)".to_owned(),
+            (Form::Text, Some(Value::String(default))) => format!(" [default: {default}]"),
+            (Form::Number, Some(Value::Number(default))) => format!(" [default: {default}]"),
+            _ => String::new(),
+        }
+    }
+
+    fn value(&self, given: Vec<String>) -> Result<Value> {
+        match (self.form, given.as_slice()) {
+            (Form::Texts, _) => Ok(given.into()),
+            (Form::CommaList, _) => Ok(given
+                .iter()
+                .flat_map(|list| list.split(','))
+                .map(str::trim)
+                .filter(|item| !item.is_empty())
+                .collect()),
+            (Form::Text, [text]) => Ok(text.as_str().into()),
+            (Form::Json, [text]) => json::parse(text),
+            (Form::Switch | Form::Number, [text]) => {
+                Ok(json::parse(text).unwrap_or_else(|_| text.as_str().into()))
+            }
+            _ => Err(Error::invalid("it was given more than once")),
+        }
+    }
+}

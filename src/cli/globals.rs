@@ -1,0 +1,181 @@
+//! The flags that work before or after any subcommand.
+//!
+//! clap's own global flags let a later value replace an earlier one in silence, which would lose
+//! a hop or swap an actor. So each level has its own copy, and they are gathered here.
+
+use std::path::Path;
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use super::output::Format;
+use crate::config::Project;
+use crate::error::{Error, Result};
+use crate::gate::Gate;
+use crate::identity::{Actor, Caller, IdentityFlags, Inherited, Surface};
+use crate::ops;
+use crate::records::audit::RequestIds;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Takes {
+    Nothing,
+    One(&'static str),
+    Many(&'static str),
+}
+
+const FLAGS: &[(&str, Takes, &str)] = &[
+    ("json", Takes::Nothing, "Print one line of JSON: the result on stdout, or the error on stderr"),
+    ("jsonl", Takes::Nothing, "Print a list as JSON lines, one record each"),
+    (
+        "project-root",
+        Takes::One("DIR"),
+        "The project's folder [default: the nearest with .animus, else this one]",
+    ),
+    (
+        "actor-json",
+        Takes::One("JSON"),
+        "The authenticated actor: {\"user_id\", \"tenant_id\", \"claims\"}. Without it you are the operator",
+    ),
+    ("require-actor", Takes::Nothing, "Fail if there is no actor"),
+    ("agent-account", Takes::One("NAME"), "The actor is this agent's own account, not a person's"),
+    ("origin", Takes::One("ORIGIN"), "What set the work off, such as portal, chat or schedule"),
+    (
+        "grant-scope",
+        Takes::One("SCOPE"),
+        "The scope that standing approvals must match, such as schedule:nightly",
+    ),
+    ("hop", Takes::Many("AGENT"), "An agent that the work passed through; repeat it for a chain"),
+    ("responder", Takes::Many("USER"), "A user who may answer this caller's interactions; repeatable"),
+    ("request-id", Takes::One("ID"), "Your id for this request, kept in its audit record"),
+    ("correlation-id", Takes::One("ID"), "Your id for related requests"),
+    ("idempotency-key", Takes::One("KEY"), "Repeating a write with this key returns its first result"),
+    ("log", Takes::One("LEVEL"), "Log to stderr: error, warn, info, debug or trace"),
+];
+
+/// Adds the flags, except any that the command has as an argument of its own.
+pub fn add(mut command: Command) -> Command {
+    for (name, takes, help) in FLAGS {
+        if command.get_arguments().any(|own| own.get_long() == Some(name)) {
+            continue;
+        }
+        let flag = Arg::new(id(name)).long(name).help(help).help_heading("Global options");
+        command = command.arg(match takes {
+            Takes::Nothing => flag.action(ArgAction::Count),
+            Takes::One(value) | Takes::Many(value) => flag.value_name(value).action(ArgAction::Append),
+        });
+    }
+    command
+}
+
+fn id(name: &str) -> String {
+    format!("--{name}")
+}
+
+/// Each flag given, in order, with its value.
+pub struct Globals(Vec<(&'static str, String)>);
+
+impl Globals {
+    pub fn gather(matches: &ArgMatches) -> Result<Self> {
+        let mut given = Vec::new();
+        for level in std::iter::successors(Some(matches), |level| level.subcommand().map(|(_, inner)| inner))
+        {
+            for (name, takes, _) in FLAGS {
+                if *takes == Takes::Nothing {
+                    let present = matches!(level.try_get_one::<u8>(&id(name)), Ok(Some(1..)));
+                    given.extend(present.then(|| (*name, String::new())));
+                } else {
+                    let values = level.try_get_many::<String>(&id(name)).ok().flatten();
+                    given.extend(values.into_iter().flatten().map(|value| (*name, value.clone())));
+                }
+            }
+        }
+        let globals = Self(given);
+        match FLAGS
+            .iter()
+            .find(|(name, takes, _)| matches!(takes, Takes::One(_)) && globals.all(name).count() > 1)
+        {
+            Some((name, ..)) => Err(Error::invalid(format!("--{name} was given more than once"))),
+            None => Ok(globals),
+        }
+    }
+
+    /// Removes a flag that the chosen operation has as an argument of its own.
+    pub fn take(&mut self, name: &str) -> Vec<String> {
+        self.0.extract_if(.., |(given, _)| *given == name).map(|(_, value)| value).collect()
+    }
+
+    pub fn format(&self) -> Format {
+        match (self.one("jsonl"), self.one("json")) {
+            (Some(_), _) => Format::JsonLines,
+            (None, Some(_)) => Format::Json,
+            (None, None) => Format::Text,
+        }
+    }
+
+    pub fn start_logging(&self, is_server: bool) -> Result<()> {
+        let level = match self.one("log") {
+            Some(level) => level.parse().map_err(|error| Error::invalid(error).within("--log"))?,
+            None if is_server && self.format() == Format::Text => LevelFilter::WARN,
+            None => return Ok(()),
+        };
+        // The transport reports a line that is not JSON, and drops, only at the debug level.
+        let dropped_messages = if level == LevelFilter::OFF { level } else { LevelFilter::DEBUG };
+        let filter =
+            Targets::new().with_default(level).with_target("rmcp::transport::async_rw", dropped_messages);
+        let stderr = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+        tracing_subscriber::registry().with(stderr).with(filter).try_init().map_err(Error::internal)
+    }
+
+    pub fn identity(&self) -> Result<IdentityFlags> {
+        Ok(IdentityFlags {
+            actor: self.one("actor-json").map(Actor::from_json).transpose()?,
+            require_actor: self.one("require-actor").is_some(),
+            agent_account: self.parsed("agent-account")?.pop(),
+            origin: self.parsed("origin")?.pop(),
+            grant_scope: self.one("grant-scope").map(str::to_owned),
+            hops: self.parsed("hop")?,
+            responders: self.parsed("responder")?,
+            ..IdentityFlags::default()
+        })
+    }
+
+    pub fn request_ids(&self) -> Result<RequestIds> {
+        RequestIds::read(|name| Ok(self.one(&name.replace('_', "-")).map(str::to_owned)))
+    }
+
+    /// The gate and the caller. Who is calling is settled before anything is opened.
+    pub fn open(&self, identity: IdentityFlags, surface: Surface) -> Result<(Gate, Caller)> {
+        let inherited = Inherited::from_environment()?;
+        let caller = identity.caller(surface, inherited.as_ref().map(|inherited| &inherited.identity))?;
+        Ok((self.gate(inherited.as_ref())?, caller))
+    }
+
+    pub fn gate(&self, inherited: Option<&Inherited>) -> Result<Gate> {
+        let named = self.one("project-root").map(|root| Project::at(Path::new(root))).transpose()?;
+        let pinned = inherited.map(|inherited| Project::at(&inherited.project_root)).transpose()?;
+        if named.is_some() && pinned.is_some() && named != pinned {
+            return Err(Error::invalid(
+                "--project-root differs from the project of this workflow phase; leave the flag out",
+            ));
+        }
+        let project = named.or(pinned).map_or_else(Project::discover, Ok)?;
+        ops::gate(
+            project,
+            &std::env::current_exe()
+                .map_err(|error| Error::internal(error).within("cannot find this program"))?,
+        )
+    }
+
+    fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(given, _)| *given == name).map(|(_, value)| value.as_str())
+    }
+
+    fn one(&self, name: &str) -> Option<&str> {
+        self.all(name).next()
+    }
+
+    fn parsed<T: std::str::FromStr<Err = Error>>(&self, name: &str) -> Result<Vec<T>> {
+        self.all(name).map(str::parse).collect::<Result<_>>().map_err(|error| error.within(id(name)))
+    }
+}

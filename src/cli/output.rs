@@ -1,0 +1,65 @@
+//! Writes a result to stdout, or a failure to stderr.
+
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use super::render;
+use crate::error::{Error, Result};
+use crate::gate::Reply;
+
+const SCHEMA: &str = "animus.cli.v1";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Json,
+    JsonLines,
+}
+
+pub fn reply(Reply { data, text, shortfall }: Reply, format: Format, columns: &[&str]) -> Result<()> {
+    match (format, shortfall) {
+        (Format::Text, shortfall) => {
+            let text = text.unwrap_or_else(|| render::value(&data, columns));
+            print(&format!("{}\n", render::printable(text.trim_end())))?;
+            shortfall.map_or(Ok(()), Err)
+        }
+        (_, Some(shortfall)) => Err(shortfall.with_details(data)),
+        (Format::Json, None) => print(&format!("{}\n", json!({"schema": SCHEMA, "ok": true, "data": data}))),
+        (Format::JsonLines, None) => print(
+            &records(&data)
+                .unwrap_or(std::slice::from_ref(&data))
+                .iter()
+                .map(|record| format!("{record}\n"))
+                .collect::<String>(),
+        ),
+    }
+}
+
+/// The list that a result is about: itself, or its first list.
+fn records(data: &Value) -> Option<&[Value]> {
+    match data {
+        Value::Array(items) => Some(items),
+        Value::Object(members) if !members.contains_key("id") => members.values().find_map(records),
+        _ => None,
+    }
+}
+
+pub fn print(text: &str) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+    written.map_err(|error| {
+        Error::unavailable(format!("the call succeeded, but its result cannot be written to stdout: {error}"))
+    })
+}
+
+pub fn failure(error: &Error, format: Format) {
+    let line = match format {
+        Format::Text => format!("error: {}\n", render::printable(error.message())),
+        Format::Json | Format::JsonLines => {
+            format!("{}\n", json!({"schema": SCHEMA, "ok": false, "error": error}))
+        }
+    };
+    // With stderr gone too, the exit code is all that is left to say it.
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}

@@ -1,0 +1,203 @@
+//! What an operation declares, and the kinds of thing that it can be about.
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::authorize::Authorized;
+use super::context::Cx;
+use crate::catalog::Declaration;
+use crate::error::{Error, Result};
+use crate::identity::Caller;
+use crate::json::Object;
+use crate::records::grant::Grant;
+use crate::records::interaction::Interaction;
+use crate::records::question::{Facts, Resource, ResourceType};
+use crate::records::subject::{Subject, SubjectFacts, SubjectId};
+
+/// One operation. Its tool, command, Cedar action and reference entry all come from this.
+pub trait Operation: Sized + 'static {
+    const DECLARATION: Declaration;
+    /// Must deny unknown fields. Field comments become the descriptions that users see.
+    type Input: DeserializeOwned + Serialize + JsonSchema;
+    type Output: Serialize + JsonSchema;
+    type Target: Target;
+
+    /// Fills in arguments whose default depends on other arguments.
+    fn prepare(_arguments: &mut Object) -> Result<()> {
+        Ok(())
+    }
+
+    /// Checks and normalizes the input once, so that policies see what the handler will use.
+    fn normalize(input: Self::Input, _caller: &Caller) -> Result<Self::Input> {
+        Ok(input)
+    }
+
+    /// Finds the resource. It changes nothing and reveals nothing.
+    fn locate(_cx: &mut Cx<'_>, _input: &Self::Input) -> Result<Lookup<Self::Target>> {
+        Self::Target::implied()
+            .map(Lookup::Given)
+            .ok_or_else(|| Error::internal("an operation on a record must locate it"))
+    }
+
+    /// Runs in the call's transaction. Anything outside the store goes through [`Cx::outside`].
+    fn run(cx: &mut Cx<'_>, call: Authorized<Self>) -> Result<Self::Output>;
+
+    /// The output for a person, where the general tables will not do.
+    fn text(_output: &Self::Output) -> Option<String> {
+        None
+    }
+
+    /// What is wrong in an output that reports a failure. A command then exits non-zero.
+    fn shortfall(_output: &Self::Output) -> Option<Error> {
+        None
+    }
+}
+
+/// The input of an operation without arguments.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}
+
+pub enum Lookup<T> {
+    /// Not a stored record: a partition, the project, or a record as it would be.
+    Given(T),
+    /// A record that the caller named. If it is absent or hidden, the answer is `missing`.
+    Named { record: Option<T>, missing: Error },
+}
+
+impl<T> Lookup<T> {
+    pub fn named(noun: &str, id: &str, record: Option<T>) -> Self {
+        Self::Named { record, missing: Error::not_found(noun, id) }
+    }
+}
+
+pub trait Target: Sized {
+    const TYPES: &'static [ResourceType];
+
+    fn resource_for(&self, caller: &Caller) -> Resource;
+
+    /// The read action that must allow a caller to see this, and that action's input.
+    fn sight(&self) -> Option<(&'static str, Value)> {
+        None
+    }
+
+    /// The target, where there is only one that it can be.
+    fn implied() -> Option<Self> {
+        None
+    }
+}
+
+/// The caller's partition, or for the operator the project.
+pub struct Scope;
+
+impl Target for Scope {
+    const TYPES: &'static [ResourceType] = &[ResourceType::Partition, ResourceType::Project];
+
+    fn resource_for(&self, caller: &Caller) -> Resource {
+        Resource::scope_of(caller)
+    }
+
+    fn implied() -> Option<Self> {
+        Some(Self)
+    }
+}
+
+/// The whole project, whoever calls.
+pub struct Whole;
+
+impl Target for Whole {
+    const TYPES: &'static [ResourceType] = &[ResourceType::Project];
+
+    fn resource_for(&self, _: &Caller) -> Resource {
+        Resource::project()
+    }
+
+    fn implied() -> Option<Self> {
+        Some(Self)
+    }
+}
+
+/// A stored record, which is visible to a caller when its family's read action allows it.
+pub trait Record {
+    const TYPES: &'static [ResourceType];
+    const READ: &'static str;
+
+    fn resource(&self) -> Resource;
+
+    fn read_input(&self) -> Value;
+
+    fn facts(&self) -> Facts {
+        self.resource().facts
+    }
+}
+
+impl<T: Record> Target for T {
+    const TYPES: &'static [ResourceType] = <T as Record>::TYPES;
+
+    fn resource_for(&self, _: &Caller) -> Resource {
+        self.resource()
+    }
+
+    fn sight(&self) -> Option<(&'static str, Value)> {
+        Some((T::READ, self.read_input()))
+    }
+}
+
+impl Record for Subject {
+    const TYPES: &'static [ResourceType] = &[ResourceType::Subject];
+    const READ: &'static str = "animus.subject.get";
+
+    fn resource(&self) -> Resource {
+        Subject::facts(self).resource(&self.id)
+    }
+
+    fn read_input(&self) -> Value {
+        json!({"kind": self.kind, "id": self.id})
+    }
+}
+
+/// A stored subject as a list scans it: its number and its facts.
+impl Record for (i64, SubjectFacts) {
+    const TYPES: &'static [ResourceType] = <Subject as Record>::TYPES;
+    const READ: &'static str = Subject::READ;
+
+    fn resource(&self) -> Resource {
+        self.1.clone().resource(&SubjectId::numbered(&self.1.kind, self.0))
+    }
+
+    fn read_input(&self) -> Value {
+        json!({"kind": self.1.kind, "id": SubjectId::numbered(&self.1.kind, self.0)})
+    }
+
+    fn facts(&self) -> Facts {
+        Facts::Subject(self.1.clone())
+    }
+}
+
+impl Record for Interaction {
+    const TYPES: &'static [ResourceType] = &[ResourceType::Interaction];
+    const READ: &'static str = "animus.interactions.show";
+
+    fn resource(&self) -> Resource {
+        Interaction::resource(self)
+    }
+
+    fn read_input(&self) -> Value {
+        json!({"id": self.id})
+    }
+}
+
+impl Record for Grant {
+    const TYPES: &'static [ResourceType] = &[ResourceType::Grant];
+    const READ: &'static str = "animus.grant.get";
+
+    fn resource(&self) -> Resource {
+        Grant::resource(self)
+    }
+
+    fn read_input(&self) -> Value {
+        json!({"id": self.id})
+    }
+}

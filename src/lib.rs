@@ -1,0 +1,61 @@
+//! An authorization gateway between AI agents and the tools they call.
+//!
+//! Most hosts run the `animus` binary. A Rust host can also call the gateway in its own process:
+//!
+//! ```
+//! use animus_gate::{ActingIdentity, Actor, Caller, ErrorCode, Gate, Origin};
+//! use serde_json::json;
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! let gate = Gate::open(folder.path())?;
+//! let person = |user| Actor::new(user, Some("workspace-7"), &[])
+//!     .map(|actor| Caller::from(ActingIdentity::person(actor, Origin::Portal)));
+//!
+//! gate.call(&person("alice")?, "animus.subject.create", json!({"title": "Ship it"}))?;
+//! let bobs_try = gate.call(&person("bob")?, "animus.subject.get", json!({"id": "TASK-001"}));
+//! assert_eq!(bobs_try.unwrap_err().code(), ErrorCode::NotFound);
+//! # Ok::<(), animus_gate::Error>(())
+//! ```
+
+// Each module imports only from those listed after it.
+mod cli;
+
+mod mcp;
+
+mod ops;
+
+mod gate;
+
+mod policy;
+
+mod store;
+
+mod catalog;
+
+mod config;
+
+mod records;
+
+mod identity;
+
+mod error;
+mod files;
+mod json;
+mod limits;
+mod newtypes;
+
+use std::path::Path;
+
+#[doc(hidden)]
+pub use cli::main as run_command_line;
+pub use error::{Error, ErrorCode, Result};
+pub use gate::Gate;
+pub use identity::{Account, ActingIdentity, Actor, Caller, Origin};
+
+impl Gate {
+    /// The gateway of the project in this folder. Its store is made on first use. Workflows are
+    /// run by the `animus` binary, which must then be on `PATH`.
+    pub fn open(project_root: impl AsRef<Path>) -> Result<Self> {
+        ops::gate(config::Project::at(project_root.as_ref())?, Path::new("animus"))
+    }
+}

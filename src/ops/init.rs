@@ -1,0 +1,62 @@
+//! Writes a project's starter files.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::catalog::Declaration;
+use crate::config::Project;
+use crate::error::Result;
+use crate::files;
+use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Whole};
+
+const STARTERS: &[(&str, &str)] = &[
+    (Project::GATE_CONFIG, include_str!("starter/gate.yaml")),
+    (".animus/policies/site.cedar", include_str!("starter/site.cedar")),
+];
+
+pub fn register(registry: &mut Registry) -> Result<()> {
+    registry.add::<Init>()
+}
+
+struct Init;
+
+#[derive(Default, Serialize, JsonSchema)]
+struct Started {
+    created: Vec<&'static str>,
+    /// Files that were already there, and are unchanged.
+    kept: Vec<&'static str>,
+}
+
+impl Operation for Init {
+    const DECLARATION: Declaration = Declaration::write(
+        "animus.init",
+        "Write a commented starter config and site policy. Nothing requires them.",
+    )
+    .operator_only()
+    .idempotent()
+    .mends();
+    type Input = Nothing;
+    type Output = Started;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Started> {
+        let project = &cx.gate.project;
+        cx.outside(|| {
+            let mut started = Started::default();
+            for (name, content) in STARTERS {
+                if project.path(name).symlink_metadata().is_ok() {
+                    started.kept.push(name);
+                } else {
+                    files::replace(&project.path(name), content.as_bytes())?;
+                    started.created.push(name);
+                }
+            }
+            Ok(started)
+        })
+    }
+
+    fn text(started: &Started) -> Option<String> {
+        let created = started.created.iter().map(|name| format!("Created {name}\n"));
+        Some(created.chain(started.kept.iter().map(|name| format!("Kept {name}\n"))).collect())
+    }
+}

@@ -1,0 +1,35 @@
+//! The operations, one module for each family, and the registry of them all.
+
+mod audit;
+mod batch;
+mod init;
+mod management;
+#[cfg(test)]
+mod reference;
+mod subject;
+mod tools;
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use crate::config::Project;
+use crate::error::Result;
+use crate::gate::{Gate, Registry};
+
+pub fn registry() -> Result<&'static Registry> {
+    static REGISTRY: LazyLock<Result<Registry>> = LazyLock::new(|| {
+        let mut registry = Registry::default();
+        for register in
+            [subject::register, tools::register, audit::register, init::register, management::register]
+        {
+            register(&mut registry)?;
+        }
+        Ok(registry)
+    });
+    REGISTRY.as_ref().map_err(Clone::clone)
+}
+
+/// A project's gate with every operation. `program` is the `animus` binary.
+pub fn gate(project: Project, program: &Path) -> Result<Gate> {
+    Ok(Gate::new(project, registry()?, program, None))
+}

@@ -1,0 +1,112 @@
+//! Checks that schema/ and docs/reference.md say what the registry says.
+//! `UPDATE_EXPECT=1 cargo test --lib reference` writes them again.
+
+use std::fmt::Write;
+
+use expect_test::expect_file;
+use serde_json::{Value, json};
+
+use crate::catalog::{Action, shape};
+use crate::config::GateConfig;
+use crate::policy::Sources;
+
+fn actions() -> &'static [Action] {
+    super::registry().unwrap().actions()
+}
+
+fn pretty(value: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(value).unwrap() + "\n"
+}
+
+#[test]
+fn the_cedar_schema_is_current() {
+    let (_, catalog) = Sources::builtin().catalog(actions()).unwrap();
+    expect_file!["../../schema/animus.cedarschema"].assert_eq(&catalog.cedar_schema());
+}
+
+#[test]
+fn the_tool_schemas_are_current() {
+    // One line for each schema keeps the file small and its diffs by tool.
+    let entry = |action: &Action| {
+        let facts = json!({"name": action.name, "description": action.description, "groups": action.groups, "tool": action.is_tool()});
+        let (facts, input, output) =
+            (facts.to_string(), json!(*action.input_schema), json!(*action.output_schema));
+        format!(
+            "{},\n \"inputSchema\":{input},\n \"outputSchema\":{output}}}",
+            facts.strip_suffix('}').unwrap()
+        )
+    };
+    let entries: Vec<_> = actions().iter().map(entry).collect();
+    expect_file!["../../schema/tools.json"].assert_eq(&format!("[\n{}\n]\n", entries.join(",\n")));
+}
+
+#[test]
+fn the_config_schemas_are_current() {
+    expect_file!["../../schema/gate.schema.json"].assert_eq(&pretty(&schemars::schema_for!(GateConfig)));
+}
+
+#[test]
+fn the_reference_page_is_current() {
+    let mut page = String::from(
+        "# Tool and command reference\n\nGenerated from the operation registry; do not edit. Each entry is an MCP tool, a Cedar action of the \
+         same name, and a command whose flags are the arguments with `-` for `_`. Result schemas are in \
+         [schema/tools.json](../schema/tools.json), and global flags in [portal.md](portal.md).\n",
+    );
+    let mut sorted: Vec<_> = actions().iter().collect();
+    sorted.sort_by_key(|action| action.family());
+    for family in sorted.chunk_by(|one, other| one.family() == other.family()) {
+        write!(page, "\n## {}\n", family[0].family()).unwrap();
+        family.iter().for_each(|action| describe(action, &mut page));
+    }
+    expect_file!["../../docs/reference.md"].assert_eq(&page);
+}
+
+fn describe(action: &Action, page: &mut String) {
+    let declaration = action.declaration.unwrap();
+    let own = declaration.words().collect::<Vec<_>>().join(" ");
+    let commands: Vec<_> =
+        [&*own].iter().chain(declaration.commands).map(|words| format!("`animus {words}`")).collect();
+    let resources: Vec<_> = action.resources.iter().map(ToString::to_string).collect();
+    let (name, about, groups) = (&action.name, &action.description, action.groups[1..3].join(", "));
+    write!(
+        page,
+        "\n### `{name}`\n\n{about}\n\n{}. Groups: {groups}. Resource: {}.\n",
+        commands.join(" or "),
+        resources.join(" or ")
+    )
+    .unwrap();
+
+    let schema = json!(*action.input_schema);
+    let mut arguments = schema["properties"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(name, _)| *name != "project_root")
+        .peekable();
+    if arguments.peek().is_some() {
+        page.push_str("\n| Argument | Type | Default | Meaning |\n|---|---|---|---|\n");
+    }
+    for (name, property) in arguments {
+        let kinds: Vec<_> = match property["enum"].as_array() {
+            Some(members) => {
+                members.iter().filter_map(Value::as_str).map(|member| format!("`{member}`")).collect()
+            }
+            None => shape::types(property.as_object().unwrap())
+                .filter(|kind| *kind != "null")
+                .map(str::to_owned)
+                .collect(),
+        };
+        let default = match &property["default"] {
+            _ if schema["required"].as_array().is_some_and(|required| required.contains(&json!(name))) => {
+                "required".to_owned()
+            }
+            Value::Null => String::new(),
+            default => format!("`{default}`"),
+        };
+        let meaning = property["description"]
+            .as_str()
+            .unwrap_or_else(|| panic!("{}: `{name}` has no description", action.name));
+        let kinds = if kinds.is_empty() { "JSON".to_owned() } else { kinds.join(", ") };
+        writeln!(page, "| `{name}` | {kinds} | {default} | {} |", meaning.replace('\n', " ")).unwrap();
+    }
+}

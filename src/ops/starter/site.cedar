@@ -1,0 +1,15 @@
+// This site's policies. Every .cedar file below this folder is added to the built-in ones, which
+// already keep each user and tenant apart; nothing here can weaken that.
+//
+// Uncomment an example to try it. A running server picks the change up within a second.
+
+// @id("hide-secrets-from-agents")
+// @reason("Agents do not see subjects labelled secret.")
+// forbid (principal, action == Action::"animus.subject.get", resource)
+// when { context.via.hops > 0 && resource.labels.contains("secret") };
+
+// @id("unattended-close")
+// @reason("A scheduled agent closes a task only with a person's approval.")
+// forbid (principal, action == Action::"animus.subject.status", resource)
+// when { context.via.unattended && context.input.status == SubjectStatus::"done" }
+// unless { context has approval };

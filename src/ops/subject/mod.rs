@@ -1,0 +1,55 @@
+//! The subject operations.
+
+mod batch;
+mod read;
+mod source;
+mod write;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::error::Result;
+use crate::gate::{Cx, Lookup, Registry};
+use crate::json::Object;
+use crate::records::subject::{Kind, Subject, SubjectId};
+
+pub fn register(registry: &mut Registry) -> Result<()> {
+    registry.add::<read::List>()?;
+    registry.add::<read::Get>()?;
+    registry.add::<read::Next>()?;
+    registry.add::<write::Create>()?;
+    registry.add::<write::Update>()?;
+    registry.add::<write::SetStatus>()?;
+    registry.add::<write::Delete>()?;
+    registry.add::<batch::BatchCreate>()?;
+    registry.add::<batch::BatchUpdate>()
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Answer<T> {
+    kind: Kind,
+    verb: &'static str,
+    /// The backend method: `<kind>/v2/<verb>` for an actor, `<kind>/<verb>` for the operator.
+    method: String,
+    result: T,
+}
+
+impl<T> Answer<T> {
+    fn new(cx: &Cx<'_>, kind: Kind, verb: &'static str, result: T) -> Self {
+        Self { method: source::method(cx.caller, &kind, verb), kind, verb, result }
+    }
+}
+
+pub fn lookup(cx: &mut Cx<'_>, kind: &Kind, id: &SubjectId) -> Result<Lookup<Subject>> {
+    Ok(Lookup::named("subject", id, source::find(cx, kind, id)?))
+}
+
+/// A full id says its kind, so `kind` may be left out.
+fn infer_kind(arguments: &mut Object) -> Result<()> {
+    if let Some((kind, _)) = arguments.get("id").and_then(Value::as_str).and_then(|id| id.split_once(':')) {
+        let kind = Value::from(kind);
+        arguments.entry("kind").or_insert(kind);
+    }
+    Ok(())
+}

@@ -1,0 +1,292 @@
+//! Creating, changing and deleting subjects.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, source};
+use crate::catalog::Declaration;
+use crate::error::{Error, Result};
+use crate::gate::{Authorized, Cx, Lookup, Operation};
+use crate::identity::Caller;
+use crate::json::Object;
+use crate::records::subject::{Kind, Labels, Priority, Subject, SubjectId, SubjectStatus};
+use crate::records::{Body, Data, Time, Title};
+
+/// The subject as written, or null if the write has put it out of the caller's sight.
+pub type Written = Answer<Option<Subject>>;
+
+pub struct Create;
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CreateInput {
+    /// The kind of subject, such as `task` or `requirement`.
+    #[serde(default)]
+    kind: Kind,
+    /// A short title.
+    title: Title,
+    /// The status that it starts with.
+    #[serde(default)]
+    status: SubjectStatus,
+    /// From `p0`, the highest, to `p3`.
+    priority: Option<Priority>,
+    /// Its labels.
+    #[serde(default)]
+    labels: Labels,
+    /// Its description.
+    body: Option<Body>,
+    /// Your own fields, kept under `custom`.
+    data: Option<Data>,
+}
+
+impl Operation for Create {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.subject.create", "Create a subject (a work item such as a task).");
+    type Input = CreateInput;
+    type Output = Written;
+    type Target = Subject;
+
+    fn locate(cx: &mut Cx<'_>, input: &CreateInput) -> Result<Lookup<Subject>> {
+        let CreateInput { kind, title, status, priority, labels, body, data } = input.clone();
+        Ok(Lookup::Given(Subject {
+            id: source::new_id(cx, &kind)?,
+            kind,
+            title,
+            description: body,
+            status,
+            priority,
+            labels,
+            custom: data.unwrap_or_default(),
+            owner: cx.caller.account().cloned(),
+            created_at: cx.now,
+            updated_at: cx.now,
+        }))
+    }
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Written> {
+        // Starting at another status is the same as starting ready and moving there.
+        if target.status != SubjectStatus::default() {
+            decide_status(
+                cx,
+                &Subject { status: SubjectStatus::default(), ..target.clone() },
+                target.status,
+            )?;
+        }
+        write::<Self>(cx, &input, "create", |cx| source::create(cx, target))
+    }
+}
+
+pub struct Update;
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UpdateInput {
+    /// The kind of subject.
+    #[serde(default)]
+    kind: Kind,
+    /// The subject's id.
+    pub id: SubjectId,
+    /// A new title.
+    title: Option<Title>,
+    /// A new status.
+    status: Option<SubjectStatus>,
+    /// A new priority.
+    priority: Option<Priority>,
+    /// Labels to replace the present ones.
+    labels: Option<Labels>,
+    /// A new description.
+    body: Option<Body>,
+    /// Fields to merge into `custom`.
+    data: Option<Data>,
+}
+
+impl Operation for Update {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.subject.update", "Change the given fields of one of your subjects.")
+            .destructive()
+            .idempotent()
+            .positional(&["id"]);
+    type Input = UpdateInput;
+    type Output = Written;
+    type Target = Subject;
+
+    fn prepare(arguments: &mut Object) -> Result<()> {
+        super::infer_kind(arguments)
+    }
+
+    fn normalize(input: UpdateInput, _: &Caller) -> Result<UpdateInput> {
+        if let UpdateInput {
+            title: None,
+            status: None,
+            priority: None,
+            labels: None,
+            body: None,
+            data: None,
+            ..
+        } = input
+        {
+            return Err(Error::invalid(
+                "an update needs at least one of: title, status, priority, labels, body, data",
+            ));
+        }
+        Ok(UpdateInput { id: input.id.qualified(&input.kind)?, ..input })
+    }
+
+    fn locate(cx: &mut Cx<'_>, input: &UpdateInput) -> Result<Lookup<Subject>> {
+        super::lookup(cx, &input.kind, &input.id)
+    }
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Written> {
+        if let Some(status) = input.status {
+            decide_status(cx, &target, status)?;
+        }
+        let (change, old) = (input.clone(), touched(&target, cx.now));
+        let changed = Subject {
+            title: change.title.unwrap_or(old.title),
+            status: change.status.unwrap_or(old.status),
+            priority: change.priority.or(old.priority),
+            labels: change.labels.unwrap_or(old.labels),
+            description: change.body.or(old.description),
+            custom: old.custom.merged(change.data.unwrap_or_default())?,
+            ..old
+        };
+        write::<Self>(cx, &input, "update", |cx| source::update(cx, &target, changed))
+    }
+}
+
+pub struct SetStatus;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StatusInput {
+    /// The kind of subject.
+    #[serde(default)]
+    kind: Kind,
+    /// The subject's id.
+    id: SubjectId,
+    /// The new status.
+    status: SubjectStatus,
+}
+
+impl Operation for SetStatus {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.subject.status", "Set the status of one of your subjects.")
+            .destructive()
+            .idempotent()
+            .positional(&["id"]);
+    type Input = StatusInput;
+    type Output = Written;
+    type Target = Subject;
+
+    fn prepare(arguments: &mut Object) -> Result<()> {
+        super::infer_kind(arguments)
+    }
+
+    fn normalize(input: StatusInput, _: &Caller) -> Result<StatusInput> {
+        Ok(StatusInput { id: input.id.qualified(&input.kind)?, ..input })
+    }
+
+    fn locate(cx: &mut Cx<'_>, input: &StatusInput) -> Result<Lookup<Subject>> {
+        super::lookup(cx, &input.kind, &input.id)
+    }
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Written> {
+        let changed = Subject { status: input.status, ..touched(&target, cx.now) };
+        write::<Self>(cx, &input, "status", |cx| source::update(cx, &target, changed))
+    }
+}
+
+pub struct Delete;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DeleteInput {
+    /// The kind of subject.
+    #[serde(default)]
+    kind: Kind,
+    /// The subject's id.
+    id: SubjectId,
+    /// Really delete it. Without this, only show what would be deleted.
+    #[serde(default)]
+    yes: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Deletion {
+    #[serde(flatten)]
+    answer: Answer<Subject>,
+    deleted: bool,
+}
+
+impl Operation for Delete {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.subject.delete", "Delete one of your subjects.")
+            .destructive()
+            .idempotent()
+            .positional(&["id"]);
+    type Input = DeleteInput;
+    type Output = Deletion;
+    type Target = Subject;
+
+    fn prepare(arguments: &mut Object) -> Result<()> {
+        super::infer_kind(arguments)
+    }
+
+    fn normalize(input: DeleteInput, _: &Caller) -> Result<DeleteInput> {
+        Ok(DeleteInput { id: input.id.qualified(&input.kind)?, ..input })
+    }
+
+    /// A repeated delete is decided on the subject as it was.
+    fn locate(cx: &mut Cx<'_>, input: &DeleteInput) -> Result<Lookup<Subject>> {
+        let present = source::find(cx, &input.kind, &input.id)?;
+        let repeated = || cx.recall::<Self, Subject>(input).ok().flatten();
+        Ok(Lookup::named("subject", &input.id, present.or_else(repeated)))
+    }
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, mut target, .. }: Authorized<Self>) -> Result<Deletion> {
+        if input.yes {
+            target = cx.once::<Self, _>(&input, |cx| source::delete(cx, &target).map(|()| target.clone()))?;
+        }
+        Ok(Deletion { answer: Answer::new(cx, input.kind, "delete", target), deleted: input.yes })
+    }
+
+    fn text(Deletion { answer, deleted }: &Deletion) -> Option<String> {
+        let Subject { id, title, .. } = &answer.result;
+        Some(if *deleted {
+            format!("Deleted {id}: {title}")
+        } else {
+            format!("Would delete {id}: {title}\nAdd --yes to delete it.")
+        })
+    }
+}
+
+fn decide_status(cx: &mut Cx<'_>, subject: &Subject, status: SubjectStatus) -> Result<()> {
+    cx.also::<SetStatus>(&StatusInput { kind: subject.kind.clone(), id: subject.id.clone(), status }, subject)
+}
+
+/// `updated_at` always moves forward, so that it tells any two states of a subject apart.
+fn touched(subject: &Subject, now: Time) -> Subject {
+    Subject { updated_at: now.max(Time::from_millis(subject.updated_at.millis() + 1)), ..subject.clone() }
+}
+
+/// Writes once for each idempotency key. A repeat shows the first result only if the subject, as
+/// it is now, is visible too.
+fn write<O: Operation>(
+    cx: &mut Cx<'_>,
+    input: &O::Input,
+    verb: &'static str,
+    work: impl FnOnce(&mut Cx<'_>) -> Result<Subject>,
+) -> Result<Written> {
+    let (subject, present) = match cx.recall::<O, Subject>(input)? {
+        Some(first) => {
+            let present = source::find(cx, &first.kind, &first.id)?;
+            (first, present)
+        }
+        None => (cx.once::<O, _>(input, work)?, None),
+    };
+    let visible = {
+        let mut sees = cx.sight::<Subject>()?;
+        sees(&subject)? && present.as_ref().map_or(Ok(true), sees)?
+    };
+    Ok(Answer::new(cx, subject.kind.clone(), verb, visible.then_some(subject)))
+}

@@ -1,0 +1,28 @@
+//! Standing approvals.
+
+use rusqlite::params;
+
+use super::{Reach, Store};
+use crate::error::Result;
+use crate::json;
+use crate::records::grant::{Grant, GrantId};
+
+impl Store {
+    pub fn grant(&self, reach: Reach<'_>, id: &GrantId) -> Result<Option<Grant>> {
+        let (within, owner) = reach.condition();
+        self.record(&format!("SELECT record FROM grants WHERE {within} AND id = ?2"), params![owner, &**id])
+    }
+
+    pub fn grants(&self, reach: Reach<'_>) -> Result<Vec<Grant>> {
+        let (within, owner) = reach.condition();
+        self.records(&format!("SELECT record FROM grants WHERE {within} ORDER BY id"), [owner])
+    }
+
+    pub fn save_grant(&self, grant: &Grant) -> Result<()> {
+        self.execute(
+            "REPLACE INTO grants (id, owner, record) VALUES (?1, ?2, ?3)",
+            params![&*grant.id, grant.owner.key(), json::text(grant)?],
+        )
+        .map(drop)
+    }
+}

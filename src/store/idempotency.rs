@@ -1,0 +1,42 @@
+//! The first result for each idempotency key of a partition.
+
+use rusqlite::params;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Store, decode, partition};
+use crate::error::{Error, Result};
+use crate::identity::Account;
+use crate::json;
+use crate::records::audit::RequestId;
+
+/// One use of an idempotency key.
+pub struct Remembered<'a> {
+    pub owner: Option<&'a Account>,
+    pub key: &'a RequestId,
+    /// 0 for a call; a batch's items count from 1.
+    pub item: u32,
+    /// A hash of the action and its input.
+    pub fingerprint: String,
+}
+
+impl Store {
+    pub fn recall<T: DeserializeOwned>(&self, asked: &Remembered<'_>) -> Result<Option<T>> {
+        let first = self.scalar::<Option<String>>(
+            "SELECT iif(fingerprint = ?4, result, NULL) FROM idempotency WHERE owner = ?1 AND key = ?2 AND item = ?3",
+            params![partition(asked.owner), &**asked.key, asked.item, asked.fingerprint],
+        )?;
+        let clash = || {
+            Error::conflict(format!("the idempotency key `{}` was already used with other input", asked.key))
+        };
+        first.map(|result| decode(&result.ok_or_else(clash)?)).transpose()
+    }
+
+    pub fn remember<T: Serialize>(&self, asked: &Remembered<'_>, result: &T) -> Result<()> {
+        self.execute(
+            "INSERT OR IGNORE INTO idempotency (owner, key, item, fingerprint, result) VALUES (?1, ?2, ?3, ?4, ?5)",
+            params![partition(asked.owner), &**asked.key, asked.item, asked.fingerprint, json::text(result)?],
+        )
+        .map(drop)
+    }
+}

@@ -1,0 +1,61 @@
+-- `owner` is the partition key, "<tenant>/<user>", or '' for a record without an owner.
+-- `record` is the whole record as JSON; the columns beside it are for finding it.
+
+CREATE TABLE audit (
+    seq INTEGER PRIMARY KEY,
+    time INTEGER NOT NULL,
+    record TEXT NOT NULL,
+    -- What Cedar was asked. It holds users' text, and can be erased while the record stays.
+    requests TEXT
+) STRICT;
+
+CREATE TABLE subjects (
+    owner TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    status TEXT NOT NULL,
+    priority TEXT,
+    labels TEXT NOT NULL,
+    record TEXT NOT NULL,
+    UNIQUE (owner, kind, number)
+) STRICT;
+-- A list reads what policies can see from this index alone.
+CREATE INDEX subject_facts ON subjects (owner, kind, number, status, priority, labels);
+
+CREATE TABLE subject_numbers (
+    owner TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    last INTEGER NOT NULL,
+    PRIMARY KEY (owner, kind)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE idempotency (
+    owner TEXT NOT NULL,
+    key TEXT NOT NULL,
+    -- 0 for a call; a batch's items count from 1.
+    item INTEGER NOT NULL,
+    fingerprint TEXT NOT NULL,
+    result TEXT NOT NULL,
+    PRIMARY KEY (owner, key, item)
+) STRICT;
+
+CREATE TABLE interactions (
+    id TEXT PRIMARY KEY,
+    -- Null without an owner; '' for an owner without a tenant.
+    tenant TEXT,
+    status TEXT NOT NULL,
+    workflow_id TEXT,
+    -- For a held call, which call it is, until its approval is used.
+    call TEXT,
+    record TEXT NOT NULL
+) STRICT;
+CREATE INDEX interactions_by_tenant ON interactions (tenant, status);
+CREATE INDEX interactions_by_workflow ON interactions (workflow_id) WHERE workflow_id IS NOT NULL;
+CREATE INDEX interactions_by_call ON interactions (call) WHERE call IS NOT NULL;
+
+CREATE TABLE grants (
+    id TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    record TEXT NOT NULL
+) STRICT;
+CREATE INDEX grants_by_owner ON grants (owner);
