@@ -1,0 +1,147 @@
+//! Walks the registry and tries every operation as every kind of caller.
+
+mod cases;
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// In the text of every record that a case makes, so that a leak shows in any result.
+pub const PRIVATE: &str = "the-owners-own";
+
+const STRANGERS: [Who; 3] = [BOB, ALICE_ELSEWHERE, ADMIN];
+
+pub struct Case {
+    tool: &'static str,
+    /// Makes what the call needs, as this owner, and gives the call's arguments.
+    prepare: fn(&Site, Who) -> Value,
+    /// A JSON pointer to the argument that names the owner's record, if one does.
+    names: Option<&'static str>,
+}
+
+impl Case {
+    pub fn new(tool: &'static str, prepare: fn(&Site, Who) -> Value) -> Self {
+        Self { tool, prepare, names: None }
+    }
+
+    pub fn naming(self, pointer: &'static str) -> Self {
+        Self { names: Some(pointer), ..self }
+    }
+}
+
+#[test]
+fn every_operation_has_a_case() {
+    let tried: BTreeSet<_> = cases::all().iter().map(|case| format!("animus.{}", case.tool)).collect();
+    assert_eq!(tried, each(&catalog().into(), "name").into_iter().collect());
+}
+
+#[test]
+fn actors_reach_only_their_own_records() {
+    walk_actor_bound("");
+}
+
+#[test]
+fn actors_reach_only_their_own_records_under_a_permit_all() {
+    walk_actor_bound(PERMIT_ALL);
+}
+
+#[test]
+fn gaps_and_operator_only_actions_are_closed() {
+    walk_closed("");
+}
+
+#[test]
+fn gaps_and_operator_only_actions_are_closed_under_a_permit_all() {
+    walk_closed(PERMIT_ALL);
+}
+
+/// Each case with its catalog entry and the group that says whom it is for.
+fn audiences() -> impl Iterator<Item = (Case, Value, String)> {
+    let catalog = catalog();
+    cases::all().into_iter().map(move |case| {
+        let entry =
+            catalog.iter().find(|entry| entry["name"] == format!("animus.{}", case.tool)).unwrap().clone();
+        let audience = entry["groups"][2].as_str().unwrap().to_owned();
+        (case, entry, audience)
+    })
+}
+
+fn site(policy: &str) -> Site {
+    let site = cases::site();
+    site.policy(policy);
+    site
+}
+
+fn walk_actor_bound(policy: &str) {
+    for (case, ..) in audiences().filter(|(.., audience)| audience == "actor-bound") {
+        println!("{}", case.tool);
+        let site = site(policy);
+        let arguments = (case.prepare)(&site, ALICE);
+        // The operator oversees workflows, but has subjects of its own; its agents oversee nothing.
+        let operator = if case.tool.starts_with("subject.") { OPERATOR } else { &["--hop", "helper"] };
+        for stranger in STRANGERS.into_iter().chain([operator]) {
+            assert_blind(&site, &case, stranger, &arguments);
+        }
+        site.call(ALICE, case.tool, arguments).ok();
+        if !case.tool.starts_with("subject.") && case.tool != "grant.create" {
+            site.call(OPERATOR, case.tool, (case.prepare)(&site, ALICE)).ok();
+        }
+
+        // A standing approval always has an owner.
+        if !case.tool.starts_with("grant.") {
+            let site = self::site(policy);
+            let unowned = (case.prepare)(&site, OPERATOR);
+            assert_blind(&site, &case, ADMIN, &unowned);
+            site.call(OPERATOR, case.tool, unowned).ok();
+        }
+    }
+}
+
+/// Someone else's record gives exactly the error of a record that never existed.
+fn assert_blind(site: &Site, case: &Case, who: Who, arguments: &Value) {
+    let outcome = site.call(who, case.tool, arguments.clone());
+    let Some(pointer) = case.names else {
+        assert!(!format!("{outcome:?}").contains(PRIVATE), "{who:?} saw {outcome:?}");
+        if STRANGERS.contains(&who) {
+            outcome.ok();
+        }
+        return;
+    };
+    let id = arguments.pointer(pointer).unwrap().as_str().unwrap();
+    let unknown = format!("{id}9");
+    let mut invented = arguments.clone();
+    *invented.pointer_mut(pointer).unwrap() = json!(unknown);
+    let expected = site.call(who, case.tool, invented).err("not_found").to_string().replace(&unknown, id);
+    assert_eq!(outcome.err("not_found").to_string(), expected, "as {who:?}");
+}
+
+fn walk_closed(policy: &str) {
+    let shared = site(policy);
+    let servers = [ALICE, ADMIN].map(|actor| Client::start(&shared, actor));
+    let listed: Vec<_> = servers.iter().flat_map(Client::names).collect();
+    for (case, entry, forbid) in audiences().filter(|(.., audience)| audience != "actor-bound") {
+        println!("{}", case.tool);
+        let site = site(policy);
+        let arguments = (case.prepare)(&site, OPERATOR);
+        for actor in STRANGERS.into_iter().chain([ALICE]) {
+            site.call(actor, case.tool, arguments.clone()).denied_by(&forbid);
+        }
+        let agents_call = || site.call(&["--hop", "helper"], case.tool, arguments.clone());
+        if case.tool.starts_with("agent.me") {
+            assert_ne!(agents_call().0.err().map(|error| error["code"].clone()), Some(json!("forbidden")));
+        } else {
+            agents_call().denied_by(&forbid);
+        }
+        for server in servers.iter().filter(|_| entry["tool"] == true) {
+            server.call(case.tool, arguments.clone()).denied_by(&forbid);
+            server.call(case.tool, json!({"nonsense": 1})).denied_by(&forbid);
+        }
+        assert!(!listed.iter().any(|name| *name == entry["name"]));
+
+        let _ = site.call(OPERATOR, case.tool, arguments);
+        let records = site.audit(case.tool);
+        assert_eq!(records.last().unwrap()["decision"], "allow", "{records:?}");
+    }
+}

@@ -1,0 +1,15 @@
+//! Tests of the real binary. They are one program, so that Cedar is linked once.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
+
+mod support;
+
+mod audit;
+mod command_line;
+mod docs;
+mod identity;
+mod install;
+mod isolation;
+mod limits;
+mod mcp;
+mod site_policies;
+mod subjects;
