@@ -16,12 +16,19 @@ use crate::config::Project;
 use crate::error::Result;
 use crate::gate::{Gate, Registry};
 
+#[rustfmt::skip]
+const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
+    subject::register,
+    tools::register,
+    audit::register,
+    init::register,
+    management::register,
+];
+
 pub fn registry() -> Result<&'static Registry> {
     static REGISTRY: LazyLock<Result<Registry>> = LazyLock::new(|| {
         let mut registry = Registry::default();
-        for register in
-            [subject::register, tools::register, audit::register, init::register, management::register]
-        {
+        for register in FAMILIES {
             register(&mut registry)?;
         }
         Ok(registry)
