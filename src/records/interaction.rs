@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::question::{ActionName, Facts, Resource};
 use super::subject::SubjectId;
+use super::workflow::Workflow;
 use super::{Body, Data, Time, Title};
 use crate::identity::{Account, AgentName, Caller, GrantScope, Origin, TenantId, UserId, WorkflowId};
 use crate::newtypes::{closed_set, text_type};
@@ -168,6 +169,11 @@ impl Interaction {
             self.status = InteractionStatus::Expired;
         }
         self
+    }
+
+    /// Whether it is the workflow's own. Anyone's server can be started with any workflow id.
+    pub fn belongs_to(&self, workflow: &Workflow) -> bool {
+        self.workflow_id.as_ref() == Some(&workflow.id) && (self.suspends || self.actor == workflow.owner())
     }
 
     pub fn ruling(&self) -> Option<Ruling> {

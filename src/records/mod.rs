@@ -3,7 +3,10 @@
 pub mod audit;
 pub mod grant;
 pub mod interaction;
+pub mod log;
+pub mod plan;
 pub mod question;
+pub mod run;
 pub mod subject;
 mod text;
 mod time;
