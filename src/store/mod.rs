@@ -5,8 +5,12 @@ mod audit;
 mod grants;
 mod idempotency;
 mod interactions;
+mod leases;
+mod logs;
 mod open;
+mod runs;
 mod subjects;
+mod workflows;
 
 use std::cell::Cell;
 use std::path::PathBuf;
@@ -16,6 +20,7 @@ use serde::de::DeserializeOwned;
 
 pub use audit::{AuditFilter, Pruning};
 pub use idempotency::Remembered;
+pub use leases::Lease;
 pub use subjects::SubjectFilter;
 
 use crate::catalog::Access;
@@ -70,6 +75,14 @@ impl Store {
             self.durable.set(Some(durable));
         }
         self.execute(if durable { "BEGIN IMMEDIATE" } else { "BEGIN" }, []).map(drop)
+    }
+
+    /// Does the work in one write transaction.
+    pub fn write<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.begin(Access::Write)?;
+        work()
+            .and_then(|result| self.commit().map(|()| result))
+            .or_else(|error| self.rollback().and(Err(error)))
     }
 
     pub fn commit(&self) -> Result<()> {

@@ -59,3 +59,55 @@ CREATE TABLE grants (
     record TEXT NOT NULL
 ) STRICT;
 CREATE INDEX grants_by_owner ON grants (owner);
+
+CREATE TABLE workflows (
+    id TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    record TEXT NOT NULL
+) STRICT;
+CREATE INDEX workflows_by_owner ON workflows (owner);
+
+CREATE TABLE plans (
+    workflow_id TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE decisions (
+    workflow_id TEXT NOT NULL,
+    record TEXT NOT NULL
+) STRICT;
+CREATE INDEX decisions_by_workflow ON decisions (workflow_id);
+
+CREATE TABLE checkpoints (
+    run_id TEXT PRIMARY KEY,
+    workflow_id TEXT NOT NULL,
+    record TEXT NOT NULL,
+    output TEXT
+) STRICT;
+CREATE INDEX checkpoints_by_workflow ON checkpoints (workflow_id);
+
+CREATE TABLE events (
+    run_id TEXT NOT NULL,
+    seq INTEGER NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (run_id, seq)
+) STRICT;
+
+-- Who may run a workflow, or be the daemon. A holder whose row is gone or changed stops.
+CREATE TABLE leases (
+    name TEXT PRIMARY KEY,
+    token TEXT NOT NULL,
+    until INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE logs (
+    time INTEGER NOT NULL,
+    record TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE spend (
+    time INTEGER NOT NULL,
+    run_id TEXT NOT NULL,
+    usd REAL NOT NULL
+) STRICT;
+CREATE INDEX spend_by_time ON spend (time);

@@ -1,0 +1,89 @@
+//! The runtime contract: the MCP servers that an agent is handed, bound to the workflow's identity
+//! whatever its config says.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::error::Result;
+use crate::identity::{Caller, IdentityFlags, Inherited, Pin};
+use crate::json;
+use crate::records::plan::{McpServer, ServerName};
+
+const FLAGS_WITH_VALUES: &[&str] = &[
+    "--actor-json",
+    "--agent-account",
+    "--origin",
+    "--grant-scope",
+    "--hop",
+    "--responder",
+    "--agent-id",
+    "--workflow-id",
+    "--project-root",
+];
+/// `--` goes too: after it, the appended flags would not be flags.
+const SWITCHES: &[&str] = &["--require-actor", "--management", "--"];
+
+#[derive(Serialize)]
+pub struct McpConfig {
+    #[serde(rename = "mcpServers")]
+    pub servers: BTreeMap<ServerName, McpServer>,
+}
+
+/// Who a phase is, and where.
+pub struct Binding<'a> {
+    /// The workflow's stored identity, with the phase as one more hop.
+    pub caller: &'a Caller,
+    pub project_root: &'a Path,
+    /// This binary.
+    pub program: &'a Path,
+}
+
+impl Binding<'_> {
+    /// The value of the variable through which `animus` inherits the identity.
+    pub fn pin(&self) -> Result<String> {
+        json::text(&Inherited { identity: Pin::of(self.caller), project_root: self.project_root.to_owned() })
+    }
+
+    pub fn assemble(&self, servers: &BTreeMap<ServerName, McpServer>) -> Result<McpConfig> {
+        let servers = servers.iter().map(|(name, server)| Ok((name.clone(), self.bind(server.clone())?)));
+        Ok(McpConfig { servers: servers.collect::<Result<_>>()? })
+    }
+
+    fn bind(&self, mut server: McpServer) -> Result<McpServer> {
+        // Every entry gets the pin, because a wrapper such as `sh -c` may start this binary too,
+        // and MCP clients pass on little of their own environment.
+        server.env.retain(|name, _| !name.to_ascii_uppercase().starts_with(Inherited::VARIABLE));
+        server.env.insert(Inherited::VARIABLE.to_owned(), self.pin()?);
+        if self.launches_us(&server.command) {
+            server.command = self.program.display().to_string();
+            server.args = without_identity(server.args);
+            server.args.push(format!("--project-root={}", self.project_root.display()));
+            server.args.extend(IdentityFlags::of(self.caller).arguments()?);
+        }
+        Ok(server)
+    }
+
+    fn launches_us(&self, command: &str) -> bool {
+        let name = Path::new(command).file_name();
+        let resolved = |path: &Path| self.project_root.join(path).canonicalize().ok();
+        name == Some("animus".as_ref())
+            || name == self.program.file_name()
+            || resolved(command.as_ref()).is_some_and(|file| Some(file) == resolved(self.program))
+    }
+}
+
+fn without_identity(arguments: Vec<String>) -> Vec<String> {
+    let mut kept = Vec::new();
+    let mut arguments = arguments.into_iter().peekable();
+    while let Some(argument) = arguments.next() {
+        let flag = argument.split_once('=').map_or(argument.as_str(), |(flag, _)| flag);
+        if FLAGS_WITH_VALUES.contains(&argument.as_str()) {
+            arguments.next_if(|value| !value.starts_with("--"));
+        } else if !FLAGS_WITH_VALUES.contains(&flag) && !SWITCHES.contains(&flag) {
+            kept.push(argument);
+        }
+    }
+    kept
+}

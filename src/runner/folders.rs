@@ -1,0 +1,51 @@
+//! Each workflow's work folder, which is its environment node. Folders are named by a hash, so no
+//! id is ever part of a path.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use crate::config::Project;
+use crate::error::{Error, Result};
+use crate::identity::WorkflowId;
+use crate::records::run::RunId;
+
+const WORK: &str = "work";
+
+pub fn work(project: &Project, id: &WorkflowId) -> PathBuf {
+    project.path(Project::STATE).join(WORK).join(hashed(id))
+}
+
+pub fn artifacts(project: &Project, id: &WorkflowId, run: &RunId) -> PathBuf {
+    work(project, id).join("artifacts").join(hashed(run))
+}
+
+pub fn prepare(project: &Project, id: &WorkflowId, run: &RunId) -> Result<()> {
+    project.state_folder(WORK)?;
+    std::fs::create_dir_all(artifacts(project, id, run))
+        .map_err(Error::io("create", "the work folder".as_ref()))
+}
+
+/// Whether the path is reached from the state folder without following a link.
+pub fn is_inside(project: &Project, path: &Path) -> bool {
+    let state = project.path(Project::STATE);
+    path.ancestors()
+        .take_while(|step| *step != state)
+        .all(|step| step.symlink_metadata().is_ok_and(|step| !step.is_symlink()))
+}
+
+/// Removes the folder, and says whether there was one. Links in it are removed, not followed.
+pub fn tear_down(project: &Project, id: &WorkflowId) -> Result<bool> {
+    let folder = work(project, id);
+    if !folder.parent().is_some_and(|parent| is_inside(project, parent)) {
+        return Ok(false);
+    }
+    match std::fs::remove_dir_all(&folder) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(Error::io("remove", "the work folder".as_ref())(error)),
+    }
+}
+
+fn hashed(id: &str) -> String {
+    blake3::hash(id.as_bytes()).to_hex()[..32].to_owned()
+}

@@ -1,0 +1,169 @@
+//! Runs a workflow's phases, in a detached process that holds the workflow's lease.
+
+pub mod contract;
+pub mod detach;
+pub mod folders;
+mod launch;
+pub mod owner;
+pub mod processes;
+pub mod progress;
+mod supervise;
+
+use crate::error::{Error, Result};
+use crate::gate::Gate;
+use crate::identity::WorkflowId;
+use crate::records::interaction::{Interaction, InteractionStatus};
+use crate::records::log::LogSource;
+use crate::records::plan::{Phase, Plan, Work};
+use crate::records::run::DecisionKind;
+use crate::records::subject::SubjectStatus;
+use crate::records::workflow::{Pause, PhaseStatus, Workflow, WorkflowStatus};
+use crate::store::{Lease, Reach, Store};
+use progress::{Ending, Progress};
+
+/// The body of a runner process. It returns when the workflow pauses or ends, or the lease is lost.
+pub fn run(gate: &Gate, lease: &Lease) -> Result<()> {
+    detach::holding(gate, lease, LogSource::Runner, |store| {
+        let id: WorkflowId = lease.name.parse()?;
+        Runner { gate, store, lease, plan: store.plan(&id)?, id }.run()
+    })
+}
+
+struct Runner<'a> {
+    gate: &'a Gate,
+    store: &'a Store,
+    lease: &'a Lease,
+    id: WorkflowId,
+    plan: Plan,
+}
+
+impl Runner<'_> {
+    fn run(&self) -> Result<()> {
+        let Some(found) = self.change(|progress| Ok(progress.workflow.clone()))? else { return Ok(()) };
+        if found.current_phase().is_some_and(|phase| phase.status == PhaseStatus::Running) {
+            processes::end_phase(&found);
+            let interrupted = Ending::failed(PhaseStatus::Interrupted, "its runner died");
+            self.change(|progress| progress.end_phase(interrupted, DecisionKind::Interrupt))?;
+        }
+        if found.phases.iter().all(|phase| phase.run_id.is_none()) {
+            owner::move_subject(self.gate, &found, SubjectStatus::InProgress)?;
+        }
+        while let Some((workflow, phase)) = self.change(|progress| self.begin(progress))?.flatten() {
+            let ending = match phase {
+                Some(phase) => self.work(&workflow, phase)?,
+                None => return self.finish(&workflow),
+            };
+            let Some(ending) = ending else { break };
+            self.change(|progress| self.end(progress, ending))?;
+        }
+        self.tidy_if_cancelled()
+    }
+
+    /// Begins the next phase. None if the workflow pauses; no phase if it has come to its end.
+    fn begin(&self, progress: &mut Progress<'_>) -> Result<Option<(Workflow, Option<&Phase>)>> {
+        let awaited =
+            self.awaited()?.iter().any(|interaction| interaction.status == InteractionStatus::Pending);
+        let failed = progress.workflow.failure_reason.is_some();
+        let phase = self.plan.phases.get(progress.workflow.current_phase_index).filter(|_| !failed);
+        match phase {
+            _ if awaited && !failed => progress.pause(Pause::Interaction)?,
+            None => return Ok(Some((progress.workflow.clone(), None))),
+            Some(_) if progress.workflow.pause_requested => progress.pause(Pause::Requested)?,
+            Some(Phase { work: Work::Manual { instructions }, .. }) => {
+                progress.begin_phase(
+                    PhaseStatus::Waiting,
+                    instructions.as_deref().unwrap_or("waiting for approval"),
+                )?;
+                progress.pause(Pause::Gate)?;
+            }
+            Some(phase) => {
+                progress.begin_phase(PhaseStatus::Running, &format!("phase {} started", phase.id))?;
+                return Ok(Some((progress.workflow.clone(), Some(phase))));
+            }
+        }
+        Ok(None)
+    }
+
+    /// How the phase ended, or none if the lease was lost first.
+    fn work(&self, workflow: &Workflow, phase: &Phase) -> Result<Option<Ending>> {
+        let started = launch::start(self.gate, self.store, workflow, &self.plan, phase);
+        let running = match started {
+            Ok(running) => running,
+            Err(error) => return Ok(Some(Ending::failed(PhaseStatus::Failed, error))),
+        };
+        let group = running.group();
+        self.change(|progress| Ok(progress.workflow.processes.replace(group)))?;
+        let ending = running.watch(self.store, self.lease, phase.timeout_secs)?;
+        Ok(ending.map(|ending| if phase.agent().is_some() { launch::read_result(ending) } else { ending }))
+    }
+
+    /// A phase that asked a person is run again with the answer, however its program exited.
+    fn end(&self, progress: &mut Progress<'_>, ending: Ending) -> Result<()> {
+        let phase = progress
+            .workflow
+            .current_phase()
+            .ok_or_else(|| Error::internal("a phase ended that had not begun"))?;
+        let own = |asked: &Interaction| {
+            Some(asked.created_at) >= phase.started_at && asked.agent_id.as_ref() == Some(phase.hop())
+        };
+        if self.awaited()?.iter().any(own) {
+            let suspended = Ending {
+                status: PhaseStatus::Suspended,
+                reason: Some("it asked a person".to_owned()),
+                ..ending
+            };
+            return progress.end_phase(suspended, DecisionKind::Suspend);
+        }
+        let decision =
+            if ending.status == PhaseStatus::Completed { DecisionKind::Advance } else { DecisionKind::Fail };
+        progress.end_phase(ending, decision)
+    }
+
+    /// The subject moves first, so whoever sees the workflow over sees its subject settled.
+    fn finish(&self, workflow: &Workflow) -> Result<()> {
+        let (status, subject) = match workflow.failure_reason {
+            Some(_) => (WorkflowStatus::Failed, SubjectStatus::Blocked),
+            None => (WorkflowStatus::Completed, SubjectStatus::Done),
+        };
+        owner::move_subject(self.gate, workflow, subject)?;
+        self.change(|progress| progress.conclude(status)).map(drop)
+    }
+
+    /// A phase that cancels its own workflow is ended by that, before it can tear anything down.
+    fn tidy_if_cancelled(&self) -> Result<()> {
+        match self.store.workflow(Reach::Everything, &self.id)? {
+            Some(workflow) if workflow.status == WorkflowStatus::Cancelled => {
+                folders::tear_down(&self.gate.project, &self.id).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn awaited(&self) -> Result<Vec<Interaction>> {
+        Ok(self
+            .store
+            .interactions_of(&self.id)?
+            .into_iter()
+            .filter(|interaction| interaction.suspends)
+            .collect())
+    }
+
+    /// Changes the workflow in one transaction. None, and no change, if the lease is lost.
+    fn change<T>(&self, change: impl FnOnce(&mut Progress<'_>) -> Result<T>) -> Result<Option<T>> {
+        self.store.write(|| {
+            if !self.store.renew(self.lease)? {
+                return Ok(None);
+            }
+            let mut workflow = self
+                .store
+                .workflow(Reach::Everything, &self.id)?
+                .ok_or_else(|| Error::not_found("workflow", &self.id))?;
+            // A stall longer than the lease reads as a death, and may have been saved as one.
+            (workflow.status, workflow.pause) = (WorkflowStatus::Running, None);
+            let mut progress = Progress::new(self.store, workflow, None);
+            let result = change(&mut progress)?;
+            progress.save()?;
+            Ok(Some(result))
+        })
+    }
+}

@@ -1,0 +1,49 @@
+//! Calls made for a workflow's owner: as the stored identity, and through the gate like any other.
+
+use serde_json::{Value, json};
+
+use super::progress::Progress;
+use crate::error::Result;
+use crate::gate::{Call, Gate};
+use crate::records::audit::{AuditKind, RequestIds};
+use crate::records::run::DecisionKind;
+use crate::records::subject::SubjectStatus;
+use crate::records::workflow::Workflow;
+
+pub fn move_subject(gate: &Gate, workflow: &Workflow, status: SubjectStatus) -> Result<()> {
+    match &workflow.subject_id {
+        Some(id) => call(
+            gate,
+            workflow,
+            "animus.subject.status",
+            json!({"id": id, "status": status}),
+            &format!("the subject was not set to {status}"),
+        ),
+        None => Ok(()),
+    }
+}
+
+pub fn resume(gate: &Gate, workflow: &Workflow) -> Result<()> {
+    call(
+        gate,
+        workflow,
+        "animus.workflow.resume",
+        json!({"id": workflow.id}),
+        "the answer did not resume the workflow",
+    )
+}
+
+/// A refusal changes nothing, and is noted among the workflow's decisions.
+fn call(gate: &Gate, workflow: &Workflow, tool: &str, arguments: Value, otherwise: &str) -> Result<()> {
+    let ids = RequestIds { correlation_id: Some(workflow.id.parse()?), ..RequestIds::default() };
+    let Err(refusal) = gate.invoke(
+        &workflow.identity.caller()?,
+        &Call { ids, ..Call::new(AuditKind::Runner, tool, Ok(arguments)) },
+    ) else {
+        return Ok(());
+    };
+    let note = Some(format!("{otherwise}: {refusal}"));
+    gate.with_store(|store| {
+        store.write(|| Progress::new(store, workflow.clone(), None).decide(DecisionKind::Refused, note))
+    })
+}

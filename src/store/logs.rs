@@ -1,0 +1,37 @@
+//! The project's log, of which the newest records are kept.
+
+use rusqlite::params;
+
+use super::Store;
+use crate::error::Result;
+use crate::json;
+use crate::records::Time;
+use crate::records::log::{LogLevel, LogRecord, LogSource};
+
+const KEPT: i64 = 10_000;
+
+impl Store {
+    pub fn log(&self, level: LogLevel, source: LogSource, message: impl ToString) -> Result<()> {
+        let record = LogRecord { time: Time::now(), level, source, message: message.to_string() };
+        self.execute(
+            "INSERT INTO logs (time, record) VALUES (?1, ?2)",
+            params![record.time.millis(), json::text(&record)?],
+        )?;
+        self.execute("DELETE FROM logs WHERE rowid <= last_insert_rowid() - ?1", [KEPT]).map(drop)
+    }
+
+    /// The last `limit` records that are wanted, oldest first.
+    pub fn log_tail(
+        &self,
+        since: Option<Time>,
+        limit: usize,
+        wanted: impl Fn(&LogRecord) -> bool,
+    ) -> Result<Vec<LogRecord>> {
+        let mut records = self.records(
+            "SELECT record FROM logs WHERE time >= ?1 ORDER BY rowid",
+            [since.map_or(i64::MIN, Time::millis)],
+        )?;
+        records.retain(wanted);
+        Ok(records.split_off(records.len().saturating_sub(limit)))
+    }
+}

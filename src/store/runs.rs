@@ -1,0 +1,72 @@
+//! Runs of phases: checkpoints, outputs, transcripts and what they spent.
+
+use rusqlite::params;
+
+use super::Store;
+use crate::error::Result;
+use crate::identity::WorkflowId;
+use crate::json;
+use crate::records::Time;
+use crate::records::run::{Checkpoint, Event, EventKind, PhaseOutput, RunId};
+
+impl Store {
+    pub fn save_checkpoint(&self, checkpoint: &Checkpoint, output: Option<&PhaseOutput>) -> Result<()> {
+        if let Some(usd) = output.and_then(|output| output.cost_usd) {
+            self.execute(
+                "INSERT INTO spend (time, run_id, usd) VALUES (?1, ?2, ?3)",
+                params![Time::now().millis(), &*checkpoint.run_id, usd],
+            )?;
+        }
+        self.execute(
+            "INSERT INTO checkpoints (run_id, workflow_id, record, output) VALUES (?1, ?2, ?3, ?4)
+             ON CONFLICT DO UPDATE SET record = ?3, output = ?4",
+            params![
+                &*checkpoint.run_id,
+                &*checkpoint.workflow_id,
+                json::text(checkpoint)?,
+                output.map(json::text).transpose()?
+            ],
+        )
+        .map(drop)
+    }
+
+    pub fn checkpoint(&self, run: &RunId) -> Result<Option<Checkpoint>> {
+        self.record("SELECT record FROM checkpoints WHERE run_id = ?1", [&**run])
+    }
+
+    /// Oldest first.
+    pub fn checkpoints(&self, id: &WorkflowId) -> Result<Vec<Checkpoint>> {
+        self.records("SELECT record FROM checkpoints WHERE workflow_id = ?1 ORDER BY rowid", [&**id])
+    }
+
+    pub fn phase_outputs(&self, id: &WorkflowId) -> Result<Vec<PhaseOutput>> {
+        self.records(
+            "SELECT output FROM checkpoints WHERE workflow_id = ?1 AND output IS NOT NULL ORDER BY rowid",
+            [&**id],
+        )
+    }
+
+    pub fn add_event(&self, run: &RunId, kind: EventKind, text: String) -> Result<()> {
+        let last = self
+            .scalar::<u32>("SELECT seq FROM events WHERE run_id = ?1 ORDER BY seq DESC LIMIT 1", [&**run])?;
+        let event = Event { seq: last.unwrap_or(0) + 1, run_id: run.clone(), time: Time::now(), kind, text };
+        self.execute(
+            "INSERT INTO events (run_id, seq, record) VALUES (?1, ?2, ?3)",
+            params![&**run, event.seq, json::text(&event)?],
+        )
+        .map(drop)
+    }
+
+    pub fn events(&self, run: &RunId, after: u32, limit: Option<u32>) -> Result<Vec<Event>> {
+        self.records(
+            "SELECT record FROM events WHERE run_id = ?1 AND seq > ?2 ORDER BY seq LIMIT ?3",
+            params![&**run, after, limit.map_or(-1, i64::from)],
+        )
+    }
+
+    pub fn spent_since(&self, since: Time) -> Result<f64> {
+        Ok(self
+            .scalar("SELECT total(usd) FROM spend WHERE time >= ?1", [since.millis()])?
+            .unwrap_or_default())
+    }
+}
