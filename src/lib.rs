@@ -24,6 +24,8 @@ mod mcp;
 
 mod ops;
 
+mod runner;
+
 mod gate;
 
 mod policy;

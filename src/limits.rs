@@ -16,6 +16,7 @@ pub const BATCH: Limit = Limit::new(100, "100 items");
 pub const MESSAGE: Limit = Limit::new(8 * MIB, "8 MiB");
 pub const JSON_DEPTH: Limit = Limit::new(64, "64 levels of nesting");
 pub const POLICY_DEPTH: Limit = Limit::new(100, "100 levels of nesting");
+pub const TRANSCRIPT: Limit = Limit::new(64 * MIB, "64 MiB");
 pub const FILE: Limit = Limit::new(4 * MIB, "4 MiB");
 
 #[derive(Debug, Clone, Copy)]

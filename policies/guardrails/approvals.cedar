@@ -13,6 +13,10 @@ forbid (
 )
 when { context.via.hops > 0 || context.via.surface == Surface::"http" };
 
+@id("own-grants-only")
+@reason("A standing approval is given only by the account that it belongs to.")
+forbid (principal is Operator, action == Action::"animus.grant.create", resource);
+
 @id("person-approves")
 @reason("A model may be driving this client. Approve from the CLI or a --management server.")
 forbid (

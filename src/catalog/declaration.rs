@@ -2,7 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Error, Result};
+use crate::json::Object;
 use crate::newtypes::{ClosedSet, closed_set};
+
+/// Marks a property of a JSON Schema as an alias. Policies see only the argument that it names.
+pub(super) const ALIAS_KEY: &str = "x-alias-of";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -166,6 +171,31 @@ impl Declaration {
 
     pub const fn columns(self, columns: &'static [&'static str]) -> Self {
         Self { columns, ..self }
+    }
+
+    /// Drops nulls, which mean absent, and gives each aliased argument its own name.
+    pub fn resolve_aliases(&self, arguments: &mut Object) -> Result<()> {
+        arguments.retain(|_, value| !value.is_null());
+        for (alias, argument) in self.aliases {
+            if let Some(value) = arguments.shift_remove(*alias)
+                && *arguments.entry(*argument).or_insert_with(|| value.clone()) != value
+            {
+                return Err(Error::invalid(format!(
+                    "`{alias}` is another name for `{argument}`, and their values differ"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the aliases to a JSON Schema's `properties`, so that strict clients can send them.
+    pub fn advertise_aliases(&self, properties: &mut Object) {
+        for (alias, argument) in self.aliases {
+            let mut same = properties.get(*argument).cloned().unwrap_or_default();
+            same["description"] = format!("Alias of `{argument}`.").into();
+            same[ALIAS_KEY] = (*argument).into();
+            properties.insert((*alias).to_owned(), same);
+        }
     }
 
     /// The name's words after `animus`, which are also its command line.

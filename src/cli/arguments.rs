@@ -9,6 +9,7 @@ use std::path::Path;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use serde_json::Value;
 
+use super::answer;
 use super::globals::Globals;
 use crate::catalog::{Action, Declaration, shape};
 use crate::error::{Error, Result};
@@ -67,7 +68,7 @@ pub fn add(mut command: Command, action: &Action) -> Command {
         command = command
             .arg(Arg::new("<file>").long("file").value_name("FILE").conflicts_with(argument).help(help));
     }
-    command
+    if declaration.name == answer::TOOL { answer::add(command) } else { command }
 }
 
 pub fn of_command(action: &Action, matches: &ArgMatches, globals: &mut Globals) -> Result<Object> {
@@ -98,6 +99,9 @@ pub fn of_command(action: &Action, matches: &ArgMatches, globals: &mut Globals) 
             value => value,
         };
         arguments.insert(argument.to_owned(), value);
+    }
+    if *action.name == *answer::TOOL {
+        answer::fill(matches, &mut arguments)?;
     }
     Ok(arguments)
 }

@@ -1,5 +1,6 @@
 //! The command line. It only translates: flags to a call, and a reply to text or an envelope.
 
+mod answer;
 mod arguments;
 mod globals;
 mod output;
@@ -20,6 +21,7 @@ use crate::gate::Call;
 use crate::identity::Surface;
 use crate::ops;
 use crate::records::audit::AuditKind;
+use crate::runner::{self, detach};
 use globals::Globals;
 use output::Format;
 
@@ -57,6 +59,7 @@ fn run(words: Vec<OsString>, format: &mut Format) -> Result<()> {
     match path.as_slice() {
         ["completions"] => completions(leaf, actions),
         ["mcp", "serve"] => serve::run(&globals, leaf),
+        [detach::COMMAND] => runner::run(&globals.gate(None)?, &detach::accept()?),
         ["call"] => {
             let tool = leaf.get_one::<String>("tool").map_or("", String::as_str);
             let action = actions.iter().find(|action| *action.name == *tool);

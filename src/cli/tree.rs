@@ -6,6 +6,7 @@ use clap_complete::Shell;
 use super::{arguments, globals, serve};
 use crate::catalog::Action;
 use crate::ops;
+use crate::runner::detach;
 
 /// A command line's remaining words, and the action that it ends at.
 type Route = (Vec<&'static str>, &'static Action);
@@ -29,7 +30,10 @@ pub fn root(actions: &'static [Action]) -> Command {
         .arg(Arg::new("shell").required(true).value_parser(value_parser!(Shell)));
     branch(root, routes)
         .subcommand(branch(Command::new("mcp").about("The MCP server."), Vec::new()).subcommand(serve))
-        .subcommands([call, completions].map(|command| command.defer(globals::add)))
+        .subcommands(
+            [call, completions, Command::new(detach::COMMAND).hide(true)]
+                .map(|command| command.defer(globals::add)),
+        )
 }
 
 /// The words of the command that was given, and its own matches.

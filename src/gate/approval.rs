@@ -8,11 +8,11 @@ use super::call::Reply;
 use super::context::Cx;
 use crate::catalog::{Access, Action};
 use crate::error::{Error, ErrorCode, Result};
-use crate::identity::{Account, Caller, Pin, Surface};
-use crate::json;
+use crate::identity::Account;
 use crate::records::audit::AuditKind;
 use crate::records::interaction::{Content, Interaction, InteractionStatus, Ruling};
 use crate::records::question::{Approval, Question};
+use crate::records::workflow::Workflow;
 use crate::store::Reach;
 
 /// How long an answer stands outside a workflow. In one, it stands while the phase is current.
@@ -26,8 +26,7 @@ pub struct Given {
     pub id: String,
 }
 
-/// The eligible responders whose approval would do; none stands for the operator. The list is
-/// empty when only a standing approval would.
+/// Whose approval would do, as [`crate::policy::Rulebook::approvers`] gives them.
 pub struct Approvers(Vec<Option<Account>>);
 
 impl Cx<'_> {
@@ -36,24 +35,7 @@ impl Cx<'_> {
         if self.trail.has_acted {
             return Ok(None);
         }
-        let allows = |by: Option<&Account>, standing| {
-            let approved =
-                Question { approval: Some(Approval { by: by.cloned(), standing }), ..denied.clone() };
-            self.rules.decide(self.caller, &approved).map(|verdict| verdict.allowed)
-        };
-        let eligible = match self.caller.account() {
-            Some(own) if !self.caller.responders.is_empty() => {
-                self.caller.responders.iter().map(|user| Some(own.colleague(user.clone()))).collect()
-            }
-            own => vec![own.cloned()],
-        };
-        let mut enough = Vec::new();
-        for responder in eligible {
-            if allows(responder.as_ref(), false)? {
-                enough.push(responder);
-            }
-        }
-        Ok((!enough.is_empty() || allows(self.caller.account(), true)?).then_some(Approvers(enough)))
+        Ok(self.rules.approvers(self.caller, denied)?.map(Approvers))
     }
 
     /// Runs the call again with each approval that it has, and holds it if none is enough.
@@ -61,7 +43,8 @@ impl Cx<'_> {
         let input = self.trail.input.clone().unwrap_or_default();
         self.access = Access::Write;
         self.resume()?;
-        let call = self.fingerprint(action, &input)?;
+        let workflow = self.suspendable(self.caller.workflow_id.as_ref())?;
+        let call = self.fingerprint(&input, workflow.as_ref())?;
         for source in [Self::use_answer, Self::use_grant] {
             let Some(given) = source(self, action, &input, &call)? else { continue };
             self.approval = Some(given);
@@ -72,7 +55,7 @@ impl Cx<'_> {
             self.approval = None;
             self.resume()?;
         }
-        Err(self.hold(action, input, &call, refusal)?)
+        Err(self.hold(action, input, &call, workflow, refusal)?)
     }
 
     /// Uses up the approval in this transaction, so it is spent only if the call commits.
@@ -80,7 +63,7 @@ impl Cx<'_> {
         let Some(hold) = self.standing_hold(call)?.filter(|hold| hold.ruling() == Some(Ruling::Allow)) else {
             return Ok(None);
         };
-        self.store.set_held_call(&hold.id, None)?;
+        let hold = self.deliver(hold, true)?;
         Ok(Some(Given {
             approval: Approval { by: hold.responder, standing: false },
             id: hold.id.to_string(),
@@ -96,7 +79,14 @@ impl Cx<'_> {
         }))
     }
 
-    fn hold(&mut self, action: &Action, input: Value, call: &str, refusal: Error) -> Result<Error> {
+    fn hold(
+        &mut self,
+        action: &Action,
+        input: Value,
+        call: &str,
+        workflow: Option<Workflow>,
+        refusal: Error,
+    ) -> Result<Error> {
         let approvers = self.trail.approvers.take().map_or_else(Vec::new, |approvers| approvers.0);
         // A runner cannot retry, so what it may not do is only refused.
         if approvers.is_empty() || self.call.kind == AuditKind::Runner {
@@ -104,7 +94,14 @@ impl Cx<'_> {
         }
         let hold = match self.standing_hold(call)?.filter(|hold| hold.ruling() != Some(Ruling::Allow)) {
             Some(hold) => hold,
-            None => self.raise(action, input, call, approvers)?,
+            None => {
+                // A caller that may not pause its workflow is held all the same. The trail ends
+                // with the denial, which is what the audit record is about.
+                let denial = self.trail.decided.pop();
+                let suspends = workflow.is_some_and(|workflow| self.decide_pause(&workflow).is_ok());
+                self.trail.decided.extend(denial);
+                self.raise(action, input, call, approvers, suspends)?
+            }
         };
         let mut details = refusal.details().cloned().unwrap_or_else(|| json!({}));
         details["interaction_id"] = json!(hold.id);
@@ -127,6 +124,7 @@ impl Cx<'_> {
         arguments: Value,
         call: &str,
         approvers: Vec<Option<Account>>,
+        suspends: bool,
     ) -> Result<Interaction> {
         let via = self.caller.via().clone();
         let content = Content::HeldCall {
@@ -136,7 +134,7 @@ impl Cx<'_> {
             origin: via.origin,
             grant_scope: via.grant_scope,
         };
-        let mut hold = Interaction::new(self.caller, content, self.now);
+        let mut hold = Interaction { suspends, ..Interaction::new(self.caller, content, self.now) };
         hold.eligible_responder_user_ids =
             approvers.into_iter().flatten().map(|account| account.user_id).collect();
         hold.expires_at = (!hold.suspends).then(|| self.now.after(HOLD_WAITS));
@@ -151,12 +149,5 @@ impl Cx<'_> {
             Some(answered) => hold.suspends || self.now < answered.after(ANSWER_STANDS),
             None => hold.status == InteractionStatus::Pending,
         }))
-    }
-
-    /// Identifies "the same call": identity, tool and normalized arguments, on any surface.
-    fn fingerprint(&self, action: &Action, input: &Value) -> Result<String> {
-        let mut caller: Caller = self.caller.clone();
-        caller.surface = Surface::Cli;
-        Ok(json::fingerprint(json::value(&(Pin::of(&caller), &action.name, input))?))
     }
 }

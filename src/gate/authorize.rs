@@ -25,6 +25,7 @@ impl Cx<'_> {
     /// Finds the target, hides it if the caller may not see it, and decides the operation.
     /// Handlers call this for whatever they do that another action names.
     pub fn authorize<O: Operation>(&mut self, input: O::Input) -> Result<Authorized<O>> {
+        let input = O::complete(self, input)?;
         let seen = json::value(&input)?;
         let direct = self.trail.begin(&seen);
         let lookup = O::locate(self, &input)?;
@@ -56,9 +57,11 @@ impl Cx<'_> {
 
     /// Decides another operation on a target that is already in hand.
     pub fn also<O: Operation>(&mut self, input: &O::Input, target: &O::Target) -> Result<()> {
-        let question =
-            self.question(O::DECLARATION.name, target.resource_for(self.caller), json::value(input)?, false)?;
-        self.settle(question).map(drop)
+        self.decide_indirectly(O::DECLARATION.name, target.resource_for(self.caller), json::value(input)?)
+    }
+
+    pub(super) fn decide_indirectly(&mut self, action: &str, resource: Resource, input: Value) -> Result<()> {
+        self.settle(self.question(action, resource, input, false)?).map(drop)
     }
 
     /// Decides the called action itself, for a handler whose input has no Rust type.

@@ -55,6 +55,8 @@ impl<'a> Cx<'a> {
 
     /// As [`Self::outside`], for work that changes nothing and so may be done twice.
     pub fn consult<T>(&mut self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        // Earlier items of a batch are committed here, so the call can no longer be run again.
+        self.trail.has_acted |= self.item > 1 && !self.rehearsal;
         if self.rehearsal {
             self.store.rollback()?;
         } else {
@@ -63,6 +65,11 @@ impl<'a> Cx<'a> {
         let result = work();
         self.store.begin(self.access)?;
         result
+    }
+
+    /// Commits what the call has done so far, so that it stays even if the call then fails.
+    pub fn keep(&mut self) -> Result<()> {
+        self.outside(|| Ok(()))
     }
 
     /// Waits until `poll` has an answer. Rules and records may have changed by then, so the

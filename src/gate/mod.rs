@@ -8,6 +8,7 @@ mod operation;
 mod pipeline;
 mod registry;
 mod rules;
+mod suspension;
 mod trail;
 
 use std::path::{Path, PathBuf};

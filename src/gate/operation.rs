@@ -15,6 +15,7 @@ use crate::records::grant::Grant;
 use crate::records::interaction::Interaction;
 use crate::records::question::{Facts, Resource, ResourceType};
 use crate::records::subject::{Subject, SubjectFacts, SubjectId};
+use crate::records::workflow::Workflow;
 
 /// One operation. Its tool, command, Cedar action and reference entry all come from this.
 pub trait Operation: Sized + 'static {
@@ -31,6 +32,11 @@ pub trait Operation: Sized + 'static {
 
     /// Checks and normalizes the input once, so that policies see what the handler will use.
     fn normalize(input: Self::Input, _caller: &Caller) -> Result<Self::Input> {
+        Ok(input)
+    }
+
+    /// As [`Self::normalize`], for defaults that depend on the project or the surface.
+    fn complete(_cx: &Cx<'_>, input: Self::Input) -> Result<Self::Input> {
         Ok(input)
     }
 
@@ -173,6 +179,19 @@ impl Record for (i64, SubjectFacts) {
 
     fn facts(&self) -> Facts {
         Facts::Subject(self.1.clone())
+    }
+}
+
+impl Record for Workflow {
+    const TYPES: &'static [ResourceType] = &[ResourceType::Workflow];
+    const READ: &'static str = "animus.workflow.get";
+
+    fn resource(&self) -> Resource {
+        Workflow::resource(self)
+    }
+
+    fn read_input(&self) -> Value {
+        json!({"id": self.id})
     }
 }
 

@@ -153,7 +153,7 @@ impl Cx<'_> {
     /// In a rehearsal, only the actor-bound operations' handlers run: only they decide further.
     pub(super) fn stop_rehearsal(&mut self, audience: Audience) -> Result<()> {
         if self.rehearsal && audience != Audience::ActorBound {
-            return self.outside(|| Ok(()));
+            return self.keep();
         }
         Ok(())
     }

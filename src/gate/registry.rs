@@ -69,20 +69,11 @@ impl<O: Operation> Handler for Typed<O> {
 
 /// The arguments without nulls, aliases and `project_root`.
 fn plain(mut arguments: Object, declaration: &Declaration, project: &Project) -> Result<Object> {
-    arguments.retain(|_, value| !value.is_null());
+    declaration.resolve_aliases(&mut arguments)?;
     if let Some(root) = arguments.shift_remove("project_root") {
         let named = root.as_str().and_then(|root| Project::at(&project.path(root)).ok());
         if named.as_ref() != Some(project) {
             return Err(Error::invalid("`project_root` is not this server's project root; leave it out"));
-        }
-    }
-    for (alias, argument) in declaration.aliases {
-        if let Some(value) = arguments.shift_remove(*alias)
-            && *arguments.entry(*argument).or_insert_with(|| value.clone()) != value
-        {
-            return Err(Error::invalid(format!(
-                "`{alias}` is another name for `{argument}`, and their values differ"
-            )));
         }
     }
     Ok(arguments)

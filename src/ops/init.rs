@@ -11,6 +11,7 @@ use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Whole};
 
 const STARTERS: &[(&str, &str)] = &[
     (Project::GATE_CONFIG, include_str!("starter/gate.yaml")),
+    (".animus/workflows.yaml", include_str!("starter/workflows.yaml")),
     (".animus/policies/site.cedar", include_str!("starter/site.cedar")),
 ];
 

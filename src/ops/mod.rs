@@ -2,12 +2,18 @@
 
 mod audit;
 mod batch;
+mod grant;
 mod init;
+mod interaction;
 mod management;
+mod output;
+mod page;
 #[cfg(test)]
 mod reference;
+mod roster;
 mod subject;
 mod tools;
+mod workflow;
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -19,6 +25,11 @@ use crate::gate::{Gate, Registry};
 #[rustfmt::skip]
 const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
     subject::register,
+    workflow::register,
+    output::register,
+    roster::register,
+    interaction::register,
+    grant::register,
     tools::register,
     audit::register,
     init::register,

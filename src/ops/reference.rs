@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::catalog::{Action, shape};
 use crate::config::GateConfig;
+use crate::config::workflows::file::WorkflowFile;
 use crate::policy::Sources;
 
 fn actions() -> &'static [Action] {
@@ -43,6 +44,8 @@ fn the_tool_schemas_are_current() {
 #[test]
 fn the_config_schemas_are_current() {
     expect_file!["../../schema/gate.schema.json"].assert_eq(&pretty(&schemars::schema_for!(GateConfig)));
+    expect_file!["../../schema/workflows.schema.json"]
+        .assert_eq(&pretty(&schemars::schema_for!(WorkflowFile)));
 }
 
 #[test]

@@ -13,9 +13,9 @@ use super::input::Hashes;
 use super::request;
 use super::rulebook::Rulebook;
 use crate::error::{Error, ErrorCode, Result};
-use crate::identity::Caller;
+use crate::identity::{Account, Caller};
 use crate::records::audit::PolicyName;
-use crate::records::question::{Facts, Question};
+use crate::records::question::{Approval, Facts, Question};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
 #[must_use]
@@ -39,6 +39,29 @@ impl Rulebook {
         let action = self.action(&question.action)?;
         let (request, entities) = request::build(caller, action, question, Hashes::Literal)?;
         evaluate(&request, &self.library.slice(caller.account(), action)?.policies, &entities)
+    }
+
+    /// The eligible responders whose approval would allow a denied question; none stands for the
+    /// operator. The list is empty if only a standing approval would, and absent if nothing would.
+    pub fn approvers(&self, caller: &Caller, denied: &Question) -> Result<Option<Vec<Option<Account>>>> {
+        let allows = |by: Option<&Account>, standing| {
+            let approved =
+                Question { approval: Some(Approval { by: by.cloned(), standing }), ..denied.clone() };
+            self.decide(caller, &approved).map(|verdict| verdict.allowed)
+        };
+        let eligible = match caller.account() {
+            Some(own) if !caller.responders.is_empty() => {
+                caller.responders.iter().map(|user| Some(own.colleague(user.clone()))).collect()
+            }
+            own => vec![own.cloned()],
+        };
+        let mut enough = Vec::new();
+        for responder in eligible {
+            if allows(responder.as_ref(), false)? {
+                enough.push(responder);
+            }
+        }
+        Ok((!enough.is_empty() || allows(caller.account(), true)?).then_some(enough))
     }
 }
 

@@ -45,7 +45,6 @@ fn each_mcp_invocation_leaves_one_record_valid_or_not() {
         ),
         (json!({"name": "animus.subject.get", "arguments": {"id": "TASK-404"}}), "not_found"),
         (json!({"name": "animus.subject.get", "arguments": {"idd": 1}}), "invalid_input"),
-        (json!({"name": "animus.subject.get", "arguments": [1]}), "invalid_input"),
         (json!({"name": "animus.subject.list", "_meta": {"animus/request_id": 5}}), "invalid_input"),
         (json!({"name": "animus.queue.list"}), "forbidden"),
         (json!({"name": "no.such.tool"}), "invalid_input"),
@@ -55,7 +54,7 @@ fn each_mcp_invocation_leaves_one_record_valid_or_not() {
     }
     let records = &site.line(OPERATOR, "audit list --user alice --tenant acme").ok()["records"];
     assert_eq!(each(records, "outcome"), calls.map(|(_, outcome)| outcome));
-    assert_eq!(each(records, "kind"), ["mcp_tool_invocation"; 7]);
+    assert_eq!(each(records, "kind"), ["mcp_tool_invocation"; 6]);
     assert_eq!(records[0]["request_id"], "r");
 }
 

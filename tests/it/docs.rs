@@ -100,6 +100,8 @@ fn the_tour_runs() {
         "subject not found",
         "denied by `gap-queue`",
         "no such record is within the caller's reach",
+        "waiting for approval",
+        "completed",
     ] {
         assert!(shown.contains(sight), "no `{sight}` in {shown}");
     }

@@ -3,11 +3,15 @@
 
 mod support;
 
+mod workflows;
+
+mod approvals;
 mod audit;
 mod command_line;
 mod docs;
 mod identity;
 mod install;
+mod interactions;
 mod isolation;
 mod limits;
 mod mcp;

@@ -41,7 +41,13 @@ impl<T> Answer<T> {
     }
 }
 
-pub fn lookup(cx: &mut Cx<'_>, kind: &Kind, id: &SubjectId) -> Result<Lookup<Subject>> {
+/// A subject that another operation names by its full id, which must be visible to the caller.
+pub fn visible(cx: &mut Cx<'_>, id: &SubjectId) -> Result<Subject> {
+    let lookup = lookup(cx, &id.kind()?, id)?;
+    cx.reveal(lookup)
+}
+
+fn lookup(cx: &mut Cx<'_>, kind: &Kind, id: &SubjectId) -> Result<Lookup<Subject>> {
     Ok(Lookup::named("subject", id, source::find(cx, kind, id)?))
 }
 

@@ -6,11 +6,11 @@ use super::{Case, PRIVATE};
 use crate::support::*;
 
 pub fn site() -> Site {
-    Site::new()
+    Site::with_workflows()
 }
 
 pub fn all() -> Vec<Case> {
-    [subjects(), others(), gaps()].into_iter().flatten().collect()
+    [workflows(), inbox(), subjects(), others(), gaps()].into_iter().flatten().collect()
 }
 
 fn subjects() -> Vec<Case> {
@@ -39,12 +39,90 @@ fn subjects() -> Vec<Case> {
     ]
 }
 
+fn workflows() -> Vec<Case> {
+    fn gated(site: &Site, owner: Who) -> Value {
+        site.call(owner, "workflow.execute", json!({"title": PRIVATE, "workflow_ref": "gate"})).ok()
+    }
+    fn by_id(site: &Site, owner: Who) -> Value {
+        json!({"id": gated(site, owner)["id"]})
+    }
+    fn confirmed(site: &Site, owner: Who) -> Value {
+        let id = &gated(site, owner)["id"];
+        json!({"id": id, "confirm": id})
+    }
+    fn ruling(site: &Site, owner: Who) -> Value {
+        json!({"workflow_id": gated(site, owner)["id"], "phase": "review", "note": "because"})
+    }
+    fn paused(site: &Site, owner: Who) -> Value {
+        let id = site.start(owner, "standard");
+        site.until(&id, "paused");
+        site.call(owner, "workflow.pause", json!({"id": id, "confirm": id})).ok();
+        site.call(owner, "workflow.phase.approve", json!({"workflow_id": id, "phase": "review"})).ok();
+        site.until(&id, "paused");
+        json!({"id": id})
+    }
+    fn for_subject(site: &Site, owner: Who) -> Value {
+        json!({"subject_id": site.task(owner, PRIVATE), "workflow_ref": "gate"})
+    }
+    vec![
+        Case::new("workflow.run", for_subject).naming("/subject_id"),
+        Case::new("workflow.execute", for_subject).naming("/subject_id"),
+        Case::new("workflow.run-multiple", |site, owner| json!({"runs": [for_subject(site, owner)]})).naming("/runs/0/subject_id"),
+        Case::new("workflow.list", |site, owner| json!({"workflow_ref": gated(site, owner)["workflow_ref"]})),
+        Case::new("workflow.get", by_id).naming("/id"),
+        Case::new("workflow.decisions", by_id).naming("/id"),
+        Case::new("workflow.checkpoints.list", by_id).naming("/id"),
+        Case::new("workflow.resume", paused).naming("/id"),
+        Case::new("workflow.pause", confirmed).naming("/id"),
+        Case::new("workflow.cancel", confirmed).naming("/id"),
+        Case::new("workflow.phase.approve", ruling).naming("/workflow_id"),
+        Case::new("workflow.phase.reject", ruling).naming("/workflow_id"),
+        Case::new("output.run", |site, owner| json!({"run_id": gated(site, owner)["phases"][0]["run_id"]})).naming("/run_id"),
+        Case::new("output.run", |site, owner| json!({"workflow_id": gated(site, owner)["id"]})).naming("/workflow_id"),
+        Case::new("output.phase-outputs", |site, owner| json!({"workflow_id": gated(site, owner)["id"]})).naming("/workflow_id"),
+        Case::new("agent.ask", |site, owner| json!({"question": "?", "wait": "suspend", "workflow_id": gated(site, owner)["id"]})).naming("/workflow_id"),
+    ]
+}
+
+fn inbox() -> Vec<Case> {
+    fn asked(site: &Site, owner: Who) -> Value {
+        site.call(owner, "agent.ask", json!({"question": PRIVATE, "wait": "suspend"})).ok()["interaction_id"]
+            .take()
+    }
+    fn granted(site: &Site, owner: Who) -> Value {
+        json!({"id": site.call(owner, "grant.create", json!({"tool": "animus.subject.get", "scope": PRIVATE, "expires": "1d"})).ok()["id"]})
+    }
+    vec![
+        Case::new(
+            "agent.request_approval",
+            |site, owner| json!({"action": "a", "wait": "suspend", "task_id": site.task(owner, PRIVATE)}),
+        )
+        .naming("/task_id"),
+        Case::new("interactions.list", |site, owner| json!({"all": asked(site, owner).is_string()})),
+        Case::new("interactions.show", |site, owner| json!({"id": asked(site, owner)})).naming("/id"),
+        Case::new("interactions.answer", |site, owner| json!({"id": asked(site, owner), "text": "yes"}))
+            .naming("/id"),
+        Case::new(
+            "grant.create",
+            |_, _| json!({"tool": "animus.subject.get", "scope": "writer", "expires": "1d"}),
+        ),
+        Case::new("grant.list", |site, owner| json!({"all": granted(site, owner).is_object()})),
+        Case::new("grant.get", granted).naming("/id"),
+        Case::new("grant.revoke", granted).naming("/id"),
+    ]
+}
+
 fn others() -> Vec<Case> {
     vec![
         Case::new("tools.list", |_, _| json!({})),
         Case::new("tools.search", |_, _| json!({"query": "subject"})),
         Case::new("audit.list", |_, _| json!({})),
         Case::new("audit.prune", |_, _| json!({"before": "30d"})),
+        Case::new("workflow.config.get", |_, _| json!({})),
+        Case::new("workflow.config.validate", |_, _| json!({})),
+        Case::new("agent.list", |_, _| json!({})),
+        Case::new("agent.get", |_, _| json!({"id": "writer"})),
+        Case::new("config.path", |_, _| json!({})),
         Case::new("init", |_, _| json!({})),
     ]
 }

@@ -68,6 +68,34 @@ fn audiences() -> impl Iterator<Item = (Case, Value, String)> {
     })
 }
 
+#[test]
+fn a_plain_server_lists_exactly_the_contracts_tools_and_each_one_works() {
+    let contract = "agent.ask agent.get agent.list agent.request_approval interactions.answer interactions.list output.phase-outputs \
+        output.run subject.batch-create subject.batch-update subject.create subject.get subject.list subject.next subject.status \
+        subject.update tools.list tools.search workflow.cancel workflow.checkpoints.list workflow.config.get workflow.config.validate \
+        workflow.decisions workflow.execute workflow.get workflow.list workflow.pause workflow.phase.approve workflow.phase.reject \
+        workflow.resume workflow.run workflow.run-multiple";
+    let contract: Vec<_> = contract.split(' ').map(|tool| format!("animus.{tool}")).collect();
+    let site = site("");
+    let client = Client::start(&site, &with(ALICE, &["--require-actor"]));
+    assert_eq!((client.names(), contract.len()), (contract.clone(), 32));
+    let tools = client.tools();
+    for case in cases::all() {
+        if let Some(tool) = tools.iter().find(|tool| tool.name == format!("animus.{}", case.tool)) {
+            let arguments = (case.prepare)(&site, ALICE);
+            jsonschema::validate(&json!(*tool.input_schema), &arguments).unwrap();
+            client.call(case.tool, arguments).ok();
+        }
+    }
+    let agents = Client::start(&site, &with(ALICE, &["--agent-id", "writer"])).names();
+    let withheld: Vec<_> = contract.iter().filter(|name| !agents.contains(name)).collect();
+    assert_eq!(
+        withheld,
+        ["animus.interactions.answer", "animus.workflow.phase.approve", "animus.workflow.phase.reject"]
+    );
+    assert_eq!(agents.len(), 29);
+}
+
 fn site(policy: &str) -> Site {
     let site = cases::site();
     site.policy(policy);
@@ -80,12 +108,13 @@ fn walk_actor_bound(policy: &str) {
         let site = site(policy);
         let arguments = (case.prepare)(&site, ALICE);
         // The operator oversees workflows, but has subjects of its own; its agents oversee nothing.
-        let operator = if case.tool.starts_with("subject.") { OPERATOR } else { &["--hop", "helper"] };
+        let is_about_a_subject = case.tool.starts_with("subject.") || arguments.to_string().contains("task:");
+        let operator = if is_about_a_subject { OPERATOR } else { &["--hop", "helper"] };
         for stranger in STRANGERS.into_iter().chain([operator]) {
             assert_blind(&site, &case, stranger, &arguments);
         }
         site.call(ALICE, case.tool, arguments).ok();
-        if !case.tool.starts_with("subject.") && case.tool != "grant.create" {
+        if !is_about_a_subject && case.tool != "grant.create" {
             site.call(OPERATOR, case.tool, (case.prepare)(&site, ALICE)).ok();
         }
 

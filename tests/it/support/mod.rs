@@ -2,6 +2,7 @@
 
 mod client;
 mod site;
+mod workflow;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use serde_json::Value;
 
 pub use client::{Client, Wire};
 pub use site::{Outcome, Site};
+pub use workflow::{is_alive, kill};
 
 /// The identity flags of a caller.
 pub type Who<'a> = &'a [&'a str];
@@ -31,6 +33,13 @@ pub fn with<'a>(who: Who<'a>, more: &[&'a str]) -> Vec<&'a str> {
 /// The binary under test. `ANIMUS_BIN` names another, such as a release build.
 pub fn binary() -> PathBuf {
     std::env::var_os("ANIMUS_BIN").map_or(env!("CARGO_BIN_EXE_animus").into(), PathBuf::from)
+}
+
+/// One of the package's example programs, which `cargo test` builds beside the binary.
+pub fn example(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_BIN_EXE_animus")).with_file_name("examples").join(name);
+    assert!(path.exists(), "run `cargo build --examples` first");
+    path
 }
 
 pub fn repository(path: &str) -> PathBuf {

@@ -1,0 +1,207 @@
+//! Giving, listing and revoking standing approvals.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::Declaration;
+use crate::error::{Error, Result};
+use crate::gate::{Authorized, Cx, Lookup, Operation, Registry, Scope};
+use crate::identity::{Account, Caller, GrantScope};
+use crate::records::grant::{Grant, GrantId};
+use crate::records::interaction::{Content, Interaction, Ruling};
+use crate::records::question::ActionName;
+use crate::records::{Data, Moment, Time};
+
+const LONGEST: Duration = Duration::from_secs(90 * 24 * 60 * 60);
+const USUAL: &str = "30d";
+
+pub fn register(registry: &mut Registry) -> Result<()> {
+    registry.add::<Create>()?;
+    registry.add::<List>()?;
+    registry.add::<Get>()?;
+    registry.add::<Revoke>()
+}
+
+/// Makes a standing approval from the answer to a held call. It is the held call's owner's, so
+/// the policies refuse it to anyone else.
+pub fn remember(cx: &mut Cx<'_>, held: &Interaction, ruling: Option<Ruling>) -> Result<()> {
+    let (Content::HeldCall { tool, grant_scope: Some(scope), .. }, Some(owner), Some(Ruling::Allow)) =
+        (&held.content, &held.actor, ruling)
+    else {
+        return Err(Error::invalid("`remember` is for allowing an actor's held call that has a grant scope"));
+    };
+    let input = CreateInput {
+        tool: tool.clone(),
+        scope: scope.clone(),
+        expires: USUAL.parse()?,
+        arguments: None,
+        unattended: false,
+    };
+    let grant = draft(cx, owner, &input)?;
+    cx.also::<Create>(&input, &grant)?;
+    cx.store.save_grant(&grant)
+}
+
+struct Create;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct CreateInput {
+    /// The tool to approve.
+    tool: ActionName,
+    /// Whose calls it covers: an agent's name, or a source such as `schedule:nightly`.
+    scope: GrantScope,
+    /// When it ends: a span such as `7d`, or a time. At most 90 days from now.
+    expires: Moment,
+    /// Argument values that a call must have exactly, as a held call shows them.
+    arguments: Option<Data>,
+    /// Also cover calls made with nobody watching.
+    #[serde(default)]
+    unattended: bool,
+}
+
+impl Operation for Create {
+    const DECLARATION: Declaration = Declaration::write(
+        "animus.grant.create",
+        "Give a standing approval for one tool to one of your agents or sources.",
+    );
+    type Input = CreateInput;
+    type Output = Option<Grant>;
+    type Target = Grant;
+
+    fn normalize(input: CreateInput, caller: &Caller) -> Result<CreateInput> {
+        account_of(caller).map(|_| input)
+    }
+
+    fn locate(cx: &mut Cx<'_>, input: &CreateInput) -> Result<Lookup<Grant>> {
+        draft(cx, account_of(cx.caller)?, input).map(Lookup::Given)
+    }
+
+    fn run(cx: &mut Cx<'_>, Authorized { target, .. }: Authorized<Self>) -> Result<Option<Grant>> {
+        let action = cx
+            .rules
+            .catalog
+            .find(&target.tool)
+            .ok_or_else(|| Error::invalid(format!("there is no tool named `{}`", target.tool)))?;
+        let is_argument = |name: &&String| {
+            action.input_schema.get("properties").is_some_and(|known| known.get(name).is_some())
+        };
+        if let Some(name) = target.arguments.keys().find(|name| !is_argument(name)) {
+            return Err(Error::invalid(format!("`{name}` is not an argument of {}", target.tool)));
+        }
+        cx.store.save_grant(&target)?;
+        Ok(cx.visible([target])?.pop())
+    }
+}
+
+fn account_of(caller: &Caller) -> Result<&Account> {
+    caller
+        .account()
+        .ok_or_else(|| Error::invalid("a standing approval belongs to an account; give --actor-json"))
+}
+
+fn draft(cx: &Cx<'_>, owner: &Account, input: &CreateInput) -> Result<Grant> {
+    let expires_at = input.expires.future()?;
+    if expires_at <= cx.now || expires_at > Time::now().after(LONGEST) {
+        return Err(Error::invalid("expires: it must be in the future, and at most 90 days from now"));
+    }
+    Ok(Grant {
+        id: GrantId::new(),
+        owner: owner.clone(),
+        tool: input.tool.clone(),
+        scope: input.scope.clone(),
+        arguments: input.arguments.clone().unwrap_or_default(),
+        unattended: input.unattended,
+        created_at: cx.now,
+        expires_at,
+        revoked_at: None,
+    })
+}
+
+struct List;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ListInput {
+    /// Expired and revoked ones too.
+    #[serde(default)]
+    all: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Grants {
+    grants: Vec<Grant>,
+    count: usize,
+}
+
+impl Operation for List {
+    const DECLARATION: Declaration = Declaration::read("animus.grant.list", "List your standing approvals.")
+        .columns(&["id", "tool", "scope", "arguments", "unattended", "expires_at", "revoked_at"]);
+    type Input = ListInput;
+    type Output = Grants;
+    type Target = Scope;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Grants> {
+        let grants = cx.visible(
+            cx.store.grants(cx.reach())?.into_iter().filter(|grant| input.all || grant.is_live(cx.now)),
+        )?;
+        Ok(Grants { count: grants.len(), grants })
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct IdInput {
+    /// The standing approval's id.
+    id: GrantId,
+}
+
+impl IdInput {
+    fn lookup(&self, cx: &Cx<'_>) -> Result<Lookup<Grant>> {
+        Ok(Lookup::named("standing approval", &self.id, cx.store.grant(cx.reach(), &self.id)?))
+    }
+}
+
+struct Get;
+
+impl Operation for Get {
+    const DECLARATION: Declaration =
+        Declaration::read("animus.grant.get", "Get one of your standing approvals.").positional(&["id"]);
+    type Input = IdInput;
+    type Output = Grant;
+    type Target = Grant;
+
+    fn locate(cx: &mut Cx<'_>, input: &IdInput) -> Result<Lookup<Grant>> {
+        input.lookup(cx)
+    }
+
+    fn run(_: &mut Cx<'_>, call: Authorized<Self>) -> Result<Grant> {
+        Ok(call.target)
+    }
+}
+
+struct Revoke;
+
+impl Operation for Revoke {
+    const DECLARATION: Declaration = Declaration::write(
+        "animus.grant.revoke",
+        "Revoke one of your standing approvals, from the next call on.",
+    )
+    .destructive()
+    .idempotent()
+    .positional(&["id"]);
+    type Input = IdInput;
+    type Output = Grant;
+    type Target = Grant;
+
+    fn locate(cx: &mut Cx<'_>, input: &IdInput) -> Result<Lookup<Grant>> {
+        input.lookup(cx)
+    }
+
+    fn run(cx: &mut Cx<'_>, Authorized { mut target, .. }: Authorized<Self>) -> Result<Grant> {
+        target.revoked_at.get_or_insert(cx.now);
+        cx.store.save_grant(&target).map(|()| target)
+    }
+}

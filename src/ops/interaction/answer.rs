@@ -1,0 +1,151 @@
+//! Answering an interaction. The first answer wins.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::Declaration;
+use crate::error::{Error, Result};
+use crate::gate::{Authorized, Cx, Lookup, Operation};
+use crate::ops::grant;
+use crate::records::interaction::{
+    Answer, Choice, Content, Interaction, InteractionId, InteractionStatus, Prompt, Ruling, Selection,
+};
+use crate::records::workflow::{Pause, Workflow};
+use crate::records::{Body, Title};
+use crate::runner::owner;
+use crate::store::Reach;
+
+pub struct Respond;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AnswerInput {
+    /// The interaction's id.
+    id: InteractionId,
+    /// For a question: the answer in your own words.
+    text: Option<Body>,
+    /// For a question: the chosen labels, by each question's text, header or number from 1.
+    answers: Option<BTreeMap<String, Selection>>,
+    /// For an approval or a held call.
+    decision: Option<Ruling>,
+    /// A note to go with `decision`.
+    message: Option<Body>,
+    /// A name to show as the one who answered. It grants nothing.
+    answered_by: Option<Title>,
+    /// When allowing your own held call: also allow this tool to the same agent for 30 days.
+    #[serde(default)]
+    remember: bool,
+}
+
+impl Operation for Respond {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.interactions.answer", "Answer a question, an approval or a held call.")
+            .open_world()
+            .commands(&["agent interactions answer"])
+            .flags(&[("by", "answered_by")])
+            .positional(&["id"]);
+    type Input = AnswerInput;
+    type Output = Option<Interaction>;
+    type Target = Interaction;
+
+    fn locate(cx: &mut Cx<'_>, input: &AnswerInput) -> Result<Lookup<Interaction>> {
+        super::lookup(cx, &input.id)
+    }
+
+    fn run(
+        cx: &mut Cx<'_>,
+        Authorized { input, target, .. }: Authorized<Self>,
+    ) -> Result<Option<Interaction>> {
+        if target.status != InteractionStatus::Pending {
+            return Err(Error::conflict(format!("the interaction is already {}", target.status)));
+        }
+        let AnswerInput { text, answers, decision, message, answered_by, remember, .. } = input;
+        let answer = fitted(&target.content, Answer { text, answers, decision, message })?;
+        if remember {
+            grant::remember(cx, &target, answer.decision)?;
+        }
+        let name = cx.caller.account().map_or("operator", |account| account.user_id());
+        let answered = Interaction {
+            status: InteractionStatus::Answered,
+            answer: Some(answer),
+            answered_by: Some(answered_by.map_or_else(|| name.parse(), Ok)?),
+            responder: cx.caller.account().cloned(),
+            answered_at: Some(cx.now),
+            ..target
+        };
+        cx.store.save_interaction(&answered)?;
+        if let Some(workflow) = suspended_by(cx, &answered)? {
+            let gate = cx.gate;
+            cx.outside(|| owner::resume(gate, &workflow))?;
+        }
+        Ok(cx.visible([answered])?.pop())
+    }
+}
+
+/// The workflow that waited for this answer and for nothing else. The responder need not be able
+/// to see it: it is resumed as its owner.
+fn suspended_by(cx: &Cx<'_>, answered: &Interaction) -> Result<Option<Workflow>> {
+    let Some(id) = answered.workflow_id.as_ref().filter(|_| answered.suspends) else { return Ok(None) };
+    let awaits_more = cx
+        .store
+        .interactions_of(id)?
+        .iter()
+        .any(|other| other.suspends && other.status == InteractionStatus::Pending);
+    let workflow = cx.store.workflow(Reach::Everything, id)?;
+    Ok(workflow.filter(|workflow| {
+        workflow.pause == Some(Pause::Interaction) && !workflow.pause_requested && !awaits_more
+    }))
+}
+
+/// The answer, if it is of the kind that was asked for, with its choices keyed by question.
+fn fitted(content: &Content, answer: Answer) -> Result<Answer> {
+    let has_words = answer.text.as_ref().is_some_and(|text| !text.trim().is_empty())
+        || answer.answers.as_ref().is_some_and(|chosen| !chosen.is_empty());
+    let Content::Question { question, options, questions } = content else {
+        if answer.decision.is_none() || has_words {
+            return Err(Error::invalid(
+                "this needs a `decision` (--allow or --deny), with a `message` if you like",
+            ));
+        }
+        return Ok(answer);
+    };
+    if !has_words || answer.decision.is_some() {
+        return Err(Error::invalid(
+            "a question needs `text` or `answers` (--text or --select), not a decision",
+        ));
+    }
+    let options = options.iter().map(|label| Choice { label: label.clone(), description: None }).collect();
+    let single = [Prompt { question: question.clone(), header: None, options, multi_select: None }];
+    let prompts = if questions.is_empty() { &single[..] } else { questions };
+    let answers = answer
+        .answers
+        .clone()
+        .map(|chosen| chosen.into_iter().map(|(key, selection)| choose(prompts, &key, selection)).collect());
+    Ok(Answer { answers: answers.transpose()?, ..answer })
+}
+
+fn choose(prompts: &[Prompt], key: &str, selection: Selection) -> Result<(String, Selection)> {
+    let by_name =
+        prompts.iter().find(|prompt| *prompt.question == *key || prompt.header.as_deref() == Some(key));
+    let by_number = || prompts.get(key.parse::<usize>().ok()?.checked_sub(1)?);
+    let prompt = by_name
+        .or_else(by_number)
+        .ok_or_else(|| Error::invalid(format!("`{key}` is not the text, header or number of a question")))?;
+    let labels = match &selection {
+        Selection::One(label) => std::slice::from_ref(label),
+        Selection::Several(labels) => labels,
+    };
+    if labels.is_empty() || (labels.len() > 1 && prompt.multi_select != Some(true)) {
+        return Err(Error::invalid(format!("`{key}` takes one choice")));
+    }
+    let offered: Vec<_> = prompt.options.iter().map(|option| &*option.label).collect();
+    match labels.iter().find(|label| !offered.is_empty() && !offered.contains(&&***label)) {
+        Some(label) => Err(Error::invalid(format!(
+            "`{label}` is not one of: {}; use `text` for another answer",
+            offered.join(", ")
+        ))),
+        None => Ok((prompt.question.to_string(), selection)),
+    }
+}

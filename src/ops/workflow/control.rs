@@ -1,0 +1,186 @@
+//! Pausing, resuming and cancelling workflows.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use super::read::IdInput;
+use super::view::{COLUMNS, View};
+use crate::catalog::Declaration;
+use crate::error::{Error, Result};
+use crate::gate::{Authorized, Cx, Lookup, Operation};
+use crate::identity::WorkflowId;
+use crate::records::interaction::InteractionStatus;
+use crate::records::run::DecisionKind;
+use crate::records::subject::SubjectStatus;
+use crate::records::workflow::{PhaseStatus, Workflow, WorkflowStatus};
+use crate::runner::progress::{Ending, Progress};
+use crate::runner::{folders, owner, processes};
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ConfirmedInput {
+    /// The workflow's id.
+    pub id: WorkflowId,
+    /// The workflow's id again, to confirm.
+    pub confirm: Option<String>,
+    /// Only say what would happen.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// The workflow after the change, or for a dry run as it is.
+#[derive(Serialize, JsonSchema)]
+pub struct Changed {
+    #[serde(flatten)]
+    workflow: Option<View>,
+    dry_run: bool,
+    /// For a dry run, what would happen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    preview: Option<&'static str>,
+}
+
+pub struct Pause;
+
+impl Operation for Pause {
+    const DECLARATION: Declaration = Declaration::write(
+        "animus.workflow.pause",
+        "Pause one of your workflows when its running phase ends.",
+    )
+    .idempotent()
+    .positional(&["id"])
+    .columns(COLUMNS);
+    type Input = ConfirmedInput;
+    type Output = Changed;
+    type Target = Workflow;
+
+    fn locate(cx: &mut Cx<'_>, input: &ConfirmedInput) -> Result<Lookup<Workflow>> {
+        super::lookup(cx, &input.id)
+    }
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Changed> {
+        confirmed(cx, &input, target, "It would pause when its running phase ends.", |_, mut progress| {
+            if !std::mem::replace(&mut progress.workflow.pause_requested, true) {
+                progress.decide(DecisionKind::Pause, None)?;
+            }
+            progress.save()
+        })
+    }
+}
+
+pub struct Cancel;
+
+impl Operation for Cancel {
+    const DECLARATION: Declaration = Declaration::write(
+        "animus.workflow.cancel",
+        "Cancel one of your workflows: end its running phase and remove its work folder.",
+    )
+    .destructive()
+    .idempotent()
+    .positional(&["id"])
+    .columns(COLUMNS);
+    type Input = ConfirmedInput;
+    type Output = Changed;
+    type Target = Workflow;
+
+    fn locate(cx: &mut Cx<'_>, input: &ConfirmedInput) -> Result<Lookup<Workflow>> {
+        super::lookup(cx, &input.id)
+    }
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Changed> {
+        confirmed(
+            cx,
+            &input,
+            target,
+            "Its running phase would be ended and its work folder removed.",
+            |cx, mut progress| {
+                let (gate, before) = (cx.gate, progress.workflow.clone());
+                match before.current_phase().map(|phase| phase.status) {
+                    Some(PhaseStatus::Running | PhaseStatus::Waiting) => {
+                        progress.end_phase(
+                            Ending::failed(PhaseStatus::Cancelled, "the workflow was cancelled"),
+                            DecisionKind::Cancel,
+                        )?;
+                    }
+                    _ => progress.decide(DecisionKind::Cancel, None)?,
+                }
+                progress.conclude(WorkflowStatus::Cancelled)?;
+                let cancelled = progress.save()?;
+                cx.outside(|| {
+                    let moved = owner::move_subject(gate, &cancelled, SubjectStatus::Cancelled);
+                    processes::end_phase(&before);
+                    folders::tear_down(&gate.project, &cancelled.id).and(moved)
+                })?;
+                Ok(cancelled)
+            },
+        )
+    }
+}
+
+pub struct Resume;
+
+impl Operation for Resume {
+    const DECLARATION: Declaration = Declaration::write(
+        "animus.workflow.resume",
+        "Resume one of your paused workflows, as whoever started it.",
+    )
+    .open_world()
+    .positional(&["id"])
+    .columns(COLUMNS);
+    type Input = IdInput;
+    type Output = Option<View>;
+    type Target = Workflow;
+
+    fn locate(cx: &mut Cx<'_>, input: &IdInput) -> Result<Lookup<Workflow>> {
+        super::lookup(cx, &input.id)
+    }
+
+    fn run(cx: &mut Cx<'_>, Authorized { target, .. }: Authorized<Self>) -> Result<Option<View>> {
+        if target.status != WorkflowStatus::Paused && !target.pause_requested {
+            return Err(Error::conflict(format!("the workflow is {}, not paused", target.status)));
+        }
+        if target.is_at_gate() {
+            return Err(Error::conflict(
+                "the workflow waits at a manual phase; approve or reject that phase",
+            ));
+        }
+        let asked = cx.store.interactions_of(&target.id)?;
+        if asked.iter().any(|asked| asked.status == InteractionStatus::Pending && asked.belongs_to(&target)) {
+            return Err(Error::conflict("the workflow waits for the answer to an interaction; answer it"));
+        }
+        let progress =
+            Progress::new(cx.store, Workflow { pause_requested: false, ..target }, cx.caller.account());
+        progress.decide(DecisionKind::Resume, None)?;
+        // A pause that has not yet taken effect is only withdrawn: its runner is still at work.
+        let resumed =
+            if progress.workflow.status.is_active() { progress.save() } else { super::go_on(cx, progress) }?;
+        View::if_visible(cx, resumed)
+    }
+}
+
+fn confirmed<'a>(
+    cx: &mut Cx<'a>,
+    input: &ConfirmedInput,
+    workflow: Workflow,
+    preview: &'static str,
+    change: impl FnOnce(&mut Cx<'a>, Progress<'a>) -> Result<Workflow>,
+) -> Result<Changed> {
+    if !input.dry_run && input.confirm.as_deref() != Some(&input.id) {
+        return Err(Error::invalid(format!(
+            "CONFIRMATION_REQUIRED: call again with `confirm` set to {}, or preview with `dry_run`",
+            input.id
+        )));
+    }
+    if workflow.status.is_over() {
+        return Err(Error::conflict(format!("the workflow is already {}", workflow.status)));
+    }
+    let workflow = if input.dry_run {
+        workflow
+    } else {
+        change(cx, Progress::new(cx.store, workflow, cx.caller.account()))?
+    };
+    Ok(Changed {
+        workflow: View::if_visible(cx, workflow)?,
+        dry_run: input.dry_run,
+        preview: input.dry_run.then_some(preview),
+    })
+}

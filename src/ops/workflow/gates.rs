@@ -1,0 +1,107 @@
+//! Approving and rejecting a manual phase.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::view::{COLUMNS, View};
+use crate::catalog::Declaration;
+use crate::error::{Error, Result};
+use crate::gate::{Authorized, Cx, Lookup, Operation};
+use crate::identity::WorkflowId;
+use crate::records::Body;
+use crate::records::run::DecisionKind;
+use crate::records::subject::SubjectStatus;
+use crate::records::workflow::{PhaseId, PhaseStatus, Workflow, WorkflowStatus};
+use crate::runner::owner;
+use crate::runner::progress::{Ending, Progress};
+
+pub struct Approve;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApproveInput {
+    /// The workflow's id.
+    workflow_id: WorkflowId,
+    /// The manual phase that it waits at.
+    phase_id: PhaseId,
+    /// A note for the record and for later phases.
+    feedback: Option<Body>,
+}
+
+impl Operation for Approve {
+    const DECLARATION: Declaration = Declaration::write(
+        "animus.workflow.phase.approve",
+        "Approve the manual phase that one of your workflows waits at, so that it goes on.",
+    )
+    .open_world()
+    .aliases(&[("phase", "phase_id"), ("note", "feedback")])
+    .flags(&[("id", "workflow_id")])
+    .columns(COLUMNS);
+    type Input = ApproveInput;
+    type Output = Option<View>;
+    type Target = Workflow;
+
+    fn locate(cx: &mut Cx<'_>, input: &ApproveInput) -> Result<Lookup<Workflow>> {
+        super::lookup(cx, &input.workflow_id)
+    }
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Option<View>> {
+        let mut progress = at_gate(cx, target, &input.phase_id)?;
+        progress.end_phase(
+            Ending::completed(input.feedback.as_deref().unwrap_or_default().to_owned()),
+            DecisionKind::Approve,
+        )?;
+        let approved = super::go_on(cx, progress)?;
+        View::if_visible(cx, approved)
+    }
+}
+
+pub struct Reject;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RejectInput {
+    /// The workflow's id.
+    workflow_id: WorkflowId,
+    /// The manual phase that it waits at.
+    phase_id: PhaseId,
+    /// Why it is rejected.
+    reason: Body,
+}
+
+impl Operation for Reject {
+    const DECLARATION: Declaration = Declaration::write(
+        "animus.workflow.phase.reject",
+        "Reject the manual phase that one of your workflows waits at, which fails the workflow.",
+    )
+    .destructive()
+    .aliases(&[("phase", "phase_id"), ("note", "reason"), ("feedback", "reason")])
+    .flags(&[("id", "workflow_id")])
+    .columns(COLUMNS);
+    type Input = RejectInput;
+    type Output = Option<View>;
+    type Target = Workflow;
+
+    fn locate(cx: &mut Cx<'_>, input: &RejectInput) -> Result<Lookup<Workflow>> {
+        super::lookup(cx, &input.workflow_id)
+    }
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Option<View>> {
+        let mut progress = at_gate(cx, target, &input.phase_id)?;
+        progress.end_phase(
+            Ending::failed(PhaseStatus::Failed, format!("it was rejected: {}", input.reason)),
+            DecisionKind::Reject,
+        )?;
+        progress.conclude(WorkflowStatus::Failed)?;
+        let (gate, rejected) = (cx.gate, progress.save()?);
+        cx.outside(|| owner::move_subject(gate, &rejected, SubjectStatus::Blocked))?;
+        View::if_visible(cx, rejected)
+    }
+}
+
+fn at_gate<'a>(cx: &Cx<'a>, workflow: Workflow, id: &PhaseId) -> Result<Progress<'a>> {
+    match workflow.phase(id)?.status {
+        PhaseStatus::Waiting => Ok(Progress::new(cx.store, workflow, cx.caller.account())),
+        status => Err(Error::conflict(format!("phase `{id}` is {status}, not waiting for approval"))),
+    }
+}

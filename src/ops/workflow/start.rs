@@ -1,0 +1,266 @@
+//! Starting workflows.
+
+use std::num::NonZeroU32;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::view::{COLUMNS, View};
+use crate::catalog::Declaration;
+use crate::error::{Error, Result};
+use crate::gate::{Authorized, Cx, Lookup, Operation, Record, Scope};
+use crate::identity::Caller;
+use crate::json::{self, Object};
+use crate::limits;
+use crate::ops::batch::{self, Items, OnError, Report};
+use crate::ops::{roster, subject};
+use crate::records::plan::Plan;
+use crate::records::question::{Resource, ResourceType};
+use crate::records::subject::SubjectId;
+use crate::records::workflow::{Workflow, WorkflowRef};
+use crate::records::{Body, Title};
+use crate::runner::detach;
+use crate::store::{Lease, Reach};
+
+/// `execute` takes the arguments of `run`, and one more.
+macro_rules! run_input {
+    ($name:ident { $($more:tt)* }) => {
+        #[derive(Clone, Serialize, Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
+            /// The subject to work on. Its status follows the workflow.
+            subject_id: Option<SubjectId>,
+            /// What to do, for a workflow without a subject.
+            title: Option<Title>,
+            /// More about the work, for the phases.
+            description: Option<Body>,
+            /// Which workflow to run. Without it, the first that is configured.
+            workflow_ref: Option<WorkflowRef>,
+            /// Input for the phases: JSON, or a string that holds JSON.
+            input_json: Option<Value>,
+            $($more)*
+        }
+    };
+}
+
+run_input!(RunInput {});
+run_input!(ExecuteInput {
+    /// The most seconds that any one phase may take.
+    phase_timeout_secs: Option<NonZeroU32>,
+});
+
+const ALIASES: &[(&str, &str)] = &[("task_id", "subject_id")];
+
+/// A workflow as it would be.
+pub struct Draft {
+    workflow: Workflow,
+    plan: Plan,
+}
+
+impl Record for Draft {
+    const TYPES: &'static [ResourceType] = Workflow::TYPES;
+    const READ: &'static str = Workflow::READ;
+
+    fn resource(&self) -> Resource {
+        self.workflow.resource()
+    }
+
+    fn read_input(&self) -> Value {
+        self.workflow.read_input()
+    }
+}
+
+pub struct Run;
+
+impl Operation for Run {
+    const DECLARATION: Declaration = Declaration::write(
+        "animus.workflow.run",
+        "Start a workflow for a subject or a title, and return at once.",
+    )
+    .open_world()
+    .aliases(ALIASES)
+    .columns(COLUMNS);
+    type Input = RunInput;
+    type Output = Option<View>;
+    type Target = Draft;
+
+    fn normalize(input: RunInput, _: &Caller) -> Result<RunInput> {
+        if input.subject_id.is_none() && input.title.is_none() {
+            return Err(Error::invalid("a workflow needs a `subject_id` or a `title`"));
+        }
+        let input_json = match input.input_json {
+            Some(Value::String(text)) => {
+                Some(json::parse(&text).map_err(|error| error.within("input_json"))?)
+            }
+            value => value,
+        };
+        limits::BODY.check("input_json", json::text(&input_json)?.len())?;
+        Ok(RunInput {
+            subject_id: input.subject_id.map(|id| id.qualified(&id.kind()?)).transpose()?,
+            input_json,
+            ..input
+        })
+    }
+
+    fn complete(cx: &Cx<'_>, input: RunInput) -> Result<RunInput> {
+        // If there is no default, `locate` says why, once it has found the subject.
+        let first = || Some(roster::config(cx).ok()?.merged.workflow(None).ok()?.id.clone());
+        Ok(RunInput { workflow_ref: input.workflow_ref.clone().or_else(first), ..input })
+    }
+
+    fn locate(cx: &mut Cx<'_>, input: &RunInput) -> Result<Lookup<Draft>> {
+        let subject = input.subject_id.as_ref().map(|id| subject::visible(cx, id)).transpose()?;
+        let config = roster::config(cx)?.merged;
+        let definition = config.workflow(input.workflow_ref.as_ref())?;
+        let (title, description) =
+            subject.map_or((None, None), |subject| (Some(subject.title), subject.description));
+        let plan = Plan {
+            description: input.description.clone().or(description),
+            input: input.input_json.clone(),
+            phases: config.phases_of(definition)?,
+        };
+        let title =
+            input.title.clone().or(title).ok_or_else(|| Error::internal("the input was not normalized"))?;
+        let workflow = Workflow {
+            subject_id: input.subject_id.clone(),
+            ..Workflow::new(cx.caller, definition.id.clone(), title, &plan, cx.now)?
+        };
+        Ok(Lookup::Given(Draft { workflow, plan }))
+    }
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Option<View>> {
+        let mut leases = Vec::new();
+        let view = enrol::<Self>(cx, &input, target, &mut leases)?.1;
+        launch(cx, &leases).map(|()| view)
+    }
+}
+
+pub struct RunMultiple;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunsInput {
+    /// From 1 to 100 runs, each with the arguments of `animus.workflow.run`.
+    #[schemars(transform = advertise_alias)]
+    runs: Items<RunInput>,
+    /// Whether a failed run stops the batch. Runs before it stay started.
+    #[serde(default)]
+    on_error: OnError,
+}
+
+impl Operation for RunMultiple {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.workflow.run-multiple", "Start up to 100 workflows.")
+            .open_world()
+            .file("runs")
+            .columns(batch::COLUMNS);
+    type Input = RunsInput;
+    type Output = Report<Option<View>>;
+    type Target = Scope;
+
+    fn prepare(arguments: &mut Object) -> Result<()> {
+        let runs = arguments.get_mut("runs").and_then(Value::as_array_mut).into_iter().flatten();
+        runs.filter_map(Value::as_object_mut).try_for_each(|run| Run::DECLARATION.resolve_aliases(run))
+    }
+
+    fn normalize(input: RunsInput, caller: &Caller) -> Result<RunsInput> {
+        Ok(RunsInput { runs: input.runs.try_map(|run| Run::normalize(run, caller))?, ..input })
+    }
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Self::Output> {
+        cx.once::<Self, ()>(&input, |_| Ok(()))?;
+        let mut leases = Vec::new();
+        let target = |run: &RunInput, view: Option<&Option<View>>| {
+            run.subject_id.as_deref().or_else(|| Some(&*view?.as_ref()?.id)).map(str::to_owned)
+        };
+        let report = batch::run(cx, input.runs, input.on_error, target, |cx, run| {
+            let Authorized { input, target, .. } = cx.authorize::<Run>(run)?;
+            Ok(enrol::<Run>(cx, &input, target, &mut leases)?.1)
+        })?;
+        launch(cx, &leases).map(|()| report)
+    }
+
+    fn shortfall(report: &Self::Output) -> Option<Error> {
+        report.shortfall()
+    }
+}
+
+fn advertise_alias(runs: &mut schemars::Schema) {
+    if let Some(Value::Object(properties)) = runs.pointer_mut("/items/properties") {
+        Run::DECLARATION.advertise_aliases(properties);
+    }
+}
+
+pub struct Execute;
+
+impl Operation for Execute {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.workflow.execute", "Start a workflow, and wait until it ends or pauses.")
+            .open_world()
+            .aliases(ALIASES)
+            .columns(COLUMNS);
+    type Input = ExecuteInput;
+    type Output = Option<View>;
+    type Target = Draft;
+
+    fn normalize(input: ExecuteInput, caller: &Caller) -> Result<ExecuteInput> {
+        Run::normalize(input.run(), caller).map(|run| input.with(run))
+    }
+
+    fn complete(cx: &Cx<'_>, input: ExecuteInput) -> Result<ExecuteInput> {
+        Run::complete(cx, input.run()).map(|run| input.with(run))
+    }
+
+    fn locate(cx: &mut Cx<'_>, input: &ExecuteInput) -> Result<Lookup<Draft>> {
+        Run::locate(cx, &input.run())
+    }
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, mut target, .. }: Authorized<Self>) -> Result<Option<View>> {
+        cx.also::<Run>(&input.run(), &target)?;
+        for phase in &mut target.plan.phases {
+            phase.timeout_secs =
+                phase.timeout_secs.min(input.phase_timeout_secs.map_or(u32::MAX, Into::into));
+        }
+        let mut leases = Vec::new();
+        let id = enrol::<Self>(cx, &input, target, &mut leases)?.0.id;
+        launch(cx, &leases)?;
+        let settled = cx.wait(|store| {
+            Ok(store.workflow(Reach::Everything, &id)?.filter(|workflow| !workflow.status.is_active()))
+        })?;
+        View::if_visible(cx, settled)
+    }
+}
+
+impl ExecuteInput {
+    fn run(&self) -> RunInput {
+        let Self { subject_id, title, description, workflow_ref, input_json, .. } = self.clone();
+        RunInput { subject_id, title, description, workflow_ref, input_json }
+    }
+
+    fn with(self, RunInput { subject_id, title, description, workflow_ref, input_json }: RunInput) -> Self {
+        Self { subject_id, title, description, workflow_ref, input_json, ..self }
+    }
+}
+
+/// Stores the workflow, once for each idempotency key. A repeat shows the first result only if
+/// the workflow is visible as it is now.
+fn enrol<O: Operation>(
+    cx: &mut Cx<'_>,
+    input: &O::Input,
+    draft: Draft,
+    leases: &mut Vec<Lease>,
+) -> Result<(Workflow, Option<View>)> {
+    let first = cx.once::<O, Workflow>(input, |cx| {
+        cx.store.add_workflow(&draft.workflow, &draft.plan)?;
+        leases.push(cx.store.grant_lease(&draft.workflow.id)?);
+        Ok(draft.workflow)
+    })?;
+    let view = cx.visible(cx.store.workflow(cx.reach(), &first.id)?)?.pop().map(|_| first.clone().into());
+    Ok((first, view))
+}
+
+fn launch(cx: &mut Cx<'_>, leases: &[Lease]) -> Result<()> {
+    let gate = cx.gate;
+    cx.outside(|| leases.iter().try_for_each(|lease| detach::spawn(gate, lease)))
+}
