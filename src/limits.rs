@@ -10,6 +10,7 @@ pub const CLAIMS: Limit = Limit::new(256, "256 claims");
 pub const RESPONDERS: Limit = Limit::new(256, "256 responders");
 pub const CHAIN: Limit = Limit::new(16, "16 agents");
 pub const TITLE: Limit = Limit::new(KIB, "1 KiB");
+pub const NOTE: Limit = Limit::new(16 * KIB, "16 KiB");
 pub const BODY: Limit = Limit::new(MIB, "1 MiB");
 pub const LABELS: Limit = Limit::new(100, "100 labels");
 pub const BATCH: Limit = Limit::new(100, "100 items");

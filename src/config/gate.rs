@@ -1,14 +1,21 @@
 //! `.animus/gate.yaml`: the gateway's own settings.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::SubjectBackend;
 use super::yaml::or_default;
+use crate::records::subject::Kind;
 
 /// The gateway's settings, in `.animus/gate.yaml`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct GateConfig {
+    /// Programs that keep subjects in place of the embedded store, by kind.
+    #[serde(deserialize_with = "or_default")]
+    pub subject_backends: BTreeMap<Kind, SubjectBackend>,
     #[serde(deserialize_with = "or_default")]
     pub audit: AuditConfig,
 }

@@ -1,9 +1,11 @@
 //! The files that an operator writes, and where a project keeps them.
 
+mod backend;
 mod gate;
 mod project;
 pub mod workflows;
 pub mod yaml;
 
+pub use backend::SubjectBackend;
 pub use gate::GateConfig;
 pub use project::Project;

@@ -73,6 +73,12 @@ impl Gate {
         self.rules.site(&self.project, self.registry.actions())
     }
 
+    /// Decides by these rules from now on. Only tests can go without a guardrail.
+    #[cfg(test)]
+    pub(crate) fn impose(&self, rules: Arc<Rulebook>) {
+        self.rules.impose(rules);
+    }
+
     /// Lends a connection. It is for bookkeeping outside any call, such as a runner's.
     pub(crate) fn with_store<T>(&self, work: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
         let idle = self.stores.lock().pop();

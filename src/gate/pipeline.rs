@@ -136,8 +136,7 @@ impl Cx<'_> {
             Some(_) => self.gate.registry.handler(&action.name),
             None => self.gate.proxy.as_deref(),
         };
-        let handler = handler
-            .ok_or_else(|| Error::unavailable(format!("this release has no handler for {}", action.name)))?;
+        let handler = handler.ok_or_else(|| Error::internal(format!("{} has no handler", action.name)))?;
         handler.handle(self, action, arguments)
     }
 

@@ -2,8 +2,6 @@
 
 use std::marker::PhantomData;
 
-use serde_json::Value;
-
 use super::call::Reply;
 use super::context::Cx;
 use super::operation::{Operation, Target};
@@ -27,12 +25,6 @@ impl Registry {
     pub fn add<O: Operation>(&mut self) -> Result<()> {
         self.actions.push(Action::builtin::<O::Input, O::Output>(O::DECLARATION, O::Target::TYPES)?);
         self.handlers.push((O::DECLARATION.name, Box::new(Typed::<O>(PhantomData))));
-        Ok(())
-    }
-
-    /// Adds an action that policies can name and that has no handler.
-    pub fn declare(&mut self, declaration: Declaration) -> Result<()> {
-        self.actions.push(Action::builtin::<super::Nothing, Value>(declaration, super::Whole::TYPES)?);
         Ok(())
     }
 

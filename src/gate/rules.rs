@@ -46,6 +46,12 @@ impl Current {
         rules
     }
 
+    #[cfg(test)]
+    pub fn impose(&self, rules: Arc<Rulebook>) {
+        let never_stale = Instant::now() + Duration::from_secs(86_400);
+        *self.site.lock() = Some(Loaded { checked: never_stale, sources: None, rules: Ok(rules) });
+    }
+
     pub fn builtin(&self, actions: &'static [Action]) -> Result<Arc<Rulebook>> {
         self.builtin.get_or_init(|| Rulebook::new(Sources::builtin(), actions, None).map(Arc::new)).clone()
     }

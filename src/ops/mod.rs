@@ -1,6 +1,7 @@
 //! The operations, one module for each family, and the registry of them all.
 
 mod audit;
+mod backup;
 mod batch;
 mod grant;
 mod init;
@@ -31,6 +32,7 @@ const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
     interaction::register,
     grant::register,
     tools::register,
+    backup::register,
     audit::register,
     init::register,
     management::register,

@@ -43,19 +43,9 @@ impl Operation for Transcript {
     type Output = Vec<Event>;
     type Target = Workflow;
 
-    /// A run is reached only through its own workflow, whatever other ids come with it.
     fn locate(cx: &mut Cx<'_>, input: &TranscriptInput) -> Result<Lookup<Workflow>> {
         match (&input.run_id, &input.workflow_id) {
-            (Some(run), named) => {
-                let checkpoint = cx
-                    .store
-                    .checkpoint(run)?
-                    .filter(|found| named.as_ref().is_none_or(|id| found.workflow_id == *id));
-                let owner = checkpoint
-                    .map(|checkpoint| cx.store.workflow(cx.reach(), &checkpoint.workflow_id))
-                    .transpose()?;
-                Ok(Lookup::named("run", run, owner.flatten()))
-            }
+            (Some(run), named) => workflow_of(cx, run, named.as_ref()),
             (None, Some(id)) => workflow::lookup(cx, id),
             (None, None) => Err(Error::invalid("give a `run_id` or a `workflow_id`")),
         }
@@ -77,6 +67,15 @@ impl Operation for Transcript {
     fn text(events: &Vec<Event>) -> Option<String> {
         Some(as_text(events))
     }
+}
+
+/// A run is reached only through its own workflow, whatever other id is named with it.
+pub fn workflow_of(cx: &Cx<'_>, run: &RunId, named: Option<&WorkflowId>) -> Result<Lookup<Workflow>> {
+    let checkpoint =
+        cx.store.checkpoint(run)?.filter(|found| named.is_none_or(|id| found.workflow_id == *id));
+    let owner =
+        checkpoint.map(|checkpoint| cx.store.workflow(cx.reach(), &checkpoint.workflow_id)).transpose()?;
+    Ok(Lookup::named("run", run, owner.flatten()))
 }
 
 /// A transcript as the terminal would have shown it.

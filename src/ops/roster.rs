@@ -15,7 +15,7 @@ use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Scope, Whole};
 use crate::identity::{Actor, AgentName};
 use crate::json;
 use crate::records::Data;
-use crate::records::workflow::PhaseId;
+use crate::records::workflow::{PhaseId, WorkflowRef};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<GetConfig>()?;
@@ -28,6 +28,11 @@ pub fn register(registry: &mut Registry) -> Result<()> {
 /// The caller's config, which must be valid.
 pub fn config(cx: &Cx<'_>) -> Result<WorkflowConfig> {
     load(cx)?.valid()
+}
+
+/// None if there is no default. Whoever goes on to load the config will hear why.
+pub fn default_workflow(cx: &Cx<'_>) -> Option<WorkflowRef> {
+    Some(config(cx).ok()?.merged.workflow(None).ok()?.id.clone())
 }
 
 fn load(cx: &Cx<'_>) -> Result<WorkflowConfig> {

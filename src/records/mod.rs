@@ -1,6 +1,7 @@
 //! The records that the gateway keeps, as plain typed data.
 
 pub mod audit;
+pub mod dispatch;
 pub mod grant;
 pub mod interaction;
 pub mod log;

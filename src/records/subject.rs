@@ -64,6 +64,11 @@ impl SubjectId {
         self.split_once(':').map_or_else(|| Ok(Kind::default()), |(kind, _)| kind.parse())
     }
 
+    /// The full form of an id that comes without a kind beside it.
+    pub fn full(&self) -> Result<Self> {
+        self.qualified(&self.kind()?)
+    }
+
     /// The full form, `<kind>:<NATIVE>`, of a bare or full id.
     pub fn qualified(&self, kind: &Kind) -> Result<Self> {
         match self.split_once(':') {

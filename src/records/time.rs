@@ -29,6 +29,11 @@ impl Time {
         self.0.as_millisecond()
     }
 
+    /// Midnight, UTC.
+    pub fn start_of_day(self) -> Self {
+        Self::from_millis(self.millis() - self.millis().rem_euclid(24 * 60 * 60 * 1000))
+    }
+
     pub fn after(self, wait: Duration) -> Self {
         Self::from_millis(self.millis().saturating_add(wait.as_millis().try_into().unwrap_or(i64::MAX)))
     }

@@ -33,16 +33,20 @@ pub fn is_inside(project: &Project, path: &Path) -> bool {
         .all(|step| step.symlink_metadata().is_ok_and(|step| !step.is_symlink()))
 }
 
-/// Removes the folder, and says whether there was one. Links in it are removed, not followed.
-pub fn tear_down(project: &Project, id: &WorkflowId) -> Result<bool> {
-    let folder = work(project, id);
-    if !folder.parent().is_some_and(|parent| is_inside(project, parent)) {
-        return Ok(false);
-    }
-    match std::fs::remove_dir_all(&folder) {
-        Ok(()) => Ok(true),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-        Err(error) => Err(Error::io("remove", "the work folder".as_ref())(error)),
+/// The workflow's folder, if it has one that is really within the state folder.
+pub fn existing(project: &Project, id: &WorkflowId) -> Option<PathBuf> {
+    Some(work(project, id)).filter(|folder| {
+        folder.symlink_metadata().is_ok() && folder.parent().is_some_and(|parent| is_inside(project, parent))
+    })
+}
+
+/// Removes the folder. Links in it, or in its place, are removed and not followed.
+pub fn tear_down(project: &Project, id: &WorkflowId) -> Result<()> {
+    match existing(project, id).map(std::fs::remove_dir_all) {
+        Some(Err(error)) if error.kind() != ErrorKind::NotFound => {
+            Err(Error::io("remove", "the work folder".as_ref())(error))
+        }
+        _ => Ok(()),
     }
 }
 

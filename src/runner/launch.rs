@@ -1,6 +1,5 @@
 //! What a phase's program is started with: its arguments, environment and input.
 
-use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
@@ -13,6 +12,7 @@ use super::folders;
 use super::processes::RUN_VARIABLE;
 use super::progress::Ending;
 use super::supervise::Running;
+use crate::config::Project;
 use crate::error::{Error, Result};
 use crate::gate::Gate;
 use crate::identity::Inherited;
@@ -51,19 +51,9 @@ pub fn start(gate: &Gate, store: &Store, workflow: &Workflow, plan: &Plan, phase
         Work::Manual { .. } => return Err(Error::internal("a manual phase has no program")),
     };
 
-    // A relative path means one in the project, where the config is; a bare name is found on PATH.
-    let mut command = Command::new(if program.command.contains('/') {
-        gate.project.path(&program.command)
-    } else {
-        program.command.clone().into()
-    });
-    let passed = INHERITED.iter().copied().chain(program.pass_env.iter().map(String::as_str));
-    command.args(&program.args).current_dir(folder).env_clear();
+    let mut command = command(&gate.project, &program, gate.program.parent())?;
     command
-        .envs(passed.filter_map(|name| Some((name, std::env::var_os(name)?))))
-        .env("PATH", search_path(&gate.program)?)
-        .envs(&program.env);
-    command
+        .current_dir(folder)
         .env(Inherited::VARIABLE, binding.pin()?)
         .env(RUN_VARIABLE, &**run)
         .env("ANIMUS_WORKFLOW_ID", &*workflow.id)
@@ -161,11 +151,25 @@ fn provider(work: &AgentWork, config: &Path) -> Program {
     Program { args: work.provider.args.iter().filter_map(fill).collect(), ..work.provider.clone() }
 }
 
-/// With this binary's folder first, so that `animus` in a phase is this one.
-fn search_path(program: &Path) -> Result<OsString> {
+/// A configured program, with only the environment that it may have. `first_on_path` is there so
+/// that `animus` in a phase is this binary.
+pub fn command(project: &Project, program: &Program, first_on_path: Option<&Path>) -> Result<Command> {
     let inherited = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-    std::env::join_paths(
-        program.parent().map(Path::to_owned).into_iter().chain(std::env::split_paths(&inherited)),
-    )
-    .map_err(Error::internal)
+    let first = first_on_path.filter(|folder| folder.is_absolute()).map(Path::to_owned);
+    let path = std::env::join_paths(first.into_iter().chain(std::env::split_paths(&inherited)))
+        .map_err(Error::internal)?;
+    let passed = INHERITED.iter().copied().chain(program.pass_env.iter().map(String::as_str));
+    // A relative path means one in the project, where the config is; a bare name is found on PATH.
+    let mut command = Command::new(if program.command.contains('/') {
+        project.path(&program.command)
+    } else {
+        program.command.clone().into()
+    });
+    command
+        .args(&program.args)
+        .env_clear()
+        .envs(passed.filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .env("PATH", path)
+        .envs(&program.env);
+    Ok(command)
 }

@@ -1,9 +1,10 @@
 //! Runs a workflow's phases, in a detached process that holds the workflow's lease.
 
 pub mod contract;
+pub mod daemon;
 pub mod detach;
 pub mod folders;
-mod launch;
+pub mod launch;
 pub mod owner;
 pub mod processes;
 pub mod progress;
@@ -21,8 +22,12 @@ use crate::records::workflow::{Pause, PhaseStatus, Workflow, WorkflowStatus};
 use crate::store::{Lease, Reach, Store};
 use progress::{Ending, Progress};
 
-/// The body of a runner process. It returns when the workflow pauses or ends, or the lease is lost.
+/// The body of a detached process: the daemon, or a workflow's runner, which returns when the
+/// workflow pauses or ends, or the lease is lost.
 pub fn run(gate: &Gate, lease: &Lease) -> Result<()> {
+    if lease.name == daemon::LEASE {
+        return daemon::run(gate, lease);
+    }
     detach::holding(gate, lease, LogSource::Runner, |store| {
         let id: WorkflowId = lease.name.parse()?;
         Runner { gate, store, lease, plan: store.plan(&id)?, id }.run()
@@ -133,7 +138,7 @@ impl Runner<'_> {
     fn tidy_if_cancelled(&self) -> Result<()> {
         match self.store.workflow(Reach::Everything, &self.id)? {
             Some(workflow) if workflow.status == WorkflowStatus::Cancelled => {
-                folders::tear_down(&self.gate.project, &self.id).map(drop)
+                folders::tear_down(&self.gate.project, &self.id)
             }
             _ => Ok(()),
         }

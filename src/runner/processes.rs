@@ -7,6 +7,7 @@ use std::fs;
 
 use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group};
 
+use crate::error::{Error, Result};
 use crate::records::run::RunId;
 use crate::records::workflow::{ProcessGroup, Workflow};
 
@@ -16,9 +17,24 @@ pub fn group_led_by(leader: Pid) -> ProcessGroup {
     ProcessGroup { id: leader.as_raw_pid(), started: start_time(leader.as_raw_pid()) }
 }
 
+/// False only when the group's leader is known to be gone.
+pub fn may_be_running(group: ProcessGroup) -> bool {
+    group.started.is_none() || group.started == start_time(group.id)
+}
+
+/// Signals the running phase's process group, if there is one.
+pub fn signal(workflow: &Workflow, signal: Signal) -> Result<()> {
+    match workflow.processes.filter(|group| may_be_running(*group)).and_then(|group| Pid::from_raw(group.id))
+    {
+        Some(group) => kill_process_group(group, signal)
+            .map_err(|error| Error::unavailable(error).within("the phase cannot be signalled")),
+        None => Ok(()),
+    }
+}
+
 /// Ends what is left of the workflow's current phase, from its stored record.
 pub fn end_phase(workflow: &Workflow) {
-    let still_ours = |group: &ProcessGroup| group.started.is_some() && group.started == start_time(group.id);
+    let still_ours = |group: &ProcessGroup| group.started.is_some() && may_be_running(*group);
     if let Some(run) = workflow.current_phase().and_then(|phase| phase.run_id.as_ref()) {
         end(workflow.processes.filter(still_ours), run);
     }
@@ -53,8 +69,10 @@ fn marked(run: &RunId) -> Vec<Pid> {
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(carries_mark).collect()
 }
 
-/// The 22nd field of `stat`. The second is a name that may hold anything, and ends at the last `)`.
+/// The 22nd field of `stat`, unless the third says that the process is a zombie. The second is a
+/// name that may hold anything, and ends at the last `)`.
 fn start_time(process: i32) -> Option<u64> {
     let stat = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
-    stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()
+    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+    fields.next().filter(|state| *state != "Z").and_then(|_| fields.nth(18))?.parse().ok()
 }

@@ -2,9 +2,11 @@
 #![expect(clippy::disallowed_types, reason = "this module is SQLite's user")]
 
 mod audit;
+mod dispatch;
 mod grants;
 mod idempotency;
 mod interactions;
+mod journals;
 mod leases;
 mod logs;
 mod open;
@@ -20,6 +22,7 @@ use serde::de::DeserializeOwned;
 
 pub use audit::{AuditFilter, Pruning};
 pub use idempotency::Remembered;
+pub use journals::Journal;
 pub use leases::Lease;
 pub use subjects::SubjectFilter;
 

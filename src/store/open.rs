@@ -5,6 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, OpenFlags};
@@ -35,6 +36,16 @@ impl Store {
             Ok(store)
         };
         open().map_err(|error: Error| error.within(shown.display()))
+    }
+
+    /// Copies one snapshot of the store into an empty file. Writers are not held up.
+    pub fn copy_to(&self, path: &Path) -> Result<()> {
+        let mut copy = Connection::open(path)?;
+        // In one step: between steps, each write by another process would start the copy again.
+        match Backup::new(&self.connection, &mut copy)?.step(-1)? {
+            StepResult::Done => Ok(()),
+            _ => Err(Error::unavailable("the store is locked; try again")),
+        }
     }
 
     fn connect(path: PathBuf, flags: OpenFlags) -> Result<Self> {

@@ -35,7 +35,7 @@ impl Delivery {
         Ok(Self {
             agent_id: caller.calling_agent().cloned().or(self.agent_id),
             workflow_id: caller.workflow_id.clone().or(self.workflow_id),
-            task_id: self.task_id.map(|id| id.qualified(&id.kind()?)).transpose()?,
+            task_id: self.task_id.map(|id| id.full()).transpose()?,
             timeout_secs: self.timeout_secs.min(3600),
             wait: self.wait.or(Some(if caller.workflow_id.is_some() { Wait::Suspend } else { Wait::Block })),
         })

@@ -1,6 +1,8 @@
 //! The subject operations.
 
+mod backend;
 mod batch;
+mod external;
 mod read;
 mod source;
 mod write;
@@ -8,6 +10,8 @@ mod write;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
+
+pub use read::List;
 
 use crate::error::Result;
 use crate::gate::{Cx, Lookup, Registry};
@@ -32,7 +36,7 @@ pub struct Answer<T> {
     verb: &'static str,
     /// The backend method: `<kind>/v2/<verb>` for an actor, `<kind>/<verb>` for the operator.
     method: String,
-    result: T,
+    pub result: T,
 }
 
 impl<T> Answer<T> {

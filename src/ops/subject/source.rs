@@ -1,12 +1,13 @@
-//! Where a caller's subjects are kept.
+//! Where a caller's subjects are kept: the embedded store, or the backend named for their kind.
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::external::External;
 use crate::error::{Error, Result};
 use crate::gate::Cx;
 use crate::identity::Caller;
-use crate::records::subject::{Kind, Priority, Subject, SubjectFacts, SubjectId, SubjectStatus};
+use crate::records::subject::{Kind, Priority, Subject, SubjectId, SubjectStatus};
 use crate::store::SubjectFilter;
 
 #[derive(Serialize, JsonSchema)]
@@ -25,64 +26,110 @@ pub fn method(caller: &Caller, kind: &Kind, verb: &str) -> String {
 }
 
 pub fn find(cx: &mut Cx<'_>, kind: &Kind, id: &SubjectId) -> Result<Option<Subject>> {
-    cx.store.subject(cx.caller.account(), kind, id)
+    match External::of(cx, kind) {
+        Some(external) => external.find(cx, id),
+        None => cx.store.subject(cx.caller.account(), kind, id),
+    }
 }
 
 /// A cursor is the position of the last subject shown, so it tells nothing of hidden ones.
 pub fn page(cx: &mut Cx<'_>, filter: SubjectFilter<'_>, after: i64, limit: usize) -> Result<Page> {
     let (mut total, mut shown, mut more) = (0, Vec::new(), false);
-    scan(cx, filter, |number, _| {
+    let listed = scan(cx, filter, |position, _| {
         total += 1;
-        if number > after && shown.len() < limit {
-            shown.push(number);
+        if position > after && shown.len() < limit {
+            shown.push(position);
         } else {
-            more |= number > after;
+            more |= position > after;
         }
     })?;
-    let subjects = shown.iter().map(|number| load(cx, filter.kind, *number)).collect::<Result<_>>()?;
+    let subjects = shown.iter().map(|position| listed.load(cx, *position)).collect::<Result<_>>()?;
     Ok(Page { subjects, next_cursor: shown.last().filter(|_| more).map(ToString::to_string), total })
 }
 
 /// The ready subject of highest priority, oldest first. One without a priority comes last.
 pub fn next(cx: &mut Cx<'_>, kind: &Kind) -> Result<Option<Subject>> {
-    let mut best: Option<((bool, Option<Priority>), i64)> = None;
-    scan(cx, SubjectFilter { kind, status: Some(SubjectStatus::Ready), query: None }, |number, facts| {
-        let rank = ((facts.priority.is_none(), facts.priority), number);
-        best = Some(best.map_or(rank, |best| best.min(rank)));
-    })?;
-    best.map(|(_, number)| load(cx, kind, number)).transpose()
+    let mut best = None;
+    let listed = scan(
+        cx,
+        SubjectFilter { kind, status: Some(SubjectStatus::Ready), query: None },
+        |position, priority| {
+            let rank = (priority.is_none(), priority, position);
+            best = Some(best.map_or(rank, |best| rank.min(best)));
+        },
+    )?;
+    best.map(|(.., position)| listed.load(cx, position)).transpose()
 }
 
+/// The id of a subject as it would be. A backend chooses its own only when it creates one.
 pub fn new_id(cx: &Cx<'_>, kind: &Kind) -> Result<SubjectId> {
-    cx.store.next_subject_id(cx.caller.account(), kind)
+    match External::of(cx, kind) {
+        Some(_) => format!("{kind}:new").parse(),
+        None => cx.store.next_subject_id(cx.caller.account(), kind),
+    }
 }
 
 pub fn create(cx: &mut Cx<'_>, subject: Subject) -> Result<Subject> {
-    cx.store.save_subject(&subject)?;
-    Ok(subject)
+    match External::of(cx, &subject.kind) {
+        Some(external) => external.write(cx, "create", None, Some(&subject)),
+        None => cx.store.save_subject(&subject).map(|()| subject),
+    }
 }
 
-pub fn update(cx: &mut Cx<'_>, _before: &Subject, after: Subject) -> Result<Subject> {
-    create(cx, after)
+pub fn update(cx: &mut Cx<'_>, verb: &str, before: &Subject, after: Subject) -> Result<Subject> {
+    match External::of(cx, &before.kind) {
+        Some(external) => external.write(cx, verb, Some(before), Some(&after)),
+        None => cx.store.save_subject(&after).map(|()| after),
+    }
 }
 
 pub fn delete(cx: &mut Cx<'_>, subject: &Subject) -> Result<()> {
-    cx.store.delete_subject(subject)
+    match External::of(cx, &subject.kind) {
+        Some(external) => external.write(cx, "delete", Some(subject), None).map(drop),
+        None => cx.store.delete_subject(subject),
+    }
 }
 
-/// Visits the visible subjects that match, oldest first.
-fn scan(cx: &Cx<'_>, filter: SubjectFilter<'_>, mut visit: impl FnMut(i64, &SubjectFacts)) -> Result<()> {
+/// Where to find the subjects that a scan visited, by their positions.
+enum Listed<'a> {
+    /// A position is the subject's number.
+    Stored(&'a Kind),
+    /// A position counts the visible subjects, from 1.
+    Fetched(Vec<Subject>),
+}
+
+/// Visits the position and priority of each visible subject that matches, oldest first.
+fn scan<'a>(
+    cx: &mut Cx<'_>,
+    filter: SubjectFilter<'a>,
+    mut visit: impl FnMut(i64, Option<Priority>),
+) -> Result<Listed<'a>> {
+    if let Some(external) = External::of(cx, filter.kind) {
+        let subjects = external.list(cx, filter)?;
+        (1..).zip(&subjects).for_each(|(position, subject)| visit(position, subject.priority));
+        return Ok(Listed::Fetched(subjects));
+    }
     let mut sees = cx.sight()?;
     cx.store.scan_subjects(cx.caller.account(), filter, |number, facts| {
         let row = (number, facts);
         if sees(&row)? {
-            visit(number, &row.1);
+            visit(number, row.1.priority);
         }
         Ok(())
-    })
+    })?;
+    Ok(Listed::Stored(filter.kind))
 }
 
-fn load(cx: &Cx<'_>, kind: &Kind, number: i64) -> Result<Subject> {
-    let subject = cx.store.subject(cx.caller.account(), kind, &SubjectId::numbered(kind, number))?;
-    subject.ok_or_else(|| Error::internal("a listed subject is gone within its transaction"))
+impl Listed<'_> {
+    fn load(&self, cx: &Cx<'_>, position: i64) -> Result<Subject> {
+        let subject = match self {
+            Self::Stored(kind) => {
+                cx.store.subject(cx.caller.account(), kind, &SubjectId::numbered(kind, position))?
+            }
+            Self::Fetched(subjects) => {
+                usize::try_from(position - 1).ok().and_then(|index| subjects.get(index)).cloned()
+            }
+        };
+        subject.ok_or_else(|| Error::internal("a listed subject is gone within its transaction"))
+    }
 }

@@ -150,7 +150,7 @@ impl Operation for Update {
             custom: old.custom.merged(change.data.unwrap_or_default())?,
             ..old
         };
-        write::<Self>(cx, &input, "update", |cx| source::update(cx, &target, changed))
+        write::<Self>(cx, &input, "update", |cx| source::update(cx, "update", &target, changed))
     }
 }
 
@@ -192,7 +192,7 @@ impl Operation for SetStatus {
 
     fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Written> {
         let changed = Subject { status: input.status, ..touched(&target, cx.now) };
-        write::<Self>(cx, &input, "status", |cx| source::update(cx, &target, changed))
+        write::<Self>(cx, &input, "status", |cx| source::update(cx, "status", &target, changed))
     }
 }
 

@@ -150,9 +150,13 @@ impl Operation for Resume {
         let progress =
             Progress::new(cx.store, Workflow { pause_requested: false, ..target }, cx.caller.account());
         progress.decide(DecisionKind::Resume, None)?;
-        // A pause that has not yet taken effect is only withdrawn: its runner is still at work.
-        let resumed =
-            if progress.workflow.status.is_active() { progress.save() } else { super::go_on(cx, progress) }?;
+        let resumed = if progress.workflow.status.is_active() {
+            // The pause has not taken effect and is only withdrawn. An ad-hoc agent was stopped by it.
+            let running = progress.save()?;
+            cx.outside(|| processes::signal(&running, rustix::process::Signal::CONT)).map(|()| running)
+        } else {
+            super::go_on(cx, progress)
+        }?;
         View::if_visible(cx, resumed)
     }
 }

@@ -3,10 +3,8 @@
 pub mod control;
 mod gates;
 mod read;
-mod start;
+pub mod start;
 mod view;
-
-pub use view::View;
 
 use crate::error::Result;
 use crate::gate::{Cx, Lookup, Registry};

@@ -85,8 +85,7 @@ impl Operation for List {
     type Target = Scope;
 
     fn complete(cx: &Cx<'_>, input: ListInput) -> Result<ListInput> {
-        ListInput { subject_id: input.subject_id.map(|id| id.qualified(&id.kind()?)).transpose()?, ..input }
-            .bounded(cx)
+        ListInput { subject_id: input.subject_id.map(|id| id.full()).transpose()?, ..input }.bounded(cx)
     }
 
     fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Self::Output> {

@@ -54,8 +54,8 @@ const ALIASES: &[(&str, &str)] = &[("task_id", "subject_id")];
 
 /// A workflow as it would be.
 pub struct Draft {
-    workflow: Workflow,
-    plan: Plan,
+    pub workflow: Workflow,
+    pub plan: Plan,
 }
 
 impl Record for Draft {
@@ -96,17 +96,11 @@ impl Operation for Run {
             value => value,
         };
         limits::BODY.check("input_json", json::text(&input_json)?.len())?;
-        Ok(RunInput {
-            subject_id: input.subject_id.map(|id| id.qualified(&id.kind()?)).transpose()?,
-            input_json,
-            ..input
-        })
+        Ok(RunInput { subject_id: input.subject_id.map(|id| id.full()).transpose()?, input_json, ..input })
     }
 
     fn complete(cx: &Cx<'_>, input: RunInput) -> Result<RunInput> {
-        // If there is no default, `locate` says why, once it has found the subject.
-        let first = || Some(roster::config(cx).ok()?.merged.workflow(None).ok()?.id.clone());
-        Ok(RunInput { workflow_ref: input.workflow_ref.clone().or_else(first), ..input })
+        Ok(RunInput { workflow_ref: input.workflow_ref.or_else(|| roster::default_workflow(cx)), ..input })
     }
 
     fn locate(cx: &mut Cx<'_>, input: &RunInput) -> Result<Lookup<Draft>> {
@@ -130,9 +124,7 @@ impl Operation for Run {
     }
 
     fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Option<View>> {
-        let mut leases = Vec::new();
-        let view = enrol::<Self>(cx, &input, target, &mut leases)?.1;
-        launch(cx, &leases).map(|()| view)
+        Ok(begin::<Self>(cx, &input, target)?.1)
     }
 }
 
@@ -222,9 +214,7 @@ impl Operation for Execute {
             phase.timeout_secs =
                 phase.timeout_secs.min(input.phase_timeout_secs.map_or(u32::MAX, Into::into));
         }
-        let mut leases = Vec::new();
-        let id = enrol::<Self>(cx, &input, target, &mut leases)?.0.id;
-        launch(cx, &leases)?;
+        let id = begin::<Self>(cx, &input, target)?.0.id;
         let settled = cx.wait(|store| {
             Ok(store.workflow(Reach::Everything, &id)?.filter(|workflow| !workflow.status.is_active()))
         })?;
@@ -241,6 +231,17 @@ impl ExecuteInput {
     fn with(self, RunInput { subject_id, title, description, workflow_ref, input_json }: RunInput) -> Self {
         Self { subject_id, title, description, workflow_ref, input_json, ..self }
     }
+}
+
+/// Stores the workflow and starts its runner.
+pub fn begin<O: Operation>(
+    cx: &mut Cx<'_>,
+    input: &O::Input,
+    draft: Draft,
+) -> Result<(Workflow, Option<View>)> {
+    let mut leases = Vec::new();
+    let enrolled = enrol::<O>(cx, input, draft, &mut leases)?;
+    launch(cx, &leases).map(|()| enrolled)
 }
 
 /// Stores the workflow, once for each idempotency key. A repeat shows the first result only if

@@ -111,3 +111,23 @@ CREATE TABLE spend (
     usd REAL NOT NULL
 ) STRICT;
 CREATE INDEX spend_by_time ON spend (time);
+
+-- Dispatched in the order of `position`.
+CREATE TABLE queue (
+    position INTEGER PRIMARY KEY,
+    subject_id TEXT NOT NULL UNIQUE,
+    record TEXT NOT NULL
+) STRICT;
+
+-- One row: the daemon's settings and state.
+CREATE TABLE daemon (
+    one INTEGER PRIMARY KEY CHECK (one = 1),
+    record TEXT NOT NULL
+) STRICT;
+
+-- Short bounded lists: an agent's memory, a channel's messages, budget breaches.
+CREATE TABLE journals (
+    name TEXT NOT NULL,
+    record TEXT NOT NULL
+) STRICT;
+CREATE INDEX journals_by_name ON journals (name);

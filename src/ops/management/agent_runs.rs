@@ -1,0 +1,158 @@
+//! Ad-hoc agent runs. Each is a workflow of one agent phase, and is decided as one too.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::{Declaration, Gap};
+use crate::error::{Error, Result};
+use crate::gate::{Authorized, Cx, Operation, Registry, Whole};
+use crate::identity::{AgentName, WorkflowId};
+use crate::json;
+use crate::newtypes::closed_set;
+use crate::ops::roster;
+use crate::ops::workflow::{self, control, start};
+use crate::records::Body;
+use crate::records::plan::Plan;
+use crate::records::run::{PhaseOutput, RunId};
+use crate::records::workflow::{PhaseStatus, Workflow, WorkflowStatus};
+use crate::runner::processes;
+
+pub fn register(registry: &mut Registry) -> Result<()> {
+    registry.add::<Run>()?;
+    registry.add::<Status>()?;
+    registry.add::<Control>()
+}
+
+const WORKFLOW_REF: &str = "agent-run";
+
+closed_set! {
+    pub AgentControl { Pause = "pause", Resume = "resume", Terminate = "terminate" }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct AgentRun {
+    /// The id of the run, which is also that of its workflow.
+    id: WorkflowId,
+    agent: Option<AgentName>,
+    status: WorkflowStatus,
+    /// For the output tools, once the agent has started.
+    run_id: Option<RunId>,
+    result: Option<PhaseOutput>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunInput {
+    /// The agent profile to run.
+    agent: AgentName,
+    /// What to tell it.
+    prompt: Body,
+}
+
+pub struct Run;
+
+impl Operation for Run {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.agent.run", "Run an agent once with a prompt, and return at once.")
+            .gap(Gap::AgentRuntime)
+            .open_world()
+            .positional(&["agent"]);
+    type Input = RunInput;
+    type Output = AgentRun;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<AgentRun> {
+        let phase = roster::config(cx)?.merged.agent_phase(&input.agent, Some(input.prompt.to_string()))?;
+        let plan = Plan { description: None, input: None, phases: vec![phase] };
+        let title = format!("Ad-hoc run of {}", input.agent);
+        let workflow = Workflow::new(cx.caller, WORKFLOW_REF.parse()?, title.parse()?, &plan, cx.now)?;
+        let as_run = json::typed(serde_json::json!({"title": title, "workflow_ref": WORKFLOW_REF}))?;
+        let draft = start::Draft { workflow, plan };
+        cx.also::<start::Run>(&as_run, &draft)?;
+        let id = start::begin::<Self>(cx, &input, draft)?.0.id;
+        describe(cx, &id)
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StatusInput {
+    /// The id that `animus.agent.run` gave.
+    id: WorkflowId,
+}
+
+pub struct Status;
+
+impl Operation for Status {
+    const DECLARATION: Declaration = Declaration::read(
+        "animus.agent.status",
+        "Show an ad-hoc agent run, with its result once it has one.",
+    )
+    .gap(Gap::AgentRuntime)
+    .positional(&["id"]);
+    type Input = StatusInput;
+    type Output = AgentRun;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<AgentRun> {
+        describe(cx, &input.id)
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ControlInput {
+    /// The id that `animus.agent.run` gave.
+    id: WorkflowId,
+    /// `pause` stops the agent's processes where they are. Its time limit keeps running.
+    action: AgentControl,
+}
+
+pub struct Control;
+
+impl Operation for Control {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.agent.control", "Pause, resume or terminate an ad-hoc agent run.")
+            .gap(Gap::AgentRuntime)
+            .open_world()
+            .positional(&["id"]);
+    type Input = ControlInput;
+    type Output = AgentRun;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<AgentRun> {
+        let run = find(cx, &input.id)?;
+        let confirmed =
+            control::ConfirmedInput { id: run.id.clone(), confirm: Some(run.id.to_string()), dry_run: false };
+        match input.action {
+            AgentControl::Pause
+                if run.processes.is_none()
+                    && run.phases.iter().any(|phase| phase.status == PhaseStatus::Running) =>
+            {
+                return Err(Error::conflict("the agent is just starting; try again"));
+            }
+            AgentControl::Pause => {
+                cx.perform::<control::Pause>(confirmed)?;
+                cx.outside(|| processes::signal(&run, rustix::process::Signal::STOP))?;
+            }
+            AgentControl::Resume => drop(cx.perform::<control::Resume>(control::IdInput { id: run.id })?),
+            AgentControl::Terminate => drop(cx.perform::<control::Cancel>(confirmed)?),
+        }
+        describe(cx, &input.id)
+    }
+}
+
+fn find(cx: &mut Cx<'_>, id: &WorkflowId) -> Result<Workflow> {
+    let workflow = cx.reveal(workflow::lookup(cx, id)?)?;
+    if *workflow.workflow_ref != *WORKFLOW_REF {
+        return Err(Error::invalid(format!("{id} is a workflow, not an ad-hoc run; use the workflow tools")));
+    }
+    Ok(workflow)
+}
+
+fn describe(cx: &mut Cx<'_>, id: &WorkflowId) -> Result<AgentRun> {
+    let mut run = find(cx, id)?;
+    let (agent, run_id) = run.phases.pop().map_or((None, None), |phase| (phase.agent_id, phase.run_id));
+    let status = if run.pause_requested { WorkflowStatus::Paused } else { run.status };
+    Ok(AgentRun { result: cx.store.phase_outputs(id)?.pop(), id: run.id, agent, status, run_id })
+}

@@ -1,0 +1,185 @@
+//! Controlling and watching the daemon.
+
+use std::num::NonZeroU32;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::budget::Budget;
+use super::queue::Counts;
+use crate::catalog::{Declaration, Gap};
+use crate::error::{Error, Result};
+use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Whole};
+use crate::records::dispatch::{EntryStatus, QueueEntry};
+use crate::records::log::{LogLevel, LogRecord, LogSource};
+use crate::runner::{daemon, detach};
+
+pub fn register(registry: &mut Registry) -> Result<()> {
+    registry.add::<Start>()?;
+    registry.add::<Stop>()?;
+    registry.add::<Status>()?;
+    registry.add::<Pause>()?;
+    registry.add::<Resume>()?;
+    registry.add::<Observe>()
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct State {
+    running: bool,
+    paused: bool,
+    pid: Option<i32>,
+    pool_size: NonZeroU32,
+    queue: Counts,
+    budget: Budget,
+}
+
+pub struct Start;
+
+impl Operation for Start {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.daemon.start", "Start the daemon, which dispatches the queue.")
+            .gap(Gap::Daemon)
+            .open_world();
+    type Input = Nothing;
+    type Output = State;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<State> {
+        if daemon::is_running(cx.store)? {
+            return Err(Error::conflict("the daemon is already running; see `animus daemon status`"));
+        }
+        cx.store.change_daemon(|daemon| daemon.process = None)?;
+        let (gate, lease) = (cx.gate, cx.store.grant_lease(daemon::LEASE)?);
+        note(cx, "started")?;
+        cx.outside(|| detach::spawn(gate, &lease))?;
+        state(cx)
+    }
+}
+
+pub struct Stop;
+
+impl Operation for Stop {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.daemon.stop", "Stop the daemon. Workflows that it started go on.")
+            .gap(Gap::Daemon)
+            .idempotent();
+    type Input = Nothing;
+    type Output = State;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<State> {
+        if daemon::is_running(cx.store)? {
+            note(cx, "stopped")?;
+        }
+        cx.store.revoke_lease(daemon::LEASE)?;
+        state(cx)
+    }
+}
+
+pub struct Status;
+
+impl Operation for Status {
+    const DECLARATION: Declaration =
+        Declaration::read("animus.daemon.status", "Show whether the daemon runs, with its queue and budget.")
+            .gap(Gap::Daemon);
+    type Input = Nothing;
+    type Output = State;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<State> {
+        state(cx)
+    }
+}
+
+pub struct Pause;
+
+impl Operation for Pause {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.daemon.pause", "Stop dispatching until resumed. Running workflows go on.")
+            .gap(Gap::Daemon)
+            .idempotent();
+    type Input = Nothing;
+    type Output = State;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<State> {
+        set_paused(cx, true)
+    }
+}
+
+pub struct Resume;
+
+impl Operation for Resume {
+    const DECLARATION: Declaration = Declaration::write("animus.daemon.resume", "Dispatch again.")
+        .gap(Gap::Daemon)
+        .idempotent()
+        .open_world();
+    type Input = Nothing;
+    type Output = State;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<State> {
+        set_paused(cx, false)
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ObserveInput {
+    /// How many of the latest events to show.
+    #[serde(default = "super::logs::default_limit")]
+    limit: u32,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Observation {
+    #[serde(flatten)]
+    state: State,
+    /// The entries that have been dispatched and are not over.
+    assigned: Vec<QueueEntry>,
+    pub events: Vec<LogRecord>,
+}
+
+pub struct Observe;
+
+impl Operation for Observe {
+    const DECLARATION: Declaration = Declaration::read(
+        "animus.daemon.observe",
+        "Show the daemon's state, what it has under way and its latest events.",
+    )
+    .gap(Gap::Daemon)
+    .columns(&["time", "level", "message", "subject_id", "workflow_id"]);
+    type Input = ObserveInput;
+    type Output = Observation;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Observation> {
+        let assigned =
+            cx.store.queue()?.into_iter().filter(|entry| entry.status == EntryStatus::Assigned).collect();
+        let events =
+            cx.store.log_tail(None, input.limit as usize, |record| record.source == LogSource::Daemon)?;
+        Ok(Observation { state: state(cx)?, assigned, events })
+    }
+}
+
+fn set_paused(cx: &Cx<'_>, paused: bool) -> Result<State> {
+    cx.store.change_daemon(|daemon| daemon.paused = paused)?;
+    note(cx, if paused { "paused" } else { "resumed" })?;
+    state(cx)
+}
+
+fn note(cx: &Cx<'_>, event: &str) -> Result<()> {
+    cx.store.log(LogLevel::Info, LogSource::Daemon, format!("the daemon was {event}"))
+}
+
+fn state(cx: &Cx<'_>) -> Result<State> {
+    let (running, daemon) = (daemon::is_running(cx.store)?, cx.store.daemon()?);
+    Ok(State {
+        running,
+        paused: daemon.paused,
+        pid: daemon.process.filter(|_| running).map(|process| process.id),
+        pool_size: daemon.pool_size,
+        queue: Counts::of(&cx.store.queue()?),
+        budget: Budget::of(cx, &daemon)?,
+    })
+}

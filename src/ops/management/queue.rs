@@ -1,0 +1,266 @@
+//! The queue of unowned work that the daemon dispatches.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::{Declaration, Gap};
+use crate::error::{Error, Result};
+use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Whole};
+use crate::identity::Caller;
+use crate::ops::{roster, subject};
+use crate::records::dispatch::{EntryStatus, QueueEntry};
+use crate::records::subject::SubjectId;
+use crate::records::workflow::WorkflowRef;
+
+pub fn register(registry: &mut Registry) -> Result<()> {
+    registry.add::<List>()?;
+    registry.add::<Stats>()?;
+    registry.add::<Enqueue>()?;
+    registry.add::<Reorder>()?;
+    registry.add::<Hold>()?;
+    registry.add::<Release>()?;
+    registry.add::<Remove>()
+}
+
+const COLUMNS: &[&str] = &["subject_id", "workflow_ref", "status", "workflow_id", "error"];
+
+#[derive(Serialize, JsonSchema)]
+pub struct Entries {
+    entries: Vec<QueueEntry>,
+}
+
+pub struct List;
+
+impl Operation for List {
+    const DECLARATION: Declaration =
+        Declaration::read("animus.queue.list", "List the queue in dispatch order.")
+            .gap(Gap::Queue)
+            .columns(COLUMNS);
+    type Input = Nothing;
+    type Output = Entries;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Entries> {
+        Ok(Entries { entries: cx.store.queue()? })
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Counts {
+    total: usize,
+    pending: usize,
+    held: usize,
+    assigned: usize,
+}
+
+impl Counts {
+    pub fn of(queue: &[QueueEntry]) -> Self {
+        let count = |status| queue.iter().filter(|entry| entry.status == status).count();
+        Self {
+            total: queue.len(),
+            pending: count(EntryStatus::Pending),
+            held: count(EntryStatus::Held),
+            assigned: count(EntryStatus::Assigned),
+        }
+    }
+}
+
+pub struct Stats;
+
+impl Operation for Stats {
+    const DECLARATION: Declaration =
+        Declaration::read("animus.queue.stats", "Count the queue's entries by status.").gap(Gap::Queue);
+    type Input = Nothing;
+    type Output = Counts;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Counts> {
+        Ok(Counts::of(&cx.store.queue()?))
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EnqueueInput {
+    /// One of the operator's subjects.
+    subject_id: SubjectId,
+    /// Which workflow to run. Without it, the first that is configured.
+    workflow_ref: Option<WorkflowRef>,
+}
+
+pub struct Enqueue;
+
+impl Operation for Enqueue {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.queue.enqueue", "Put a subject at the end of the queue, with a workflow.")
+            .gap(Gap::Queue)
+            .aliases(&[("task_id", "subject_id")])
+            .positional(&["subject_id"]);
+    type Input = EnqueueInput;
+    type Output = QueueEntry;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<QueueEntry> {
+        let subject = subject::visible(cx, &input.subject_id)?;
+        let workflow_ref = roster::config(cx)?.merged.workflow(input.workflow_ref.as_ref())?.id.clone();
+        if let Some(queued) = cx.store.queue_entry(&subject.id)? {
+            return Err(Error::conflict(format!(
+                "{} is already in the queue, {}",
+                subject.id, queued.status
+            )));
+        }
+        let entry = QueueEntry::new(subject.id, workflow_ref, cx.now)?;
+        cx.store.save_queue_entry(&entry).map(|()| entry)
+    }
+
+    fn normalize(input: EnqueueInput, _: &Caller) -> Result<EnqueueInput> {
+        Ok(EnqueueInput { subject_id: input.subject_id.full()?, ..input })
+    }
+
+    fn complete(cx: &Cx<'_>, input: EnqueueInput) -> Result<EnqueueInput> {
+        Ok(EnqueueInput {
+            workflow_ref: input.workflow_ref.or_else(|| roster::default_workflow(cx)),
+            ..input
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EntriesInput {
+    /// The subjects of the entries.
+    subject_ids: Vec<SubjectId>,
+}
+
+pub struct Reorder;
+
+impl Operation for Reorder {
+    const DECLARATION: Declaration = Declaration::write(
+        "animus.queue.reorder",
+        "Move these entries to the front of the queue, in this order.",
+    )
+    .gap(Gap::Queue)
+    .columns(COLUMNS)
+    .idempotent()
+    .positional(&["subject_ids"])
+    .flags(&[("subject-id", "subject_ids")]);
+    type Input = EntriesInput;
+    type Output = Entries;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Entries> {
+        input.entries(cx)?.iter().rev().try_for_each(|entry| cx.store.move_to_front(entry))?;
+        Ok(Entries { entries: cx.store.queue()? })
+    }
+
+    fn normalize(input: EntriesInput, _: &Caller) -> Result<EntriesInput> {
+        input.normalized()
+    }
+}
+
+pub struct Hold;
+
+impl Operation for Hold {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.queue.hold", "Keep entries from being dispatched.")
+            .gap(Gap::Queue)
+            .columns(COLUMNS)
+            .idempotent()
+            .positional(&["subject_ids"])
+            .flags(&[("subject-id", "subject_ids")]);
+    type Input = EntriesInput;
+    type Output = Entries;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Entries> {
+        input.set_status(cx, EntryStatus::Held)
+    }
+
+    fn normalize(input: EntriesInput, _: &Caller) -> Result<EntriesInput> {
+        input.normalized()
+    }
+}
+
+pub struct Release;
+
+impl Operation for Release {
+    const DECLARATION: Declaration =
+        Declaration::write("animus.queue.release", "Let held entries be dispatched again.")
+            .gap(Gap::Queue)
+            .columns(COLUMNS)
+            .idempotent()
+            .positional(&["subject_ids"])
+            .flags(&[("subject-id", "subject_ids")]);
+    type Input = EntriesInput;
+    type Output = Entries;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Entries> {
+        input.set_status(cx, EntryStatus::Pending)
+    }
+
+    fn normalize(input: EntriesInput, _: &Caller) -> Result<EntriesInput> {
+        input.normalized()
+    }
+}
+
+pub struct Remove;
+
+impl Operation for Remove {
+    const DECLARATION: Declaration = Declaration::write(
+        "animus.queue.drop",
+        "Remove entries from the queue. A workflow that has started goes on.",
+    )
+    .gap(Gap::Queue)
+    .columns(COLUMNS)
+    .destructive()
+    .idempotent()
+    .positional(&["subject_ids"])
+    .flags(&[("subject-id", "subject_ids")]);
+    type Input = EntriesInput;
+    type Output = Entries;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Entries> {
+        let entries = input.entries(cx)?;
+        if let Some(entry) =
+            entries.iter().find(|entry| entry.status == EntryStatus::Assigned && entry.workflow_id.is_none())
+        {
+            return Err(Error::conflict(format!("{} is being dispatched; try again", entry.subject_id)));
+        }
+        entries.iter().try_for_each(|entry| cx.store.drop_queue_entry(entry))?;
+        Ok(Entries { entries })
+    }
+
+    fn normalize(input: EntriesInput, _: &Caller) -> Result<EntriesInput> {
+        input.normalized()
+    }
+}
+
+impl EntriesInput {
+    fn normalized(self) -> Result<Self> {
+        if self.subject_ids.is_empty() {
+            return Err(Error::invalid("subject_ids: name at least one subject"));
+        }
+        Ok(Self { subject_ids: self.subject_ids.iter().map(SubjectId::full).collect::<Result<_>>()? })
+    }
+
+    fn entries(&self, cx: &Cx<'_>) -> Result<Vec<QueueEntry>> {
+        self.subject_ids
+            .iter()
+            .map(|id| cx.store.queue_entry(id)?.ok_or_else(|| Error::not_found("queue entry", id)))
+            .collect()
+    }
+
+    fn set_status(&self, cx: &Cx<'_>, status: EntryStatus) -> Result<Entries> {
+        let mut entries = self.entries(cx)?;
+        for entry in &mut entries {
+            if entry.status == EntryStatus::Assigned {
+                return Err(Error::conflict(format!("{} has already been dispatched", entry.subject_id)));
+            }
+            (entry.status, entry.error) = (status, None);
+            cx.store.save_queue_entry(entry)?;
+        }
+        Ok(Entries { entries })
+    }
+}

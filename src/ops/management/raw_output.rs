@@ -1,0 +1,159 @@
+//! A run's output as it is kept: live, as JSON lines, and as files.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::{Declaration, Gap};
+use crate::error::{Error, Result};
+use crate::gate::{Authorized, Cx, Operation, Registry, Whole};
+use crate::json;
+use crate::ops::output;
+use crate::records::Time;
+use crate::records::run::{Checkpoint, Event, RunId};
+use crate::records::workflow::PhaseStatus;
+use crate::runner::folders;
+
+pub fn register(registry: &mut Registry) -> Result<()> {
+    registry.add::<Monitor>()?;
+    registry.add::<JsonLines>()?;
+    registry.add::<Artifacts>()
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MonitorInput {
+    /// The run.
+    run_id: RunId,
+    /// Only events after this `seq`: the `next` of the call before.
+    #[serde(default)]
+    after: u32,
+    /// How long to wait for a new event, up to 3600 seconds.
+    #[serde(default)]
+    wait_secs: u32,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Progress {
+    status: PhaseStatus,
+    events: Vec<Event>,
+    next: u32,
+}
+
+pub struct Monitor;
+
+impl Operation for Monitor {
+    const DECLARATION: Declaration = Declaration::read(
+        "animus.output.monitor",
+        "Follow a run: its state, and its events since you last asked.",
+    )
+    .gap(Gap::OutputRaw)
+    .positional(&["run_id"]);
+    type Input = MonitorInput;
+    type Output = Progress;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Progress> {
+        let until = cx.now.after(Duration::from_secs(input.wait_secs.min(3600).into()));
+        if checkpoint(cx, &input.run_id)?.completed_at.is_none() && input.wait_secs > 0 {
+            cx.wait(|store| {
+                Ok((Time::now() >= until || !store.events(&input.run_id, input.after, Some(1))?.is_empty())
+                    .then_some(()))
+            })?;
+            cx.also::<Self>(&input, &Whole)?;
+        }
+        let status = checkpoint(cx, &input.run_id)?.status;
+        let events = cx.store.events(&input.run_id, input.after, Some(100))?;
+        Ok(Progress { status, next: events.last().map_or(input.after, |event| event.seq), events })
+    }
+
+    fn text(progress: &Progress) -> Option<String> {
+        Some(output::as_text(&progress.events))
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunInput {
+    /// The run.
+    run_id: RunId,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Lines {
+    /// One JSON object for each event.
+    lines: Vec<String>,
+}
+
+pub struct JsonLines;
+
+impl Operation for JsonLines {
+    const DECLARATION: Declaration =
+        Declaration::read("animus.output.jsonl", "Read a run's whole transcript as JSON lines.")
+            .gap(Gap::OutputRaw)
+            .positional(&["run_id"]);
+    type Input = RunInput;
+    type Output = Lines;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Lines> {
+        checkpoint(cx, &input.run_id)?;
+        Ok(Lines {
+            lines: cx.store.events(&input.run_id, 0, None)?.iter().map(json::text).collect::<Result<_>>()?,
+        })
+    }
+
+    fn text(output: &Lines) -> Option<String> {
+        Some(output.lines.join("\n"))
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Files {
+    folder: PathBuf,
+    artifacts: Vec<Artifact>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Artifact {
+    /// Its path within the folder.
+    name: String,
+    bytes: u64,
+}
+
+pub struct Artifacts;
+
+impl Operation for Artifacts {
+    const DECLARATION: Declaration = Declaration::read(
+        "animus.output.artifacts",
+        "List the files that a run left in its artifacts folder. Links are not followed.",
+    )
+    .gap(Gap::OutputRaw)
+    .positional(&["run_id"]);
+    type Input = RunInput;
+    type Output = Files;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Files> {
+        let workflow = checkpoint(cx, &input.run_id)?.workflow_id;
+        let folder = folders::artifacts(&cx.gate.project, &workflow, &input.run_id);
+        let mut artifacts = Vec::new();
+        if folders::is_inside(&cx.gate.project, &folder) {
+            for entry in walkdir::WalkDir::new(&folder).sort_by_file_name() {
+                let entry = entry.map_err(Error::io("read", &folder))?;
+                if let (true, Ok(name)) = (entry.file_type().is_file(), entry.path().strip_prefix(&folder)) {
+                    let bytes = entry.metadata().map_err(Error::io("read", entry.path()))?.len();
+                    artifacts.push(Artifact { name: name.display().to_string(), bytes });
+                }
+            }
+        }
+        Ok(Files { folder, artifacts })
+    }
+}
+
+fn checkpoint(cx: &mut Cx<'_>, run: &RunId) -> Result<Checkpoint> {
+    cx.reveal(output::workflow_of(cx, run, None)?)?;
+    cx.store.checkpoint(run)?.ok_or_else(|| Error::not_found("run", run))
+}

@@ -1,0 +1,108 @@
+//! MCP resources. Each is another operation's result, and is decided as that operation too.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::daemon::Observe;
+use crate::catalog::{Declaration, Gap};
+use crate::error::{Error, Result};
+use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Whole};
+use crate::json;
+use crate::ops::subject;
+use serde_json::json;
+
+pub fn register(registry: &mut Registry) -> Result<()> {
+    registry.add::<List>()?;
+    registry.add::<Read>()
+}
+
+const MIME_TYPE: &str = "application/json";
+
+/// A resource's URI, its description, and how to read it.
+type Source = (&'static str, &'static str, fn(&mut Cx<'_>) -> Result<String>);
+
+const SOURCES: [Source; 3] = [
+    ("animus://project/tasks", "The operator's tasks", |cx| subjects(cx, "task")),
+    ("animus://project/requirements", "The operator's requirements", |cx| subjects(cx, "requirement")),
+    ("animus://project/daemon-events", "The daemon's latest events", |cx| {
+        json::text(&json!({"events": cx.perform::<Observe>(json::typed(json!({}))?)?.events}))
+    }),
+];
+
+fn subjects(cx: &mut Cx<'_>, kind: &str) -> Result<String> {
+    json::text(&cx.perform::<subject::List>(json::typed(json!({"kind": kind, "limit": 0}))?)?.result)
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Listing {
+    resources: Vec<Entry>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Entry {
+    uri: &'static str,
+    name: &'static str,
+    #[serde(rename = "mimeType")]
+    mime_type: &'static str,
+}
+
+pub struct List;
+
+impl Operation for List {
+    const DECLARATION: Declaration = Declaration::read("animus.resources.list", "List the MCP resources.")
+        .gap(Gap::Resources)
+        .not_a_tool();
+    type Input = Nothing;
+    type Output = Listing;
+    type Target = Whole;
+
+    fn run(_: &mut Cx<'_>, _: Authorized<Self>) -> Result<Listing> {
+        Ok(Listing {
+            resources: SOURCES.map(|(uri, name, _)| Entry { uri, name, mime_type: MIME_TYPE }).into(),
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReadInput {
+    /// The resource's URI.
+    uri: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Contents {
+    contents: Vec<Content>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Content {
+    uri: String,
+    #[serde(rename = "mimeType")]
+    mime_type: &'static str,
+    text: String,
+}
+
+pub struct Read;
+
+impl Operation for Read {
+    const DECLARATION: Declaration = Declaration::read("animus.resources.read", "Read an MCP resource.")
+        .gap(Gap::Resources)
+        .not_a_tool()
+        .positional(&["uri"]);
+    type Input = ReadInput;
+    type Output = Contents;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Contents> {
+        let (.., read) = SOURCES
+            .iter()
+            .find(|(uri, ..)| *uri == input.uri)
+            .ok_or_else(|| Error::not_found("resource", &input.uri))?;
+        Ok(Contents { contents: vec![Content { text: read(cx)?, uri: input.uri, mime_type: MIME_TYPE }] })
+    }
+
+    fn text(read: &Contents) -> Option<String> {
+        read.contents.first().map(|content| content.text.clone())
+    }
+}

@@ -1,0 +1,105 @@
+//! Subjects that a backend keeps. Nothing that it returns is trusted: each record is decided on
+//! by the owner that it states, before anyone sees it.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::backend::{Session, broken};
+use crate::config::SubjectBackend;
+use crate::error::{Error, Result};
+use crate::gate::Cx;
+use crate::json;
+use crate::records::subject::{Kind, Subject, SubjectId};
+use crate::store::SubjectFilter;
+
+const MOST_PAGES: usize = 1000;
+
+pub struct External {
+    kind: Kind,
+    backend: SubjectBackend,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    subjects: Vec<Subject>,
+    next_cursor: Option<String>,
+}
+
+impl External {
+    pub fn of(cx: &Cx<'_>, kind: &Kind) -> Option<Self> {
+        cx.rules
+            .config
+            .subject_backends
+            .get(kind)
+            .map(|backend| Self { kind: kind.clone(), backend: backend.clone() })
+    }
+
+    pub fn find(&self, cx: &mut Cx<'_>, id: &SubjectId) -> Result<Option<Subject>> {
+        let (project, (verb, params)) = (&cx.gate.project, self.request(cx, "get", json!({"id": id}))?);
+        let found: Option<Subject> =
+            cx.consult(|| Session::start(project, &self.kind, &self.backend)?.call(&verb, params))?;
+        Ok(found.filter(|subject| subject.id == *id && subject.kind == self.kind))
+    }
+
+    /// Every visible subject that matches, oldest first. Only the whole list gives a true total.
+    pub fn list(&self, cx: &mut Cx<'_>, filter: SubjectFilter<'_>) -> Result<Vec<Subject>> {
+        let (project, (verb, mut params)) = (
+            &cx.gate.project,
+            self.request(cx, "list", json!({"status": filter.status, "query": filter.query}))?,
+        );
+        let mut subjects = cx.consult(|| {
+            let (mut session, mut subjects) =
+                (Session::start(project, &self.kind, &self.backend)?, Vec::new());
+            for _ in 0..MOST_PAGES {
+                let page: Page = session
+                    .call(&verb, params.clone())?
+                    .ok_or_else(|| broken(&self.kind, "gave no list", "the result is null"))?;
+                subjects.extend(page.subjects);
+                let Some(cursor) = page.next_cursor else { return Ok(subjects) };
+                params["cursor"] = cursor.into();
+            }
+            Err(broken(&self.kind, "gave a list without end", format!("over {MOST_PAGES} pages")))
+        })?;
+        subjects.retain(|subject| {
+            subject.kind == self.kind && filter.status.is_none_or(|status| subject.status == status)
+        });
+        subjects.sort_by_key(|subject| subject.created_at);
+        cx.visible(subjects)
+    }
+
+    /// `before` is the state that was decided on. The backend must refuse if it has changed since.
+    pub fn write(
+        &self,
+        cx: &mut Cx<'_>,
+        verb: &str,
+        before: Option<&Subject>,
+        after: Option<&Subject>,
+    ) -> Result<Subject> {
+        let mut params = before
+            .map_or(json!({}), |before| json!({"id": before.id, "expected_updated_at": before.updated_at}));
+        if let Some(Subject { title, description, status, priority, labels, custom, .. }) = after {
+            params["fields"] = json!({"title": title, "description": description, "status": status, "priority": priority, "labels": labels, "custom": custom});
+        }
+        let (project, (verb, params)) = (&cx.gate.project, self.request(cx, verb, params)?);
+        let written =
+            cx.outside(|| Session::start(project, &self.kind, &self.backend)?.call(&verb, params))?;
+        written.ok_or_else(|| {
+            before.map_or_else(
+                || broken(&self.kind, "created nothing", "the result is null"),
+                |gone| Error::not_found("subject", &gone.id),
+            )
+        })
+    }
+
+    /// An actor's call is v2, and carries the actor and the request's ids.
+    fn request(&self, cx: &Cx<'_>, verb: &str, mut params: Value) -> Result<(String, Value)> {
+        params["kind"] = json::value(&self.kind)?;
+        let Some(actor) = cx.caller.actor() else { return Ok((verb.to_owned(), params)) };
+        params["context"] = json::value(&cx.call.ids)?;
+        params["context"]["actor"] = json::value(actor)?;
+        if let Some(key) = cx.call.ids.idempotency_key.as_ref().filter(|_| cx.item > 0) {
+            params["context"]["idempotency_key"] = format!("{key}#{}", cx.item).into();
+        }
+        Ok((format!("v2/{verb}"), params))
+    }
+}

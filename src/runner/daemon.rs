@@ -1,0 +1,173 @@
+//! The daemon: one detached process for each project, which dispatches the queue.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{detach, owner, processes};
+use crate::error::{ErrorCode, Result};
+use crate::gate::{Call, Gate};
+use crate::identity::{IdentityFlags, Surface, WorkflowId};
+use crate::json;
+use crate::records::Time;
+use crate::records::audit::{AuditKind, RequestIds};
+use crate::records::dispatch::{Breach, EntryStatus, QueueEntry};
+use crate::records::log::{LogLevel, LogSource};
+use crate::records::workflow::{Pause, PhaseStatus, Workflow};
+use crate::store::{Journal, Lease, Reach, Store};
+
+pub const LEASE: &str = "daemon";
+/// Nobody watches what the daemon starts, so to policies it is a schedule.
+const SCOPE: &str = "schedule:queue";
+const TICK: Duration = Duration::from_millis(150);
+const RETRY: Duration = Duration::from_secs(3);
+
+/// Whether a daemon holds the lease. One known to be dead does not, however long the lease has left.
+pub fn is_running(store: &Store) -> Result<bool> {
+    Ok(store.is_leased(LEASE)? && store.daemon()?.process.is_none_or(processes::may_be_running))
+}
+
+/// The body of the daemon's process. It returns when its lease is taken away.
+pub fn run(gate: &Gate, lease: &Lease) -> Result<()> {
+    detach::holding(gate, lease, LogSource::Daemon, |store| {
+        store.write(|| {
+            store.change_daemon(|daemon| {
+                daemon.process = Some(processes::group_led_by(rustix::process::getpid()))
+            })
+        })?;
+        let dispatcher = Dispatcher { gate, store, lease };
+        // A project that has been deleted has nobody left to stop its daemon.
+        while store.holds(lease)? && gate.project.path(crate::config::Project::STATE).exists() {
+            std::thread::sleep(match dispatcher.tick() {
+                Ok(()) => TICK,
+                Err(error) => store
+                    .write(|| dispatcher.log(LogLevel::Error, format!("dispatch failed: {error}")))
+                    .map(|()| RETRY)?,
+            });
+        }
+        Ok(())
+    })
+}
+
+struct Dispatcher<'a> {
+    gate: &'a Gate,
+    store: &'a Store,
+    lease: &'a Lease,
+}
+
+impl Dispatcher<'_> {
+    fn tick(&self) -> Result<()> {
+        let queue = self.store.queue()?;
+        let mut at_work = 0;
+        for entry in queue.iter().filter(|entry| entry.status == EntryStatus::Assigned) {
+            at_work += u32::from(self.follow(entry)?);
+        }
+        while queue.iter().any(|entry| entry.status == EntryStatus::Pending) {
+            let Some(entry) = self.store.write(|| self.claim(at_work))? else { break };
+            at_work += u32::from(self.dispatch(&entry)?);
+        }
+        Ok(())
+    }
+
+    /// Looks after an assigned entry, and says whether it takes a place in the pool.
+    fn follow(&self, entry: &QueueEntry) -> Result<bool> {
+        let workflow = entry
+            .workflow_id
+            .as_ref()
+            .map(|id| self.store.workflow(Reach::Everything, id))
+            .transpose()?
+            .flatten();
+        match workflow {
+            // An earlier daemon died between claiming it and noting its workflow.
+            None => self.dispatch(entry),
+            Some(workflow) if workflow.status.is_over() => self.store.write(|| {
+                self.store.drop_queue_entry(entry)?;
+                self.log(LogLevel::Info, format!("{} is {}", entry.subject_id, workflow.status))
+                    .map(|()| false)
+            }),
+            Some(workflow) if self.never_began(&workflow)? => {
+                owner::resume(self.gate, &workflow).map(|()| true)
+            }
+            Some(workflow) => Ok(workflow.status.is_active()),
+        }
+    }
+
+    /// Its runner never started, so resuming it repeats nothing. It is tried once.
+    fn never_began(&self, workflow: &Workflow) -> Result<bool> {
+        let untouched = workflow.pause == Some(Pause::RunnerDied)
+            && workflow.phases.iter().all(|phase| phase.status == PhaseStatus::Pending);
+        Ok(untouched && self.store.decisions(&workflow.id)?.is_empty())
+    }
+
+    /// Takes the next entry, if the pool, the budget and the operator allow it.
+    fn claim(&self, at_work: u32) -> Result<Option<QueueEntry>> {
+        let daemon = self.store.daemon()?;
+        if daemon.paused || at_work >= daemon.pool_size.get() || !self.store.holds(self.lease)? {
+            return Ok(None);
+        }
+        let Some(next) = self.store.queue()?.into_iter().find(|entry| entry.status == EntryStatus::Pending)
+        else {
+            return Ok(None);
+        };
+        let (now, spent_usd) = (Time::now(), self.store.spent_since(Time::now().start_of_day())?);
+        if let Some(max_daily_usd) = daemon.max_daily_usd.filter(|_| daemon.is_over_budget(spent_usd)) {
+            let last = self.store.entries::<Breach>(Journal::Breaches)?.pop();
+            if last.is_none_or(|last| last.time < now.start_of_day() || last.max_daily_usd != max_daily_usd) {
+                self.store.append(Journal::Breaches, &Breach { time: now, spent_usd, max_daily_usd })?;
+                self.log(
+                    LogLevel::Warn,
+                    format!(
+                        "dispatch is held: ${spent_usd:.2} spent today, and the cap is ${max_daily_usd:.2}"
+                    ),
+                )?;
+            }
+            return Ok(None);
+        }
+        let claimed = QueueEntry { status: EntryStatus::Assigned, ..next };
+        self.store.save_queue_entry(&claimed).map(|()| Some(claimed))
+    }
+
+    /// Starts the entry's workflow, as the operator and through the gate. The entry's id is the
+    /// idempotency key, so doing this again finds the same workflow.
+    fn dispatch(&self, entry: &QueueEntry) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct Started {
+            id: WorkflowId,
+        }
+        let caller = IdentityFlags { grant_scope: Some(SCOPE.to_owned()), ..IdentityFlags::default() }
+            .caller(Surface::Cli, None)?;
+        let arguments = json!({"subject_id": entry.subject_id, "workflow_ref": entry.workflow_ref});
+        let ids = RequestIds { idempotency_key: Some(entry.id.clone()), ..RequestIds::default() };
+        let reply = self.gate.invoke(
+            &caller,
+            &Call { ids, ..Call::new(AuditKind::Runner, "animus.workflow.run", Ok(arguments)) },
+        );
+        let started = match reply.map(|reply| reply.data) {
+            Err(error) if error.code() == ErrorCode::Unavailable => return Err(error),
+            Err(error) => Err(error.to_string()),
+            Ok(Value::Null) => Err("its workflow started, but a policy hides it from the daemon".to_owned()),
+            Ok(workflow) => Ok(json::typed::<Started>(workflow)?.id),
+        };
+        self.store.write(|| {
+            let (entry, level, message) = match started {
+                Ok(id) => (
+                    QueueEntry { workflow_id: Some(id.clone()), ..entry.clone() },
+                    LogLevel::Info,
+                    format!("dispatched as {id}"),
+                ),
+                Err(why) => (
+                    QueueEntry { status: EntryStatus::Held, error: Some(why.clone()), ..entry.clone() },
+                    LogLevel::Warn,
+                    format!("is held: {why}"),
+                ),
+            };
+            self.store.save_queue_entry(&entry)?;
+            self.log(level, format!("{} {message}", entry.subject_id)).map(|()| entry.workflow_id.is_some())
+        })
+    }
+
+    fn log(&self, level: LogLevel, message: String) -> Result<()> {
+        self.store.log(level, LogSource::Daemon, message)
+    }
+}

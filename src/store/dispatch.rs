@@ -1,0 +1,52 @@
+//! The queue, and the daemon's settings.
+
+use super::Store;
+use crate::error::Result;
+use crate::json;
+use crate::records::dispatch::{Daemon, QueueEntry};
+use crate::records::subject::SubjectId;
+
+impl Store {
+    pub fn queue(&self) -> Result<Vec<QueueEntry>> {
+        self.records("SELECT record FROM queue ORDER BY position", [])
+    }
+
+    pub fn queue_entry(&self, subject: &SubjectId) -> Result<Option<QueueEntry>> {
+        self.record("SELECT record FROM queue WHERE subject_id = ?1", [&**subject])
+    }
+
+    /// A new entry goes last; one that is there keeps its place.
+    pub fn save_queue_entry(&self, entry: &QueueEntry) -> Result<()> {
+        let sql =
+            "INSERT INTO queue (subject_id, record) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET record = ?2";
+        self.execute(sql, [&*entry.subject_id, &json::text(entry)?]).map(drop)
+    }
+
+    pub fn move_to_front(&self, entry: &QueueEntry) -> Result<()> {
+        self.execute(
+            "UPDATE queue SET position = (SELECT min(position) - 1 FROM queue) WHERE subject_id = ?1",
+            [&*entry.subject_id],
+        )
+        .map(drop)
+    }
+
+    pub fn drop_queue_entry(&self, entry: &QueueEntry) -> Result<()> {
+        self.execute(
+            "DELETE FROM queue WHERE subject_id = ?1 AND record ->> 'id' = ?2",
+            [&*entry.subject_id, &entry.id],
+        )
+        .map(drop)
+    }
+
+    pub fn daemon(&self) -> Result<Daemon> {
+        Ok(self.record("SELECT record FROM daemon", [])?.unwrap_or_default())
+    }
+
+    /// Must be called in a write transaction.
+    pub fn change_daemon(&self, change: impl FnOnce(&mut Daemon)) -> Result<Daemon> {
+        let mut daemon = self.daemon()?;
+        change(&mut daemon);
+        self.execute("REPLACE INTO daemon (one, record) VALUES (1, ?1)", [json::text(&daemon)?])?;
+        Ok(daemon)
+    }
+}

@@ -1,0 +1,50 @@
+//! Short lists that keep only their newest entries.
+
+use rusqlite::params;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Store;
+use crate::error::Result;
+use crate::json;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Journal<'a> {
+    /// An agent's memory.
+    Memory(&'a str),
+    /// A channel's messages.
+    Channel(&'a str),
+    Breaches,
+}
+
+impl Journal<'_> {
+    /// Its key, and how many entries it keeps.
+    fn name_and_size(self) -> (String, u32) {
+        match self {
+            Self::Memory(agent) => (format!("memory/{agent}"), 200),
+            Self::Channel(channel) => (format!("channel/{channel}"), 1000),
+            Self::Breaches => ("breaches".to_owned(), 1000),
+        }
+    }
+}
+
+impl Store {
+    pub fn append(&self, journal: Journal<'_>, entry: &impl Serialize) -> Result<()> {
+        let (name, size) = journal.name_and_size();
+        self.execute("INSERT INTO journals (name, record) VALUES (?1, ?2)", [&name, &json::text(entry)?])?;
+        let older = "SELECT rowid FROM journals WHERE name = ?1 ORDER BY rowid DESC LIMIT -1 OFFSET ?2";
+        self.execute(&format!("DELETE FROM journals WHERE rowid IN ({older})"), params![name, size]).map(drop)
+    }
+
+    /// Oldest first.
+    pub fn entries<T: DeserializeOwned>(&self, journal: Journal<'_>) -> Result<Vec<T>> {
+        self.records(
+            "SELECT record FROM journals WHERE name = ?1 ORDER BY rowid",
+            [journal.name_and_size().0],
+        )
+    }
+
+    pub fn clear(&self, journal: Journal<'_>) -> Result<usize> {
+        self.execute("DELETE FROM journals WHERE name = ?1", [journal.name_and_size().0])
+    }
+}
