@@ -20,9 +20,9 @@ closed_set! {
 /// An entry stays in the queue until its workflow is over.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct QueueEntry {
+    pub subject_id: SubjectId,
     /// The idempotency key of its dispatch, which therefore happens once.
     pub id: RequestId,
-    pub subject_id: SubjectId,
     pub workflow_ref: WorkflowRef,
     pub status: EntryStatus,
     pub workflow_id: Option<WorkflowId>,

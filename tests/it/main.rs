@@ -7,13 +7,16 @@ mod workflows;
 
 mod approvals;
 mod audit;
+mod backends;
 mod command_line;
 mod docs;
+mod faults;
 mod identity;
 mod install;
 mod interactions;
 mod isolation;
 mod limits;
+mod management;
 mod mcp;
 mod site_policies;
 mod subjects;

@@ -10,7 +10,7 @@ pub fn site() -> Site {
 }
 
 pub fn all() -> Vec<Case> {
-    [workflows(), inbox(), subjects(), others(), gaps()].into_iter().flatten().collect()
+    [workflows(), inbox(), subjects(), others(), super::gaps::cases()].into_iter().flatten().collect()
 }
 
 fn subjects() -> Vec<Case> {
@@ -123,14 +123,7 @@ fn others() -> Vec<Case> {
         Case::new("agent.list", |_, _| json!({})),
         Case::new("agent.get", |_, _| json!({"id": "writer"})),
         Case::new("config.path", |_, _| json!({})),
+        Case::new("backup", |site, _| json!({"file": site.path("copy.db")})),
         Case::new("init", |_, _| json!({})),
     ]
-}
-
-fn gaps() -> Vec<Case> {
-    let gaps = catalog().into_iter().filter(|entry| entry["groups"][2].as_str().unwrap().starts_with("gap-"));
-    gaps.map(|entry| {
-        Case::new(entry["name"].as_str().unwrap()["animus.".len()..].to_owned().leak(), |_, _| json!({}))
-    })
-    .collect()
 }

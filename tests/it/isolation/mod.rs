@@ -1,6 +1,7 @@
 //! Walks the registry and tries every operation as every kind of caller.
 
 mod cases;
+mod gaps;
 
 use std::collections::BTreeSet;
 
@@ -19,11 +20,22 @@ pub struct Case {
     prepare: fn(&Site, Who) -> Value,
     /// A JSON pointer to the argument that names the owner's record, if one does.
     names: Option<&'static str>,
+    /// Text that shows the call's effect, in the result of a command line or in its own result.
+    shows: Option<(Option<&'static str>, &'static str)>,
 }
 
 impl Case {
     pub fn new(tool: &'static str, prepare: fn(&Site, Who) -> Value) -> Self {
-        Self { tool, prepare, names: None }
+        Self { tool, prepare, names: None, shows: None }
+    }
+
+    pub fn gives(self, text: &'static str) -> Self {
+        Self { shows: Some((None, text)), ..self }
+    }
+
+    /// The operator's `line` shows `text` after the call and not before, or the other way round.
+    pub fn changes(self, line: &'static str, text: &'static str) -> Self {
+        Self { shows: Some((Some(line), text)), ..self }
     }
 
     pub fn naming(self, pointer: &'static str) -> Self {
@@ -49,12 +61,12 @@ fn actors_reach_only_their_own_records_under_a_permit_all() {
 
 #[test]
 fn gaps_and_operator_only_actions_are_closed() {
-    walk_closed("");
+    walk_closed("", Surface::Cli);
 }
 
 #[test]
 fn gaps_and_operator_only_actions_are_closed_under_a_permit_all() {
-    walk_closed(PERMIT_ALL);
+    walk_closed(PERMIT_ALL, Surface::Mcp);
 }
 
 /// Each case with its catalog entry and the group that says whom it is for.
@@ -146,31 +158,56 @@ fn assert_blind(site: &Site, case: &Case, who: Who, arguments: &Value) {
     assert_eq!(outcome.err("not_found").to_string(), expected, "as {who:?}");
 }
 
-fn walk_closed(policy: &str) {
-    let shared = site(policy);
-    let servers = [ALICE, ADMIN].map(|actor| Client::start(&shared, actor));
-    let listed: Vec<_> = servers.iter().flat_map(Client::names).collect();
+/// Where the operator makes its call. Actors try both surfaces in either case.
+#[derive(PartialEq)]
+enum Surface {
+    Cli,
+    Mcp,
+}
+
+fn walk_closed(policy: &str, surface: Surface) {
+    let listed = Client::start(&site(policy), ADMIN).names();
     for (case, entry, forbid) in audiences().filter(|(.., audience)| audience != "actor-bound") {
         println!("{}", case.tool);
+        assert!(!listed.iter().any(|name| *name == entry["name"]));
         let site = site(policy);
         let arguments = (case.prepare)(&site, OPERATOR);
+        let shown = || match case.shows {
+            Some((Some(line), text)) => Some(site.line(OPERATOR, line).ok().to_string().contains(text)),
+            _ => None,
+        };
+        let before = shown();
+
         for actor in STRANGERS.into_iter().chain([ALICE]) {
             site.call(actor, case.tool, arguments.clone()).denied_by(&forbid);
         }
-        let agents_call = || site.call(&["--hop", "helper"], case.tool, arguments.clone());
-        if case.tool.starts_with("agent.me") {
-            assert_ne!(agents_call().0.err().map(|error| error["code"].clone()), Some(json!("forbidden")));
-        } else {
-            agents_call().denied_by(&forbid);
+        let is_open_to_the_operators_agents = case.tool.starts_with("agent.me");
+        if !is_open_to_the_operators_agents {
+            site.call(&["--hop", "helper"], case.tool, arguments.clone()).denied_by(&forbid);
         }
-        for server in servers.iter().filter(|_| entry["tool"] == true) {
+        if entry["tool"] == true {
+            let mut server = Wire::start(&site, ADMIN);
             server.call(case.tool, arguments.clone()).denied_by(&forbid);
             server.call(case.tool, json!({"nonsense": 1})).denied_by(&forbid);
         }
-        assert!(!listed.iter().any(|name| *name == entry["name"]));
+        assert_eq!(shown(), before, "a denied call had an effect");
 
-        let _ = site.call(OPERATOR, case.tool, arguments);
-        let records = site.audit(case.tool);
-        assert_eq!(records.last().unwrap()["decision"], "allow", "{records:?}");
+        let outcome = match surface {
+            Surface::Mcp if entry["tool"] == true => Wire::start(&site, OPERATOR).call(case.tool, arguments),
+            Surface::Cli if is_open_to_the_operators_agents => {
+                site.call(&["--hop", "helper"], case.tool, arguments)
+            }
+            _ => site.call(OPERATOR, case.tool, arguments),
+        };
+        assert_eq!(site.audit(case.tool).last().unwrap()["decision"], "allow");
+        if forbid.starts_with("gap-") {
+            let result = outcome.ok();
+            jsonschema::validate(&entry["outputSchema"], &json!({"tool": entry["name"], "result": result}))
+                .unwrap();
+            match case.shows.unwrap() {
+                (None, text) => assert!(result.to_string().contains(text), "{result}"),
+                _ => assert_ne!(shown(), before, "the operator's call had no effect"),
+            }
+        }
     }
 }

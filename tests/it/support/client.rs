@@ -139,6 +139,22 @@ impl Wire {
         self.until(|message| message["id"] == id && message.get("method").is_none())
     }
 
+    /// A call that is answered in the gateway's own envelope.
+    pub fn call(&mut self, tool: &str, arguments: Value) -> Outcome {
+        let mut result = self.request(
+            u32::MAX.into(),
+            "tools/call",
+            json!({"name": full_name(tool), "arguments": arguments}),
+        )["result"]
+            .take();
+        let mut content = result["structuredContent"].take();
+        Outcome(if result["isError"] == false {
+            Ok(content["result"].take())
+        } else {
+            Err(content["error"].take())
+        })
+    }
+
     #[track_caller]
     pub fn until(&self, wanted: impl Fn(&Value) -> bool) -> Value {
         loop {
