@@ -24,6 +24,8 @@ mod mcp;
 
 mod ops;
 
+mod review;
+
 mod gate;
 
 mod policy;

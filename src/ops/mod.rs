@@ -4,6 +4,7 @@ mod audit;
 mod batch;
 mod init;
 mod management;
+mod policy;
 #[cfg(test)]
 mod reference;
 mod subject;
@@ -21,6 +22,7 @@ const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
     subject::register,
     tools::register,
     audit::register,
+    policy::register,
     init::register,
     management::register,
 ];

@@ -11,5 +11,6 @@ mod install;
 mod isolation;
 mod limits;
 mod mcp;
+mod review;
 mod site_policies;
 mod subjects;

@@ -10,7 +10,7 @@ pub fn site() -> Site {
 }
 
 pub fn all() -> Vec<Case> {
-    [subjects(), others(), gaps()].into_iter().flatten().collect()
+    [subjects(), others(), crate::review::cases(), gaps()].into_iter().flatten().collect()
 }
 
 fn subjects() -> Vec<Case> {

@@ -1,0 +1,8 @@
+//! The `policy` operations.
+
+use crate::error::Result;
+use crate::gate::Registry;
+
+pub fn register(_registry: &mut Registry) -> Result<()> {
+    Ok(())
+}
