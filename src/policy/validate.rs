@@ -55,10 +55,7 @@ pub fn check(files: Vec<PolicyFile>, catalog: &Catalog) -> Result<Checked> {
         }
         places.insert(policy.id(), (file, entry));
         if !file.builtin {
-            errors.extend(
-                unreadable_input(policy, entry, catalog)?
-                    .map(|message| Problem::new(file, entry.span.clone(), message)),
-            );
+            errors.extend(unreadable_input(policy, file, entry, catalog)?);
             site.push(entry);
         }
     }
@@ -123,27 +120,57 @@ fn parse(position: usize, file: &PolicyFile, errors: &mut Vec<Problem>) -> Vec<E
 }
 
 /// Cedar accepts `context.input has x` for any `x`, and a forbid behind it then never applies.
-fn unreadable_input(policy: &Policy, entry: &Entry, catalog: &Catalog) -> Result<Option<String>> {
+fn unreadable_input(policy: &Policy, file: &PolicyFile, entry: &Entry, catalog: &Catalog) -> Result<Option<Problem>> {
     for path in reads::context_paths(policy)? {
         let Some(("input", arguments)) = path.split_first().map(|(first, rest)| (first.as_str(), rest))
         else {
             continue;
         };
+        let Some((last, parents)) = arguments.split_last() else { continue };
+        let problem = |message| Ok(Some(Problem::new(file, narrowed(file, &entry.span, last), message)));
         let shown = format!("`context.{}`", path.join("."));
-        let mut known = false;
+        let (mut known, mut others) = (false, Vec::new());
         for action in catalog.actions().filter(|action| entry.covers(action)) {
             match action.shape.at(arguments) {
                 Some(Shape::Opaque(why)) => {
-                    return Ok(Some(format!("policies cannot read {shown} of `{}`: {why}", action.name)));
+                    return problem(format!("policies cannot read {shown} of `{}`: {why}", action.name));
                 }
                 found => known |= found.is_some(),
             }
+            if let Some(Shape::Record(fields)) = action.shape.at(parents) {
+                others.extend(fields.iter().map(|field| &*field.name));
+            }
         }
         if !known {
-            return Ok(Some(format!("{shown} is not an argument of any action in this policy's scope")));
+            let hint = suggestion(last, others);
+            return problem(format!("{shown} is not an argument of any action in this policy's scope{hint}"));
         }
     }
     Ok(None)
+}
+
+/// "; did you mean `x`?" if a known name is close to this one, and else nothing.
+pub fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let distance = |known: &str| match known.strip_prefix("animus.") {
+        Some(short) if short == name => 0,
+        _ => strsim::osa_distance(&known.to_lowercase(), &name.to_lowercase()),
+    };
+    let nearest = known.into_iter().map(|known| (distance(known), known)).min();
+    let close = nearest.filter(|(distance, _)| *distance <= (name.len() / 3).clamp(1, 4));
+    close.map(|(_, known)| format!("; did you mean `{known}`?")).unwrap_or_default()
+}
+
+/// Where a word stands in a policy's code, or else the whole policy.
+pub fn narrowed(file: &PolicyFile, policy: &Range<usize>, word: &str) -> Range<usize> {
+    let text = file.text.get(policy.clone()).unwrap_or_default();
+    let is_code = |at: &usize| {
+        let (before, after) = (&text[..*at], &text[at + word.len()..]);
+        let line = before.rsplit('\n').next().unwrap_or_default();
+        let in_word = |character: char| character.is_alphanumeric() || character == '_';
+        !before.ends_with(in_word) && !after.starts_with(in_word) && !line.contains("//") && line.matches('"').count() % 2 == 0
+    };
+    let found = text.match_indices(word).map(|(at, _)| at).find(is_code);
+    found.map_or(policy.clone(), |at| policy.start + at..policy.start + at + word.len())
 }
 
 impl Problem {

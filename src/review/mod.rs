@@ -1,1 +1,21 @@
-//! The policy author's tools.
+//! The policy author's tools. They build requests and decide them with the gateway's own code.
+
+pub mod answer;
+pub mod candidate;
+pub mod cases;
+pub mod diff;
+pub mod explain;
+pub mod install;
+mod invariants;
+pub mod lint;
+pub mod listing;
+pub mod matrix;
+pub mod prove;
+pub mod replay;
+pub mod report;
+mod sample;
+mod symbolic;
+#[cfg(test)]
+mod tests;
+mod view;
+mod wording;

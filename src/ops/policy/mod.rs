@@ -1,8 +1,36 @@
-//! The `policy` operations.
+//! The `policy` operations. Each reads its input, and leaves the work to `review`.
 
-use crate::error::Result;
+mod explain;
+mod files;
+mod overview;
+mod proof;
+mod release;
+
+use crate::error::{Error, Result};
 use crate::gate::Registry;
+use crate::identity::Actor;
 
-pub fn register(_registry: &mut Registry) -> Result<()> {
-    Ok(())
+pub fn register(registry: &mut Registry) -> Result<()> {
+    registry.add::<files::Validate>()?;
+    registry.add::<files::List>()?;
+    registry.add::<files::Schema>()?;
+    registry.add::<explain::Explain>()?;
+    registry.add::<release::Test>()?;
+    registry.add::<release::Apply>()?;
+    registry.add::<overview::ShowMatrix>()?;
+    registry.add::<proof::Prove>()?;
+    registry.add::<proof::Diff>()?;
+    registry.add::<explain::ReplayAudit>()?;
+    registry.add::<overview::WriteReport>()
+}
+
+/// Reads `--as`. It is text, so that `null` is refused and never taken for the operator.
+fn actor(text: &str) -> Result<Actor> {
+    let actor = match text.split_once('/') {
+        Some((tenant, user)) if !text.trim_start().starts_with('{') => {
+            Actor::new(user, Some(tenant).filter(|tenant| !tenant.is_empty()), &[])
+        }
+        _ => Actor::from_json(text),
+    };
+    actor.map_err(|error: Error| error.within("`as` is TENANT/USER or an actor's JSON"))
 }

@@ -1,0 +1,24 @@
+// Who can never give an approval.
+
+@id("no-agent-approves")
+@reason("No agent and no remote client answers, approves, rejects or gives a standing approval.")
+forbid (
+  principal,
+  action in
+    [Action::"animus.interactions.answer",
+     Action::"animus.workflow.phase.approve",
+     Action::"animus.workflow.phase.reject",
+     Action::"animus.grant.create"],
+  resource
+)
+when { context.via.hops > 0 || context.via.surface == Surface::"http" };
+
+@id("no-model-approves")
+@reason("No client that a model may drive answers an approval or a held call, or gives a standing approval.")
+forbid (
+  principal,
+  action in [Action::"animus.interactions.answer", Action::"animus.grant.create"],
+  resource
+)
+when { context.via.surface != Surface::"cli" && !context.via.management }
+unless { resource is Interaction && resource.kind == InteractionKind::"question" };

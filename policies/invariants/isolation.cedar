@@ -1,0 +1,28 @@
+// Invariants are never enforced. `animus policy prove` shows that the policies already deny every
+// request that one of these forbids matches.
+
+@id("no-cross-tenant")
+@reason("No actor touches a record of another tenant.")
+forbid (principal is Account, action, resource)
+when { resource has owner && resource.owner.tenant != principal.tenant };
+
+@id("no-cross-user")
+@reason("No actor touches another user's record, except an interaction as its responder.")
+forbid (principal is Account, action, resource)
+when { resource has owner && resource.owner != principal }
+unless { resource is Interaction && resource.responders.contains(principal) };
+
+@id("only-responders-answer")
+@reason("No actor answers an interaction without being one of its responders.")
+forbid (principal is Account, action == Action::"animus.interactions.answer", resource)
+unless { resource.responders.contains(principal) };
+
+@id("no-unowned-record")
+@reason("No actor touches a record that has no owner.")
+forbid (principal is Account, action, resource)
+unless { resource has owner || resource is Project || resource is SharedUpstream };
+
+@id("no-owned-record-for-operator-agents")
+@reason("No agent of the operator's touches an actor's record.")
+forbid (principal is Operator, action, resource)
+when { context.via.hops > 0 && resource has owner };

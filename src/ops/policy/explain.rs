@@ -1,0 +1,177 @@
+//! Explaining one call, and replaying the audited ones.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use indicatif::ProgressBar;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::Declaration;
+use crate::error::{Error, Result};
+use crate::gate::{Authorized, Call, Cx, Gate, Operation, Whole};
+use crate::identity::{AgentName, Caller, IdentityFlags, Origin, Surface, UserId};
+use crate::json::Object;
+use crate::policy::Rulebook;
+use crate::records::Moment;
+use crate::records::audit::AuditKind;
+use crate::records::question::ActionName;
+use crate::review::answer::Answer;
+use crate::review::candidate::{Folder, Judges};
+use crate::review::explain::{self, Explanation};
+use crate::review::replay::{self, Replay};
+use crate::store::AuditFilter;
+
+pub struct Explain;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExplainInput {
+    /// The tool of the call to explain, such as `animus.subject.get`.
+    tool: Option<ActionName>,
+    /// Its arguments.
+    args: Option<Object>,
+    /// Who calls: `TENANT/USER`, or an actor's JSON. Without it, the operator.
+    #[serde(rename = "as")]
+    actor: Option<String>,
+    /// That actor is this agent's own account.
+    agent_account: Option<AgentName>,
+    /// What set the call off.
+    origin: Option<Origin>,
+    /// The caller's grant scope.
+    grant_scope: Option<String>,
+    /// An agent that the call passed through.
+    #[serde(default)]
+    hop: Vec<AgentName>,
+    /// A user who may answer the caller's interactions.
+    #[serde(default)]
+    responder: Vec<UserId>,
+    /// Where the call arrives; `cli` unless given.
+    surface: Option<Surface>,
+    /// A person drives the caller's MCP client.
+    #[serde(default)]
+    management: bool,
+    /// Explain the call in the audit record with this sequence number instead.
+    audit: Option<i64>,
+    /// A folder of policies to use in place of the site's.
+    policies: Option<PathBuf>,
+    /// Fail unless this is the answer.
+    expect: Option<Answer>,
+}
+
+impl ExplainInput {
+    fn identity(&self) -> Result<IdentityFlags> {
+        Ok(IdentityFlags {
+            actor: self.actor.as_deref().map(super::actor).transpose()?,
+            agent_account: self.agent_account.clone(),
+            origin: self.origin,
+            grant_scope: self.grant_scope.clone(),
+            hops: self.hop.clone(),
+            responders: self.responder.clone(),
+            management: self.management,
+            ..IdentityFlags::default()
+        })
+    }
+
+    fn call(&self, tool: &str) -> Result<(Caller, Call)> {
+        let surface = self.surface.unwrap_or(Surface::Cli);
+        let kind = if surface == Surface::Cli { AuditKind::Cli } else { AuditKind::McpTool };
+        let arguments = self.args.clone().unwrap_or_default();
+        Ok((self.identity()?.caller(surface, None)?, Call::new(kind, tool, Ok(arguments.into()))))
+    }
+}
+
+impl Operation for Explain {
+    const DECLARATION: Declaration = Declaration::read(
+        "animus.policy.explain",
+        "Show how a call would be decided, or how an audited one was. It runs nothing.",
+    )
+    .operator_only()
+    .positional(&["tool"]);
+    type Input = ExplainInput;
+    type Output = Explanation;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Explanation> {
+        let (gate, rules) = (cx.gate, under_review(cx.gate, &cx.rules, input.policies.as_ref())?);
+        let describes_a_call =
+            input.args.is_some() || input.surface.is_some() || input.identity()? != IdentityFlags::default();
+        let mut explanation = match (&input.tool, input.audit) {
+            (Some(tool), None) => {
+                let (caller, call) = input.call(tool)?;
+                cx.consult(|| explain::call(gate, rules, &caller, &call))?
+            }
+            (None, Some(seq)) if !describes_a_call => explain::audited(&Judges::new(gate, &rules)?, cx.store, seq)?,
+            _ => return Err(Error::invalid("give either a tool, with its arguments and caller, or `audit` alone")),
+        };
+        explanation.expected = input.expect;
+        Ok(explanation)
+    }
+
+    fn text(explanation: &Explanation) -> Option<String> {
+        Some(explanation.to_string())
+    }
+
+    fn shortfall(explanation: &Explanation) -> Option<Error> {
+        let missed = explanation.expected.filter(|expected| explanation.answer != Some(*expected));
+        missed.map(|expected| Error::conflict(format!("the answer is not `{expected}`")))
+    }
+}
+
+pub struct ReplayAudit;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReplayInput {
+    /// Only calls from this time on: a timestamp, a date, or an age such as `7d`.
+    since: Option<Moment>,
+    /// Only calls before this time.
+    until: Option<Moment>,
+    /// A folder of policies to use in place of the site's.
+    policies: Option<PathBuf>,
+    /// Fail if a call flips or is undecidable.
+    #[serde(default)]
+    fail_on_flip: bool,
+}
+
+impl Operation for ReplayAudit {
+    const DECLARATION: Declaration =
+        Declaration::read("animus.policy.replay", "Decide the audited calls again, and group those that flip.")
+            .operator_only();
+    type Input = ReplayInput;
+    type Output = Replay;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Replay> {
+        let rules = under_review(cx.gate, &cx.rules, input.policies.as_ref())?;
+        let filter = AuditFilter {
+            since: input.since.as_ref().map(Moment::past).transpose()?,
+            until: input.until.as_ref().map(Moment::past).transpose()?,
+            ..AuditFilter::default()
+        };
+        // The bar draws itself only on a terminal.
+        let progress = if cx.call.wants_text { ProgressBar::new(cx.store.count_audit(filter)?) } else { ProgressBar::hidden() };
+        let replay = replay::replay(&Judges::new(cx.gate, &rules)?, cx.store, filter, &progress);
+        progress.finish_and_clear();
+        let mut replay = replay?;
+        replay.strict = input.fail_on_flip;
+        Ok(replay)
+    }
+
+    fn text(replay: &Replay) -> Option<String> {
+        Some(replay.to_string())
+    }
+
+    fn shortfall(&Replay { strict, flipped, undecidable, .. }: &Replay) -> Option<Error> {
+        (strict && flipped + undecidable > 0)
+            .then(|| Error::conflict(format!("calls flipped: {flipped}; undecidable: {undecidable}")))
+    }
+}
+
+/// The candidate's rules, or else those that decided this very call.
+pub fn under_review(gate: &Gate, site: &Arc<Rulebook>, candidate: Option<&PathBuf>) -> Result<Arc<Rulebook>> {
+    match candidate {
+        Some(folder) => Folder::named(folder)?.rules(gate).map(Arc::new),
+        None => Ok(Arc::clone(site)),
+    }
+}

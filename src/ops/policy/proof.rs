@@ -1,0 +1,112 @@
+//! Proving invariants, and comparing two sets of policies.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::Declaration;
+use crate::error::{Error, Result};
+use crate::gate::{Authorized, Cx, Operation, Whole};
+use crate::review::candidate::Folder;
+use crate::review::diff::{self, Difference};
+use crate::review::prove::{self, Proofs, SITE_INVARIANTS};
+
+pub fn default_timeout() -> NonZeroU32 {
+    NonZeroU32::MIN.saturating_add(59)
+}
+
+pub fn seconds(timeout: NonZeroU32) -> Duration {
+    Duration::from_secs(timeout.get().into())
+}
+
+pub struct Prove;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProveInput {
+    /// A folder of policies to use in place of the site's.
+    policies: Option<PathBuf>,
+    /// A folder of invariants to use in place of `.animus/invariants`.
+    invariants: Option<PathBuf>,
+    /// How long the solver may take over one query.
+    #[serde(default = "default_timeout")]
+    timeout_secs: NonZeroU32,
+}
+
+impl Operation for Prove {
+    const DECLARATION: Declaration =
+        Declaration::read("animus.policy.prove", "Prove isolation and the site's invariants for every request. Needs cvc5.")
+            .operator_only()
+            .mends();
+    type Input = ProveInput;
+    type Output = Proofs;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Proofs> {
+        let gate = cx.gate;
+        cx.consult(|| {
+            let rules = Folder::policies(input.policies.as_deref(), gate)?.rules(gate)?;
+            let invariants = Folder::or_own(input.invariants.as_deref(), &gate.project, SITE_INVARIANTS)?;
+            prove::prove(&rules, &invariants, seconds(input.timeout_secs))
+        })
+    }
+
+    fn text(proofs: &Proofs) -> Option<String> {
+        Some(proofs.to_string())
+    }
+
+    fn shortfall(proofs: &Proofs) -> Option<Error> {
+        proofs.failure()
+    }
+}
+
+pub struct Diff;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DiffInput {
+    /// The folder of policies before the change, such as `.animus/policies`.
+    old: PathBuf,
+    /// The folder of policies after it.
+    new: PathBuf,
+    /// Fail if the new set allows any request that the old one denies.
+    #[serde(default)]
+    fail_on_wider: bool,
+    /// How long the solver may take over one query.
+    #[serde(default = "default_timeout")]
+    timeout_secs: NonZeroU32,
+}
+
+impl Operation for Diff {
+    const DECLARATION: Declaration =
+        Declaration::read("animus.policy.diff", "Show what a change of policies newly allows and denies. Needs cvc5.")
+            .operator_only()
+            .mends()
+            .positional(&["old", "new"]);
+    type Input = DiffInput;
+    type Output = Difference;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Difference> {
+        let gate = cx.gate;
+        cx.consult(|| {
+            let (old, new) = (Folder::named(&input.old)?.rules(gate)?, Folder::named(&input.new)?.rules(gate)?);
+            let mut difference = diff::diff(&old, &new, seconds(input.timeout_secs))?;
+            difference.fail_on_wider = input.fail_on_wider;
+            Ok(difference)
+        })
+    }
+
+    fn text(difference: &Difference) -> Option<String> {
+        Some(difference.to_string())
+    }
+
+    fn shortfall(difference: &Difference) -> Option<Error> {
+        let widened: Vec<&str> = difference.widened().into_iter().map(|action| &**action).collect();
+        (difference.fail_on_wider && !widened.is_empty())
+            .then(|| Error::conflict(format!("the new policies are wider for {}", widened.join(", "))))
+    }
+}

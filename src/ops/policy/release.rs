@@ -1,0 +1,116 @@
+//! Testing a set of policies, and putting it in force.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::Declaration;
+use crate::error::{Error, Result};
+use crate::gate::{Authorized, Cx, Operation, Whole};
+use crate::review::candidate::Folder;
+use crate::review::cases::{self, TestRun};
+use crate::review::install::{PREVIOUS, Staged};
+use crate::review::lint::{self, Validation};
+
+pub struct Test;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TestInput {
+    /// A folder of policies and tests to use in place of the site's.
+    policies: Option<PathBuf>,
+    /// Fail if no case exercises one of the site's policies.
+    #[serde(default)]
+    strict: bool,
+}
+
+impl Operation for Test {
+    const DECLARATION: Declaration =
+        Declaration::read("animus.policy.test", "Run the YAML test cases that lie beside the policies.")
+            .operator_only()
+            .mends();
+    type Input = TestInput;
+    type Output = TestRun;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<TestRun> {
+        let gate = cx.gate;
+        cx.consult(|| {
+            let folder = Folder::policies(input.policies.as_deref(), gate)?;
+            let mut run = cases::run(gate, &folder)?;
+            if run.cases == 0 {
+                return Err(Error::invalid(format!("there are no test cases in `{}`", folder.shown.display())));
+            }
+            run.strict = input.strict;
+            Ok(run)
+        })
+    }
+
+    fn text(run: &TestRun) -> Option<String> {
+        Some(run.to_string())
+    }
+
+    fn shortfall(run: &TestRun) -> Option<Error> {
+        let untested = run.strict && !run.unexercised.is_empty();
+        run.failure().or_else(|| untested.then(|| Error::conflict("some policies have no test")))
+    }
+}
+
+pub struct Apply;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApplyInput {
+    /// The folder of policies and tests that is to replace the site's.
+    policies: PathBuf,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Applied {
+    applied: bool,
+    validation: Validation,
+    /// Null if the policies were not valid.
+    tests: Option<TestRun>,
+    /// Where the replaced set now is, if there was one.
+    previous: Option<&'static str>,
+}
+
+impl Operation for Apply {
+    const DECLARATION: Declaration = Declaration::write(
+        "animus.policy.apply",
+        "Validate and test a folder of policies, then make it the site's in one step.",
+    )
+    .operator_only()
+    .destructive()
+    .mends()
+    .positional(&["policies"]);
+    type Input = ApplyInput;
+    type Output = Applied;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Applied> {
+        let gate = cx.gate;
+        cx.outside(|| {
+            let staged = Staged::copy(&Folder::named(&input.policies)?, &gate.project)?;
+            let sources = staged.folder.sources(gate)?;
+            let (_, catalog) = sources.catalog(gate.registry.actions())?;
+            let validation = lint::validate(sources.policies, &catalog)?;
+            let tests = validation.errors.is_empty().then(|| cases::run(gate, &staged.folder)).transpose()?;
+            let applied = tests.as_ref().is_some_and(|tests| tests.failures.is_empty());
+            let replaced = applied && staged.swap_in(&gate.project)?;
+            Ok(Applied { applied, validation, tests, previous: replaced.then_some(PREVIOUS) })
+        })
+    }
+
+    fn text(Applied { applied, validation, tests, previous }: &Applied) -> Option<String> {
+        let tests = tests.as_ref().map(ToString::to_string).unwrap_or_default();
+        let undo = previous.map(|previous| format!(" To undo it, apply {previous}.")).unwrap_or_default();
+        Some(format!("{validation}{tests}{}{undo}", if *applied { "Applied." } else { "" }))
+    }
+
+    fn shortfall(applied: &Applied) -> Option<Error> {
+        let failure = applied.tests.as_ref().map_or(Some(Error::invalid("the policies are not valid")), TestRun::failure);
+        failure.map(|error| error.within("nothing was applied"))
+    }
+}

@@ -1,0 +1,83 @@
+//! What a caller would be told about one action on a record that need not exist.
+
+use crate::catalog::Action;
+use crate::error::Result;
+use crate::gate::Record;
+use crate::identity::Caller;
+use crate::json::Object;
+use crate::newtypes::closed_set;
+use crate::policy::{Rulebook, Verdict};
+use crate::records::grant::Grant;
+use crate::records::interaction::Interaction;
+use crate::records::question::{Question, ResourceType};
+use crate::records::subject::Subject;
+
+closed_set! {
+    pub Answer {
+        Allow = "allow",
+        Deny = "deny",
+        /// The record is hidden from the caller, who cannot tell that it exists.
+        NotFound = "not-found",
+        /// Denied, and a person's approval would allow it.
+        NeedsApproval = "needs-approval",
+    }
+}
+
+pub struct Finding {
+    pub answer: Answer,
+    /// The verdict that settled it.
+    pub verdict: Verdict,
+    /// Each question asked, with its verdict: whether the record is visible, then the action's.
+    pub asked: Vec<(Question, Verdict)>,
+}
+
+pub fn ask(rules: &Rulebook, caller: &Caller, question: Question) -> Result<Finding> {
+    let mut asked = Vec::new();
+    if let Some(sight) = sight(rules, &question)? {
+        let verdict = rules.decide(caller, &sight)?;
+        asked.push((sight, verdict.clone()));
+        if !verdict.allowed {
+            return Ok(Finding { answer: Answer::NotFound, verdict, asked });
+        }
+    }
+    let verdict = rules.decide(caller, &question)?;
+    let answer = match verdict.allowed {
+        true => Answer::Allow,
+        false if rules.approvers(caller, &question)?.is_some() => Answer::NeedsApproval,
+        false => Answer::Deny,
+    };
+    asked.push((question, verdict.clone()));
+    Ok(Finding { answer, verdict, asked })
+}
+
+/// The type of stored record that the action's arguments name. A create names none.
+pub fn named_record(action: &Action) -> Option<ResourceType> {
+    let &[record] = action.resources else { return None };
+    let takes = |name: &str| action.shape.at(&[name.to_owned()]).is_some();
+    let named = takes("id") || record == ResourceType::Workflow && (takes("workflow_id") || takes("run_id"));
+    (named && read_action(record).is_some()).then_some(record)
+}
+
+pub fn read_action(record: ResourceType) -> Option<&'static str> {
+    match record {
+        ResourceType::Subject => Some(Subject::READ),
+        ResourceType::Workflow => Some("animus.workflow.get"),
+        ResourceType::Interaction => Some(Interaction::READ),
+        ResourceType::Grant => Some(Grant::READ),
+        ResourceType::Project | ResourceType::Partition | ResourceType::SharedUpstream => None,
+    }
+}
+
+fn sight(rules: &Rulebook, question: &Question) -> Result<Option<Question>> {
+    let Some(read) = named_record(rules.action(&question.action)?).and_then(read_action) else {
+        return Ok(None);
+    };
+    let read = rules.action(read)?;
+    Ok(Some(Question {
+        action: read.name.clone(),
+        input: super::sample::input(read, Some(&question.resource), Object::new())?,
+        direct: false,
+        approval: None,
+        ..question.clone()
+    }))
+}

@@ -1,0 +1,165 @@
+//! A file of policy tests, as an author writes it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::yaml::or_default;
+use crate::error::{Error, Result};
+use crate::identity::{Actor, AgentName, Caller, IdentityFlags, Origin, Surface, UserId};
+use crate::json::{self, Object};
+use crate::policy::validate::suggestion;
+use crate::records::Time;
+use crate::records::audit::PolicyName;
+use crate::records::question::{Resource, ResourceType};
+use crate::review::answer::Answer;
+use crate::review::sample;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Suite {
+    #[serde(deserialize_with = "or_default")]
+    pub actors: BTreeMap<String, Who>,
+    #[serde(deserialize_with = "or_default")]
+    pub records: BTreeMap<String, Stored>,
+    #[serde(deserialize_with = "or_default")]
+    pub cases: Vec<Case>,
+}
+
+/// An actor or the operator, with the identity flags of a call.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Who {
+    operator: bool,
+    user_id: Option<String>,
+    tenant_id: Option<String>,
+    claims: Vec<String>,
+    agent_account: Option<AgentName>,
+    origin: Option<Origin>,
+    grant_scope: Option<String>,
+    hops: Vec<AgentName>,
+    responders: Vec<UserId>,
+    surface: Option<Surface>,
+    management: bool,
+}
+
+/// The fields that are serialized are the attributes that policies read.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Stored {
+    #[serde(rename = "type", skip_serializing)]
+    record_type: ResourceType,
+    /// The name of one of the file's actors.
+    #[serde(skip_serializing)]
+    owner: Option<String>,
+    #[serde(skip_serializing)]
+    id: Option<String>,
+    kind: Option<String>,
+    status: Option<String>,
+    priority: Option<String>,
+    labels: Option<Vec<String>>,
+    workflow_ref: Option<String>,
+    current_phase: Option<String>,
+    responders: Option<Vec<String>>,
+    agent: Option<String>,
+    tool: Option<String>,
+    scope: Option<String>,
+    unattended: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    pub name: String,
+    /// Tools, or groups of them.
+    pub tools: Vec<String>,
+    /// Who is tried; by default all the file's actors.
+    pub actors: Option<Vec<String>>,
+    pub record: Option<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub args: Object,
+    pub path: Option<String>,
+    pub now: Option<Time>,
+    pub approved_by: Option<String>,
+    /// Whether that approval is a standing one.
+    #[serde(default)]
+    pub standing: bool,
+    /// An actor that is tried and is not listed here must be refused outright.
+    #[serde(default, deserialize_with = "or_default")]
+    pub expect: BTreeMap<String, Expectation>,
+}
+
+/// `deny`, or `deny by <policy>`.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Expectation {
+    pub answer: Answer,
+    pub policy: Option<PolicyName>,
+}
+
+impl Suite {
+    pub fn caller(&self, name: &str) -> Result<Caller> {
+        find(&self.actors, "actor", name)?.caller().map_err(|error| error.within(format!("actor `{name}`")))
+    }
+
+    pub fn record(&self, name: &str) -> Result<Resource> {
+        let stored = find(&self.records, "record", name)?;
+        self.resource(stored).map_err(|error| error.within(format!("record `{name}`")))
+    }
+
+    fn resource(&self, stored: &Stored) -> Result<Resource> {
+        let (kind, owner) = (stored.record_type, stored.owner.as_deref().map(|name| self.caller(name)).transpose()?);
+        let plain = sample::facts(kind, owner.as_ref().and_then(Caller::account))?
+            .ok_or_else(|| Error::invalid(format!("a {kind} needs an actor as its owner")))?;
+        let attributes = json::object(json::value(stored)?, "a record")?;
+        let unknown = |name: &str| Err(Error::invalid(format!("a {kind} has no `{name}`")));
+        sample::resource(sample::changed(&plain, &attributes, unknown)?, stored.id.as_deref())
+    }
+}
+
+fn find<'a, T>(named: &'a BTreeMap<String, T>, noun: &str, name: &str) -> Result<&'a T> {
+    named.get(name).ok_or_else(|| {
+        let hint = suggestion(name, named.keys().map(String::as_str));
+        Error::invalid(format!("this file has no {noun} `{name}`{hint}"))
+    })
+}
+
+impl Who {
+    fn caller(&self) -> Result<Caller> {
+        let claims: Vec<_> = self.claims.iter().map(String::as_str).collect();
+        let actor = match (&self.user_id, self.operator) {
+            (Some(user), false) => Some(Actor::new(user, self.tenant_id.as_deref(), &claims)?),
+            (None, true) if self.tenant_id.is_none() && claims.is_empty() => None,
+            (None, false) => return Err(Error::invalid("it needs a `user_id`, or `operator: true`")),
+            (_, true) => return Err(Error::invalid("the operator has no user, tenant or claims")),
+        };
+        let flags = IdentityFlags {
+            actor,
+            agent_account: self.agent_account.clone(),
+            origin: self.origin,
+            grant_scope: self.grant_scope.clone(),
+            hops: self.hops.clone(),
+            responders: self.responders.clone(),
+            management: self.management,
+            ..IdentityFlags::default()
+        };
+        flags.caller(self.surface.unwrap_or(Surface::Cli), None)
+    }
+}
+
+impl TryFrom<String> for Expectation {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let (answer, policy) = text.split_once(" by ").map_or((&*text, None), |(answer, id)| (answer, Some(id)));
+        Ok(Self { answer: answer.trim().parse()?, policy: policy.map(|id| id.trim().parse()).transpose()? })
+    }
+}
+
+impl fmt::Display for Expectation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.answer)?;
+        self.policy.iter().try_for_each(|policy| write!(f, " by {policy}"))
+    }
+}

@@ -1,0 +1,187 @@
+//! Why a call would be, or was, answered as it is.
+
+use std::fmt;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::answer::Answer;
+use super::listing;
+use super::candidate::Judges;
+use super::replay::Again;
+use super::view::RequestView;
+use super::wording::{indented, list};
+use crate::error::{Error, Result};
+use crate::gate::{Call, Gate, Rehearsal};
+use crate::identity::Caller;
+use crate::policy::input::Hashes;
+use crate::policy::validate::suggestion;
+use crate::policy::{Rulebook, request};
+use crate::records::audit::{Decided, Decision, Outcome, PolicyName};
+use crate::records::question::ActionName;
+use crate::store::{AuditFilter, Store};
+
+#[derive(Serialize, JsonSchema)]
+pub struct Explanation {
+    /// Null if the call fails before anything is decided.
+    pub answer: Option<Answer>,
+    /// The decision as the audit trail has it.
+    decision: Decision,
+    policies: Vec<Cited>,
+    /// The error that the caller would get, as far as it can be known without acting.
+    error: Option<Error>,
+    /// Why the call fails, including what the caller is not told.
+    cause: Option<String>,
+    /// Every request that Cedar is asked for the call, in order.
+    requests: Vec<Step>,
+    notes: Vec<String>,
+    /// The answer that `--expect` named.
+    pub expected: Option<Answer>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Cited {
+    id: PolicyName,
+    /// Null for a policy that the set no longer has.
+    source: Option<String>,
+    reason: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Step {
+    #[serde(flatten)]
+    request: RequestView,
+    allowed: bool,
+    policies: Vec<PolicyName>,
+    /// For an audited call, what the policies under review say to the same request.
+    again: Option<Again>,
+}
+
+/// Takes the call through the gateway's own pipeline, without effect.
+pub fn call(gate: &Gate, rules: Arc<Rulebook>, caller: &Caller, call: &Call) -> Result<Explanation> {
+    if rules.catalog.find(&call.tool).is_none() {
+        let hint = suggestion(&call.tool, rules.catalog.actions().map(|action| &*action.name));
+        return Err(Error::invalid(format!("there is no tool named `{}`{hint}", call.tool)));
+    }
+    let Rehearsal { decision, policies, decided, error } = gate.rehearse(caller, call, Arc::clone(&rules))?;
+    let outcome = error.as_ref().map_or(Outcome::Ok, |error| error.code().into());
+    let held = (decision == Decision::Held).then_some("A real call would be held for approval. This one was not.");
+    let requests = decided.iter().map(|decided| step(&rules, caller, decided, Hashes::Literal));
+    Ok(Explanation {
+        answer: answer(decision, outcome),
+        decision,
+        policies: cite(&rules, policies)?,
+        cause: error.as_ref().map(|error| error.cause().to_owned()),
+        error,
+        requests: requests.collect::<Result<_>>()?,
+        notes: held.into_iter().map(str::to_owned).collect(),
+        expected: None,
+    })
+}
+
+pub fn audited(judges: &Judges<'_>, store: &Store, seq: i64) -> Result<Explanation> {
+    let (after_seq, before_seq) = (Some(seq.saturating_sub(1)), Some(seq.saturating_add(1)));
+    let mut found = None;
+    store.each_audit(AuditFilter { after_seq, before_seq, ..AuditFilter::default() }, |record, decided| {
+        found = Some((record, decided));
+        Ok(())
+    })?;
+    let (record, decided) = found.ok_or_else(|| Error::not_found("audit record", seq))?;
+    let (rules, entry) = (judges.of(&record.entry.action), record.entry);
+    let caller = entry.identity.caller()?;
+    let mut notes = vec![format!("Audit record {}: {} at {}.", record.seq, entry.action, entry.time)];
+    if entry.policy_set_hash.as_ref().is_some_and(|hash| *hash != rules.hash) {
+        notes.push("It was decided by other policies. Sources and reasons are the present ones.".to_owned());
+    }
+    if decided.is_none() {
+        notes.push("Its requests were erased.".to_owned());
+    }
+    let mut requests = Vec::new();
+    for decided in decided.iter().flatten() {
+        match step(rules, &caller, decided, Hashes::Unknown) {
+            Ok(step) => requests.push(Step { again: Some(Again::of(rules, &caller, &decided.question)?), ..step }),
+            Err(_) => notes.push(no_longer_fits(&decided.question.action)),
+        }
+    }
+    Ok(Explanation {
+        answer: answer(entry.decision, entry.outcome),
+        decision: entry.decision,
+        policies: cite(rules, entry.policies)?,
+        error: None,
+        cause: entry.cause,
+        requests,
+        notes,
+        expected: None,
+    })
+}
+
+fn no_longer_fits(action: &ActionName) -> String {
+    format!("A request for {action} is left out: the tool is gone, or its arguments have changed.")
+}
+
+fn answer(decision: Decision, outcome: Outcome) -> Option<Answer> {
+    match decision {
+        _ if outcome == Outcome::NotFound => Some(Answer::NotFound),
+        Decision::Allow => Some(Answer::Allow),
+        Decision::Deny => Some(Answer::Deny),
+        Decision::Held => Some(Answer::NeedsApproval),
+        Decision::None => None,
+    }
+}
+
+fn step(rules: &Rulebook, caller: &Caller, decided: &Decided, hashes: Hashes) -> Result<Step> {
+    let Decided { question, allowed, policies } = decided;
+    let (request, entities) = request::build(caller, rules.action(&question.action)?, question, hashes)?;
+    let request = RequestView::new(&request, &entities, &question.input)?;
+    Ok(Step { request, allowed: *allowed, policies: policies.clone(), again: None })
+}
+
+fn cite(rules: &Rulebook, names: Vec<PolicyName>) -> Result<Vec<Cited>> {
+    let listed = listing::policies(&rules.library)?;
+    let cite = |id| {
+        let found = listed.iter().find(|policy| policy.id == id);
+        Cited {
+            source: found.map(|policy| policy.source.clone()),
+            reason: found.and_then(|policy| policy.reason.clone()),
+            id,
+        }
+    };
+    Ok(names.into_iter().map(cite).collect())
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.answer {
+            Some(answer) => writeln!(f, "{answer}")?,
+            None => writeln!(f, "undecided: the call fails before any policy is asked")?,
+        }
+        for Cited { id, source, reason } in &self.policies {
+            let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            writeln!(f, "  by {id} ({}){reason}", source.as_deref().unwrap_or("removed since"))?;
+        }
+        // A plain denial's cause only repeats its policies.
+        let repeats = |cause: &str| {
+            let quoted = |policy: &Cited| policy.reason.as_ref().is_some_and(|reason| cause.contains(reason));
+            !self.policies.is_empty() && self.policies.iter().all(quoted)
+        };
+        let cause = self.cause.iter().filter(|cause| !repeats(cause));
+        cause.chain(&self.notes).try_for_each(|note| writeln!(f, "  {note}"))?;
+        for (position, Step { request, allowed, policies, again }) in self.requests.iter().enumerate() {
+            let verdict = |allowed: bool, policies: &[PolicyName]| match (allowed, policies) {
+                (true, _) => format!("allowed by {}", list(policies)),
+                (false, []) => "denied, as no policy permits it".to_owned(),
+                (false, _) => format!("denied by {}", list(policies)),
+            };
+            let again = match again {
+                Some(Again { allowed: None, .. }) => "; now undecidable".to_owned(),
+                Some(Again { allowed: Some(now), policies }) if now != allowed => {
+                    format!("; now {}", verdict(*now, policies))
+                }
+                _ => String::new(),
+            };
+            write!(f, "\nRequest {}: {}{again}\n{}", position + 1, verdict(*allowed, policies), indented(request))?;
+        }
+        Ok(())
+    }
+}

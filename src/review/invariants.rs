@@ -1,0 +1,29 @@
+//! What `prove` checks. An invariant is written as a policy: a `forbid` describes requests that
+//! must never be allowed, and a `permit` those that must always be.
+
+use std::borrow::Cow;
+
+use super::candidate::Folder;
+use crate::catalog::Catalog;
+use crate::error::Result;
+use crate::policy::library::Library;
+use crate::policy::source::PolicyFile;
+use crate::policy::validate;
+
+macro_rules! builtin {
+    ($($path:literal),+) => {
+        &[$(PolicyFile {
+            name: Cow::Borrowed(concat!("built-in/invariants/", $path)),
+            text: Cow::Borrowed(include_str!(concat!("../../policies/invariants/", $path))),
+            builtin: true,
+        }),+]
+    };
+}
+
+pub const BUILTIN: &[PolicyFile] = builtin!("isolation.cedar", "closed.cedar", "approvals.cedar");
+
+/// The built-in invariants and those of a site's folder.
+pub fn read(folder: &Folder, catalog: &Catalog) -> Result<Library> {
+    let files = BUILTIN.iter().cloned().chain(PolicyFile::read_folder(&folder.path, &folder.shown)?);
+    validate::check(files.collect(), catalog)?.valid()
+}

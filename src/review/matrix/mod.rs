@@ -1,0 +1,145 @@
+//! Who can do what: every action against each kind of caller.
+
+mod render;
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+pub use render::MatrixFormat;
+
+use super::answer::{self, Answer};
+use super::candidate::Judges;
+use super::sample;
+use crate::catalog::Action;
+use crate::error::Result;
+use crate::identity::{Account, Actor, Caller, IdentityFlags, Surface};
+use crate::json::Object;
+use crate::newtypes::{ClosedSet, closed_set};
+use crate::policy::Rulebook;
+use crate::policy::decide::Citation;
+use crate::records::audit::PolicyName;
+use crate::records::question::{ActionName, Question, Resource, ResourceType};
+
+closed_set! {
+    pub Role {
+        Owner = "owner",
+        SameTenant = "same tenant",
+        OtherTenant = "other tenant",
+        Unowned = "unowned",
+        Agent = "agent",
+        UnattendedAgent = "unattended agent",
+        Operator = "operator",
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Matrix {
+    /// Whose records the actions are tried on.
+    pub owner: Account,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Row {
+    pub action: ActionName,
+    pub cells: Vec<Cell>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Cell {
+    pub caller: Role,
+    /// Null where there is no such call: some resources always have an owner.
+    pub answer: Option<Answer>,
+    /// The deciding policies, for a plain record and plain arguments.
+    pub policies: Vec<Citation>,
+    /// Policies that could answer otherwise for other arguments, attributes, claims or times.
+    pub depends_on: Vec<PolicyName>,
+}
+
+impl Role {
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Owner => "the record's owner, in the portal",
+            Self::SameTenant => "another user of the owner's tenant",
+            Self::OtherTenant => "a user of the same name in another tenant",
+            Self::Unowned => "an actor, on a record that has no owner",
+            Self::Agent => "the owner's agent, over MCP",
+            Self::UnattendedAgent => "the owner's agent, started by a schedule",
+            Self::Operator => "the operator, whose subjects are the unowned ones",
+        }
+    }
+
+    fn caller(self, owner: &Actor) -> Result<Caller> {
+        let (user, tenant) = (owner.account().user_id(), owner.account().tenant_id());
+        let actor = match self {
+            Self::SameTenant => Some(Actor::new(if user == "bob" { "alice" } else { "bob" }, tenant, &[])?),
+            Self::OtherTenant => Some(Actor::new(user, Some(if tenant == Some("globex") { "acme" } else { "globex" }), &[])?),
+            Self::Operator => None,
+            Self::Owner | Self::Unowned | Self::Agent | Self::UnattendedAgent => Some(owner.clone()),
+        };
+        let is_agent = matches!(self, Self::Agent | Self::UnattendedAgent);
+        let flags = IdentityFlags {
+            actor,
+            agent_id: is_agent.then(|| "assistant".parse()).transpose()?,
+            grant_scope: (self == Self::UnattendedAgent).then(|| "schedule:nightly".to_owned()),
+            ..IdentityFlags::default()
+        };
+        flags.caller(if is_agent { Surface::Mcp } else { Surface::Cli }, None)
+    }
+
+    fn resource(self, action: &Action, owner: &Account) -> Result<Option<Resource>> {
+        let stored = answer::named_record(action).is_some_and(|record| record != ResourceType::Subject);
+        let kind = match (action.resources, self) {
+            ([only], _) => *only,
+            (_, Self::Operator) => ResourceType::Project,
+            _ => ResourceType::Partition,
+        };
+        let owner = match self {
+            Self::Unowned => None,
+            Self::Operator if !stored => None,
+            _ => Some(owner),
+        };
+        let id = (kind == ResourceType::SharedUpstream).then(|| action.family());
+        sample::facts(kind, owner)?.map(|facts| sample::resource(facts, id)).transpose()
+    }
+}
+
+impl Matrix {
+    pub fn new(judges: &Judges<'_>, owner: &Actor) -> Result<Self> {
+        let mut rows = Vec::new();
+        for action in judges.site.catalog.actions() {
+            let rules = judges.of(&action.name);
+            let cells = Role::ALL.iter().map(|role| Cell::new(rules, action, *role, owner));
+            rows.push(Row { action: action.name.clone(), cells: cells.collect::<Result<_>>()? });
+        }
+        Ok(Self { owner: owner.account().clone(), rows })
+    }
+}
+
+impl Cell {
+    fn new(rules: &Rulebook, action: &Action, role: Role, owner: &Actor) -> Result<Self> {
+        let Some(resource) = role.resource(action, owner.account())? else {
+            return Ok(Self { caller: role, answer: None, policies: Vec::new(), depends_on: Vec::new() });
+        };
+        let caller = role.caller(owner)?;
+        let plain = sample::question(action, &caller, Some(resource), Object::new())?;
+        let question = Question { path: action.takes_paths.then(|| sample::path("example")), ..plain };
+        let finding = answer::ask(rules, &caller, question)?;
+        let mut depends_on = Vec::new();
+        for (question, _) in &finding.asked {
+            depends_on.extend(rules.open_policies(&caller, question)?);
+        }
+        depends_on.sort();
+        depends_on.dedup();
+        Ok(Self { caller: role, answer: Some(finding.answer), policies: finding.verdict.policies, depends_on })
+    }
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mark = if self.depends_on.is_empty() { "" } else { "*" };
+        write!(f, "{}{mark}", self.answer.map_or("n/a", ClosedSet::as_str))
+    }
+}

@@ -1,0 +1,92 @@
+//! The matrix as a table, as Markdown and as CSV.
+
+use std::collections::BTreeSet;
+
+use super::{Matrix, Role, Row};
+use crate::error::{Error, Result};
+use crate::newtypes::{ClosedSet, closed_set};
+use crate::review::answer::Answer;
+use crate::review::wording::{list, table};
+
+closed_set! {
+    #[derive(Default)]
+    pub MatrixFormat {
+        #[default]
+        Table = "table",
+        Markdown = "markdown",
+        Csv = "csv",
+    }
+}
+
+const STAR: &str = "The answer may differ with the arguments, the record's attributes, the claims or the time.";
+
+impl Matrix {
+    pub fn render(&self, format: MatrixFormat) -> Result<String> {
+        match format {
+            MatrixFormat::Table => Ok(self.table()),
+            MatrixFormat::Markdown => Ok(self.markdown()),
+            MatrixFormat::Csv => self.csv().map_err(Error::internal),
+        }
+    }
+
+    fn table(&self) -> String {
+        let header = ["action"].into_iter().chain(Role::ALL.iter().map(|role| role.as_str()));
+        let row = |row: &Row| [row.action.to_string()].into_iter().chain(row.cells.iter().map(ToString::to_string)).collect();
+        format!("{}\n\n* {STAR}\n", table(header.collect(), self.rows.iter().map(row)))
+    }
+
+    fn markdown(&self) -> String {
+        let legend: String = Role::ALL.iter().map(|role| format!("- **{role}**: {}\n", role.meaning())).collect();
+        let titles: String = Role::ALL.iter().map(|role| format!(" {role} |")).collect();
+        let mut page = format!(
+            "# Who can do what\n\nWritten by `animus policy matrix --format markdown`. Each cell is what the policies say to one \
+             caller about a record, or the partition, of the owner's.\n\n{legend}\n`not-found` means that the record is hidden \
+             from the caller, and `n/a` that there is no such call. A star: {}\n\n| action |{titles} refused by |\n|{}\n",
+            STAR.to_lowercase(),
+            "---|".repeat(Role::ALL.len() + 2)
+        );
+        for Row { action, cells } in &self.rows {
+            let refusals = cells.iter().filter(|cell| cell.answer != Some(Answer::Allow));
+            let refusing: BTreeSet<_> = refusals.flat_map(|cell| &cell.policies).map(|policy| &policy.id).collect();
+            let texts = [action.to_string()].into_iter().chain(cells.iter().map(ToString::to_string));
+            page.extend(texts.chain([list(refusing)]).map(|text| format!("| {} ", markdown_text(&text))));
+            page += "|\n";
+        }
+        page
+    }
+
+    /// One line for each cell, which suits a spreadsheet's filters.
+    fn csv(&self) -> Result<String, Box<dyn std::error::Error>> {
+        let mut csv = csv::Writer::from_writer(Vec::new());
+        csv.write_record(["action", "caller", "answer", "policies", "reasons", "depends_on"])?;
+        for Row { action, cells } in &self.rows {
+            for cell in cells {
+                let reasons: Vec<_> = cell.policies.iter().filter_map(|policy| policy.reason.as_deref()).collect();
+                let fields = [
+                    action.to_string(),
+                    cell.caller.to_string(),
+                    cell.answer.map_or("n/a", ClosedSet::as_str).to_owned(),
+                    list(cell.policies.iter().map(|policy| &policy.id)),
+                    reasons.join(" "),
+                    list(&cell.depends_on),
+                ];
+                csv.write_record(fields.map(spreadsheet_text))?;
+            }
+        }
+        Ok(String::from_utf8(csv.into_inner()?)?)
+    }
+}
+
+fn markdown_text(text: &str) -> String {
+    let escape = |character: char| match character {
+        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '$' => format!("\\{character}"),
+        _ if character.is_control() => " ".to_owned(),
+        _ => character.to_string(),
+    };
+    text.chars().map(escape).collect()
+}
+
+/// A spreadsheet runs a field that starts like a formula, quoted or not.
+fn spreadsheet_text(field: String) -> String {
+    if field.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{field}") } else { field }
+}

@@ -1,0 +1,181 @@
+//! Plain records and inputs, for the parts of a request that an author leaves out.
+
+use serde_json::{Value, json};
+
+use super::answer::{named_record, read_action};
+use crate::catalog::Action;
+use crate::catalog::shape::Shape;
+use crate::error::{Error, Result};
+use crate::identity::{Account, Caller};
+use crate::json::{self, Object};
+use crate::policy::validate::suggestion;
+use crate::records::Time;
+use crate::records::grant::GrantFacts;
+use crate::records::interaction::{InteractionFacts, InteractionKind, InteractionStatus};
+use crate::records::question::{Facts, PathFacts, Question, Resource, ResourceType};
+use crate::records::subject::{Kind, Labels, SubjectFacts, SubjectId, SubjectStatus};
+use crate::records::workflow::{WorkflowFacts, WorkflowStatus};
+
+/// Noon UTC on Monday 5 January 2026, so that no result depends on when it is asked for.
+const NOON: i64 = 1_767_614_400_000;
+
+/// A direct call, without an approval. Without a record, it is on the resource that it implies.
+pub fn question(action: &Action, caller: &Caller, record: Option<Resource>, given: Object) -> Result<Question> {
+    let input = input(action, record.as_ref().filter(|_| named_record(action).is_some()), given)?;
+    Ok(Question {
+        action: action.name.clone(),
+        resource: record.map_or_else(|| implied(action, caller, &input), Ok)?,
+        input,
+        direct: true,
+        now: Time::from_millis(NOON),
+        approval: None,
+        path: None,
+    })
+}
+
+/// None for a type that cannot be without an owner.
+pub fn facts(record: ResourceType, owner: Option<&Account>) -> Result<Option<Facts>> {
+    Ok(Some(match (record, owner.cloned()) {
+        (ResourceType::Project, _) => Facts::Project,
+        (ResourceType::SharedUpstream, _) => Facts::SharedUpstream,
+        (ResourceType::Partition | ResourceType::Grant, None) => return Ok(None),
+        (ResourceType::Partition, Some(owner)) => Facts::Partition { owner },
+        (ResourceType::Grant, Some(owner)) => Facts::Grant(GrantFacts {
+            owner,
+            tool: "animus.subject.status".parse()?,
+            scope: "assistant".parse()?,
+            unattended: false,
+        }),
+        (ResourceType::Subject, owner) => Facts::Subject(SubjectFacts {
+            owner,
+            kind: Kind::default(),
+            status: SubjectStatus::default(),
+            priority: None,
+            labels: Labels::default(),
+        }),
+        (ResourceType::Workflow, owner) => Facts::Workflow(WorkflowFacts {
+            owner,
+            workflow_ref: "standard".parse()?,
+            status: WorkflowStatus::Running,
+            current_phase: None,
+        }),
+        (ResourceType::Interaction, owner) => Facts::Interaction(InteractionFacts {
+            responders: owner.iter().map(|owner| owner.user_id.clone()).collect(),
+            owner,
+            kind: InteractionKind::Question,
+            status: InteractionStatus::Pending,
+            agent: None,
+            tool: None,
+        }),
+    }))
+}
+
+/// The facts with some attributes changed. One that they do not have goes to `unknown`.
+pub fn changed(facts: &Facts, attributes: &Object, unknown: impl Fn(&str) -> Result<()>) -> Result<Facts> {
+    let mut all = json::object(json::value(facts)?, "a record")?;
+    for (name, value) in attributes.iter().filter(|(_, value)| !value.is_null()) {
+        match all.get_mut(name) {
+            Some(slot) => *slot = value.clone(),
+            None => unknown(name)?,
+        }
+    }
+    json::typed(all.into())
+}
+
+pub fn resource(facts: Facts, id: Option<&str>) -> Result<Resource> {
+    Ok(match facts {
+        Facts::Project => Resource::project(),
+        Facts::Partition { ref owner } => Resource { id: owner.key(), facts },
+        Facts::Subject(subject) => {
+            let id = match id {
+                Some(id) => id.parse::<SubjectId>()?.qualified(&subject.kind)?,
+                None => SubjectId::numbered(&subject.kind, 1),
+            };
+            subject.resource(&id)
+        }
+        _ => Resource { id: id.unwrap_or("example").to_owned(), facts },
+    })
+}
+
+pub fn path(relative: &str) -> PathFacts {
+    let segments: Vec<_> = relative.split('/').filter(|part| !part.is_empty()).map(str::to_owned).collect();
+    PathFacts { relative: segments.join("/"), name: segments.last().cloned().unwrap_or_default(), segments }
+}
+
+/// The given arguments, then those that name the record, then defaults, then placeholders.
+pub fn input(action: &Action, record: Option<&Resource>, given: Object) -> Result<Value> {
+    let Shape::Record(fields) = &*action.shape else { return Ok(given.into()) };
+    let aliases = action.declaration.map_or(&[][..], |declaration| declaration.aliases);
+    let mut input = Object::new();
+    for (name, value) in given.into_iter().filter(|(_, value)| !value.is_null()) {
+        let name = aliases.iter().find(|(alias, _)| *alias == name).map_or(&*name, |(_, argument)| argument);
+        let field = fields.iter().find(|field| field.name == name).ok_or_else(|| {
+            let hint = suggestion(name, fields.iter().map(|field| &*field.name));
+            Error::invalid(format!("{} has no argument `{name}`{hint}", action.name))
+        })?;
+        let value = match (&field.shape, value) {
+            (Shape::Enum { members, .. }, Value::String(text)) if action.declaration.is_some() => {
+                parse_spelling(members, text).into()
+            }
+            (_, value) => value,
+        };
+        input.insert(field.name.clone(), value);
+    }
+    for field in fields {
+        let schema = action.input_schema.get("properties").and_then(|properties| properties.get(&field.name));
+        // An upstream's defaults are its own to fill in, after the decision.
+        let default = schema.and_then(|schema| schema.get("default")).filter(|_| action.declaration.is_some());
+        let value = record
+            .and_then(|record| naming(record, &field.name))
+            .or_else(|| default.filter(|default| !default.is_null()).cloned())
+            .or_else(|| field.required.then(|| placeholder(&field.shape)));
+        if let Some(value) = value {
+            input.entry(&field.name).or_insert(value);
+        }
+    }
+    Ok(input.into())
+}
+
+/// The caller's partition, the project, a shared upstream, or a new record as it would be.
+fn implied(action: &Action, caller: &Caller, input: &Value) -> Result<Resource> {
+    let &[only] = action.resources else { return Ok(Resource::scope_of(caller)) };
+    let plain = facts(only, caller.account())?
+        .ok_or_else(|| Error::invalid(format!("the operator has no {only}, which {} needs", action.name)))?;
+    match (read_action(only), named_record(action), input) {
+        (Some(_), None, Value::Object(input)) => resource(changed(&plain, input, |_| Ok(()))?, None),
+        (None, ..) => resource(plain, Some(action.family())),
+        _ => resource(plain, None),
+    }
+}
+
+fn naming(record: &Resource, argument: &str) -> Option<Value> {
+    match (&record.facts, argument) {
+        (Facts::Subject(subject), "kind") => Some(json!(subject.kind)),
+        (Facts::Subject(_), "id") => {
+            let id = percent_encoding::percent_decode_str(record.id.rsplit('/').next()?);
+            Some(id.decode_utf8_lossy().into())
+        }
+        (_, "id") | (Facts::Workflow(_), "workflow_id") => Some(json!(record.id)),
+        _ => None,
+    }
+}
+
+fn placeholder(shape: &Shape) -> Value {
+    match shape {
+        Shape::Bool => json!(false),
+        Shape::String => json!("example"),
+        Shape::Enum { members, .. } => json!(members.first()),
+        Shape::Set(_) => json!([]),
+        Shape::Record(fields) => {
+            let required = fields.iter().filter(|field| field.required);
+            required.map(|field| (field.name.clone(), placeholder(&field.shape))).collect::<Object>().into()
+        }
+        _ => json!(1),
+    }
+}
+
+/// The member that the text spells in any letter case, with `_` or `-`; else the text.
+fn parse_spelling(members: &[String], text: String) -> String {
+    let fold = |text: &str| text.to_ascii_lowercase().replace('_', "-");
+    members.iter().find(|member| fold(member) == fold(&text)).cloned().unwrap_or(text)
+}

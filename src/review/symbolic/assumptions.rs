@@ -1,0 +1,60 @@
+//! What is true of every request that the gateway builds, though the schema cannot say it.
+//! Without this a solver finds differences between policies that no caller could meet.
+
+use std::collections::BTreeSet;
+
+use cedar_policy::{EntityUid, Policy, PolicySet};
+use percent_encoding::percent_decode_str;
+
+use super::parse;
+use crate::error::{Error, Result};
+use crate::policy::library::Library;
+
+/// Each is a forbid of the requests that it leaves out.
+pub struct Assumptions {
+    pub real: Vec<Policy>,
+    /// Tried in turn, to make an example easy to read.
+    pub preferred: Vec<Policy>,
+}
+
+impl Assumptions {
+    pub fn about(libraries: &[&Library]) -> Result<Self> {
+        let mut spelt = BTreeSet::new();
+        for library in libraries {
+            for entry in &library.entries {
+                spelt.extend(library.policy(entry)?.entity_literals());
+            }
+        }
+        let mut real = read(include_str!("real.cedar"))?;
+        for (present, account) in [("principal is Account", "principal"), ("resource has owner", "resource.owner")] {
+            for fact in spelt.iter().filter_map(|uid| fact_about(uid, account)) {
+                real.push(parse(&format!("forbid (principal, action, resource) when {{ {present} && !({fact}) }};"))?);
+            }
+        }
+        Ok(Self { real, preferred: read(include_str!("preferred.cedar"))? })
+    }
+}
+
+fn read(text: &str) -> Result<Vec<Policy>> {
+    let set: PolicySet = text.parse().map_err(Error::internal)?;
+    Ok(set.policies().cloned().collect())
+}
+
+/// An account is in its own tenant alone, and its id is made of its tenant and user.
+fn fact_about(uid: &EntityUid, account: &str) -> Option<String> {
+    match (uid.type_name().basename(), uid.id().unescaped().split_once('/')) {
+        ("Tenant", _) => Some(format!("({account} in {uid}) == ({account}.tenant == {uid})")),
+        ("Account", Some((tenant, user))) => {
+            let [tenant, user] = [tenant, user].map(|part| percent_decode_str(part).decode_utf8_lossy());
+            let key = [&tenant, &user].map(|part| crate::identity::Account::escape(part)).join("/");
+            if key != uid.id().unescaped() {
+                return Some(format!("{account} != {uid}"));
+            }
+            let (tenant, user) = (tenant.escape_default(), user.escape_default());
+            Some(format!(
+                "({account} == {uid}) == ({account}.tenant == Tenant::\"{tenant}\" && {account}.user_id == \"{user}\")"
+            ))
+        }
+        _ => None,
+    }
+}

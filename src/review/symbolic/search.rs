@@ -1,0 +1,126 @@
+//! Looks for a request that tells two sets of policies apart.
+
+use std::time::Duration;
+
+use cedar_policy::{Effect, Policy, PolicySet, Schema};
+use cedar_policy_symcc::Env;
+use serde_json::Value;
+
+use super::assumptions::Assumptions;
+use super::solver::Solver;
+use super::{RequestKind, numbered, parse, permit_all};
+use crate::error::{Error, Result};
+use crate::policy::library::Library;
+use crate::policy::{Verdict, decide};
+use crate::review::view::RequestView;
+
+pub struct Search {
+    solver: Solver,
+    assumptions: Assumptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Among {
+    /// Every request that the schema admits.
+    All,
+    /// Those that the gateway could build.
+    Real,
+}
+
+pub struct Example(Env);
+
+impl Search {
+    /// `libraries` hold every policy that will be asked about. `patience` is for each query.
+    pub fn start(schema: &Schema, libraries: &[&Library], patience: Duration) -> Result<Self> {
+        Ok(Self { solver: Solver::start(schema, patience)?, assumptions: Assumptions::about(libraries)? })
+    }
+
+    /// Whether some real request is allowed by `inner` and not by `outer`.
+    pub fn finds(&mut self, kind: RequestKind<'_>, inner: &[Policy], outer: &[Policy]) -> Result<bool> {
+        let (plain, outer) = (numbered(inner)?, numbered(outer)?);
+        Ok(kind.occurs()
+            && self.solver.outside(kind, &plain, &outer)?.is_some()
+            && self.solver.outside(kind, &numbered(inner.iter().chain(&self.assumptions.real))?, &outer)?.is_some())
+    }
+
+    /// A request that `inner` allows and `outer` does not, as ordinary a one as there is.
+    pub fn example(&mut self, kind: RequestKind<'_>, inner: &[Policy], outer: &[Policy], among: Among) -> Result<Option<Example>> {
+        if among == Among::Real && !kind.occurs() {
+            return Ok(None);
+        }
+        let outer = numbered(outer)?;
+        let mut find = |inner: &[&Policy]| self.solver.outside(kind, &numbered(inner.iter().copied())?, &outer);
+        let mut inner: Vec<_> = inner.iter().collect();
+        let Some(any) = find(&inner)? else { return Ok(None) };
+        inner.extend(&self.assumptions.real);
+        let Some(mut best) = find(&inner)? else { return Ok((among == Among::All).then_some(Example(any))) };
+        for preference in &self.assumptions.preferred {
+            inner.push(preference);
+            match find(&inner)? {
+                Some(plainer) => best = plainer,
+                None => drop(inner.pop()),
+            }
+        }
+        Ok(Some(Example(best)))
+    }
+
+    /// Those of the policies whose evaluation fails for some real request.
+    pub fn fallible<'a>(&mut self, kind: RequestKind<'_>, policies: &'a [Policy]) -> Result<Vec<&'a Policy>> {
+        let mut fallible = Vec::new();
+        for policy in policies {
+            if !self.solver.never_errors(kind, policy)? && self.finds(kind, &[permit_all()?], &[evaluates(policy)?])? {
+                fallible.push(policy);
+            }
+        }
+        Ok(fallible)
+    }
+
+    /// A request for which the policy's evaluation fails.
+    pub fn failure(&mut self, kind: RequestKind<'_>, policy: &Policy) -> Result<Option<Example>> {
+        self.example(kind, &[permit_all()?], &[evaluates(policy)?], Among::Real)
+    }
+
+    /// Policies under which Cedar, which skips a policy that fails, decides as the gateway does,
+    /// which denies. Each permit first evaluates the fallible policies, and so fails with them.
+    pub fn as_enforced(policies: &[Policy], fallible: &[&Policy]) -> Result<Vec<Policy>> {
+        let guards: String = fallible.iter().map(|policy| guard(policy)).collect();
+        let enforced = |policy: &Policy| match policy.effect() {
+            Effect::Permit if !guards.is_empty() => parse(&format!(
+                "permit (principal, action, resource) {guards} when {{ {} }};",
+                policy.as_ref().condition()
+            )),
+            _ => Ok(policy.clone()),
+        };
+        policies.iter().map(enforced).collect()
+    }
+}
+
+/// A clause that holds unless the policy's evaluation fails.
+fn guard(policy: &Policy) -> String {
+    format!("when {{ ({}) || true }}", policy.as_ref().condition())
+}
+
+fn evaluates(policy: &Policy) -> Result<Policy> {
+    parse(&format!("permit (principal, action, resource) {};", guard(policy)))
+}
+
+impl Example {
+    /// What the gateway's own authorizer says to it.
+    pub fn decide(&self, policies: &[Policy]) -> Result<Verdict> {
+        let policies = PolicySet::from_policies(policies.iter().cloned()).map_err(Error::internal)?;
+        decide::evaluate(&self.0.request, &policies, &self.0.entities)
+    }
+
+    /// As [`Self::decide`], where the solver has said what the answer is.
+    pub fn confirm(&self, policies: &[Policy], allowed: bool) -> Result<Verdict> {
+        let verdict = self.decide(policies)?;
+        if verdict.allowed != allowed {
+            return Err(Error::internal(format!("the authorizer and the solver disagree on:\n{}", self.view()?)));
+        }
+        Ok(verdict)
+    }
+
+    pub fn view(&self) -> Result<RequestView> {
+        RequestView::new(&self.0.request, &self.0.entities, &Value::Null)
+    }
+}
