@@ -3,7 +3,8 @@
 #![expect(clippy::disallowed_types, reason = "this module is the partial authorizer's user")]
 
 use cedar_policy::{
-    Authorizer, Context, Decision, Effect, Entity, Policy, PolicySet, Request, RestrictedExpression as Expression,
+    Authorizer, Context, Decision, Effect, Entity, Policy, PolicySet, Request,
+    RestrictedExpression as Expression,
 };
 
 use super::decide::{Citation, Verdict};
@@ -95,7 +96,8 @@ impl Rulebook {
             Some(decision) => decision == Decision::Allow,
             None => return Ok(None),
         };
-        let settling = response.definitely_satisfied().filter(|policy| (policy.effect() == Effect::Permit) == allowed);
+        let settling =
+            response.definitely_satisfied().filter(|policy| (policy.effect() == Effect::Permit) == allowed);
         cited.extend(settling.map(|policy| policy.id().clone()));
         cited.sort();
         let policies = cited.iter().map(|id| Citation::of(id, policies, None)).collect::<Result<_>>()?;
@@ -120,11 +122,18 @@ impl Rulebook {
             }
         };
         let context = Context::from_pairs(context.clone().into_iter().map(blur(["via", "direct"])));
-        let record = entities.get(resource).ok_or_else(|| Error::internal("a built request has its resource"))?;
+        let record =
+            entities.get(resource).ok_or_else(|| Error::internal("a built request has its resource"))?;
         let (uid, mut attributes, parents) = record.clone().into_inner();
         attributes.extend(OPTIONAL.map(|name| (name.to_owned(), Expression::new_unknown(name))));
-        let record = Entity::new_with_tags(uid, attributes.into_iter().map(blur(["owner", "responders"])), parents, []);
-        let entities = entities.upsert_entities([record.map_err(Error::internal)?], None).map_err(Error::internal)?;
+        let record = Entity::new_with_tags(
+            uid,
+            attributes.into_iter().map(blur(["owner", "responders"])),
+            parents,
+            [],
+        );
+        let entities =
+            entities.upsert_entities([record.map_err(Error::internal)?], None).map_err(Error::internal)?;
         let request = Request::builder()
             .principal(principal.clone())
             .action(action_uid.clone())
@@ -162,5 +171,6 @@ pub fn denial_by_scope(
     }
     let response = ask(policies.to_vec())?;
     let forbids = response.definitely_satisfied().filter(|policy| policy.effect() == Effect::Forbid);
-    Ok((response.decision() == Some(Decision::Deny)).then(|| forbids.map(|policy| policy.id().to_string()).collect()))
+    Ok((response.decision() == Some(Decision::Deny))
+        .then(|| forbids.map(|policy| policy.id().to_string()).collect()))
 }

@@ -120,7 +120,12 @@ fn parse(position: usize, file: &PolicyFile, errors: &mut Vec<Problem>) -> Vec<E
 }
 
 /// Cedar accepts `context.input has x` for any `x`, and a forbid behind it then never applies.
-fn unreadable_input(policy: &Policy, file: &PolicyFile, entry: &Entry, catalog: &Catalog) -> Result<Option<Problem>> {
+fn unreadable_input(
+    policy: &Policy,
+    file: &PolicyFile,
+    entry: &Entry,
+    catalog: &Catalog,
+) -> Result<Option<Problem>> {
     for path in reads::context_paths(policy)? {
         let Some(("input", arguments)) = path.split_first().map(|(first, rest)| (first.as_str(), rest))
         else {
@@ -167,7 +172,10 @@ pub fn narrowed(file: &PolicyFile, policy: &Range<usize>, word: &str) -> Range<u
         let (before, after) = (&text[..*at], &text[at + word.len()..]);
         let line = before.rsplit('\n').next().unwrap_or_default();
         let in_word = |character: char| character.is_alphanumeric() || character == '_';
-        !before.ends_with(in_word) && !after.starts_with(in_word) && !line.contains("//") && line.matches('"').count() % 2 == 0
+        !before.ends_with(in_word)
+            && !after.starts_with(in_word)
+            && !line.contains("//")
+            && line.matches('"').count() % 2 == 0
     };
     let found = text.match_indices(word).map(|(at, _)| at).find(is_code);
     found.map_or(policy.clone(), |at| policy.start + at..policy.start + at + word.len())

@@ -71,7 +71,11 @@ fn compare(search: &mut Search, action: &Action, old: &Rulebook, new: &Rulebook)
         let after = Search::as_enforced(&new, &search.fallible(kind, &new)?)?;
         let witness = |example: Example, allowed: bool| {
             let request = example.view()?;
-            Ok::<_, Error>(Witness { request, old: example.confirm(&old, !allowed)?, new: example.confirm(&new, allowed)? })
+            Ok::<_, Error>(Witness {
+                request,
+                old: example.confirm(&old, !allowed)?,
+                new: example.confirm(&new, allowed)?,
+            })
         };
         if newly_allowed.is_none() {
             let found = search.example(kind, &after, &before, Among::Real)?;
@@ -107,14 +111,27 @@ impl fmt::Display for Difference {
         for each in self.actions.iter().filter(|each| each.change != Change::Same) {
             writeln!(f, "{}: {}", each.action, each.change)?;
             if let Some(Witness { request, old, new }) = &each.newly_allowed {
-                write!(f, "  Was denied {}, and is now allowed {}:\n{}", by(old), by(new), indented(request))?;
+                write!(
+                    f,
+                    "  Was denied {}, and is now allowed {}:\n{}",
+                    by(old),
+                    by(new),
+                    indented(request)
+                )?;
             }
             if let Some(Witness { request, old, new }) = &each.newly_denied {
-                write!(f, "  Was allowed {}, and is now denied {}:\n{}", by(old), by(new), indented(request))?;
+                write!(
+                    f,
+                    "  Was allowed {}, and is now denied {}:\n{}",
+                    by(old),
+                    by(new),
+                    indented(request)
+                )?;
             }
             writeln!(f)?;
         }
-        let tally = |change| format!("{} {change}", self.actions.iter().filter(|each| each.change == change).count());
+        let tally =
+            |change| format!("{} {change}", self.actions.iter().filter(|each| each.change == change).count());
         let tallies = [Change::Wider, Change::Narrower, Change::Both, Change::Same].map(tally);
         writeln!(f, "{}: {}.", count(self.actions.len(), "action"), list(tallies))
     }

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::answer::Answer;
-use super::listing;
 use super::candidate::Judges;
+use super::listing;
 use super::replay::Again;
 use super::view::RequestView;
 use super::wording::{indented, list};
@@ -66,7 +66,8 @@ pub fn call(gate: &Gate, rules: Arc<Rulebook>, caller: &Caller, call: &Call) -> 
     }
     let Rehearsal { decision, policies, decided, error } = gate.rehearse(caller, call, Arc::clone(&rules))?;
     let outcome = error.as_ref().map_or(Outcome::Ok, |error| error.code().into());
-    let held = (decision == Decision::Held).then_some("A real call would be held for approval. This one was not.");
+    let held =
+        (decision == Decision::Held).then_some("A real call would be held for approval. This one was not.");
     let requests = decided.iter().map(|decided| step(&rules, caller, decided, Hashes::Literal));
     Ok(Explanation {
         answer: answer(decision, outcome),
@@ -83,10 +84,13 @@ pub fn call(gate: &Gate, rules: Arc<Rulebook>, caller: &Caller, call: &Call) -> 
 pub fn audited(judges: &Judges<'_>, store: &Store, seq: i64) -> Result<Explanation> {
     let (after_seq, before_seq) = (Some(seq.saturating_sub(1)), Some(seq.saturating_add(1)));
     let mut found = None;
-    store.each_audit(AuditFilter { after_seq, before_seq, ..AuditFilter::default() }, |record, decided| {
-        found = Some((record, decided));
-        Ok(())
-    })?;
+    store.each_audit(
+        AuditFilter { after_seq, before_seq, ..AuditFilter::default() },
+        |record, decided| {
+            found = Some((record, decided));
+            Ok(())
+        },
+    )?;
     let (record, decided) = found.ok_or_else(|| Error::not_found("audit record", seq))?;
     let (rules, entry) = (judges.of(&record.entry.action), record.entry);
     let caller = entry.identity.caller()?;
@@ -100,7 +104,9 @@ pub fn audited(judges: &Judges<'_>, store: &Store, seq: i64) -> Result<Explanati
     let mut requests = Vec::new();
     for decided in decided.iter().flatten() {
         match step(rules, &caller, decided, Hashes::Unknown) {
-            Ok(step) => requests.push(Step { again: Some(Again::of(rules, &caller, &decided.question)?), ..step }),
+            Ok(step) => {
+                requests.push(Step { again: Some(Again::of(rules, &caller, &decided.question)?), ..step })
+            }
             Err(_) => notes.push(no_longer_fits(&decided.question.action)),
         }
     }
@@ -180,7 +186,13 @@ impl fmt::Display for Explanation {
                 }
                 _ => String::new(),
             };
-            write!(f, "\nRequest {}: {}{again}\n{}", position + 1, verdict(*allowed, policies), indented(request))?;
+            write!(
+                f,
+                "\nRequest {}: {}{again}\n{}",
+                position + 1,
+                verdict(*allowed, policies),
+                indented(request)
+            )?;
         }
         Ok(())
     }

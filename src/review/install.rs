@@ -44,7 +44,8 @@ impl Staged {
 
     /// Says whether there was a set before, which is now at [`PREVIOUS`].
     pub fn swap_in(self, project: &Project) -> Result<bool> {
-        let (staged, live, previous) = (&self.folder.path, project.path(Project::POLICIES), project.path(PREVIOUS));
+        let (staged, live, previous) =
+            (&self.folder.path, project.path(Project::POLICIES), project.path(PREVIOUS));
         let swap = || -> std::io::Result<bool> {
             let parent = File::open(project.path(Project::FOLDER))?;
             parent.lock()?;

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use cedar_policy::{Effect, Policy, Schema, ValidationError, ValidationMode, Validator};
-use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report, Severity};
+use miette::{
+    GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report, Severity,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
@@ -74,16 +76,22 @@ fn site(library: &Library) -> impl Iterator<Item = (&Entry, &PolicyFile)> {
 /// while a solver takes every entity to be there.
 pub fn absent_entities(library: &Library, schema: &Schema) -> Result<Vec<Problem>> {
     let policies = library.set_of(site(library).map(|(entry, _)| entry))?;
-    let result = Validator::new(schema.clone()).validate_with_level(&policies, ValidationMode::Strict, ANY_DEPTH);
+    let result =
+        Validator::new(schema.clone()).validate_with_level(&policies, ValidationMode::Strict, ANY_DEPTH);
     let reads = |error: &&ValidationError| matches!(error, ValidationError::EntityDerefLevelViolation(_));
-    let readers: BTreeSet<_> = result.validation_errors().filter(reads).map(ValidationError::policy_id).collect();
+    let readers: BTreeSet<_> =
+        result.validation_errors().filter(reads).map(ValidationError::policy_id).collect();
     let mut problems = Vec::new();
     for (entry, file) in site(library) {
         let id = library.policy(entry)?.id();
         if readers.contains(id) {
-            let message = format!("`{id}` looks into an entity that it spells out, which a request need not hold");
+            let message =
+                format!("`{id}` looks into an entity that it spells out, which a request need not hold");
             let help = "compare with `==` or `.contains`, and read attributes from `principal` or `resource`";
-            problems.push(Problem { help: Some(help.to_owned()), ..Problem::new(file, entry.span.clone(), message) });
+            problems.push(Problem {
+                help: Some(help.to_owned()),
+                ..Problem::new(file, entry.span.clone(), message)
+            });
         }
     }
     Ok(problems)
@@ -94,7 +102,9 @@ fn slips(library: &Library, catalog: &Catalog) -> Result<Vec<Problem>> {
     let schema = catalog.cedar_schema();
     let declared = schema.split(':').filter_map(|before| {
         let before = before.trim_end_matches('?');
-        before.strip_suffix('"').map_or_else(|| before.rsplit([' ', '\n']).next(), |name| name.rsplit('"').next())
+        before
+            .strip_suffix('"')
+            .map_or_else(|| before.rsplit([' ', '\n']).next(), |name| name.rsplit('"').next())
     });
     let known: BTreeSet<_> = declared.collect();
     let mut problems = Vec::new();
@@ -129,7 +139,12 @@ fn tested_attributes(node: &Value, names: &mut BTreeSet<String>) {
 
 /// Permits that allow nothing, because a guardrail forbids whatever they match. Scopes settle the
 /// plain cases; a solver, if there is one, settles those that turn on conditions.
-fn overridden(library: &Library, catalog: &Catalog, schema: &Schema, notes: &mut Vec<String>) -> Result<Vec<Problem>> {
+fn overridden(
+    library: &Library,
+    catalog: &Catalog,
+    schema: &Schema,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Problem>> {
     let mut search = None;
     let mut problems = Vec::new();
     'permits: for (entry, file) in site(library) {
@@ -143,7 +158,8 @@ fn overridden(library: &Library, catalog: &Catalog, schema: &Schema, notes: &mut
             let mut policies = symbolic::covering(library, builtin, kind.action)?;
             policies.retain(|policy| policy.effect() == Effect::Forbid);
             policies.push(permit.clone());
-            let names = match partial::denial_by_scope(&policies, kind.principal, kind.action, kind.resource)? {
+            let names = match partial::denial_by_scope(&policies, kind.principal, kind.action, kind.resource)?
+            {
                 Some(names) => Ok(Some(names)),
                 None => search
                     .get_or_insert_with(|| Search::start(schema, &[library], symbolic::BRIEF))
@@ -173,13 +189,20 @@ fn overridden(library: &Library, catalog: &Catalog, schema: &Schema, notes: &mut
 }
 
 /// None if the policies allow some request. Otherwise the forbids that deny one that `permit` matches.
-fn denial_by_solver(search: &mut Search, kind: RequestKind<'_>, permit: &Policy, policies: &[Policy]) -> Result<Option<Vec<String>>> {
+fn denial_by_solver(
+    search: &mut Search,
+    kind: RequestKind<'_>,
+    permit: &Policy,
+    policies: &[Policy],
+) -> Result<Option<Vec<String>>> {
     if search.finds(kind, policies, &[])? {
         return Ok(None);
     }
     let matched = search.example(kind, std::slice::from_ref(permit), &[], symbolic::Among::Real)?;
     let verdict = matched.map(|example| example.decide(policies)).transpose()?;
-    Ok(Some(verdict.iter().flat_map(|verdict| &verdict.policies).map(|policy| policy.id.to_string()).collect()))
+    Ok(Some(
+        verdict.iter().flat_map(|verdict| &verdict.policies).map(|policy| policy.id.to_string()).collect(),
+    ))
 }
 
 fn remark(problem: Problem, severity: Severity, library: &Library) -> Result<Remark> {

@@ -67,7 +67,8 @@ pub fn prove(rules: &Rulebook, site_invariants: &Folder, patience: Duration) -> 
     }
     let mut search = Search::start(&schema, &[library, &invariants], patience)?;
     let listed = listing::policies(&invariants)?.into_iter();
-    let mut proofs: Vec<_> = listed.map(|listed| Proof::new(listed.id, listed.reason, ProofStatus::Vacuous)).collect();
+    let mut proofs: Vec<_> =
+        listed.map(|listed| Proof::new(listed.id, listed.reason, ProofStatus::Vacuous)).collect();
     let reason = "No policy or invariant fails to evaluate, for any request.".to_owned();
     let mut errors = Proof::new("no-policy-errors".parse()?, Some(reason), ProofStatus::Proved);
     for problem in lint::absent_entities(library, &schema)? {
@@ -80,24 +81,31 @@ pub fn prove(rules: &Rulebook, site_invariants: &Folder, patience: Duration) -> 
         let claims = covering(&invariants, &invariants.entries, kind.action)?;
         let fallible = search.fallible(kind, &policies)?;
         for policy in fallible.iter().copied().chain(search.fallible(kind, &claims)?) {
-            let example = errors.counterexample.is_none().then(|| search.failure(kind, policy)).transpose()?;
-            let shown = example.flatten().map(|example| Counterexample::of(&example, std::slice::from_ref(policy), false));
+            let example =
+                errors.counterexample.is_none().then(|| search.failure(kind, policy)).transpose()?;
+            let shown = example
+                .flatten()
+                .map(|example| Counterexample::of(&example, std::slice::from_ref(policy), false));
             errors.violated(kind, shown.transpose()?);
         }
         let enforced = Search::as_enforced(&policies, &fallible)?;
 
         // One query settles all the forbids, unless one of them is broken.
-        let mut forbids: Vec<_> = claims.into_iter().filter(|claim| claim.effect() == Effect::Forbid).collect();
+        let mut forbids: Vec<_> =
+            claims.into_iter().filter(|claim| claim.effect() == Effect::Forbid).collect();
         forbids.push(permit_all()?);
         let forbids_hold = search.example(kind, &enforced, &forbids, Among::All)?.is_none();
 
-        for (entry, proof) in invariants.entries.iter().zip(&mut proofs).filter(|(entry, _)| entry.covers(kind.action)) {
+        for (entry, proof) in
+            invariants.entries.iter().zip(&mut proofs).filter(|(entry, _)| entry.covers(kind.action))
+        {
             let claim = invariants.policy(entry)?;
             let is_forbid = claim.effect() == Effect::Forbid;
             let (everything, alone) = ([permit_all()?], [claim.clone()]);
             let all_but = [permit_all()?, claim.clone()];
             if proof.status == ProofStatus::Vacuous {
-                let (inner, outer): (&[Policy], &[Policy]) = if is_forbid { (&everything, &all_but) } else { (&alone, &[]) };
+                let (inner, outer): (&[Policy], &[Policy]) =
+                    if is_forbid { (&everything, &all_but) } else { (&alone, &[]) };
                 if search.finds(kind, inner, outer)? {
                     proof.status = ProofStatus::Proved;
                 }
@@ -107,15 +115,17 @@ pub fn prove(rules: &Rulebook, site_invariants: &Folder, patience: Duration) -> 
             }
             // The built-in invariants hold without any assumption about what the gateway builds.
             let among = if invariants.files[entry.file].builtin { Among::All } else { Among::Real };
-            let (inner, outer): (&[Policy], &[Policy]) = if is_forbid { (&enforced, &all_but) } else { (&alone, &enforced) };
+            let (inner, outer): (&[Policy], &[Policy]) =
+                if is_forbid { (&enforced, &all_but) } else { (&alone, &enforced) };
             if let Some(example) = search.example(kind, inner, outer, among)? {
-                example.confirm(if is_forbid { &all_but } else { &alone }, !is_forbid)?;
+                _ = example.confirm(if is_forbid { &all_but } else { &alone }, !is_forbid)?;
                 proof.violated(kind, Some(Counterexample::of(&example, &policies, is_forbid)?));
             }
         }
     }
     proofs.push(errors);
-    let shared = rules.catalog.actions().filter(|action| action.resources.contains(&ResourceType::SharedUpstream));
+    let shared =
+        rules.catalog.actions().filter(|action| action.resources.contains(&ResourceType::SharedUpstream));
     Ok(Proofs {
         invariants: proofs,
         request_types: RequestKind::all(&rules.catalog).count(),
@@ -125,8 +135,10 @@ pub fn prove(rules: &Rulebook, site_invariants: &Folder, patience: Duration) -> 
 
 impl Proofs {
     pub fn failure(&self) -> Option<Error> {
-        let failed: Vec<_> = self.invariants.iter().filter(|proof| proof.status != ProofStatus::Proved).collect();
-        (!failed.is_empty()).then(|| Error::conflict(format!("not proved: {}", list(failed.iter().map(|proof| &proof.id)))))
+        let failed: Vec<_> =
+            self.invariants.iter().filter(|proof| proof.status != ProofStatus::Proved).collect();
+        (!failed.is_empty())
+            .then(|| Error::conflict(format!("not proved: {}", list(failed.iter().map(|proof| &proof.id)))))
     }
 }
 
@@ -149,7 +161,10 @@ impl Proof {
         }
         if let Some(Counterexample { request, verdict }) = &self.counterexample {
             lines.push(format!("Violated for {}.", list(&self.actions)));
-            lines.push(format!("The authorizer {} this request:", if verdict.allowed { "allows" } else { "denies" }));
+            lines.push(format!(
+                "The authorizer {} this request:",
+                if verdict.allowed { "allows" } else { "denies" }
+            ));
             lines.extend(verdict.policies.iter().map(|policy| format!("  by {policy}")));
             lines.push(request.to_string());
         }
@@ -167,13 +182,27 @@ impl fmt::Display for Proofs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for proof in &self.invariants {
             let reason = proof.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-            write!(f, "{:<9} {}{reason}\n{}", proof.status.to_string(), proof.id, indented(proof.evidence()))?;
+            write!(
+                f,
+                "{:<9} {}{reason}\n{}",
+                proof.status.to_string(),
+                proof.id,
+                indented(proof.evidence())
+            )?;
         }
         let proved = self.invariants.iter().filter(|proof| proof.status == ProofStatus::Proved).count();
         let invariants = count(self.invariants.len(), "invariant");
-        writeln!(f, "\n{proved} of {invariants} proved, over {}.", count(self.request_types, "request type"))?;
+        writeln!(
+            f,
+            "\n{proved} of {invariants} proved, over {}.",
+            count(self.request_types, "request type")
+        )?;
         if !self.outside_isolation_proof.is_empty() {
-            writeln!(f, "Outside the isolation proof, as all tenants share them: {}.", list(&self.outside_isolation_proof))?;
+            writeln!(
+                f,
+                "Outside the isolation proof, as all tenants share them: {}.",
+                list(&self.outside_isolation_proof)
+            )?;
         }
         Ok(())
     }

@@ -79,65 +79,70 @@ impl Again {
     }
 }
 
-    /// Holds one record at a time.
-    pub fn replay(judges: &Judges<'_>, store: &Store, filter: AuditFilter<'_>, progress: &ProgressBar) -> Result<Replay> {
-        let mut replay = Replay::default();
-        let mut groups: BTreeMap<Flip, (usize, Vec<i64>)> = BTreeMap::new();
-        store.each_audit(filter, |record, decided| {
-            let note = |calls: &mut usize, examples: &mut Vec<i64>| {
-                *calls += 1;
-                examples.extend((examples.len() < MOST_EXAMPLES).then_some(record.seq));
-            };
-            replay.calls += 1;
-            match change(judges, &record.entry, decided)? {
-                Change::Same => replay.same += 1,
-                Change::Undecided => replay.undecided += 1,
-                Change::Undecidable => note(&mut replay.undecidable, &mut replay.undecidable_examples),
-                Change::Flipped(flip) => {
-                    replay.flipped += 1;
-                    let (calls, examples) = groups.entry(flip).or_default();
-                    note(calls, examples);
-                }
+/// Holds one record at a time.
+pub fn replay(
+    judges: &Judges<'_>,
+    store: &Store,
+    filter: AuditFilter<'_>,
+    progress: &ProgressBar,
+) -> Result<Replay> {
+    let mut replay = Replay::default();
+    let mut groups: BTreeMap<Flip, (usize, Vec<i64>)> = BTreeMap::new();
+    store.each_audit(filter, |record, decided| {
+        let note = |calls: &mut usize, examples: &mut Vec<i64>| {
+            *calls += 1;
+            examples.extend((examples.len() < MOST_EXAMPLES).then_some(record.seq));
+        };
+        replay.calls += 1;
+        match change(judges, &record.entry, decided)? {
+            Change::Same => replay.same += 1,
+            Change::Undecided => replay.undecided += 1,
+            Change::Undecidable => note(&mut replay.undecidable, &mut replay.undecidable_examples),
+            Change::Flipped(flip) => {
+                replay.flipped += 1;
+                let (calls, examples) = groups.entry(flip).or_default();
+                note(calls, examples);
             }
-            progress.inc(1);
-            Ok(())
-        })?;
-        replay.flips = groups.into_iter().map(|(flip, (calls, examples))| Group { flip, calls, examples }).collect();
-        Ok(replay)
-    }
+        }
+        progress.inc(1);
+        Ok(())
+    })?;
+    replay.flips =
+        groups.into_iter().map(|(flip, (calls, examples))| Group { flip, calls, examples }).collect();
+    Ok(replay)
+}
 
-    /// A call flips at the first of its requests that does.
-    fn change(judges: &Judges<'_>, entry: &AuditEntry, decided: Option<Vec<Decided>>) -> Result<Change> {
-        let (rules, caller) = (judges.of(&entry.action), entry.identity.caller()?);
-        let decided = match (decided, entry.decision) {
-            (Some(decided), _) if !decided.is_empty() => decided,
-            (_, Decision::None) => return Ok(Change::Undecided),
-            // With no request to ask again, only a denial of every such call settles it.
-            (_, decision) => {
-                let action = rules.catalog.find(&entry.action).filter(|_| decision == Decision::Deny);
-                let denial = action.map(|action| rules.certain_denial(&caller, action)).transpose()?;
-                return Ok(if denial.flatten().is_some() { Change::Same } else { Change::Undecidable });
+/// A call flips at the first of its requests that does.
+fn change(judges: &Judges<'_>, entry: &AuditEntry, decided: Option<Vec<Decided>>) -> Result<Change> {
+    let (rules, caller) = (judges.of(&entry.action), entry.identity.caller()?);
+    let decided = match (decided, entry.decision) {
+        (Some(decided), _) if !decided.is_empty() => decided,
+        (_, Decision::None) => return Ok(Change::Undecided),
+        // With no request to ask again, only a denial of every such call settles it.
+        (_, decision) => {
+            let action = rules.catalog.find(&entry.action).filter(|_| decision == Decision::Deny);
+            let denial = action.map(|action| rules.certain_denial(&caller, action)).transpose()?;
+            return Ok(if denial.flatten().is_some() { Change::Same } else { Change::Undecidable });
+        }
+    };
+    let mut change = Change::Same;
+    for then in decided {
+        let again = Again::of(rules, &caller, &then.question)?;
+        let (now, policies) = match (then.allowed, again.allowed) {
+            (true, Some(false)) => (Decision::Deny, again.policies),
+            (false, Some(true)) if then.policies.is_empty() => (Decision::Allow, again.policies),
+            (false, Some(true)) => (Decision::Allow, then.policies),
+            (_, Some(_)) => continue,
+            (_, None) => {
+                change = Change::Undecidable;
+                continue;
             }
         };
-        let mut change = Change::Same;
-        for then in decided {
-            let again = Again::of(rules, &caller, &then.question)?;
-            let (now, policies) = match (then.allowed, again.allowed) {
-                (true, Some(false)) => (Decision::Deny, again.policies),
-                (false, Some(true)) if then.policies.is_empty() => (Decision::Allow, again.policies),
-                (false, Some(true)) => (Decision::Allow, then.policies),
-                (_, Some(_)) => continue,
-                (_, None) => {
-                    change = Change::Undecidable;
-                    continue;
-                }
-            };
-            let tenant = caller.account().map(|account| account.tenant_id().unwrap_or_default().to_owned());
-            return Ok(Change::Flipped(Flip { now, action: entry.action.clone(), tenant, policies }));
-        }
-        Ok(change)
+        let tenant = caller.account().map(|account| account.tenant_id().unwrap_or_default().to_owned());
+        return Ok(Change::Flipped(Flip { now, action: entry.action.clone(), tenant, policies }));
     }
-
+    Ok(change)
+}
 
 impl fmt::Display for Replay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -147,8 +152,16 @@ impl fmt::Display for Replay {
                 Some("") => "(none)",
                 Some(tenant) => tenant,
             };
-            let policies = if flip.policies.is_empty() { "(no permit)".to_owned() } else { list(&flip.policies) };
-            vec![flip.now.to_string(), flip.action.clone(), tenant.to_owned(), policies, calls.to_string(), list(examples)]
+            let policies =
+                if flip.policies.is_empty() { "(no permit)".to_owned() } else { list(&flip.policies) };
+            vec![
+                flip.now.to_string(),
+                flip.action.clone(),
+                tenant.to_owned(),
+                policies,
+                calls.to_string(),
+                list(examples),
+            ]
         };
         if !self.flips.is_empty() {
             let header = vec!["now", "action", "tenant", "policies", "calls", "audit records"];

@@ -70,13 +70,16 @@ impl Report<'_> {
 
     /// The page refers to a policy by its position, so that no id has to be made safe for a script.
     fn positions<'n>(&self, names: impl IntoIterator<Item = &'n PolicyName>) -> String {
-        let found = names.into_iter().filter_map(|name| self.policies.iter().position(|policy| policy.id == *name));
+        let found =
+            names.into_iter().filter_map(|name| self.policies.iter().position(|policy| policy.id == *name));
         found.map(|position| position.to_string()).collect::<Vec<_>>().join(" ")
     }
 
     /// What the grid's filter searches, beside the action's name.
     fn policy_names(&self, cells: &[Cell]) -> String {
-        let names = cells.iter().flat_map(|cell| cell.policies.iter().map(|policy| &policy.id).chain(&cell.depends_on));
+        let names = cells
+            .iter()
+            .flat_map(|cell| cell.policies.iter().map(|policy| &policy.id).chain(&cell.depends_on));
         list(names.collect::<std::collections::BTreeSet<_>>())
     }
 }

@@ -20,7 +20,12 @@ use crate::records::workflow::{WorkflowFacts, WorkflowStatus};
 const NOON: i64 = 1_767_614_400_000;
 
 /// A direct call, without an approval. Without a record, it is on the resource that it implies.
-pub fn question(action: &Action, caller: &Caller, record: Option<Resource>, given: Object) -> Result<Question> {
+pub fn question(
+    action: &Action,
+    caller: &Caller,
+    record: Option<Resource>,
+    given: Object,
+) -> Result<Question> {
     let input = input(action, record.as_ref().filter(|_| named_record(action).is_some()), given)?;
     Ok(Question {
         action: action.name.clone(),
@@ -124,7 +129,8 @@ pub fn input(action: &Action, record: Option<&Resource>, given: Object) -> Resul
     for field in fields {
         let schema = action.input_schema.get("properties").and_then(|properties| properties.get(&field.name));
         // An upstream's defaults are its own to fill in, after the decision.
-        let default = schema.and_then(|schema| schema.get("default")).filter(|_| action.declaration.is_some());
+        let default =
+            schema.and_then(|schema| schema.get("default")).filter(|_| action.declaration.is_some());
         let value = record
             .and_then(|record| naming(record, &field.name))
             .or_else(|| default.filter(|default| !default.is_null()).cloned())
@@ -139,13 +145,32 @@ pub fn input(action: &Action, record: Option<&Resource>, given: Object) -> Resul
 /// The caller's partition, the project, a shared upstream, or a new record as it would be.
 fn implied(action: &Action, caller: &Caller, input: &Value) -> Result<Resource> {
     let &[only] = action.resources else { return Ok(Resource::scope_of(caller)) };
-    let plain = facts(only, caller.account())?
-        .ok_or_else(|| Error::invalid(format!("the operator has no {only}, which {} needs", action.name)))?;
+    let Some(plain) = facts(only, caller.account())? else { return Ok(Resource::project()) };
     match (read_action(only), named_record(action), input) {
-        (Some(_), None, Value::Object(input)) => resource(changed(&plain, input, |_| Ok(()))?, None),
+        (Some(_), None, Value::Object(input)) => {
+            resource(changed(&as_created(plain, action, caller), input, |_| Ok(()))?, None)
+        }
         (None, ..) => resource(plain, Some(action.family())),
         _ => resource(plain, None),
     }
+}
+
+/// What a new record takes from its caller and its tool, and not from its arguments.
+fn as_created(mut facts: Facts, action: &Action, caller: &Caller) -> Facts {
+    match &mut facts {
+        Facts::Workflow(workflow) => workflow.status = WorkflowStatus::Pending,
+        Facts::Interaction(interaction) => {
+            interaction.agent = caller.calling_agent().cloned();
+            if caller.account().is_some() && !caller.responders.is_empty() {
+                interaction.responders = caller.responders.clone();
+            }
+            if action.is_in("animus.agent.request_approval") {
+                interaction.kind = InteractionKind::Approval;
+            }
+        }
+        _ => {}
+    }
+    facts
 }
 
 fn naming(record: &Resource, argument: &str) -> Option<Value> {

@@ -89,7 +89,10 @@ fn cedar(value: &Value) -> String {
                 let arguments = call["args"].as_array().into_iter().flatten().chain(call.get("arg"));
                 format!("{}({})", text(&call["fn"]), list(arguments.map(cedar)))
             }
-            _ => format!("{{{}}}", list(members.iter().map(|(name, value)| format!("{name}: {}", cedar(value))))),
+            _ => format!(
+                "{{{}}}",
+                list(members.iter().map(|(name, value)| format!("{name}: {}", cedar(value))))
+            ),
         },
         other => other.to_string(),
     }
@@ -101,7 +104,11 @@ fn entity(uid: &Value) -> String {
 
 impl fmt::Display for RequestView {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "principal  {}\naction     {}\nresource   {}", self.principal, self.action, self.resource)?;
+        writeln!(
+            f,
+            "principal  {}\naction     {}\nresource   {}",
+            self.principal, self.action, self.resource
+        )?;
         let context = self.context.iter().map(|(name, value)| format!("{name}: {}", cedar(value)));
         let entities = self.entities.iter().map(|shown| {
             let parents = list(shown["parents"].as_array().into_iter().flatten().map(entity));

@@ -101,8 +101,14 @@ impl Operation for Explain {
                 let (caller, call) = input.call(tool)?;
                 cx.consult(|| explain::call(gate, rules, &caller, &call))?
             }
-            (None, Some(seq)) if !describes_a_call => explain::audited(&Judges::new(gate, &rules)?, cx.store, seq)?,
-            _ => return Err(Error::invalid("give either a tool, with its arguments and caller, or `audit` alone")),
+            (None, Some(seq)) if !describes_a_call => {
+                explain::audited(&Judges::new(gate, &rules)?, cx.store, seq)?
+            }
+            _ => {
+                return Err(Error::invalid(
+                    "give either a tool, with its arguments and caller, or `audit` alone",
+                ));
+            }
         };
         explanation.expected = input.expect;
         Ok(explanation)
@@ -135,9 +141,11 @@ pub struct ReplayInput {
 }
 
 impl Operation for ReplayAudit {
-    const DECLARATION: Declaration =
-        Declaration::read("animus.policy.replay", "Decide the audited calls again, and group those that flip.")
-            .operator_only();
+    const DECLARATION: Declaration = Declaration::read(
+        "animus.policy.replay",
+        "Decide the audited calls again, and group those that flip.",
+    )
+    .operator_only();
     type Input = ReplayInput;
     type Output = Replay;
     type Target = Whole;
@@ -150,7 +158,11 @@ impl Operation for ReplayAudit {
             ..AuditFilter::default()
         };
         // The bar draws itself only on a terminal.
-        let progress = if cx.call.wants_text { ProgressBar::new(cx.store.count_audit(filter)?) } else { ProgressBar::hidden() };
+        let progress = if cx.call.wants_text {
+            ProgressBar::new(cx.store.count_audit(filter)?)
+        } else {
+            ProgressBar::hidden()
+        };
         let replay = replay::replay(&Judges::new(cx.gate, &rules)?, cx.store, filter, &progress);
         progress.finish_and_clear();
         let mut replay = replay?;

@@ -54,7 +54,8 @@ impl Operation for Validate {
         if !validation.errors.is_empty() {
             return Some(Error::invalid("the policies are not valid"));
         }
-        (validation.strict && !validation.warnings.is_empty()).then(|| Error::conflict("the policies have warnings"))
+        (validation.strict && !validation.warnings.is_empty())
+            .then(|| Error::conflict("the policies have warnings"))
     }
 }
 
@@ -74,7 +75,9 @@ pub struct Policies {
 
 impl Operation for List {
     const DECLARATION: Declaration =
-        Declaration::read("animus.policy.list", "List every policy with its source and reason.").operator_only().mends();
+        Declaration::read("animus.policy.list", "List every policy with its source and reason.")
+            .operator_only()
+            .mends();
     type Input = ListInput;
     type Output = Policies;
     type Target = Whole;
@@ -113,8 +116,10 @@ impl Operation for Schema {
     fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<SchemaText> {
         let gate = cx.gate;
         cx.consult(|| {
-            let (config, lock) = (gate.project.read(Project::GATE_CONFIG)?, gate.project.read(Project::UPSTREAM_LOCK)?);
-            let (_, catalog) = Sources { config, lock, ..Sources::builtin() }.catalog(gate.registry.actions())?;
+            let (config, lock) =
+                (gate.project.read(Project::GATE_CONFIG)?, gate.project.read(Project::UPSTREAM_LOCK)?);
+            let (_, catalog) =
+                Sources { config, lock, ..Sources::builtin() }.catalog(gate.registry.actions())?;
             Ok(SchemaText { cedar_schema: catalog.cedar_schema() })
         })
     }

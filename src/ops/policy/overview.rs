@@ -51,7 +51,9 @@ pub struct Shown {
 
 impl Operation for ShowMatrix {
     const DECLARATION: Declaration =
-        Declaration::read("animus.policy.matrix", "Show every action against each kind of caller.").operator_only().mends();
+        Declaration::read("animus.policy.matrix", "Show every action against each kind of caller.")
+            .operator_only()
+            .mends();
     type Input = MatrixInput;
     type Output = Shown;
     type Target = Whole;
@@ -142,7 +144,11 @@ impl Operation for WriteReport {
             };
             files::replace(&input.out, report.html()?.as_bytes())?;
             let failure = proofs.as_ref().map_or_else(|error| Some(error.clone()), Proofs::failure);
-            Ok(Written { out: input.out, proved: failure.is_none(), failure: failure.filter(|_| !input.skip_proofs) })
+            Ok(Written {
+                out: input.out,
+                proved: failure.is_none(),
+                failure: failure.filter(|_| !input.skip_proofs),
+            })
         })
     }
 

@@ -37,10 +37,12 @@ pub struct ProveInput {
 }
 
 impl Operation for Prove {
-    const DECLARATION: Declaration =
-        Declaration::read("animus.policy.prove", "Prove isolation and the site's invariants for every request. Needs cvc5.")
-            .operator_only()
-            .mends();
+    const DECLARATION: Declaration = Declaration::read(
+        "animus.policy.prove",
+        "Prove isolation and the site's invariants for every request. Needs cvc5.",
+    )
+    .operator_only()
+    .mends();
     type Input = ProveInput;
     type Output = Proofs;
     type Target = Whole;
@@ -81,11 +83,13 @@ pub struct DiffInput {
 }
 
 impl Operation for Diff {
-    const DECLARATION: Declaration =
-        Declaration::read("animus.policy.diff", "Show what a change of policies newly allows and denies. Needs cvc5.")
-            .operator_only()
-            .mends()
-            .positional(&["old", "new"]);
+    const DECLARATION: Declaration = Declaration::read(
+        "animus.policy.diff",
+        "Show what a change of policies newly allows and denies. Needs cvc5.",
+    )
+    .operator_only()
+    .mends()
+    .positional(&["old", "new"]);
     type Input = DiffInput;
     type Output = Difference;
     type Target = Whole;
@@ -93,7 +97,8 @@ impl Operation for Diff {
     fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Difference> {
         let gate = cx.gate;
         cx.consult(|| {
-            let (old, new) = (Folder::named(&input.old)?.rules(gate)?, Folder::named(&input.new)?.rules(gate)?);
+            let (old, new) =
+                (Folder::named(&input.old)?.rules(gate)?, Folder::named(&input.new)?.rules(gate)?);
             let mut difference = diff::diff(&old, &new, seconds(input.timeout_secs))?;
             difference.fail_on_wider = input.fail_on_wider;
             Ok(difference)

@@ -40,7 +40,10 @@ impl Operation for Test {
             let folder = Folder::policies(input.policies.as_deref(), gate)?;
             let mut run = cases::run(gate, &folder)?;
             if run.cases == 0 {
-                return Err(Error::invalid(format!("there are no test cases in `{}`", folder.shown.display())));
+                return Err(Error::invalid(format!(
+                    "there are no test cases in `{}`",
+                    folder.shown.display()
+                )));
             }
             run.strict = input.strict;
             Ok(run)
@@ -110,7 +113,10 @@ impl Operation for Apply {
     }
 
     fn shortfall(applied: &Applied) -> Option<Error> {
-        let failure = applied.tests.as_ref().map_or(Some(Error::invalid("the policies are not valid")), TestRun::failure);
+        let failure = applied
+            .tests
+            .as_ref()
+            .map_or(Some(Error::invalid("the policies are not valid")), TestRun::failure);
         failure.map(|error| error.within("nothing was applied"))
     }
 }

@@ -109,7 +109,8 @@ impl Suite {
     }
 
     fn resource(&self, stored: &Stored) -> Result<Resource> {
-        let (kind, owner) = (stored.record_type, stored.owner.as_deref().map(|name| self.caller(name)).transpose()?);
+        let (kind, owner) =
+            (stored.record_type, stored.owner.as_deref().map(|name| self.caller(name)).transpose()?);
         let plain = sample::facts(kind, owner.as_ref().and_then(Caller::account))?
             .ok_or_else(|| Error::invalid(format!("a {kind} needs an actor as its owner")))?;
         let attributes = json::object(json::value(stored)?, "a record")?;
@@ -152,7 +153,8 @@ impl TryFrom<String> for Expectation {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
-        let (answer, policy) = text.split_once(" by ").map_or((&*text, None), |(answer, id)| (answer, Some(id)));
+        let (answer, policy) =
+            text.split_once(" by ").map_or((&*text, None), |(answer, id)| (answer, Some(id)));
         Ok(Self { answer: answer.trim().parse()?, policy: policy.map(|id| id.trim().parse()).transpose()? })
     }
 }

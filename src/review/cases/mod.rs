@@ -60,7 +60,8 @@ pub fn run(gate: &Gate, folder: &Folder) -> Result<TestRun> {
         let suite: Suite = yaml::parse(&text, &shown)?;
         let file = shown.display().to_string();
         for case in &suite.cases {
-            run.case(&judges, &suite, case, &file).map_err(|error| error.within(format!("{file}: case `{}`", case.name)))?;
+            run.case(&judges, &suite, case, &file)
+                .map_err(|error| error.within(format!("{file}: case `{}`", case.name)))?;
         }
     }
     for policy in listing::policies(&rules.library)? {
@@ -98,7 +99,13 @@ impl TestRun {
                         path: case.path.as_deref().map(sample::path),
                         ..plain
                     };
-                    self.check(answer::ask(judges.of(&action.name), &caller, question)?, case, action, actor, file);
+                    self.check(
+                        answer::ask(judges.of(&action.name), &caller, question)?,
+                        case,
+                        action,
+                        actor,
+                        file,
+                    );
                 }
             }
         }
@@ -119,7 +126,8 @@ impl TestRun {
                 case: case.name.clone(),
                 tool: action.name.clone(),
                 actor: actor.to_owned(),
-                expected: expected.map_or("deny or not-found, as it is not listed".to_owned(), ToString::to_string),
+                expected: expected
+                    .map_or("deny or not-found, as it is not listed".to_owned(), ToString::to_string),
                 got,
                 policies,
             });
@@ -143,7 +151,9 @@ fn actions<'a>(rules: &'a Rulebook, name: &str, record: Option<&Resource>) -> Re
     let fitting: Vec<_> = named.into_iter().filter(|action| answer::named_record(action) == wanted).collect();
     match (fitting.is_empty(), wanted) {
         (false, _) => Ok(fitting),
-        (true, None) => Err(Error::invalid(format!("`{name}` acts on a record, so the case needs a `record`"))),
+        (true, None) => {
+            Err(Error::invalid(format!("`{name}` acts on a record, so the case needs a `record`")))
+        }
         (true, Some(kind)) => Err(Error::invalid(format!("`{name}` does not act on a stored {kind}"))),
     }
 }
@@ -151,10 +161,23 @@ fn actions<'a>(rules: &'a Rulebook, name: &str, record: Option<&Resource>) -> Re
 impl fmt::Display for TestRun {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for Failure { file, case, tool, actor, expected, got, policies } in &self.failures {
-            let by = if policies.is_empty() { ", as no policy permits it".to_owned() } else { format!(" by {}", list(policies)) };
-            writeln!(f, "FAILED {file}: {case}\n  {tool} as {actor}\n  expected {expected}\n  got      {got}{by}\n")?;
+            let by = if policies.is_empty() {
+                ", as no policy permits it".to_owned()
+            } else {
+                format!(" by {}", list(policies))
+            };
+            writeln!(
+                f,
+                "FAILED {file}: {case}\n  {tool} as {actor}\n  expected {expected}\n  got      {got}{by}\n"
+            )?;
         }
-        writeln!(f, "{}, {}: {} failed.", count(self.cases, "case"), count(self.checks, "check"), self.failures.len())?;
+        writeln!(
+            f,
+            "{}, {}: {} failed.",
+            count(self.cases, "case"),
+            count(self.checks, "check"),
+            self.failures.len()
+        )?;
         if !self.unexercised.is_empty() {
             writeln!(f, "No case exercised: {}.", list(&self.unexercised))?;
         }

@@ -75,7 +75,9 @@ impl Role {
         let (user, tenant) = (owner.account().user_id(), owner.account().tenant_id());
         let actor = match self {
             Self::SameTenant => Some(Actor::new(if user == "bob" { "alice" } else { "bob" }, tenant, &[])?),
-            Self::OtherTenant => Some(Actor::new(user, Some(if tenant == Some("globex") { "acme" } else { "globex" }), &[])?),
+            Self::OtherTenant => {
+                Some(Actor::new(user, Some(if tenant == Some("globex") { "acme" } else { "globex" }), &[])?)
+            }
             Self::Operator => None,
             Self::Owner | Self::Unowned | Self::Agent | Self::UnattendedAgent => Some(owner.clone()),
         };
@@ -133,7 +135,12 @@ impl Cell {
         }
         depends_on.sort();
         depends_on.dedup();
-        Ok(Self { caller: role, answer: Some(finding.answer), policies: finding.verdict.policies, depends_on })
+        Ok(Self {
+            caller: role,
+            answer: Some(finding.answer),
+            policies: finding.verdict.policies,
+            depends_on,
+        })
     }
 }
 

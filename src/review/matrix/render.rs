@@ -18,7 +18,8 @@ closed_set! {
     }
 }
 
-const STAR: &str = "The answer may differ with the arguments, the record's attributes, the claims or the time.";
+const STAR: &str =
+    "The answer may differ with the arguments, the record's attributes, the claims or the time.";
 
 impl Matrix {
     pub fn render(&self, format: MatrixFormat) -> Result<String> {
@@ -31,12 +32,16 @@ impl Matrix {
 
     fn table(&self) -> String {
         let header = ["action"].into_iter().chain(Role::ALL.iter().map(|role| role.as_str()));
-        let row = |row: &Row| [row.action.to_string()].into_iter().chain(row.cells.iter().map(ToString::to_string)).collect();
-        format!("{}\n\n* {STAR}\n", table(header.collect(), self.rows.iter().map(row)))
+        let row = |row: &Row| {
+            [row.action.to_string()].into_iter().chain(row.cells.iter().map(ToString::to_string)).collect()
+        };
+        let (owner, grid) = (self.owner.key(), table(header.collect(), self.rows.iter().map(row)));
+        format!("{grid}\n\nEach caller is tried on a record, or the partition, of {owner}.\n* {STAR}\n")
     }
 
     fn markdown(&self) -> String {
-        let legend: String = Role::ALL.iter().map(|role| format!("- **{role}**: {}\n", role.meaning())).collect();
+        let legend: String =
+            Role::ALL.iter().map(|role| format!("- **{role}**: {}\n", role.meaning())).collect();
         let titles: String = Role::ALL.iter().map(|role| format!(" {role} |")).collect();
         let mut page = format!(
             "# Who can do what\n\nWritten by `animus policy matrix --format markdown`. Each cell is what the policies say to one \
@@ -47,7 +52,8 @@ impl Matrix {
         );
         for Row { action, cells } in &self.rows {
             let refusals = cells.iter().filter(|cell| cell.answer != Some(Answer::Allow));
-            let refusing: BTreeSet<_> = refusals.flat_map(|cell| &cell.policies).map(|policy| &policy.id).collect();
+            let refusing: BTreeSet<_> =
+                refusals.flat_map(|cell| &cell.policies).map(|policy| &policy.id).collect();
             let texts = [action.to_string()].into_iter().chain(cells.iter().map(ToString::to_string));
             page.extend(texts.chain([list(refusing)]).map(|text| format!("| {} ", markdown_text(&text))));
             page += "|\n";
@@ -61,7 +67,8 @@ impl Matrix {
         csv.write_record(["action", "caller", "answer", "policies", "reasons", "depends_on"])?;
         for Row { action, cells } in &self.rows {
             for cell in cells {
-                let reasons: Vec<_> = cell.policies.iter().filter_map(|policy| policy.reason.as_deref()).collect();
+                let reasons: Vec<_> =
+                    cell.policies.iter().filter_map(|policy| policy.reason.as_deref()).collect();
                 let fields = [
                     action.to_string(),
                     cell.caller.to_string(),

@@ -26,9 +26,13 @@ impl Assumptions {
             }
         }
         let mut real = read(include_str!("real.cedar"))?;
-        for (present, account) in [("principal is Account", "principal"), ("resource has owner", "resource.owner")] {
+        for (present, account) in
+            [("principal is Account", "principal"), ("resource has owner", "resource.owner")]
+        {
             for fact in spelt.iter().filter_map(|uid| fact_about(uid, account)) {
-                real.push(parse(&format!("forbid (principal, action, resource) when {{ {present} && !({fact}) }};"))?);
+                real.push(parse(&format!(
+                    "forbid (principal, action, resource) when {{ {present} && !({fact}) }};"
+                ))?);
             }
         }
         Ok(Self { real, preferred: read(include_str!("preferred.cedar"))? })

@@ -36,7 +36,11 @@ impl<'a> RequestKind<'a> {
     /// Actors' requests come first, as they make the more telling examples.
     pub fn of(action: &'a Action) -> impl Iterator<Item = Self> {
         PrincipalType::ALL.iter().flat_map(move |principal| {
-            action.resources.iter().map(move |&resource| Self { principal: principal.as_str(), action, resource })
+            action.resources.iter().map(move |&resource| Self {
+                principal: principal.as_str(),
+                action,
+                resource,
+            })
         })
     }
 
@@ -57,8 +61,16 @@ impl<'a> RequestKind<'a> {
 }
 
 /// The policies, of these entries, that have the action in their scope.
-pub fn covering<'a>(library: &Library, entries: impl IntoIterator<Item = &'a Entry>, action: &Action) -> Result<Vec<Policy>> {
-    entries.into_iter().filter(|entry| entry.covers(action)).map(|entry| library.policy(entry).cloned()).collect()
+pub fn covering<'a>(
+    library: &Library,
+    entries: impl IntoIterator<Item = &'a Entry>,
+    action: &Action,
+) -> Result<Vec<Policy>> {
+    entries
+        .into_iter()
+        .filter(|entry| entry.covers(action))
+        .map(|entry| library.policy(entry).cloned())
+        .collect()
 }
 
 pub fn permit_all() -> Result<Policy> {
@@ -72,7 +84,8 @@ fn parse(text: &str) -> Result<Policy> {
 
 /// A set whose members are named by position, since they come from several sources.
 fn numbered<'a>(policies: impl IntoIterator<Item = &'a Policy>) -> Result<PolicySet> {
-    let renamed = policies.into_iter().enumerate().map(|(at, policy)| policy.new_id(PolicyId::new(at.to_string())));
+    let renamed =
+        policies.into_iter().enumerate().map(|(at, policy)| policy.new_id(PolicyId::new(at.to_string())));
     PolicySet::from_policies(renamed).map_err(Error::internal)
 }
 

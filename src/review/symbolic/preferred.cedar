@@ -6,14 +6,16 @@ unless
   principal == Account::"acme/alice" &&
   principal.tenant == Tenant::"acme" &&
   principal.user_id == "alice" &&
-  (!(resource has owner) ||
-   resource.owner == principal ||
-   (resource.owner == Account::"acme/bob" &&
-    resource.owner.tenant == Tenant::"acme" &&
-    resource.owner.user_id == "bob") ||
-   (resource.owner == Account::"globex/carol" &&
-    resource.owner.tenant == Tenant::"globex" &&
-    resource.owner.user_id == "carol"))
+  (if resource has owner
+   then
+     resource.owner == principal ||
+     (resource.owner == Account::"acme/bob" &&
+      resource.owner.tenant == Tenant::"acme" &&
+      resource.owner.user_id == "bob") ||
+     (resource.owner == Account::"globex/carol" &&
+      resource.owner.tenant == Tenant::"globex" &&
+      resource.owner.user_id == "carol")
+   else true)
 };
 
 forbid (principal, action, resource)
@@ -24,7 +26,7 @@ unless
   !context.via.agent_account &&
   !context.via.management &&
   context.via.hops <= 1 &&
-  (!(context.via has agent) || context.via.agent == "assistant") &&
+  (if context.via has agent then context.via.agent == "assistant" else true) &&
   context.now >= datetime("2026-01-05") &&
   context.now < datetime("2026-01-06")
 };

@@ -40,16 +40,26 @@ impl Search {
         let (plain, outer) = (numbered(inner)?, numbered(outer)?);
         Ok(kind.occurs()
             && self.solver.outside(kind, &plain, &outer)?.is_some()
-            && self.solver.outside(kind, &numbered(inner.iter().chain(&self.assumptions.real))?, &outer)?.is_some())
+            && self
+                .solver
+                .outside(kind, &numbered(inner.iter().chain(&self.assumptions.real))?, &outer)?
+                .is_some())
     }
 
     /// A request that `inner` allows and `outer` does not, as ordinary a one as there is.
-    pub fn example(&mut self, kind: RequestKind<'_>, inner: &[Policy], outer: &[Policy], among: Among) -> Result<Option<Example>> {
+    pub fn example(
+        &mut self,
+        kind: RequestKind<'_>,
+        inner: &[Policy],
+        outer: &[Policy],
+        among: Among,
+    ) -> Result<Option<Example>> {
         if among == Among::Real && !kind.occurs() {
             return Ok(None);
         }
         let outer = numbered(outer)?;
-        let mut find = |inner: &[&Policy]| self.solver.outside(kind, &numbered(inner.iter().copied())?, &outer);
+        let mut find =
+            |inner: &[&Policy]| self.solver.outside(kind, &numbered(inner.iter().copied())?, &outer);
         let mut inner: Vec<_> = inner.iter().collect();
         let Some(any) = find(&inner)? else { return Ok(None) };
         inner.extend(&self.assumptions.real);
@@ -68,7 +78,9 @@ impl Search {
     pub fn fallible<'a>(&mut self, kind: RequestKind<'_>, policies: &'a [Policy]) -> Result<Vec<&'a Policy>> {
         let mut fallible = Vec::new();
         for policy in policies {
-            if !self.solver.never_errors(kind, policy)? && self.finds(kind, &[permit_all()?], &[evaluates(policy)?])? {
+            if !self.solver.never_errors(kind, policy)?
+                && self.finds(kind, &[permit_all()?], &[evaluates(policy)?])?
+            {
                 fallible.push(policy);
             }
         }
@@ -115,7 +127,10 @@ impl Example {
     pub fn confirm(&self, policies: &[Policy], allowed: bool) -> Result<Verdict> {
         let verdict = self.decide(policies)?;
         if verdict.allowed != allowed {
-            return Err(Error::internal(format!("the authorizer and the solver disagree on:\n{}", self.view()?)));
+            return Err(Error::internal(format!(
+                "the authorizer and the solver disagree on:\n{}",
+                self.view()?
+            )));
         }
         Ok(verdict)
     }

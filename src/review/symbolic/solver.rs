@@ -24,7 +24,8 @@ pub struct Solver {
 
 impl Solver {
     pub fn start(schema: &Schema, patience: Duration) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
         let program = std::env::var_os(PROGRAM).unwrap_or_else(|| "cvc5".into());
         let process = runtime.block_on(async {
             LocalSolver::from_command(Command::new(&program).args(["--lang", "smt"]).kill_on_drop(true))
@@ -45,16 +46,23 @@ impl Solver {
     }
 
     /// A request that `inner` allows and `outer` does not. None is a proof that there is none.
-    pub fn outside(&mut self, kind: RequestKind<'_>, inner: &PolicySet, outer: &PolicySet) -> Result<Option<Env>> {
+    pub fn outside(
+        &mut self,
+        kind: RequestKind<'_>,
+        inner: &PolicySet,
+        outer: &PolicySet,
+    ) -> Result<Option<Env>> {
         let env = kind.env()?;
-        let compile = |set| CompiledPolicySet::compile(set, &env, &self.schema).map_err(|error| failed(kind, &error));
+        let compile =
+            |set| CompiledPolicySet::compile(set, &env, &self.schema).map_err(|error| failed(kind, &error));
         let (inner, outer) = (compile(inner)?, compile(outer)?);
         let query = self.compiler.check_implies_with_counterexample_opt(&inner, &outer);
         wait(&self.runtime, self.patience, kind, query)
     }
 
     pub fn never_errors(&mut self, kind: RequestKind<'_>, policy: &Policy) -> Result<bool> {
-        let policy = CompiledPolicy::compile(policy, &kind.env()?, &self.schema).map_err(|error| failed(kind, &error))?;
+        let policy = CompiledPolicy::compile(policy, &kind.env()?, &self.schema)
+            .map_err(|error| failed(kind, &error))?;
         wait(&self.runtime, self.patience, kind, self.compiler.check_never_errors_opt(&policy))
     }
 }
