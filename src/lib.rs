@@ -26,6 +26,8 @@ mod ops;
 
 mod review;
 
+mod runner;
+
 mod gate;
 
 mod policy;
