@@ -22,7 +22,7 @@ unless { resource.responders.contains(principal) };
 forbid (principal is Account, action, resource)
 unless { resource has owner || resource is Project || resource is SharedUpstream };
 
-@id("no-owned-record-for-operator-agents")
+@id("operator-agents-apart")
 @reason("No agent of the operator's touches an actor's record.")
 forbid (principal is Operator, action, resource)
 when { context.via.hops > 0 && resource has owner };

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use cedar_policy::{Policy, PolicyId, PolicySet, Schema, ValidationMode, Validator};
+use cedar_policy::{Policy, PolicyId, PolicySet, Schema, ValidationError, ValidationMode, Validator};
 use miette::Diagnostic;
 
 use super::library::{Entry, Library, named};
@@ -68,12 +68,19 @@ pub fn check(files: Vec<PolicyFile>, catalog: &Catalog) -> Result<Checked> {
             let (file, entry) = places.get(id).ok_or_else(|| Error::internal(diagnostic))?;
             Ok(Problem::from_cedar(file, diagnostic, entry.span.clone()))
         };
-        errors.extend(
-            result
-                .validation_errors()
-                .map(|error| problem(error.policy_id(), error))
-                .collect::<Result<Vec<_>>>()?,
-        );
+        let ours = errors.clone();
+        for error in result.validation_errors() {
+            let problem = problem(error.policy_id(), error)?;
+            // An argument that Cedar misses has been reported already, with the reason.
+            let within = |ours: &Problem| {
+                ours.file == problem.file
+                    && problem.span.start < ours.span.end
+                    && ours.span.start < problem.span.end
+            };
+            if !(matches!(error, ValidationError::UnsafeAttributeAccess(_)) && ours.iter().any(within)) {
+                errors.push(problem);
+            }
+        }
         warnings = result
             .validation_warnings()
             .map(|warning| problem(warning.policy_id(), warning))

@@ -27,15 +27,15 @@ pub struct Finding {
     pub answer: Answer,
     /// The verdict that settled it.
     pub verdict: Verdict,
-    /// Each question asked, with its verdict: whether the record is visible, then the action's.
-    pub asked: Vec<(Question, Verdict)>,
+    /// Each question asked: whether the record is visible, then the action's.
+    pub asked: Vec<Question>,
 }
 
 pub fn ask(rules: &Rulebook, caller: &Caller, question: Question) -> Result<Finding> {
     let mut asked = Vec::new();
     if let Some(sight) = sight(rules, &question)? {
         let verdict = rules.decide(caller, &sight)?;
-        asked.push((sight, verdict.clone()));
+        asked.push(sight);
         if !verdict.allowed {
             return Ok(Finding { answer: Answer::NotFound, verdict, asked });
         }
@@ -46,7 +46,7 @@ pub fn ask(rules: &Rulebook, caller: &Caller, question: Question) -> Result<Find
         false if rules.approvers(caller, &question)?.is_some() => Answer::NeedsApproval,
         false => Answer::Deny,
     };
-    asked.push((question, verdict.clone()));
+    asked.push(question);
     Ok(Finding { answer, verdict, asked })
 }
 

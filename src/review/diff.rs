@@ -8,9 +8,9 @@ use cedar_policy::Policy;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::lint;
 use super::symbolic::{Among, Example, RequestKind, Search, covering};
 use super::view::RequestView;
+use super::warnings;
 use super::wording::{count, indented, list};
 use crate::catalog::Action;
 use crate::error::{Error, Result};
@@ -49,7 +49,7 @@ struct Witness {
 pub fn diff(old: &Rulebook, new: &Rulebook, patience: Duration) -> Result<Difference> {
     let schema = validate::schema(&new.catalog)?;
     for rules in [old, new] {
-        if let Some(problem) = lint::absent_entities(&rules.library, &schema)?.first() {
+        if let Some(problem) = warnings::absent_entities(&rules.library, &schema)?.first() {
             let place = format!("{}:{}", problem.file, problem.line);
             return Err(Error::invalid(format!("{place}: {}, so it cannot be compared", problem.message)));
         }

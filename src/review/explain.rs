@@ -139,7 +139,7 @@ fn answer(decision: Decision, outcome: Outcome) -> Option<Answer> {
 fn step(rules: &Rulebook, caller: &Caller, decided: &Decided, hashes: Hashes) -> Result<Step> {
     let Decided { question, allowed, policies } = decided;
     let (request, entities) = request::build(caller, rules.action(&question.action)?, question, hashes)?;
-    let request = RequestView::new(&request, &entities, &question.input)?;
+    let request = RequestView::new(&request, &entities)?;
     Ok(Step { request, allowed: *allowed, policies: policies.clone(), again: None })
 }
 

@@ -18,4 +18,5 @@ mod symbolic;
 #[cfg(test)]
 mod tests;
 mod view;
+mod warnings;
 mod wording;

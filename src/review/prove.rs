@@ -12,7 +12,7 @@ use super::candidate::Folder;
 use super::symbolic::{Among, Example, RequestKind, Search, covering, permit_all};
 use super::view::RequestView;
 use super::wording::{count, indented, list};
-use super::{invariants, lint, listing};
+use super::{invariants, listing, warnings};
 use crate::error::{Error, Result};
 use crate::newtypes::closed_set;
 use crate::policy::{Rulebook, Verdict, validate};
@@ -62,7 +62,7 @@ pub struct Counterexample {
 pub fn prove(rules: &Rulebook, site_invariants: &Folder, patience: Duration) -> Result<Proofs> {
     let (library, schema) = (&rules.library, validate::schema(&rules.catalog)?);
     let invariants = invariants::read(site_invariants, &rules.catalog)?;
-    if let Some(problem) = lint::absent_entities(&invariants, &schema)?.first() {
+    if let Some(problem) = warnings::absent_entities(&invariants, &schema)?.first() {
         return Err(Error::invalid(format!("{}:{}: {}", problem.file, problem.line, problem.message)));
     }
     let mut search = Search::start(&schema, &[library, &invariants], patience)?;
@@ -71,7 +71,7 @@ pub fn prove(rules: &Rulebook, site_invariants: &Folder, patience: Duration) -> 
         listed.map(|listed| Proof::new(listed.id, listed.reason, ProofStatus::Vacuous)).collect();
     let reason = "No policy or invariant fails to evaluate, for any request.".to_owned();
     let mut errors = Proof::new("no-policy-errors".parse()?, Some(reason), ProofStatus::Proved);
-    for problem in lint::absent_entities(library, &schema)? {
+    for problem in warnings::absent_entities(library, &schema)? {
         errors.status = ProofStatus::Violated;
         errors.problems.push(format!("{}:{}: {}", problem.file, problem.line, problem.message));
     }

@@ -64,8 +64,11 @@ impl Report<'_> {
         self.positions(cell.policies.iter().map(|policy| &policy.id))
     }
 
+    /// The policies, beside the deciding ones, that could change the answer.
     fn open(&self, cell: &Cell) -> String {
-        self.positions(&cell.depends_on)
+        self.positions(
+            cell.depends_on.iter().filter(|name| cell.policies.iter().all(|policy| policy.id != **name)),
+        )
     }
 
     /// The page refers to a policy by its position, so that no id has to be made safe for a script.

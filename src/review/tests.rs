@@ -152,7 +152,7 @@ fn removing_any_isolation_guardrail_gives_a_counterexample() {
         ("owner-only", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
         ("interaction-audience", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
         ("responders-only", &["only-responders-answer"]),
-        ("operator-agent-unowned", &["no-owned-record-for-operator-agents"]),
+        ("operator-agent-unowned", &["operator-agents-apart"]),
         ("resource.owner.tenant == principal.tenant &&", &["no-cross-tenant"]),
         ("gap-queue", &["gaps-closed"]),
         ("operator-only", &["operator-only-closed"]),

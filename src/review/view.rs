@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use cedar_policy::{Context, Entities, EntityUid, Request};
+use cedar_policy::{Context, Entities, EntityUid, EvalResult, Request};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::wording::list;
 use crate::error::{Error, Result};
-use crate::json::Object;
+use crate::json::{self, Object};
 use crate::records::Time;
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
@@ -22,23 +22,28 @@ pub struct RequestView {
 }
 
 impl RequestView {
-    /// `input` stands in for a `context.input` that holds unknowns, which have no JSON form.
-    pub fn new(request: &Request, entities: &Entities, input: &Value) -> Result<Self> {
-        let mut context = Object::new();
-        for (name, value) in request.context().cloned().into_iter().flatten() {
-            let alone = Context::from_pairs([(name.clone(), value)]).map_err(Error::internal)?;
-            let value = alone.to_json_value().map_or_else(|_| input.clone(), |mut all| all[&name].take());
-            context.insert(name, tidy(value));
+    pub fn new(request: &Request, entities: &Entities) -> Result<Self> {
+        let context = request.context().map(Context::to_json_value).transpose().map_err(Error::internal)?;
+        let context = json::object(tidy(context.unwrap_or_default()), "the context")?;
+        // A solver's store also has entities that the request never reaches.
+        let mut reached: Vec<_> = [request.principal(), request.action(), request.resource()]
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect();
+        let approver = request.context().and_then(|context| context.get("approval"));
+        if let Some(EvalResult::Record(approval)) = approver {
+            reached.extend(account(approval.get("by").cloned()));
         }
+        let record = request.resource().and_then(|uid| entities.get(uid));
+        reached.extend(account(record.and_then(|record| record.attr("owner")?.ok())));
         let mut shown = Vec::new();
-        for entity in entities.iter() {
-            let (uid, attributes, parents) = entity.clone().into_inner();
-            let own = Some(&uid) == request.action() || uid.type_name().basename() != "Action";
-            if own && !(attributes.is_empty() && parents.is_empty()) {
-                shown.push(tidy(entity.to_json_value().map_err(Error::internal)?));
+        for entity in reached.iter().filter_map(|uid| entities.get(uid)) {
+            let entity = tidy(entity.to_json_value().map_err(Error::internal)?);
+            if !shown.contains(&entity) {
+                shown.push(entity);
             }
         }
-        shown.sort_by_key(|entity| cedar(&entity["uid"]));
         let name = |uid: Option<&EntityUid>| uid.map(ToString::to_string).unwrap_or_default();
         Ok(Self {
             principal: name(request.principal()),
@@ -47,6 +52,13 @@ impl RequestView {
             context,
             entities: shown,
         })
+    }
+}
+
+fn account(value: Option<EvalResult>) -> Option<EntityUid> {
+    match value? {
+        EvalResult::EntityUid(uid) => Some(uid),
+        _ => None,
     }
 }
 

@@ -130,8 +130,12 @@ impl Cell {
         let question = Question { path: action.takes_paths.then(|| sample::path("example")), ..plain };
         let finding = answer::ask(rules, &caller, question)?;
         let mut depends_on = Vec::new();
-        for (question, _) in &finding.asked {
+        for question in finding.asked.iter().rev() {
             depends_on.extend(rules.open_policies(&caller, question)?);
+            // What is always denied is refused, whether or not its record is visible.
+            if finding.answer == Answer::Deny && depends_on.is_empty() {
+                break;
+            }
         }
         depends_on.sort();
         depends_on.dedup();

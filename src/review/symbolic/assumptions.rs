@@ -15,6 +15,8 @@ pub struct Assumptions {
     pub real: Vec<Policy>,
     /// Tried in turn, to make an example easy to read.
     pub preferred: Vec<Policy>,
+    /// Times to try an example at. A solver is slow to find one for a policy on the time of day.
+    pub times: Vec<Policy>,
 }
 
 impl Assumptions {
@@ -35,13 +37,21 @@ impl Assumptions {
                 ))?);
             }
         }
-        Ok(Self { real, preferred: read(include_str!("preferred.cedar"))? })
+        let at = |time| {
+            parse(&format!(
+                "forbid (principal, action, resource) unless {{ context.now == datetime(\"{time}\") }};"
+            ))
+        };
+        let times = vec![at("2026-01-05T12:00:00Z")?, at("2026-01-05T03:00:00Z")?];
+        Ok(Self { real, preferred: read(include_str!("preferred.cedar"))?, times })
     }
 }
 
 fn read(text: &str) -> Result<Vec<Policy>> {
     let set: PolicySet = text.parse().map_err(Error::internal)?;
-    Ok(set.policies().cloned().collect())
+    let mut policies: Vec<_> = set.policies().cloned().collect();
+    policies.sort_by_key(|policy| policy.as_ref().loc().map(|place| place.start()));
+    Ok(policies)
 }
 
 /// An account is in its own tenant alone, and its id is made of its tenant and user.

@@ -27,7 +27,7 @@ closed_set! {
 /// The requests of one type of principal, for one action, on one type of resource.
 #[derive(Clone, Copy)]
 pub struct RequestKind<'a> {
-    pub principal: &'static str,
+    principal: PrincipalType,
     pub action: &'a Action,
     pub resource: ResourceType,
 }
@@ -36,11 +36,7 @@ impl<'a> RequestKind<'a> {
     /// Actors' requests come first, as they make the more telling examples.
     pub fn of(action: &'a Action) -> impl Iterator<Item = Self> {
         PrincipalType::ALL.iter().flat_map(move |principal| {
-            action.resources.iter().map(move |&resource| Self {
-                principal: principal.as_str(),
-                action,
-                resource,
-            })
+            action.resources.iter().map(move |&resource| Self { principal: *principal, action, resource })
         })
     }
 
@@ -48,15 +44,22 @@ impl<'a> RequestKind<'a> {
         catalog.actions().flat_map(Self::of)
     }
 
+    pub fn is_operators(self) -> bool {
+        self.principal == PrincipalType::Operator
+    }
+
     /// A call that names no record is on an actor's partition or on the operator's project.
     fn occurs(self) -> bool {
-        let is_actor = self.principal == PrincipalType::Account.as_str();
-        self.action.resources.len() == 1 || is_actor == (self.resource == ResourceType::Partition)
+        self.action.resources.len() == 1 || self.is_operators() != (self.resource == ResourceType::Partition)
     }
 
     fn env(self) -> Result<RequestEnv> {
         let action = uid("Action", &self.action.name)?;
-        Ok(RequestEnv::new(entity_type(self.principal)?, action, entity_type(self.resource.as_str())?))
+        Ok(RequestEnv::new(
+            entity_type(self.principal.as_str())?,
+            action,
+            entity_type(self.resource.as_str())?,
+        ))
     }
 }
 

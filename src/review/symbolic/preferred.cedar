@@ -19,6 +19,17 @@ unless
 };
 
 forbid (principal, action, resource)
+when
+{
+  (resource is Subject && (resource != Subject::"example" || resource.kind != "task")) ||
+  (resource is Workflow && resource != Workflow::"example") ||
+  (resource is Interaction && resource != Interaction::"example") ||
+  (resource is Grant && resource != Grant::"example") ||
+  (resource is Partition && resource != Partition::"example") ||
+  (resource is SharedUpstream && resource != SharedUpstream::"example")
+};
+
+forbid (principal, action, resource)
 unless
 {
   context.direct &&
@@ -26,7 +37,13 @@ unless
   !context.via.agent_account &&
   !context.via.management &&
   context.via.hops <= 1 &&
-  (if context.via has agent then context.via.agent == "assistant" else true) &&
-  context.now >= datetime("2026-01-05") &&
-  context.now < datetime("2026-01-06")
+  (if context.via has agent
+   then
+     context.via.agent == "assistant" &&
+     context.via has grant_scope &&
+     context.via.grant_scope == "assistant"
+   else !(context.via has grant_scope))
 };
+
+forbid (principal, action, resource)
+unless { context.claims.isEmpty() };

@@ -31,6 +31,12 @@ unless { context.now >= datetime("1970-01-01") && context.now < datetime("9999-0
 forbid (principal is Operator, action, resource)
 unless { context.claims.isEmpty() && !context.via.agent_account && context.via.surface != Surface::"http" };
 
+forbid (principal is Operator, action, resource)
+unless { principal == Operator::"operator" };
+
+forbid (principal, action, resource is Project)
+unless { resource == Project::"project" };
+
 forbid (principal is Account, action, resource)
 unless { principal in principal.tenant };
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use cedar_policy::{Effect, Policy, PolicySet, Schema};
 use cedar_policy_symcc::Env;
-use serde_json::Value;
 
 use super::assumptions::Assumptions;
 use super::solver::Solver;
@@ -57,21 +56,45 @@ impl Search {
         if among == Among::Real && !kind.occurs() {
             return Ok(None);
         }
+        let Assumptions { real, preferred, times } = &self.assumptions;
+        let timed = |policy: &Policy| {
+            policy.to_string().contains(".toTime") || policy.to_string().contains(".toDate")
+        };
+        let reads_the_time = among == Among::Real && inner.iter().chain(outer).any(timed);
         let outer = numbered(outer)?;
-        let mut find =
-            |inner: &[&Policy]| self.solver.outside(kind, &numbered(inner.iter().copied())?, &outer);
-        let mut inner: Vec<_> = inner.iter().collect();
-        let Some(any) = find(&inner)? else { return Ok(None) };
-        inner.extend(&self.assumptions.real);
-        let Some(mut best) = find(&inner)? else { return Ok((among == Among::All).then_some(Example(any))) };
-        for preference in &self.assumptions.preferred {
-            inner.push(preference);
-            match find(&inner)? {
-                Some(plainer) => best = plainer,
-                None => drop(inner.pop()),
+        let mut find = |narrowing: &[&Policy]| {
+            let inner = numbered(inner.iter().chain(narrowing.iter().copied()))?;
+            Ok::<_, Error>(self.solver.outside(kind, &inner, &outer)?.map(Example))
+        };
+        let mut narrowing: Vec<_> = real.iter().collect();
+
+        // Most queries end at the proof that there is none, so that comes first unless it is slow.
+        let any = if reads_the_time { None } else { Some(find(&[])?) };
+        if let Some(None) = any {
+            return Ok(None);
+        }
+        let mut best = None;
+        for time in times {
+            best = find(&[&narrowing[..], &[time]].concat())?;
+            if best.is_some() {
+                narrowing.push(time);
+                break;
             }
         }
-        Ok(Some(Example(best)))
+        let Some(mut best) = best.map_or_else(|| find(&narrowing), |best| Ok(Some(best)))? else {
+            return Ok(any.flatten().filter(|_| among == Among::All));
+        };
+        if let Some(plainest) = find(&narrowing.iter().copied().chain(preferred).collect::<Vec<_>>())? {
+            return Ok(Some(plainest));
+        }
+        for preference in preferred {
+            narrowing.push(preference);
+            match find(&narrowing)? {
+                Some(plainer) => best = plainer,
+                None => drop(narrowing.pop()),
+            }
+        }
+        Ok(Some(best))
     }
 
     /// Those of the policies whose evaluation fails for some real request.
@@ -136,6 +159,6 @@ impl Example {
     }
 
     pub fn view(&self) -> Result<RequestView> {
-        RequestView::new(&self.0.request, &self.0.entities, &Value::Null)
+        RequestView::new(&self.0.request, &self.0.entities)
     }
 }

@@ -23,7 +23,7 @@ fn validate_underlines_a_misspelt_name_and_suggests_the_right_one() {
             r#"Action::"animus.subject.craete""#,
             "animus.subject.create",
         ),
-        (r#"resource.lables.contains("x")"#, "resource.lables", "labels"),
+        ("resource.lables == [principal.user_id]", "resource.lables", "labels"),
         (r#"context.input has prioirty"#, "prioirty", "priority"),
     ] {
         let scope = r#"forbid (principal, action == Action::"animus.subject.create", resource)"#;

@@ -78,9 +78,12 @@ fn a_call_whose_decision_needs_a_hashed_or_erased_value_is_undecidable() {
     assert_eq!(counts(NO_DONE), [0, 0]);
     assert_eq!(counts(NO_DRAFTS), [1, 1]);
     assert_eq!(counts(&NO_DRAFTS.replace("input.body", "input.title")), [0, 3]);
+    let by_time = NO_DRAFTS.replace("when {", r#"when { context.now > datetime("2020-01-01") &&"#);
+    assert_eq!(counts(&by_time.replace("2020", "9020")), [0, 0]);
+    assert_eq!(counts(&by_time), [1, 1]);
     let shown = site.line(OPERATOR, "policy explain --audit 3 --policies next").ok();
     assert_eq!(shown["requests"][0]["again"]["allowed"], Value::Null);
-    assert!(shown["requests"][0]["context"]["input"]["title"]["$hash"].is_string(), "{shown}");
+    assert_eq!(shown["requests"][0]["context"]["input"]["title"]["__extn"]["fn"], "unknown");
 
     let pruned = site.line(OPERATOR, "audit prune --before 0s --requests-only").ok()["pruned"].take();
     assert_eq!(json!(counts(NO_DONE)), json!([0, pruned]));

@@ -179,6 +179,17 @@ fn diff_catches_a_widening_by_one_label() {
 
 #[test]
 #[ignore = "needs cvc5"]
+fn diff_finds_the_hour_that_a_change_opens() {
+    let before = |hour| hiding(&format!(r#"context.now.toTime() < duration("{hour}h")"#));
+    let [wider] = &changes(&Site::new(), &before(9), &before(8))[..] else {
+        panic!("one action should differ")
+    };
+    let now = &wider["newly_allowed"]["request"]["context"]["now"]["__extn"]["arg"];
+    assert!(wider["change"] == "wider" && now.as_str().unwrap().contains("T08:"), "{wider}");
+}
+
+#[test]
+#[ignore = "needs cvc5"]
 fn diff_knows_that_a_failing_policy_denies() {
     let changes = changes(&Site::new(), &hiding("context.via.hops + 9223372036854775800 < 0"), "");
     assert_eq!(each(&changes.into(), "change"), ["wider"]);
