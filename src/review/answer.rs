@@ -33,14 +33,17 @@ pub struct Finding {
 
 pub fn ask(rules: &Rulebook, caller: &Caller, question: Question) -> Result<Finding> {
     let mut asked = Vec::new();
-    if let Some(sight) = sight(rules, &question)? {
+    let verdict = rules.decide(caller, &question)?;
+    // For the read action itself, an allow that needed no approval is the proof of sight.
+    let proved =
+        |sight: &Question| sight.action == question.action && verdict.allowed && question.approval.is_none();
+    if let Some(sight) = sight(rules, &question)?.filter(|sight| !proved(sight)) {
         let verdict = rules.decide(caller, &sight)?;
         asked.push(sight);
         if !verdict.allowed {
             return Ok(Finding { answer: Answer::NotFound, verdict, asked });
         }
     }
-    let verdict = rules.decide(caller, &question)?;
     let answer = match verdict.allowed {
         true => Answer::Allow,
         false if rules.approvers(caller, &question)?.is_some() => Answer::NeedsApproval,

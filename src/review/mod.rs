@@ -10,6 +10,7 @@ mod invariants;
 pub mod lint;
 pub mod listing;
 pub mod matrix;
+pub mod proofs;
 pub mod prove;
 pub mod replay;
 pub mod report;

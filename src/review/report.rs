@@ -4,7 +4,7 @@ use askama::Template;
 
 use super::listing::Listed;
 use super::matrix::{Cell, Matrix, Role};
-use super::prove::Proofs;
+use super::proofs::Proofs;
 use super::wording::list;
 use crate::catalog::{Catalog, Gap};
 use crate::error::{Error, Result};

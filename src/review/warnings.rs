@@ -144,7 +144,7 @@ fn denial_by_solver(
     permit: &Policy,
     policies: &[Policy],
 ) -> Result<Option<Vec<String>>> {
-    if search.finds(kind, policies, &[])? {
+    if search.finds(kind, policies, &[], symbolic::Among::Real)? {
         return Ok(None);
     }
     let matched = search.example(kind, std::slice::from_ref(permit), &[], symbolic::Among::Real)?;

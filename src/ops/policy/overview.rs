@@ -16,7 +16,8 @@ use crate::records::audit::Decision;
 use crate::review::candidate::{Folder, Judges};
 use crate::review::listing;
 use crate::review::matrix::{Matrix, MatrixFormat};
-use crate::review::prove::{self, Proofs, SITE_INVARIANTS};
+use crate::review::proofs::Proofs;
+use crate::review::prove::{self, SITE_INVARIANTS};
 use crate::review::report::Report;
 use crate::store::AuditFilter;
 

@@ -12,7 +12,8 @@ use crate::error::{Error, Result};
 use crate::gate::{Authorized, Cx, Operation, Whole};
 use crate::review::candidate::Folder;
 use crate::review::diff::{self, Difference};
-use crate::review::prove::{self, Proofs, SITE_INVARIANTS};
+use crate::review::proofs::Proofs;
+use crate::review::prove::{self, SITE_INVARIANTS};
 
 pub fn default_timeout() -> NonZeroU32 {
     NonZeroU32::MIN.saturating_add(59)

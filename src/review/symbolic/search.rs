@@ -34,15 +34,24 @@ impl Search {
         Ok(Self { solver: Solver::start(schema, patience)?, assumptions: Assumptions::about(libraries)? })
     }
 
-    /// Whether some real request is allowed by `inner` and not by `outer`.
-    pub fn finds(&mut self, kind: RequestKind<'_>, inner: &[Policy], outer: &[Policy]) -> Result<bool> {
-        let (plain, outer) = (numbered(inner)?, numbered(outer)?);
-        Ok(kind.occurs()
-            && self.solver.outside(kind, &plain, &outer)?.is_some()
-            && self
-                .solver
-                .outside(kind, &numbered(inner.iter().chain(&self.assumptions.real))?, &outer)?
-                .is_some())
+    /// Whether some request is allowed by `inner` and not by `outer`.
+    pub fn finds(
+        &mut self,
+        kind: RequestKind<'_>,
+        inner: &[Policy],
+        outer: &[Policy],
+        among: Among,
+    ) -> Result<bool> {
+        let outer = numbered(outer)?;
+        let mut finds = |narrowing: &[Policy]| {
+            Ok::<_, Error>(
+                self.solver.outside(kind, &numbered(inner.iter().chain(narrowing))?, &outer)?.is_some(),
+            )
+        };
+        Ok(match among {
+            Among::All => finds(&[])?,
+            Among::Real => kind.occurs() && finds(&[])? && finds(&self.assumptions.real)?,
+        })
     }
 
     /// A request that `inner` allows and `outer` does not, as ordinary a one as there is.
@@ -102,7 +111,7 @@ impl Search {
         let mut fallible = Vec::new();
         for policy in policies {
             if !self.solver.never_errors(kind, policy)?
-                && self.finds(kind, &[permit_all()?], &[evaluates(policy)?])?
+                && self.finds(kind, &[permit_all()?], &[evaluates(policy)?], Among::Real)?
             {
                 fallible.push(policy);
             }

@@ -121,6 +121,15 @@ fn explain_changes_nothing_and_holds_nothing() {
     assert_eq!(site.line(ALICE, "subject get TASK-001").ok()["result"]["status"], "ready");
     assert_eq!(site.line(OPERATOR, "interactions list --all").ok()["count"], 0);
     assert!(site.audit("subject.status").is_empty() && !site.path(".animus/gate.yaml").exists());
+
+    site.line(OPERATOR, "init").ok();
+    for (tool, arguments) in
+        [("workflow.execute", json!({"title": "t"})), ("agent.ask", json!({"question": "q"}))]
+    {
+        assert_eq!(explain(&site, ALICE, tool, &arguments)["answer"], "allow");
+    }
+    assert_eq!(site.line(OPERATOR, "workflow list").ok(), json!([]));
+    assert_eq!(site.line(OPERATOR, "interactions list --all").ok()["count"], 0);
 }
 
 #[test]

@@ -119,6 +119,21 @@ fn a_sites_invariant_is_proved_or_refuted_with_a_confirmed_request() {
 
 #[test]
 #[ignore = "needs cvc5"]
+fn a_site_policy_proves_nothing_about_the_commands_that_it_does_not_decide() {
+    let site = Site::new();
+    let rule = r#"@id("no-robots") forbid (principal, action in Action::"write", resource) when { context.via.unattended };"#;
+    site.policy(rule).write(".animus/invariants/ours.cedar", rule);
+    site.line(OPERATOR, "init --origin schedule").ok();
+    let proofs = report(site.line(OPERATOR, "policy prove"), "conflict");
+    let actions = find(&proofs["invariants"], "id", "no-robots")["actions"].as_array().unwrap();
+    assert!(
+        actions.contains(&json!("animus.init")) && !actions.contains(&json!("animus.subject.create")),
+        "{proofs}"
+    );
+}
+
+#[test]
+#[ignore = "needs cvc5"]
 fn a_policy_that_can_fail_to_evaluate_is_not_proved() {
     let site = Site::new();
     site.policy(&format!(

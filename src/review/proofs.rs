@@ -1,0 +1,139 @@
+//! What `prove` found.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use cedar_policy::Policy;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::symbolic::{Example, RequestKind};
+use super::view::RequestView;
+use super::wording::{count, indented, list};
+use crate::error::{Error, Result};
+use crate::newtypes::closed_set;
+use crate::policy::Verdict;
+use crate::records::audit::PolicyName;
+use crate::records::question::ActionName;
+
+closed_set! {
+    pub ProofStatus {
+        Proved = "proved",
+        Violated = "violated",
+        /// It matches no request, so it would hold whatever the policies were.
+        Vacuous = "vacuous",
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Proofs {
+    pub invariants: Vec<Proof>,
+    /// How many combinations of principal type, action and resource type were covered.
+    pub request_types: usize,
+    /// Upstream servers whose data the gateway does not partition.
+    pub outside_isolation_proof: BTreeSet<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Proof {
+    pub id: PolicyName,
+    pub reason: Option<String>,
+    pub status: ProofStatus,
+    /// The actions for which it is violated.
+    pub actions: BTreeSet<ActionName>,
+    pub counterexample: Option<Counterexample>,
+    /// Why it is violated, where there is no single request to show.
+    pub problems: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Counterexample {
+    request: RequestView,
+    /// What the gateway's authorizer says to the request.
+    verdict: Verdict,
+}
+
+impl Proofs {
+    pub fn failure(&self) -> Option<Error> {
+        let failed: Vec<_> =
+            self.invariants.iter().filter(|proof| proof.status != ProofStatus::Proved).collect();
+        (!failed.is_empty())
+            .then(|| Error::conflict(format!("not proved: {}", list(failed.iter().map(|proof| &proof.id)))))
+    }
+}
+
+impl Proof {
+    pub fn new(id: PolicyName, reason: Option<String>, status: ProofStatus) -> Self {
+        Self { id, reason, status, actions: BTreeSet::new(), counterexample: None, problems: Vec::new() }
+    }
+
+    /// Only the first violation is shown, as a readable example takes several queries.
+    pub fn violated(
+        &mut self,
+        kind: RequestKind<'_>,
+        example: impl FnOnce() -> Result<Counterexample>,
+    ) -> Result<()> {
+        self.status = ProofStatus::Violated;
+        self.actions.insert(kind.action.name.clone());
+        if self.counterexample.is_none() {
+            self.counterexample = Some(example()?);
+        }
+        Ok(())
+    }
+
+    /// What a person needs to see of a proof that failed.
+    pub fn evidence(&self) -> String {
+        let mut lines = self.problems.clone();
+        if self.status == ProofStatus::Vacuous {
+            lines.push("It matches no request, so it checks nothing.".to_owned());
+        }
+        if let Some(Counterexample { request, verdict }) = &self.counterexample {
+            lines.push(format!("Violated for {}.", list(&self.actions)));
+            lines.push(format!(
+                "The authorizer {} this request:",
+                if verdict.allowed { "allows" } else { "denies" }
+            ));
+            lines.extend(verdict.policies.iter().map(|policy| format!("  by {policy}")));
+            lines.push(request.to_string());
+        }
+        lines.join("\n")
+    }
+}
+
+impl Counterexample {
+    pub fn of(example: Option<Example>, policies: &[Policy], allowed: bool) -> Result<Self> {
+        let example =
+            example.ok_or_else(|| Error::internal("the solver found a violation, then no example of it"))?;
+        Ok(Self { request: example.view()?, verdict: example.confirm(policies, allowed)? })
+    }
+}
+
+impl fmt::Display for Proofs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for proof in &self.invariants {
+            let reason = proof.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            write!(
+                f,
+                "{:<9} {}{reason}\n{}",
+                proof.status.to_string(),
+                proof.id,
+                indented(proof.evidence())
+            )?;
+        }
+        let proved = self.invariants.iter().filter(|proof| proof.status == ProofStatus::Proved).count();
+        let invariants = count(self.invariants.len(), "invariant");
+        writeln!(
+            f,
+            "\n{proved} of {invariants} proved, over {}.",
+            count(self.request_types, "request type")
+        )?;
+        if !self.outside_isolation_proof.is_empty() {
+            writeln!(
+                f,
+                "Outside the isolation proof, as all tenants share them: {}.",
+                list(&self.outside_isolation_proof)
+            )?;
+        }
+        Ok(())
+    }
+}
