@@ -7,6 +7,7 @@ mod grant;
 mod init;
 mod interaction;
 mod management;
+mod policy;
 mod output;
 mod page;
 #[cfg(test)]
@@ -34,6 +35,7 @@ const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
     tools::register,
     backup::register,
     audit::register,
+    policy::register,
     init::register,
     management::register,
 ];

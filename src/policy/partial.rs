@@ -1,8 +1,13 @@
-//! Cedar's partial evaluation, which is experimental. It can hide a tool or refuse a malformed
-//! call; it never lets a handler run.
+//! Cedar's partial evaluation, which is experimental. It can hide a tool, refuse a malformed call
+//! or inform a review; it never lets a handler run.
 #![expect(clippy::disallowed_types, reason = "this module is the partial authorizer's user")]
 
+#[path = "review_partial.rs"]
+mod review;
+
 use cedar_policy::{Authorizer, Decision, Effect, Request, RestrictedExpression as Expression};
+
+pub use review::denial_by_scope;
 
 use super::decide::{Citation, Verdict};
 use super::entities::{World, entity_type};

@@ -18,5 +18,6 @@ mod isolation;
 mod limits;
 mod management;
 mod mcp;
+mod review;
 mod site_policies;
 mod subjects;

@@ -10,7 +10,7 @@ pub fn site() -> Site {
 }
 
 pub fn all() -> Vec<Case> {
-    [workflows(), inbox(), subjects(), others(), super::gaps::cases()].into_iter().flatten().collect()
+    [workflows(), inbox(), subjects(), others(), super::gaps::cases(), crate::review::cases()].into_iter().flatten().collect()
 }
 
 fn subjects() -> Vec<Case> {

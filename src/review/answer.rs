@@ -1,0 +1,86 @@
+//! What a caller would be told about one action on a record that need not exist.
+
+use crate::catalog::Action;
+use crate::error::Result;
+use crate::gate::Record;
+use crate::identity::Caller;
+use crate::json::Object;
+use crate::newtypes::closed_set;
+use crate::policy::{Rulebook, Verdict};
+use crate::records::grant::Grant;
+use crate::records::interaction::Interaction;
+use crate::records::question::{Question, ResourceType};
+use crate::records::subject::Subject;
+
+closed_set! {
+    pub Answer {
+        Allow = "allow",
+        Deny = "deny",
+        /// The record is hidden from the caller, who cannot tell that it exists.
+        NotFound = "not-found",
+        /// Denied, and a person's approval would allow it.
+        NeedsApproval = "needs-approval",
+    }
+}
+
+pub struct Finding {
+    pub answer: Answer,
+    /// The verdict that settled it.
+    pub verdict: Verdict,
+    /// Each question asked: whether the record is visible, then the action's.
+    pub asked: Vec<Question>,
+}
+
+pub fn ask(rules: &Rulebook, caller: &Caller, question: Question) -> Result<Finding> {
+    let mut asked = Vec::new();
+    let verdict = rules.decide(caller, &question)?;
+    // For the read action itself, an allow that needed no approval is the proof of sight.
+    let proved =
+        |sight: &Question| sight.action == question.action && verdict.allowed && question.approval.is_none();
+    if let Some(sight) = sight(rules, &question)?.filter(|sight| !proved(sight)) {
+        let verdict = rules.decide(caller, &sight)?;
+        asked.push(sight);
+        if !verdict.allowed {
+            return Ok(Finding { answer: Answer::NotFound, verdict, asked });
+        }
+    }
+    let answer = match verdict.allowed {
+        true => Answer::Allow,
+        false if rules.approvers(caller, &question)?.is_some() => Answer::NeedsApproval,
+        false => Answer::Deny,
+    };
+    asked.push(question);
+    Ok(Finding { answer, verdict, asked })
+}
+
+/// The type of stored record that the action's arguments name. A create names none.
+pub fn named_record(action: &Action) -> Option<ResourceType> {
+    let &[record] = action.resources else { return None };
+    let takes = |name: &str| action.shape.at(&[name.to_owned()]).is_some();
+    let named = takes("id") || record == ResourceType::Workflow && (takes("workflow_id") || takes("run_id"));
+    (named && read_action(record).is_some()).then_some(record)
+}
+
+pub fn read_action(record: ResourceType) -> Option<&'static str> {
+    match record {
+        ResourceType::Subject => Some(Subject::READ),
+        ResourceType::Workflow => Some("animus.workflow.get"),
+        ResourceType::Interaction => Some(Interaction::READ),
+        ResourceType::Grant => Some(Grant::READ),
+        ResourceType::Project | ResourceType::Partition | ResourceType::SharedUpstream => None,
+    }
+}
+
+fn sight(rules: &Rulebook, question: &Question) -> Result<Option<Question>> {
+    let Some(read) = named_record(rules.action(&question.action)?).and_then(read_action) else {
+        return Ok(None);
+    };
+    let read = rules.action(read)?;
+    Ok(Some(Question {
+        action: read.name.clone(),
+        input: super::sample::input(read, Some(&question.resource), Object::new())?,
+        direct: false,
+        approval: None,
+        ..question.clone()
+    }))
+}

@@ -1,0 +1,173 @@
+//! Looks for a request that tells two sets of policies apart.
+
+use std::time::Duration;
+
+use cedar_policy::{Effect, Policy, PolicySet, Schema};
+use cedar_policy_symcc::Env;
+
+use super::assumptions::Assumptions;
+use super::solver::Solver;
+use super::{RequestKind, numbered, parse, permit_all};
+use crate::error::{Error, Result};
+use crate::policy::library::Library;
+use crate::policy::{Verdict, decide};
+use crate::review::view::RequestView;
+
+pub struct Search {
+    solver: Solver,
+    assumptions: Assumptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Among {
+    /// Every request that the schema admits.
+    All,
+    /// Those that the gateway could build.
+    Real,
+}
+
+pub struct Example(Env);
+
+impl Search {
+    /// `libraries` hold every policy that will be asked about. `patience` is for each query.
+    pub fn start(schema: &Schema, libraries: &[&Library], patience: Duration) -> Result<Self> {
+        Ok(Self { solver: Solver::start(schema, patience)?, assumptions: Assumptions::about(libraries)? })
+    }
+
+    /// Whether some request is allowed by `inner` and not by `outer`.
+    pub fn finds(
+        &mut self,
+        kind: RequestKind<'_>,
+        inner: &[Policy],
+        outer: &[Policy],
+        among: Among,
+    ) -> Result<bool> {
+        let outer = numbered(outer)?;
+        let mut finds = |narrowing: &[Policy]| {
+            Ok::<_, Error>(
+                self.solver.outside(kind, &numbered(inner.iter().chain(narrowing))?, &outer)?.is_some(),
+            )
+        };
+        Ok(match among {
+            Among::All => finds(&[])?,
+            Among::Real => kind.occurs() && finds(&[])? && finds(&self.assumptions.real)?,
+        })
+    }
+
+    /// A request that `inner` allows and `outer` does not, as ordinary a one as there is.
+    pub fn example(
+        &mut self,
+        kind: RequestKind<'_>,
+        inner: &[Policy],
+        outer: &[Policy],
+        among: Among,
+    ) -> Result<Option<Example>> {
+        if among == Among::Real && !kind.occurs() {
+            return Ok(None);
+        }
+        let Assumptions { real, preferred, times } = &self.assumptions;
+        let timed = |policy: &Policy| {
+            policy.to_string().contains(".toTime") || policy.to_string().contains(".toDate")
+        };
+        let reads_the_time = among == Among::Real && inner.iter().chain(outer).any(timed);
+        let outer = numbered(outer)?;
+        let mut find = |narrowing: &[&Policy]| {
+            let inner = numbered(inner.iter().chain(narrowing.iter().copied()))?;
+            Ok::<_, Error>(self.solver.outside(kind, &inner, &outer)?.map(Example))
+        };
+        let mut narrowing: Vec<_> = real.iter().collect();
+
+        // Most queries end at the proof that there is none, so that comes first unless it is slow.
+        let any = if reads_the_time { None } else { Some(find(&[])?) };
+        if let Some(None) = any {
+            return Ok(None);
+        }
+        let mut best = None;
+        for time in times {
+            best = find(&[&narrowing[..], &[time]].concat())?;
+            if best.is_some() {
+                narrowing.push(time);
+                break;
+            }
+        }
+        let Some(mut best) = best.map_or_else(|| find(&narrowing), |best| Ok(Some(best)))? else {
+            return Ok(any.flatten().filter(|_| among == Among::All));
+        };
+        if let Some(plainest) = find(&narrowing.iter().copied().chain(preferred).collect::<Vec<_>>())? {
+            return Ok(Some(plainest));
+        }
+        for preference in preferred {
+            narrowing.push(preference);
+            match find(&narrowing)? {
+                Some(plainer) => best = plainer,
+                None => drop(narrowing.pop()),
+            }
+        }
+        Ok(Some(best))
+    }
+
+    /// Those of the policies whose evaluation fails for some real request.
+    pub fn fallible<'a>(&mut self, kind: RequestKind<'_>, policies: &'a [Policy]) -> Result<Vec<&'a Policy>> {
+        let mut fallible = Vec::new();
+        for policy in policies {
+            if !self.solver.never_errors(kind, policy)?
+                && self.finds(kind, &[permit_all()?], &[evaluates(policy)?], Among::Real)?
+            {
+                fallible.push(policy);
+            }
+        }
+        Ok(fallible)
+    }
+
+    /// A request for which the policy's evaluation fails.
+    pub fn failure(&mut self, kind: RequestKind<'_>, policy: &Policy) -> Result<Option<Example>> {
+        self.example(kind, &[permit_all()?], &[evaluates(policy)?], Among::Real)
+    }
+
+    /// Policies under which Cedar, which skips a policy that fails, decides as the gateway does,
+    /// which denies. Each permit first evaluates the fallible policies, and so fails with them.
+    pub fn as_enforced(policies: &[Policy], fallible: &[&Policy]) -> Result<Vec<Policy>> {
+        let guards: String = fallible.iter().map(|policy| guard(policy)).collect();
+        let enforced = |policy: &Policy| match policy.effect() {
+            Effect::Permit if !guards.is_empty() => parse(&format!(
+                "permit (principal, action, resource) {guards} when {{ {} }};",
+                policy.as_ref().condition()
+            )),
+            _ => Ok(policy.clone()),
+        };
+        policies.iter().map(enforced).collect()
+    }
+}
+
+/// A clause that holds unless the policy's evaluation fails.
+fn guard(policy: &Policy) -> String {
+    format!("when {{ ({}) || true }}", policy.as_ref().condition())
+}
+
+fn evaluates(policy: &Policy) -> Result<Policy> {
+    parse(&format!("permit (principal, action, resource) {};", guard(policy)))
+}
+
+impl Example {
+    /// What the gateway's own authorizer says to it.
+    pub fn decide(&self, policies: &[Policy]) -> Result<Verdict> {
+        let policies = PolicySet::from_policies(policies.iter().cloned()).map_err(Error::internal)?;
+        decide::evaluate(&self.0.request, &policies, &self.0.entities)
+    }
+
+    /// As [`Self::decide`], where the solver has said what the answer is.
+    pub fn confirm(&self, policies: &[Policy], allowed: bool) -> Result<Verdict> {
+        let verdict = self.decide(policies)?;
+        if verdict.allowed != allowed {
+            return Err(Error::internal(format!(
+                "the authorizer and the solver disagree on:\n{}",
+                self.view()?
+            )));
+        }
+        Ok(verdict)
+    }
+
+    pub fn view(&self) -> Result<RequestView> {
+        RequestView::new(&self.0.request, &self.0.entities)
+    }
+}
