@@ -24,6 +24,8 @@ mod mcp;
 
 mod ops;
 
+mod upstream;
+
 mod gate;
 
 mod policy;

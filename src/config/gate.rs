@@ -11,6 +11,9 @@ use super::yaml::or_default;
 pub struct GateConfig {
     #[serde(deserialize_with = "or_default")]
     pub audit: AuditConfig,
+    /// Other MCP servers, by name.
+    #[serde(deserialize_with = "or_default")]
+    pub upstreams: super::upstream::Upstreams,
 }
 
 #[derive(Debug, Default, Deserialize, serde::Serialize, JsonSchema)]

@@ -2,6 +2,7 @@
 
 mod gate;
 mod project;
+pub mod upstream;
 pub mod yaml;
 
 pub use gate::GateConfig;

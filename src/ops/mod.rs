@@ -8,6 +8,7 @@ mod management;
 mod reference;
 mod subject;
 mod tools;
+mod upstream;
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -22,6 +23,7 @@ const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
     tools::register,
     audit::register,
     init::register,
+    upstream::register,
     management::register,
 ];
 
@@ -38,5 +40,5 @@ pub fn registry() -> Result<&'static Registry> {
 
 /// A project's gate with every operation. `program` is the `animus` binary.
 pub fn gate(project: Project, program: &Path) -> Result<Gate> {
-    Ok(Gate::new(project, registry()?, program, None))
+    Ok(Gate::new(project, registry()?, program, crate::upstream::proxy()))
 }

@@ -13,3 +13,4 @@ mod limits;
 mod mcp;
 mod site_policies;
 mod subjects;
+mod upstream;

@@ -10,7 +10,7 @@ pub fn site() -> Site {
 }
 
 pub fn all() -> Vec<Case> {
-    [subjects(), others(), gaps()].into_iter().flatten().collect()
+    [subjects(), others(), gaps(), crate::upstream::cases()].into_iter().flatten().collect()
 }
 
 fn subjects() -> Vec<Case> {

@@ -1,0 +1,3 @@
+pub fn cases() -> Vec<crate::isolation::Case> {
+    Vec::new()
+}
