@@ -35,8 +35,22 @@ impl Catalog {
 
     pub fn groups(&self) -> BTreeSet<&str> {
         let used = self.actions().flat_map(|action| &action.groups).map(String::as_str);
-        used.chain(Gap::ALL.iter().map(|gap| gap.as_str())).chain([UPSTREAM_GROUP]).collect()
+        let upstreams = self.upstreams.iter().map(|name| &**name);
+        used.chain(upstreams).chain(Gap::ALL.iter().map(|gap| gap.as_str())).chain([UPSTREAM_GROUP]).collect()
     }
+}
+
+/// The whole Cedar schema of a project whose one upstream tool has this input schema. For any
+/// value at all, the text is bounded and Cedar accepts it.
+#[cfg(any(test, fuzzing))]
+pub fn cedar_schema_of(input_schema: &serde_json::Value) -> crate::error::Result<String> {
+    let upstream = crate::json::typed(serde_json::json!({"command": "server", "shared": true}))?;
+    let pin = super::lock::Definition::bare(
+        serde_json::value::to_raw_value(input_schema).map_err(crate::error::Error::internal)?,
+    );
+    let mut catalog = Catalog::new(&[], &crate::config::GateConfig::default(), None)?;
+    catalog.add_upstream(&"server".parse()?, &upstream, [("tool".to_owned(), pin)].into())?;
+    Ok(catalog.cedar_schema())
 }
 
 fn members<T: ClosedSet>() -> (&'static str, Vec<&'static str>) {
@@ -61,9 +75,12 @@ fn cedar_type<'a>(shape: &'a Shape, enums: &mut Enums<'a>) -> Option<String> {
         Shape::Opaque(_) => return None,
         Shape::Bool => "Bool".to_owned(),
         Shape::Long => "Long".to_owned(),
+        Shape::Decimal => "decimal".to_owned(),
         Shape::String => "String".to_owned(),
         Shape::Enum { name, members } => {
-            enums.insert(name, members.iter().map(String::as_str).collect());
+            let known = enums.entry(name).or_default();
+            let mut seen: BTreeSet<&str> = known.iter().copied().collect();
+            known.extend(members.iter().map(String::as_str).filter(|member| seen.insert(member)));
             name.clone()
         }
         Shape::Set(item) => format!("Set<{}>", cedar_type(item, enums)?),

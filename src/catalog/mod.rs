@@ -1,20 +1,35 @@
 //! Plain data on every action: its name, groups, resource types and schemas.
 
 mod cedar_schema;
+mod combine;
+mod conform;
 mod declaration;
+mod form;
 mod json_schema;
+pub mod lock;
 pub mod shape;
+#[cfg(test)]
+mod tests;
+mod upstream;
+pub mod validator;
 
-use std::sync::LazyLock;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
 
 use schemars::JsonSchema;
 
+#[cfg(any(test, fuzzing))]
+pub use cedar_schema::cedar_schema_of;
+pub use conform::looks_like;
 pub use declaration::{Access, Audience, Declaration, Gap, Hints};
+pub use upstream::UpstreamTool;
 
 use crate::config::GateConfig;
+use crate::config::upstream::UpstreamName;
 use crate::error::Result;
 use crate::json::Object;
 use crate::records::question::{ActionName, ResourceType};
+use lock::Lock;
 use shape::Shape;
 
 /// Schemas are made on first use: a command line needs one action's, not a hundred.
@@ -90,11 +105,29 @@ impl Action {
 pub struct Catalog {
     builtin: &'static [Action],
     upstream: Vec<Action>,
+    /// Each configured upstream is a group, even before it is pinned.
+    upstreams: Vec<UpstreamName>,
+    tools: HashMap<ActionName, Arc<UpstreamTool>>,
 }
 
 impl Catalog {
-    pub fn new(builtin: &'static [Action], _config: &GateConfig, _lock: Option<&str>) -> Result<Self> {
-        Ok(Self { builtin, upstream: Vec::new() })
+    /// The built-in actions, and the pinned tools of the configured upstreams.
+    pub fn new(builtin: &'static [Action], config: &GateConfig, lock: Option<&str>) -> Result<Self> {
+        let mut catalog =
+            Self { builtin, upstream: Vec::new(), upstreams: Vec::new(), tools: HashMap::new() };
+        if config.upstreams.is_empty() {
+            return Ok(catalog);
+        }
+        let mut lock = Lock::parse(lock)?;
+        for (name, upstream) in &config.upstreams {
+            catalog.add_upstream(name, upstream, lock.upstreams.remove(name).unwrap_or_default())?;
+        }
+        Ok(catalog)
+    }
+
+    /// What is known of an action that is an upstream's tool.
+    pub fn upstream_tool(&self, action: &Action) -> Option<&Arc<UpstreamTool>> {
+        self.tools.get(&action.name)
     }
 
     pub fn actions(&self) -> impl Iterator<Item = &Action> {

@@ -2,12 +2,16 @@
 
 use serde_json::Value;
 
+use super::form::{Form, Kind, Member};
+use crate::config::upstream::UpstreamName;
 use crate::json::Object;
+use crate::newtypes::clip;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Shape {
     Bool,
     Long,
+    Decimal,
     String,
     /// An enumerated entity type, so that a misspelt member fails validation.
     Enum {
@@ -29,38 +33,35 @@ pub struct Field {
 
 impl Shape {
     pub fn of_builtin(schema: &Object) -> Self {
-        let inner =
-            |schema: Option<&Value>| schema.and_then(Value::as_object).map_or(FREE_FORM, Self::of_builtin);
-        let texts =
-            |key| schema.get(key).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
-        match (
-            types(schema).filter(|name| *name != "null").collect::<Vec<_>>().as_slice(),
-            schema.get("title"),
-        ) {
-            (["string"], Some(Value::String(name))) if schema.contains_key("enum") => {
-                Self::Enum { name: name.clone(), members: texts("enum").map(str::to_owned).collect() }
-            }
-            (["string"], _) => Self::String,
-            (["boolean"], _) => Self::Bool,
-            (["integer"], _) => Self::Long,
-            (["number"], _) => Self::Opaque("it is a fraction"),
-            (["array"], _) => match inner(schema.get("items")) {
+        Self::of(&Form::of(schema), Source::Builtin, "")
+    }
+
+    pub fn of_upstream(form: &Form, upstream: &UpstreamName) -> Self {
+        match form.kind {
+            Kind::Object { .. } | Kind::Opaque(_) => Self::of(form, Source::Upstream(upstream), ""),
+            _ => Self::Opaque("the arguments are not described as an object"),
+        }
+    }
+
+    fn of(form: &Form, source: Source<'_>, argument: &str) -> Self {
+        match &form.kind {
+            Kind::Bool => Self::Bool,
+            Kind::Integer => Self::Long,
+            Kind::Number => Self::Decimal,
+            Kind::Text => Self::String,
+            Kind::Choice { title, members } => source
+                .type_name(title.as_deref(), argument)
+                .map_or(Self::String, |name| Self::Enum { name, members: members.clone() }),
+            Kind::List(item) => match Self::of(item, source, argument) {
                 opaque @ Self::Opaque(_) => opaque,
+                _ if item.nullable => Self::Opaque("its items can be null"),
                 item => Self::Set(Box::new(item)),
             },
-            (["object"], _) if schema.get("additionalProperties") == Some(&Value::Bool(false)) => {
-                let properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
-                let field = |(name, property): (&String, &Value)| Field {
-                    name: name.clone(),
-                    shape: inner(Some(property)),
-                    required: texts("required").any(|required| required == name)
-                        && !property
-                            .as_object()
-                            .is_some_and(|property| types(property).any(|name| name == "null")),
-                };
-                Self::Record(properties.map(field).collect())
+            Kind::Object { members, .. } => {
+                Self::Record(members.iter().map(|member| Field::of(member, source)).collect())
             }
-            _ => FREE_FORM,
+            Kind::Null => Self::Opaque("it is always null"),
+            Kind::Opaque(why) => Self::Opaque(why),
         }
     }
 
@@ -74,9 +75,65 @@ impl Shape {
             _ => None,
         }
     }
+
+    /// Whether a value can have a member at these steps, through any lists on the way.
+    pub fn may_hold(&self, steps: &[&str]) -> bool {
+        match (self, steps) {
+            (_, []) | (Self::Opaque(_), _) => true,
+            (Self::Set(item), _) => item.may_hold(steps),
+            (Self::Record(fields), [name, rest @ ..]) => {
+                fields.iter().any(|field| field.name == *name && field.shape.may_hold(rest))
+            }
+            _ => false,
+        }
+    }
+
+    /// Where it is opaque, as dotted names that begin with `name`.
+    pub fn opaque_parts(&self, name: &str) -> Vec<String> {
+        match self {
+            Self::Opaque(_) => vec![name.to_owned()],
+            Self::Set(item) => item.opaque_parts(name),
+            Self::Record(fields) => fields
+                .iter()
+                .flat_map(|field| field.shape.opaque_parts(&format!("{name}.{}", field.name)))
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
-const FREE_FORM: Shape = Shape::Opaque("it is free-form JSON");
+impl Field {
+    fn of(Member { name, form, required }: &Member, source: Source<'_>) -> Self {
+        // A built-in schema describes input whose defaults are already in place.
+        let default = form.default.as_ref().filter(|_| matches!(source, Source::Upstream(_)));
+        let shape = match (Shape::of(form, source, name), default) {
+            (opaque @ Shape::Opaque(_), _) => opaque,
+            (_, Some(default)) if !form.admits(default) => Shape::Opaque("its default is not of its type"),
+            (shape, _) => shape,
+        };
+        Self { name: name.clone(), shape, required: default.is_some() || (*required && !form.nullable) }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Builtin,
+    Upstream(&'a UpstreamName),
+}
+
+impl Source<'_> {
+    /// An upstream's tools share one type for each argument name. With a type for each tool, a
+    /// forbid over the whole upstream would compare unlike types, and miss without a word.
+    fn type_name(self, title: Option<&str>, argument: &str) -> Option<String> {
+        match self {
+            Self::Builtin => title.map(str::to_owned),
+            Self::Upstream(upstream) => Some(
+                format!("{upstream}_{}", clip(argument, 64))
+                    .replace(|character: char| !character.is_ascii_alphanumeric(), "_"),
+            ),
+        }
+    }
+}
 
 /// The names in a schema's `type`, which is one name or a list.
 pub fn types(schema: &Object) -> impl Iterator<Item = &str> {

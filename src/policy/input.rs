@@ -27,6 +27,7 @@ pub fn expression(shape: &Shape, value: &Value, hashes: Hashes) -> Result<Option
         }
         (Shape::Bool, Value::Bool(value)) => Expression::new_bool(*value),
         (Shape::Long, Value::Number(number)) => Expression::new_long(number.as_i64().ok_or_else(mismatch)?),
+        (Shape::Decimal, Value::Number(number)) => decimal(number.as_f64().ok_or_else(mismatch)?),
         (Shape::String, Value::String(value)) => text(value),
         (Shape::Enum { name, members }, Value::String(value)) if members.contains(value) => {
             Expression::new_entity_uid(uid(name, value)?)
@@ -47,4 +48,16 @@ pub fn expression(shape: &Shape, value: &Value, hashes: Hashes) -> Result<Option
         }
         _ => return Err(mismatch()),
     }))
+}
+
+/// Cedar's decimals have four places and 64 bits. Any other number is not rounded but shown as
+/// text: it equals no decimal, which is true, and a policy that orders it fails, which denies.
+fn decimal(number: f64) -> Expression {
+    let digits = number.to_string();
+    let (whole, places) = digits.split_once('.').unwrap_or((&digits, "0"));
+    if places.len() <= 4 && format!("{whole}{places:0<4}").parse::<i64>().is_ok() {
+        Expression::new_decimal(format!("{whole}.{places}"))
+    } else {
+        text(&digits)
+    }
 }

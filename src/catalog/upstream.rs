@@ -1,0 +1,154 @@
+//! Pinned upstream tools as actions of the catalog.
+
+use std::sync::{Arc, OnceLock};
+
+use jsonschema::Validator;
+use serde_json::Value;
+
+use super::form::Form;
+use super::lock::{Definition, Tools, Unparsed};
+use super::shape::Shape;
+use super::{Access, Action, Catalog, Hints, UPSTREAM_GROUP, lazy, validator};
+use crate::config::Project;
+use crate::config::upstream::{Tenancy, Upstream, UpstreamName};
+use crate::error::{Error, ErrorCode, Result};
+use crate::json::Object;
+use crate::newtypes::clip;
+use crate::records::question::{ActionName, ResourceType};
+
+/// The first word of every built-in action.
+const OWN_NAME: &str = "animus";
+
+pub struct UpstreamTool {
+    pub server: UpstreamName,
+    pub upstream: Arc<Upstream>,
+    /// The server's own name for it.
+    pub name: String,
+    pub pin: Definition<Unparsed>,
+    parsed: OnceLock<Result<(Definition, Form)>>,
+    validator: OnceLock<Result<Validator>>,
+}
+
+impl UpstreamTool {
+    pub fn definition(&self) -> Result<&Definition> {
+        self.parsed().map(|(definition, _)| definition)
+    }
+
+    /// The arguments as Cedar and the upstream will both see them, if the pinned schema allows them.
+    pub fn check(&self, arguments: Object) -> Result<Value> {
+        let (definition, form) = self.parsed()?;
+        let compiled = self.validator.get_or_init(|| validator::compile(&definition.input_schema));
+        let compiled = compiled.as_ref().map_err(|error| self.unusable(error))?;
+        let mut arguments = arguments.into();
+        form.conform(&mut arguments)?;
+        validator::check(compiled, &arguments)?;
+        Ok(arguments)
+    }
+
+    fn parsed(&self) -> Result<&(Definition, Form)> {
+        let parse = || {
+            let definition = self.pin.parsed()?;
+            let form = Form::of(&definition.input_schema);
+            Ok((definition, form))
+        };
+        self.parsed.get_or_init(parse).as_ref().map_err(|error| self.unusable(error))
+    }
+
+    fn unusable(&self, error: &Error) -> Error {
+        error
+            .clone()
+            .with_code(ErrorCode::Unavailable)
+            .within(format_args!("the pinned schema of `{}`", self.name))
+    }
+
+    fn action(self: &Arc<Self>, name: ActionName) -> Action {
+        let reads = self.upstream.read.contains(&self.name);
+        let access = if reads { Access::Read } else { Access::Write };
+        let (input, output, shape) = (Arc::clone(self), Arc::clone(self), Arc::clone(self));
+        Action {
+            name,
+            description: self.pin.description.clone().unwrap_or_default(),
+            groups: [&self.server, access.group(), UPSTREAM_GROUP].map(str::to_owned).into(),
+            access,
+            resources: match self.upstream.tenancy {
+                Tenancy::Partitioned => &[ResourceType::Partition, ResourceType::Project],
+                Tenancy::Shared => &[ResourceType::SharedUpstream],
+            },
+            // Clients skip their own confirmation on these, so only the config can make a tool look safe.
+            hints: Hints {
+                destructive: !reads,
+                idempotent: reads,
+                open_world: self.pin.hint("openWorldHint").unwrap_or(true),
+            },
+            takes_paths: self.upstream.paths.is_some(),
+            declaration: None,
+            input_schema: lazy(move || {
+                let mut schema = input.definition().map(|pin| pin.input_schema.clone()).unwrap_or_default();
+                // Some clients refuse a whole list of tools if one schema lacks this.
+                schema.entry("type").or_insert_with(|| "object".into());
+                schema
+            }),
+            output_schema: lazy(move || output.definition().ok()?.output_schema.clone()),
+            shape: lazy(move || match shape.parsed() {
+                Ok((_, form)) => Shape::of_upstream(form, &shape.server),
+                Err(_) => Shape::Opaque("its pinned schema cannot be read"),
+            }),
+        }
+    }
+}
+
+impl Catalog {
+    pub(super) fn add_upstream(
+        &mut self,
+        server: &UpstreamName,
+        upstream: &Arc<Upstream>,
+        tools: Tools<Unparsed>,
+    ) -> Result<()> {
+        let in_config =
+            |error: Error| error.within(format_args!("{}: upstream `{server}`", Project::GATE_CONFIG));
+        self.check_free(server).map_err(in_config)?;
+        self.upstreams.push(server.clone());
+        for (name, pin) in tools {
+            let action = self.name_for(server, upstream, &name).map_err(in_config)?;
+            let tool = Arc::new(UpstreamTool {
+                server: server.clone(),
+                upstream: Arc::clone(upstream),
+                name,
+                pin,
+                parsed: OnceLock::new(),
+                validator: OnceLock::new(),
+            });
+            self.upstream.push(tool.action(action.clone()));
+            self.tools.insert(action, tool);
+        }
+        Ok(())
+    }
+
+    /// The action that a tool would be, unless its name is unfit or taken.
+    pub fn name_for(&self, server: &UpstreamName, upstream: &Upstream, tool: &str) -> Result<ActionName> {
+        let name = upstream.action_name(server, tool);
+        let fit = |byte: u8| byte.is_ascii_alphanumeric() || b"_-./".contains(&byte);
+        if tool.is_empty() || name.len() > 128 || !name.bytes().all(fit) {
+            return Err(Error::invalid(format!(
+                "{:?} cannot be a tool's name: use up to 128 letters, digits, `_`, `-`, `.` and `/`",
+                clip(&name, 160)
+            )));
+        }
+        self.check_free(&name)?;
+        name.parse()
+    }
+
+    /// Actions and groups share one set of names in Cedar.
+    fn check_free(&self, name: &str) -> Result<()> {
+        let own = name.strip_prefix(OWN_NAME).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        let taken = own
+            || name == UPSTREAM_GROUP
+            || self.upstreams.iter().any(|upstream| **upstream == *name)
+            || self.builtin.iter().any(|action| action.is_in(name))
+            || self.find(name).is_some();
+        if taken {
+            return Err(Error::invalid(format!("the name `{name}` is taken by another action or group")));
+        }
+        Ok(())
+    }
+}
