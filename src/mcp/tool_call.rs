@@ -3,13 +3,16 @@
 use rmcp::ErrorData;
 use rmcp::model::CallToolResult;
 use serde_json::{Value, json};
+use tokio::sync::mpsc::unbounded_channel;
 
 use super::server::{Context, Server, protocol_error};
 use super::tools;
 use crate::error::{Error, Result};
-use crate::gate::{Call, Reply};
-use crate::json::Object;
+use crate::gate::{Call, Gate, Reply};
+use crate::identity::Caller;
+use crate::json::{self, Object};
 use crate::records::audit::{AuditKind, RequestIds};
+use crate::upstream;
 
 impl Server {
     pub async fn call(
@@ -22,21 +25,62 @@ impl Server {
         call.tool_names = self.names;
         // If this future is dropped, as when the client goes away, a waiting call ends too.
         let _ends_with_request = call.cancel.clone().drop_guard();
-        self.with_caller(context, move |gate, caller| {
-            let rules = gate.rules();
-            let action = rules.as_ref().map(|rules| tools::resolve(&rules.catalog, call.tool_names, &served));
-            match action {
-                Ok(Some(action)) => call.tool = action.name.to_string(),
-                Ok(None) => call.arguments = Err(Error::invalid("no tool is served under this name")),
-                Err(_) => {}
+        let progress = context.meta.get_progress_token().map(|token| {
+            let (sender, reports) = unbounded_channel();
+            call.progress = Some(sender);
+            (token, reports)
+        });
+        let answer = self.with_caller(context, move |gate, caller| answer(gate, caller, &served, call));
+        let Some((token, mut reports)) = progress else { return answer.await };
+        // The reports end when the call does, so each is sent before the result.
+        let relay = async {
+            while let Some(mut report) = reports.recv().await {
+                report.insert("progressToken".to_owned(), json!(token));
+                if let Ok(report) = json::typed(report.into()) {
+                    // A client that has gone away, or cancelled, wants no more.
+                    let _ = context.peer.notify_progress(report).await;
+                }
             }
-            match gate.invoke(caller, &call) {
-                Err(error) if matches!(action, Ok(None)) => Err(protocol_error(error)),
-                result => Ok(envelope(&served, result)),
-            }
-        })
-        .await
+        };
+        tokio::join!(answer, relay).0
     }
+}
+
+fn answer(gate: &Gate, caller: &Caller, served: &str, mut call: Call) -> Result<CallToolResult, ErrorData> {
+    let rules = gate.rules();
+    let catalog = rules.as_ref().map(|rules| &rules.catalog);
+    let action = catalog.map(|catalog| tools::resolve(catalog, call.tool_names, served));
+    match action {
+        Ok(Some(action)) => call.tool = action.name.to_string(),
+        Ok(None) => call.arguments = Err(Error::invalid("no tool is served under this name")),
+        Err(_) => {}
+    }
+    let is_builtin =
+        || gate.registry.actions().iter().any(|action| call.tool_names.spell(&action.name) == served);
+    match (action, gate.invoke(caller, &call)) {
+        (Ok(None), Err(error)) => Err(protocol_error(error)),
+        (Ok(Some(action)), result) if action.declaration.is_none() => {
+            relayed(served, result, action.output_schema.is_some())
+        }
+        // While a file is broken, an upstream tool's schema is not known.
+        (Err(_), result) if !is_builtin() => relayed(served, result, true),
+        (_, result) => Ok(envelope(served, result)),
+    }
+}
+
+/// An upstream's own answer, or the gateway's refusal. Clients check any structured content
+/// against the tool's output schema, so a tool that has one is refused in text alone.
+fn relayed(tool: &str, result: Result<Reply>, has_schema: bool) -> Result<CallToolResult, ErrorData> {
+    let error = match result {
+        Ok(reply) => return json::typed(reply.data).map_err(protocol_error),
+        Err(error) => error,
+    };
+    if let Some(own) = upstream::protocol_error(&error) {
+        return Err(own);
+    }
+    let mut refusal = envelope(tool, Err(error));
+    refusal.structured_content.take_if(|_| has_schema);
+    Ok(refusal)
 }
 
 /// A call with the request's ids and cancellation.

@@ -14,7 +14,7 @@ pub fn list(gate: &Gate, caller: &Caller, names: ToolNames) -> Result<ListToolsR
     let rules = gate.rules()?;
     check_names(&rules.catalog, names)?;
     let mut result = ListToolsResult::with_all_items(
-        rules.tools_for(caller)?.into_iter().map(|action| describe(action, names)).collect(),
+        rules.tools_for(caller)?.into_iter().map(|action| describe(&rules.catalog, action, names)).collect(),
     );
     // The list depends on the caller and on policies that may change at any time.
     (result.cache_scope, result.ttl_ms) = (Some(CacheScope::Private), Some(0));
@@ -43,9 +43,10 @@ pub fn check_names(catalog: &Catalog, names: ToolNames) -> Result<()> {
     Ok(())
 }
 
-fn describe(action: &Action, names: ToolNames) -> Tool {
+fn describe(catalog: &Catalog, action: &Action, names: ToolNames) -> Tool {
     let mut tool =
         Tool::new(names.spell(&action.name), action.description.clone(), action.input_schema.clone());
+    tool.title = catalog.upstream_tool(action).and_then(|upstream| upstream.pin.title.clone());
     tool.output_schema = action.output_schema.clone().map(Arc::new);
     let annotations = ToolAnnotations::new().read_only(action.access == Access::Read);
     tool.annotations = Some(

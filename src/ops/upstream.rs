@@ -1,8 +1,191 @@
 //! Listing and pinning upstream servers.
 
-use crate::error::Result;
-use crate::gate::Registry;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-pub fn register(_registry: &mut Registry) -> Result<()> {
-    Ok(())
+use crate::catalog::{Access, Action, Declaration};
+use crate::config::Project;
+use crate::config::upstream::{Endpoint, Tenancy, UpstreamName};
+use crate::error::{Error, Result};
+use crate::files;
+use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Whole};
+use crate::records::question::ActionName;
+use crate::upstream::pinning::{self, ChangeKind, Proposal, Review};
+
+pub fn register(registry: &mut Registry) -> Result<()> {
+    registry.add::<List>()?;
+    registry.add::<Pin>()
+}
+
+struct List;
+
+#[derive(Serialize, JsonSchema)]
+struct Listing {
+    upstreams: Vec<Entry>,
+    count: usize,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Entry {
+    name: UpstreamName,
+    transport: Transport,
+    tenancy: Tenancy,
+    /// Its pinned tools.
+    tools: Vec<Tool>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Transport {
+    Stdio,
+    Http,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Tool {
+    name: ActionName,
+    access: Access,
+    /// The parts of `context.input` that policies cannot read.
+    unreadable: Vec<String>,
+}
+
+impl Operation for List {
+    const DECLARATION: Declaration =
+        Declaration::read("animus.upstream.list", "List the upstream servers and their pinned tools.")
+            .operator_only();
+    type Input = Nothing;
+    type Output = Listing;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Listing> {
+        let tool = |action: &Action| Tool {
+            name: action.name.clone(),
+            access: action.access,
+            unreadable: action.shape.opaque_parts("context.input"),
+        };
+        let entries = cx.rules.config.upstreams.iter().map(|(name, upstream)| Entry {
+            name: name.clone(),
+            transport: match upstream.endpoint {
+                Endpoint::Program(_) => Transport::Stdio,
+                Endpoint::Remote(_) => Transport::Http,
+            },
+            tenancy: upstream.tenancy,
+            tools: cx.rules.catalog.actions().filter(|action| action.family() == &**name).map(tool).collect(),
+        });
+        let upstreams: Vec<_> = entries.collect();
+        Ok(Listing { count: upstreams.len(), upstreams })
+    }
+
+    fn text(listing: &Listing) -> Option<String> {
+        let line = |tool: &Tool| match tool.unreadable.join(", ").as_str() {
+            "" => format!("  {:<5} {}\n", tool.access.group(), tool.name),
+            parts => format!("  {:<5} {} (policies cannot read {parts})\n", tool.access.group(), tool.name),
+        };
+        let section = |entry: &Entry| {
+            let tenancy = match entry.tenancy {
+                Tenancy::Partitioned => "one process for each partition",
+                Tenancy::Shared => "shared by all callers",
+            };
+            let tools = match entry.tools.as_slice() {
+                [] => "  No tools are pinned. Run `animus upstream pin`.\n".to_owned(),
+                tools => tools.iter().map(line).collect(),
+            };
+            format!("{}: {tenancy}\n{tools}", entry.name)
+        };
+        Some(if listing.count == 0 {
+            no_upstreams()
+        } else {
+            listing.upstreams.iter().map(section).collect()
+        })
+    }
+}
+
+struct Pin;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct PinInput {
+    /// Only this upstream. Without it, all of them.
+    name: Option<UpstreamName>,
+    /// Show what has changed and write nothing. The command fails if anything has.
+    #[serde(default)]
+    check: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Pinned {
+    upstreams: Vec<Review>,
+    /// Whether the lock file was changed.
+    written: bool,
+    #[serde(skip)]
+    shortfall: Option<Error>,
+}
+
+impl Operation for Pin {
+    // A policy that names a tool is broken until that tool is pinned, so pinning must mend.
+    const DECLARATION: Declaration = Declaration::write(
+        "animus.upstream.pin",
+        "Record the upstream servers' tools in the lock file, and show what changed.",
+    )
+    .operator_only()
+    .open_world()
+    .idempotent()
+    .mends()
+    .positional(&["name"]);
+    type Input = PinInput;
+    type Output = Pinned;
+    type Target = Whole;
+
+    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Pinned> {
+        let (project, builtin) = (&cx.gate.project, cx.gate.registry.actions());
+        cx.outside(|| {
+            let Proposal { lock, upstreams, objection } =
+                pinning::propose(project, builtin, input.name.as_ref())?;
+            let changed = upstreams.iter().any(|upstream| !upstream.changes.is_empty());
+            if !input.check
+                && let Some(objection) = objection
+            {
+                return Err(objection);
+            }
+            let written = changed && !input.check;
+            if written {
+                files::replace(&project.path(Project::UPSTREAM_LOCK), lock.as_bytes())?;
+            }
+            let stale =
+                (changed && input.check).then(|| Error::conflict("the servers differ from their pins"));
+            Ok(Pinned { upstreams, written, shortfall: objection.or(stale) })
+        })
+    }
+
+    fn text(pinned: &Pinned) -> Option<String> {
+        let mut text = String::new();
+        for Review { name, tools, changes, skipped } in &pinned.upstreams {
+            text +=
+                &format!("{name}: {tools} tools{}\n", if changes.is_empty() { ", unchanged" } else { "" });
+            for change in changes {
+                let mark = match change.change {
+                    ChangeKind::Added => "added",
+                    ChangeKind::Changed => "changed",
+                    ChangeKind::Removed => "removed",
+                };
+                text += &format!("  {mark} {}\n", change.tool);
+                text.extend(
+                    change.diff.iter().flat_map(|diff| diff.lines()).map(|line| format!("    {line}\n")),
+                );
+            }
+            text.extend(skipped.iter().map(|(tool, why)| format!("  skipped {tool:?}: {why}\n")));
+        }
+        if pinned.written {
+            text += &format!("Wrote {}\n", Project::UPSTREAM_LOCK);
+        }
+        Some(if text.is_empty() { no_upstreams() } else { text })
+    }
+
+    fn shortfall(pinned: &Pinned) -> Option<Error> {
+        pinned.shortfall.clone()
+    }
+}
+
+fn no_upstreams() -> String {
+    format!("{} names no upstreams.", Project::GATE_CONFIG)
 }
