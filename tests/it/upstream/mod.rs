@@ -1,7 +1,72 @@
-use serde_json::json;
+//! Other MCP servers behind the gateway.
+
+mod approvals;
+mod arguments;
+mod config;
+mod mock;
+mod partitions;
+mod paths;
+mod pins;
+mod processes;
+mod real_servers;
+mod relaying;
+mod remote;
+
+use serde_json::{Value, json};
 
 use crate::isolation::Case;
+use crate::support::*;
+
+const PERMIT_UPSTREAMS: &str = r#"permit(principal, action in Action::"upstream-tool", resource);"#;
 
 pub fn cases() -> Vec<Case> {
     vec![Case::new("upstream.list", |_, _| json!({})), Case::new("upstream.pin", |_, _| json!({}))]
+}
+
+fn configured(upstreams: Value) -> Site {
+    let site = Site::new();
+    configure(&site, upstreams);
+    site
+}
+
+fn configure(site: &Site, upstreams: Value) {
+    site.write(".animus/gate.yaml", format!("{:#}", json!({"upstreams": upstreams})));
+}
+
+#[track_caller]
+fn pinned(upstreams: Value) -> Site {
+    let site = configured(upstreams);
+    site.policy(PERMIT_UPSTREAMS).line(OPERATOR, "upstream pin").ok();
+    site
+}
+
+/// Adds policies to the permit of every upstream tool.
+fn restrict(site: &Site, policies: &str) {
+    site.policy(&format!("{PERMIT_UPSTREAMS}\n{policies}"));
+}
+
+/// What the mock says that it was sent.
+#[track_caller]
+fn seen(outcome: Outcome) -> Value {
+    outcome.ok()["structuredContent"].take()
+}
+
+/// An upstream tool's result, or the gateway's refusal, which is in the result's text.
+#[track_caller]
+fn outcome(result: Value) -> Outcome {
+    let text = result["content"][0]["text"].as_str().unwrap_or_default();
+    match serde_json::from_str::<Value>(text) {
+        Ok(mut refusal) if result["isError"] == true => Outcome(Err(refusal["error"].take())),
+        _ => Outcome(Ok(result)),
+    }
+}
+
+#[track_caller]
+fn ask(client: &Client, tool: &str, arguments: Value) -> Outcome {
+    outcome(client.raw(tool, arguments).unwrap())
+}
+
+fn kill(pid: &Value) {
+    let pid = rustix::process::Pid::from_raw(pid.as_i64().unwrap().try_into().unwrap()).unwrap();
+    rustix::process::kill_process(pid, rustix::process::Signal::KILL).unwrap();
 }
