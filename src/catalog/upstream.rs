@@ -84,11 +84,14 @@ impl UpstreamTool {
             declaration: None,
             input_schema: lazy(move || {
                 let mut schema = input.definition().map(|pin| pin.input_schema.clone()).unwrap_or_default();
-                // Some clients refuse a whole list of tools if one schema lacks this.
+                // Some clients refuse a whole list of tools if one schema is not an object's.
                 schema.entry("type").or_insert_with(|| "object".into());
                 schema
             }),
-            output_schema: lazy(move || output.definition().ok()?.output_schema.clone()),
+            output_schema: lazy(move || {
+                let schema = output.definition().ok()?.output_schema.clone();
+                schema.filter(|schema| schema.get("type").is_some_and(|kind| kind == "object"))
+            }),
             shape: lazy(move || match shape.parsed() {
                 Ok((_, form)) => Shape::of_upstream(form, &shape.server),
                 Err(_) => Shape::Opaque("its pinned schema cannot be read"),

@@ -111,6 +111,11 @@ impl Slot {
         connection.as_ref().map_err(Clone::clone)
     }
 
+    /// Whether the project's files have been read again since it was started.
+    pub fn predates(&self, place: &Place) -> bool {
+        !Arc::ptr_eq(&self.place.upstream, &place.upstream)
+    }
+
     pub fn touch(&self) {
         *self.used.lock() = Instant::now();
     }

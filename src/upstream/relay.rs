@@ -97,17 +97,18 @@ impl Request {
             true => Some(timeout(upstream.timeout, place.turn()).await.map_err(busy)??),
             false => None,
         };
-        let slot = timeout(upstream.timeout, pool.slot(place)).await.map_err(busy)?;
-        let listing = slot.connection().await?.listing().await.inspect_err(|_| pool.retire(&slot))?;
-        if listing.tools.get(&self.tool.name) != Some(self.tool.definition()?) {
-            let action = upstream.action_name(&place.server, &self.tool.name);
-            let message = format!(
-                "{action} is denied: the server no longer offers it as it was pinned. \
-                 The operator can review the change with `animus upstream pin`."
-            );
-            return Err(Error::new(ErrorCode::Forbidden, message)
-                .with_details(json!({"policies": [], "stale_pin": action})));
-        }
+        let slot = loop {
+            let slot = timeout(upstream.timeout, pool.slot(place)).await.map_err(busy)?;
+            let listing = slot.connection().await?.listing().await.inspect_err(|_| pool.retire(&slot))?;
+            if listing.tools.get(&self.tool.name) == Some(self.tool.definition()?) {
+                break slot;
+            }
+            // The server may have been upgraded and pinned again since this process started.
+            if !slot.predates(place) {
+                return Err(self.stale_pin());
+            }
+            pool.retire(&slot);
+        };
         if let Some(declared) = &upstream.paths {
             let mut again = self.arguments.clone();
             Base::new(place, declared)?.resolve_arguments(&mut again)?;
@@ -118,6 +119,15 @@ impl Request {
             }
         }
         Ok((turn, slot))
+    }
+
+    fn stale_pin(&self) -> Error {
+        let action = self.place.upstream.action_name(&self.place.server, &self.tool.name);
+        let message = format!(
+            "{action} is denied: the server no longer offers it as it was pinned. \
+             The operator can review the change with `animus upstream pin`."
+        );
+        Error::new(ErrorCode::Forbidden, message).with_details(json!({"policies": [], "stale_pin": action}))
     }
 
     async fn exchange(&self, connection: &Connection) -> Result<Result<Value>, Unanswered> {

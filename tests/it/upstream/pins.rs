@@ -44,6 +44,18 @@ fn a_changed_tool_is_forbidden_until_it_is_pinned_again() {
 }
 
 #[test]
+fn a_process_from_before_a_new_pin_is_replaced() {
+    let mock = Mock::new([]);
+    let site = mock.site(json!({}));
+    let client = Client::start(&site, ALICE);
+    let old = seen(ask(&client, "mock.look", json!({})))["pid"].take();
+    mock.state.lock().tools[0]["description"] = json!("Version two.");
+    site.line(OPERATOR, "upstream pin").ok();
+    eventually("the new pin", || json!(client.tools()).to_string().contains("Version two.").then_some(()));
+    assert_ne!(seen(ask(&client, "mock.look", json!({})))["pid"], old);
+}
+
+#[test]
 fn a_warm_upstream_is_not_asked_for_its_tools_on_each_call() {
     let mock = Mock::new([]);
     let site = mock.site(json!({}));
