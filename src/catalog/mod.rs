@@ -70,8 +70,10 @@ impl Action {
     ) -> Result<Self> {
         let groups =
             [declaration.family(), declaration.access.group(), declaration.audience.group(), BUILTIN_GROUP];
-        let (input, output, parsed): (fn(&Declaration) -> Object, fn() -> Object, fn() -> Object) =
-            (json_schema::input::<Input>, json_schema::envelope::<Output>, json_schema::parsed::<Input>);
+        // As plain pointers they name no type, so the closures below outlive `Input` and `Output`.
+        let input: fn(&Declaration) -> Object = json_schema::input::<Input>;
+        let output: fn() -> Object = json_schema::envelope::<Output>;
+        let parsed: fn() -> Object = json_schema::parsed::<Input>;
         Ok(Self {
             name: declaration.name.parse()?,
             description: declaration.about.to_owned(),

@@ -12,7 +12,7 @@ cases:
   - name: a write waits for a person
     tools: [files.write_file, files.move_file]
     path: notes/plan.md
-    expect: {alice: held, writer: held}
+    expect: {alice: needs-approval, writer: needs-approval}
 
   - name: an approved write runs
     tools: [files.write_file]
