@@ -24,6 +24,7 @@ use crate::config::upstream::Tenancy;
 use crate::error::{Error, Result};
 use crate::gate::{Cx, Handler, Reply};
 use crate::json::Object;
+use crate::records::audit::AuditKind;
 use crate::records::question::{Approval, Facts, PathFacts, Question, Resource};
 use paths::Base;
 use place::Place;
@@ -66,7 +67,11 @@ impl Handler for Proxy {
         let request = Request::new(tool, place, arguments, caller, call)?;
         let outcome = cx.outside(|| {
             let worker = self.worker.get_or_init(Worker::start).as_ref().map_err(Clone::clone)?;
-            worker.run(|pool| request.send(pool))
+            // The MCP server gives each call a thread. A host may call the library from anywhere.
+            match call.kind {
+                AuditKind::McpTool => worker.run_here(|pool| request.send(pool)),
+                _ => worker.run(|pool| request.send(pool)),
+            }
         });
         match outcome {
             Ok(result) => Ok(answer::reply(result, call.wants_text)),

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::connection::{Connection, Life};
 use super::place::Place;
 use crate::error::Result;
 
-const SWEEP: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
@@ -59,12 +59,9 @@ impl Pool {
         self.0.lock().current.retain(|_, current| !Arc::ptr_eq(current, slot));
     }
 
-    pub async fn stop_idle(&self) {
-        loop {
-            tokio::time::sleep(SWEEP).await;
-            let wanted = |slot: &Arc<Slot>| slot.used.lock().elapsed() < slot.place.upstream.idle;
-            self.0.lock().current.retain(|_, slot| Arc::strong_count(slot) > 1 || wanted(slot));
-        }
+    pub fn stop_idle(&self) {
+        let wanted = |slot: &Arc<Slot>| slot.used.lock().elapsed() < slot.place.upstream.idle;
+        self.0.lock().current.retain(|_, slot| Arc::strong_count(slot) > 1 || wanted(slot));
     }
 
     pub async fn close(&self) {
@@ -83,8 +80,7 @@ impl State {
         if self.alive.iter().filter(|(other, _)| other.server == place.server).count()
             < place.upstream.max_processes
         {
-            let life =
-                Life { stop: tokio_util::sync::CancellationToken::new(), processes: TaskTracker::new() };
+            let life = Life { stop: CancellationToken::new(), processes: TaskTracker::new() };
             self.alive.push((place.clone(), life.clone()));
             let slot = Arc::new(Slot {
                 place: place.clone(),

@@ -102,3 +102,15 @@ fn files_as_windows_saves_them_give_the_same_tools() {
     site.call(ALICE, "mock.look", json!({})).ok();
     site.line(OPERATOR, "upstream pin --check").ok();
 }
+
+#[test]
+fn unquoted_numbers_and_empty_keys_are_read_as_people_mean_them() {
+    let entry =
+        "command: sh\n    args: [-c, 'echo $0 $1 $N $ON >&2', 8080, 1.10]\n    env: {N: 007, ON: true}";
+    let site = Site::new();
+    site.write(
+        ".animus/gate.yaml",
+        format!("upstreams:\n  a:\n    {entry}\n    read:\n    paths:\n    shared: true\n"),
+    );
+    site.line(OPERATOR, "upstream pin").fails("unavailable", "8080 1.10 007 true");
+}

@@ -120,3 +120,12 @@ fn why_an_upstream_did_not_start_is_for_the_operator_alone() {
         site.call(OPERATOR, "mock.look", json!({})).fails("unavailable", why);
     }
 }
+
+#[tokio::test]
+async fn a_host_can_call_an_upstream_and_drop_the_gate_inside_an_async_task() {
+    let mock = Mock::new([]);
+    let site = mock.site(json!({}));
+    let result = Gate::open(site.root()).unwrap().call(&Caller::operator(), "mock.steps", json!({})).unwrap();
+    assert_eq!(result["content"][0]["text"], "done");
+    mock.until_running(0);
+}

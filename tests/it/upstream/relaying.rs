@@ -120,3 +120,16 @@ fn a_refusal_never_contradicts_a_tools_output_schema() {
     });
     assert_eq!(refusal.get("structuredContent"), None);
 }
+
+#[test]
+fn a_banner_on_an_upstreams_stdout_does_no_harm() {
+    let site = Mock::new([]).site(json!({}));
+    let mut wire = Wire::start(&site, ALICE);
+    outcome(wire.request(1, "tools/call", json!({"name": "mock.look"}))["result"].take()).ok();
+    assert_eq!(site.read("server.log"), "");
+
+    // Such a line from the gateway's own client is still logged.
+    wire.send("not JSON");
+    wire.request(2, "ping", json!({}));
+    assert!(site.read("server.log").contains("unparsable"));
+}
