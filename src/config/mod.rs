@@ -3,6 +3,7 @@
 mod gate;
 mod project;
 pub mod upstream;
+pub mod workflows;
 pub mod yaml;
 
 pub use gate::GateConfig;
