@@ -25,7 +25,7 @@ use crate::error::{Error, Result};
 use crate::gate::{Cx, Handler, Reply};
 use crate::json::Object;
 use crate::records::audit::AuditKind;
-use crate::records::question::{Approval, Facts, PathFacts, Question, Resource};
+use crate::records::question::{Facts, PathFacts, Question, Resource};
 use paths::Base;
 use place::Place;
 use relay::Request;
@@ -94,20 +94,20 @@ fn hopeless_first(
     if paths.len() < 2 {
         return Ok(vec![paths.pop()]);
     }
-    let responder = cx.caller.responders.first();
-    let by = cx.caller.account().map(|own| responder.map_or(own.clone(), |user| own.colleague(user.clone())));
     let mut question = Question {
         action: action.name.clone(),
         resource: resource.clone(),
         input: input.clone(),
         direct: true,
         now: cx.now,
-        approval: Some(Approval { by, standing: false }),
+        approval: None,
         path: None,
     };
     for index in 0..paths.len() {
         question.path = Some(paths[index].clone());
-        if !cx.rules.decide(cx.caller, &question)?.allowed {
+        if !cx.rules.decide(cx.caller, &question)?.allowed
+            && cx.rules.approvers(cx.caller, &question)?.is_none()
+        {
             paths.swap(0, index);
             break;
         }
