@@ -72,3 +72,16 @@ fn a_remembered_upstream_approval_covers_one_agent_until_it_is_revoked() {
     held(write(writer));
     assert_eq!(mock.calls().len(), 3);
 }
+
+#[test]
+fn a_standing_upstream_approval_ends_when_it_expires() {
+    let (_mock, site) = guarded();
+    let write = || site.call(&with(ALICE, &["--hop", "writer"]), "mock.open", json!({"path": "a"}));
+    let grant = |expires| json!({"tool": "mock.open", "scope": "writer", "expires": expires});
+    // A slow machine may miss the grant's one second, so it is given until a call has used it.
+    eventually("a call under the grant", || {
+        site.call(ALICE, "grant.create", grant("1s")).0.ok()?;
+        write().0.ok()
+    });
+    held(eventually("its expiry", || Some(write()).filter(|outcome| outcome.0.is_err())));
+}
