@@ -28,6 +28,8 @@ mod review;
 
 mod runner;
 
+mod upstream;
+
 mod gate;
 
 mod policy;

@@ -18,6 +18,9 @@ pub struct GateConfig {
     pub subject_backends: BTreeMap<Kind, SubjectBackend>,
     #[serde(deserialize_with = "or_default")]
     pub audit: AuditConfig,
+    /// Other MCP servers, by name.
+    #[serde(deserialize_with = "or_default")]
+    pub upstreams: super::upstream::Upstreams,
 }
 
 #[derive(Debug, Default, Deserialize, serde::Serialize, JsonSchema)]

@@ -3,6 +3,7 @@
 mod backend;
 mod gate;
 mod project;
+pub mod upstream;
 pub mod workflows;
 pub mod yaml;
 

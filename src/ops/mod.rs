@@ -15,6 +15,7 @@ mod reference;
 mod roster;
 mod subject;
 mod tools;
+mod upstream;
 mod workflow;
 
 use std::path::Path;
@@ -37,6 +38,7 @@ const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
     audit::register,
     policy::register,
     init::register,
+    upstream::register,
     management::register,
 ];
 
@@ -53,5 +55,5 @@ pub fn registry() -> Result<&'static Registry> {
 
 /// A project's gate with every operation. `program` is the `animus` binary.
 pub fn gate(project: Project, program: &Path) -> Result<Gate> {
-    Ok(Gate::new(project, registry()?, program, None))
+    Ok(Gate::new(project, registry()?, program, crate::upstream::proxy()))
 }

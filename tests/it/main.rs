@@ -21,3 +21,4 @@ mod mcp;
 mod review;
 mod site_policies;
 mod subjects;
+mod upstream;

@@ -10,7 +10,8 @@ pub fn site() -> Site {
 }
 
 pub fn all() -> Vec<Case> {
-    [workflows(), inbox(), subjects(), others(), super::gaps::cases(), crate::review::cases()].into_iter().flatten().collect()
+    let own = [workflows(), inbox(), subjects(), others(), super::gaps::cases()];
+    own.into_iter().chain([crate::review::cases(), crate::upstream::cases()]).flatten().collect()
 }
 
 fn subjects() -> Vec<Case> {
