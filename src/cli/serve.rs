@@ -1,12 +1,15 @@
 //! `animus mcp serve`.
 
+use std::net::SocketAddr;
+
 use clap::{ArgMatches, Args, FromArgMatches};
 
 use super::globals::Globals;
+use super::output;
 use crate::error::{Error, Result};
-use crate::gate::ToolNames;
-use crate::identity::{AgentName, IdentityFlags, Surface, WorkflowId};
-use crate::mcp;
+use crate::gate::{Reply, ToolNames};
+use crate::identity::{AgentName, IdentityFlags, Inherited, Surface, WorkflowId};
+use crate::{json, mcp};
 
 #[derive(Args)]
 pub struct ServeFlags {
@@ -22,12 +25,56 @@ pub struct ServeFlags {
     /// How to spell the tools' names
     #[arg(long, value_enum, default_value_t, value_name = "STYLE")]
     tool_names: ToolNames,
+    /// Serve many actors over HTTP at this address, such as 127.0.0.1:8080. Port 0 picks a free one
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    http: Option<SocketAddr>,
+    /// Let --http listen beyond loopback. It speaks plain HTTP, so put TLS in front of it
+    #[arg(long, requires = "http")]
+    allow_remote: bool,
 }
 
 pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<()> {
-    let ServeFlags { agent_id, workflow_id, management, tool_names } =
-        ServeFlags::from_arg_matches(matches).map_err(Error::invalid)?;
-    let identity = IdentityFlags { agent_id, workflow_id, management, ..globals.identity()? };
+    let (ServeFlags { tool_names, http, allow_remote, .. }, identity) = flags(globals, matches)?;
+    if let Some(address) = http {
+        check_http(identity, address, allow_remote)?;
+        return mcp::http::serve(globals.gate(None)?, address, tool_names, |listening| {
+            let text = Some(format!("Listening on {} for {}", listening.address, listening.url));
+            output::reply(
+                Reply { data: json::value(&listening)?, text, ..Reply::default() },
+                globals.format(),
+                &[],
+            )
+        });
+    }
     let (gate, caller) = globals.open(identity, Surface::Mcp)?;
     mcp::serve_stdio(gate, caller, tool_names)
+}
+
+pub fn flags(globals: &Globals, matches: &ArgMatches) -> Result<(ServeFlags, IdentityFlags)> {
+    let own = ServeFlags::from_arg_matches(matches).map_err(Error::invalid)?;
+    let (agent_id, workflow_id) = (own.agent_id.clone(), own.workflow_id.clone());
+    let identity = IdentityFlags { agent_id, workflow_id, management: own.management, ..globals.identity()? };
+    Ok((own, identity))
+}
+
+fn check_http(identity: IdentityFlags, address: SocketAddr, allow_remote: bool) -> Result<()> {
+    // --require-actor only says what is so anyway.
+    let refusal = if (IdentityFlags { require_actor: false, ..identity }) != IdentityFlags::default() {
+        "--http takes each caller from a token, so it is refused with identity flags and --management"
+            .to_owned()
+    } else if Inherited::from_environment()?.is_some() {
+        "--http is refused inside a workflow phase, which acts with one inherited identity".to_owned()
+    } else if !address.ip().is_loopback() && !allow_remote {
+        format!("{address} can be reached from other machines; add --allow-remote if that is meant")
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(refusal))
+}
+
+/// No other name is looked up: what it stands for could change.
+fn address(text: &str) -> Result<SocketAddr> {
+    let numeric =
+        text.strip_prefix("localhost:").map_or_else(|| text.to_owned(), |port| format!("127.0.0.1:{port}"));
+    numeric.parse().map_err(|_| Error::invalid("expected an IP address and a port, such as 127.0.0.1:8080"))
 }

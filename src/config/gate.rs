@@ -16,6 +16,8 @@ pub struct GateConfig {
     /// Programs that keep subjects in place of the embedded store, by kind.
     #[serde(deserialize_with = "or_default")]
     pub subject_backends: BTreeMap<Kind, SubjectBackend>,
+    /// How `mcp serve --http` verifies its callers.
+    pub http: Option<super::http::HttpConfig>,
     #[serde(deserialize_with = "or_default")]
     pub audit: AuditConfig,
     /// Other MCP servers, by name.

@@ -2,6 +2,7 @@
 
 mod backend;
 mod gate;
+pub mod http;
 mod project;
 pub mod upstream;
 pub mod workflows;

@@ -51,7 +51,7 @@ pub struct Program {
     pub command: String,
     pub args: Vec<String>,
     pub env: BTreeMap<VariableName, String>,
-    pub inherit_env: Vec<VariableName>,
+    pub pass_env: Vec<VariableName>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -93,7 +93,7 @@ struct UpstreamEntry {
     env: BTreeMap<VariableName, String>,
     /// Variables of the gateway's own that it also gets, such as `PATH`. Not for credentials.
     #[serde(deserialize_with = "or_default")]
-    inherit_env: Vec<VariableName>,
+    pass_env: Vec<VariableName>,
     /// The address of a Streamable HTTP server.
     url: Option<String>,
     /// Headers for each request. Values may hold `${NAME}` for a credential.
@@ -128,19 +128,17 @@ impl TryFrom<UpstreamEntry> for Upstream {
     type Error = Error;
 
     fn try_from(entry: UpstreamEntry) -> Result<Self> {
-        let UpstreamEntry { command, args, env, inherit_env, url, headers, paths, .. } = entry;
+        let UpstreamEntry { command, args, env, pass_env, url, headers, paths, .. } = entry;
         let partitioned = args.iter().chain(env.values()).any(|text| text.contains(PARTITION_DIR));
-        let starts_nothing = args.is_empty() && env.is_empty() && inherit_env.is_empty();
+        let starts_nothing = args.is_empty() && env.is_empty() && pass_env.is_empty();
         let endpoint = match (command, url) {
             (Some(command), None) if headers.is_empty() => {
-                Endpoint::Program(Program { command, args, env, inherit_env })
+                Endpoint::Program(Program { command, args, env, pass_env })
             }
             (None, Some(url)) if starts_nothing => Endpoint::Remote(Remote { url: address(&url)?, headers }),
             (Some(_), None) => return Err(Error::invalid("`headers` go with a `url`, not a `command`")),
             (None, Some(_)) => {
-                return Err(Error::invalid(
-                    "`args`, `env` and `inherit_env` go with a `command`, not a `url`",
-                ));
+                return Err(Error::invalid("`args`, `env` and `pass_env` go with a `command`, not a `url`"));
             }
             _ => return Err(Error::invalid("an upstream needs either a `command` or a `url`")),
         };

@@ -1,5 +1,7 @@
 //! The MCP server. It only translates: requests to calls, and replies to results.
 
+pub mod http;
+mod malformed;
 mod resources;
 mod server;
 mod tool_call;
@@ -8,6 +10,7 @@ mod tools;
 use rmcp::service::ServerInitializeError;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ServiceExt, transport};
+use tokio::runtime::Builder;
 
 use crate::error::{Error, Result};
 use crate::gate::{Gate, ToolNames};
@@ -17,11 +20,11 @@ use server::Server;
 
 /// Serves one caller on stdin and stdout until the client closes them.
 pub fn serve_stdio(gate: Gate, caller: Caller, names: ToolNames) -> Result<()> {
-    run(async {
+    run(Builder::new_current_thread(), async {
         let server = Server::start(gate, Some(caller), names)?;
         let (stdin, stdout) = transport::io::stdio_pipes();
         let transport = AsyncRwTransport::new_server(stdin, stdout).with_max_line_length(limits::MESSAGE.max);
-        match server.serve(transport).await {
+        match server.serve(malformed::Mending(transport)).await {
             Ok(running) => running.waiting().await.map(drop).map_err(Error::internal),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(Error::invalid(error).within("the MCP session did not start")),
@@ -29,9 +32,8 @@ pub fn serve_stdio(gate: Gate, caller: Caller, names: ToolNames) -> Result<()> {
     })
 }
 
-/// One thread does the protocol. Each call has a thread of its own, so none holds up another.
-fn run(serving: impl Future<Output = Result<()>>) -> Result<()> {
-    let mut builder = tokio::runtime::Builder::new_current_thread();
+/// The workers only do the protocol. Each call has a thread of its own, so none holds up another.
+fn run(mut builder: Builder, serving: impl Future<Output = Result<()>>) -> Result<()> {
     // Parsing and validating a deeply nested policy recurses.
     let runtime = builder
         .enable_all()

@@ -1,23 +1,29 @@
 //! The MCP handler: who a request is from, and telling clients when the tools change.
 
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CustomRequest, CustomResult, ErrorCode, Implementation,
-    ListResourceTemplatesResult, ListResourcesResult, ListToolsResult, PaginatedRequestParams,
-    ReadResourceRequestParams, ReadResourceResponse, ServerCapabilities, ServerConfig, SubscriptionFilter,
+    CallToolRequestParams, CallToolResponse, ErrorCode, Implementation, ListResourceTemplatesResult,
+    ListResourcesResult, ListToolsResult, PaginatedRequestParams, ProtocolVersion, ReadResourceRequestParams,
+    ReadResourceResponse, ServerCapabilities, ServerConfig, SubscriptionFilter, Tool,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::tools;
+use super::{malformed, tools};
 use crate::error::{self, Error, Result};
 use crate::gate::{Gate, ToolNames};
 use crate::identity::Caller;
 
 const WATCH: Duration = Duration::from_millis(150);
+
+/// Earlier versions have batches, or another transport, and no resource servers.
+const HTTP_VERSIONS: &[ProtocolVersion] =
+    &[ProtocolVersion::V_2025_06_18, ProtocolVersion::V_2025_11_25, ProtocolVersion::V_2026_07_28];
 
 pub type Context = RequestContext<RoleServer>;
 
@@ -28,6 +34,8 @@ pub struct Server {
     /// The one caller of a stdio server. Over HTTP each request brings its own, verified.
     pinned: Option<Arc<Caller>>,
     changes: watch::Receiver<()>,
+    /// The one task that tells this session's client of changes. It ends with the session.
+    notifier: Arc<OnceLock<AbortOnDropHandle<()>>>,
 }
 
 impl Server {
@@ -51,7 +59,12 @@ impl Server {
                 }
             }
         });
-        Ok(Self { gate, names, pinned: pinned.map(Arc::new), changes })
+        Ok(Self { gate, names, pinned: pinned.map(Arc::new), changes, notifier: Arc::default() })
+    }
+
+    /// The same server for one more client.
+    pub fn for_session(&self) -> Self {
+        Self { notifier: Arc::default(), ..self.clone() }
     }
 
     /// Runs blocking work for the request's caller, off the protocol's thread.
@@ -103,6 +116,17 @@ impl ServerHandler for Server {
             .with_server_info(Implementation::new("animus-gate", env!("CARGO_PKG_VERSION")))
     }
 
+    fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
+        Cow::Borrowed(if self.pinned.is_some() { ProtocolVersion::KNOWN_VERSIONS } else { HTTP_VERSIONS })
+    }
+
+    /// The HTTP transport checks `Mcp-Param-*` headers against this schema. No client is shown it.
+    fn get_tool(&self, name: &str) -> Option<Tool> {
+        let rules = self.gate.rules().ok()?;
+        let action = tools::resolve(&rules.catalog, self.names, name)?;
+        Some(Tool::new(name.to_owned(), "", action.input_schema.clone()))
+    }
+
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
@@ -120,23 +144,11 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: Context,
     ) -> Result<CallToolResponse, ErrorData> {
-        let arguments = Ok(request.arguments.unwrap_or_default().into());
+        let arguments = match context.meta.get(malformed::MARK) {
+            Some(_) => Err(Error::invalid("tools/call takes a `name`, and `arguments` as a JSON object")),
+            None => Ok(request.arguments.unwrap_or_default().into()),
+        };
         self.call(request.name.into_owned(), arguments, &context).await.map(Into::into)
-    }
-
-    /// A `tools/call` whose parameters do not parse arrives here. It is still audited.
-    async fn on_custom_request(
-        &self,
-        request: CustomRequest,
-        context: Context,
-    ) -> Result<CustomResult, ErrorData> {
-        if request.method != "tools/call" {
-            return Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None));
-        }
-        let malformed = Error::invalid("tools/call takes a `name`, and `arguments` as a JSON object");
-        let name = request.params.as_ref().and_then(|params| params["name"].as_str()).unwrap_or_default();
-        self.call(name.to_owned(), Err(malformed.clone()), &context).await?;
-        Err(protocol_error(malformed))
     }
 
     async fn list_resources(
@@ -165,9 +177,11 @@ impl ServerHandler for Server {
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
         let mut changes = self.changes_from_now();
-        tokio::spawn(async move {
-            while changes.changed().await.is_ok() && context.peer.notify_tool_list_changed().await.is_ok() {}
-        });
+        let peer = context.peer;
+        let notify = async move {
+            while changes.changed().await.is_ok() && peer.notify_tool_list_changed().await.is_ok() {}
+        };
+        self.notifier.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(notify)));
     }
 
     fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {

@@ -64,7 +64,10 @@ fn answer(gate: &Gate, caller: &Caller, served: &str, mut call: Call) -> Result<
         }
         // While a file is broken, an upstream tool's schema is not known.
         (Err(_), result) if !is_builtin() => relayed(served, result, true),
-        (_, result) => Ok(envelope(served, result)),
+        (action, result) => {
+            let declaration = action.ok().flatten().and_then(|action| action.declaration.as_ref());
+            Ok(envelope(served, result, declaration.map_or(&[], |declaration| declaration.lifted)))
+        }
     }
 }
 
@@ -78,7 +81,7 @@ fn relayed(tool: &str, result: Result<Reply>, has_schema: bool) -> Result<CallTo
     if let Some(own) = upstream::protocol_error(&error) {
         return Err(own);
     }
-    let mut refusal = envelope(tool, Err(error));
+    let mut refusal = envelope(tool, Err(error), &[]);
     refusal.structured_content.take_if(|_| has_schema);
     Ok(refusal)
 }
@@ -100,11 +103,15 @@ pub fn request(kind: AuditKind, tool: &str, arguments: Result<Value>, context: &
     }
 }
 
-fn envelope(tool: &str, result: Result<Reply>) -> CallToolResult {
+fn envelope(tool: &str, result: Result<Reply>, lifted: &[&str]) -> CallToolResult {
     match result {
-        Ok(reply) => CallToolResult::structured(
-            Object::from_iter([("tool".to_owned(), tool.into()), ("result".to_owned(), reply.data)]).into(),
-        ),
+        Ok(Reply { data, .. }) => {
+            let mut content = Object::from_iter([("tool".to_owned(), tool.into())]);
+            content
+                .extend(lifted.iter().filter_map(|name| Some(((*name).to_owned(), data.get(name)?.clone()))));
+            content.insert("result".to_owned(), data);
+            CallToolResult::structured(content.into())
+        }
         Err(error) => CallToolResult::structured_error(
             json!({"tool": tool, "exit_code": error.code().exit_code(), "error": error}),
         ),

@@ -11,6 +11,7 @@ mod backends;
 mod command_line;
 mod docs;
 mod faults;
+mod http;
 mod identity;
 mod install;
 mod interactions;

@@ -1,0 +1,50 @@
+//! The official MCP conformance suite, through a fixture upstream.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use super::issuer::Key;
+use super::served::{Sending, Served, configured, hello};
+use crate::support::*;
+
+/// Parts of the names of scenarios that need a capability which the gateway does not advertise.
+const NOT_OFFERED: [&str; 6] = ["logging", "completion", "sampling", "elicitation", "resources-", "prompts-"];
+
+fn node(script: &str, words: &[&str]) -> String {
+    let folder = Site::new();
+    let mut node = Command::new("node");
+    node.arg(repository("tests/node").join(script)).args(words).current_dir(folder.root());
+    let output = node.output().unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{said}");
+    said
+}
+
+#[test]
+#[ignore = "needs Node.js 22 and `npm ci` in tests/node"]
+fn the_conformance_suite_passes_for_the_capabilities_that_are_advertised() {
+    let key = Key::new("first");
+    let site = configured(&key, json!({}));
+    let script = repository("tests/node/conformance-upstream.mjs");
+    let fixture =
+        json!({"command": "node", "args": [script], "pass_env": ["PATH"], "shared": true, "prefix": ""});
+    let settings = format!("{}upstreams: {}\n", site.read(".animus/gate.yaml"), json!({"fixture": fixture}));
+    site.write(".animus/gate.yaml", settings)
+        .policy(r#"permit(principal, action in Action::"fixture", resource);"#);
+    site.line(OPERATOR, "upstream pin").ok();
+    let served = Served::on(site, key);
+    let token = served.token("alice");
+    let offered = served.post(&token, &hello("2025-11-25")).answer().result()["capabilities"].take();
+    assert_eq!(offered, json!({"tools": {"listChanged": true}}));
+
+    let listed = node("node_modules/.bin/conformance", &["list", "--server"]);
+    let scenarios = listed.lines().filter_map(|line| line.trim().strip_prefix("- ")?.split(' ').next());
+    let (skipped, run): (Vec<_>, Vec<_>) =
+        scenarios.partition(|scenario| NOT_OFFERED.iter().any(|part| scenario.contains(part)));
+    assert_eq!((run.len(), skipped.len()), (14, 18), "{listed}");
+
+    let said = node("conformance.mjs", &[&[&*served.base, &token], &run[..]].concat());
+    assert_eq!(said.matches(" 0 failed").count(), run.len(), "{said}");
+    assert_eq!(served.site.audit("test_simple_text")[0]["user_id"], "alice");
+}

@@ -1,0 +1,11 @@
+//! The HTTP server.
+
+mod actors;
+mod bounds;
+mod conformance;
+mod issuer;
+mod keys;
+mod served;
+mod starting;
+mod tokens;
+mod transport;
