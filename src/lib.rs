@@ -18,6 +18,10 @@
 //! ```
 
 // Each module imports only from those listed after it.
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
+
 mod cli;
 
 mod mcp;

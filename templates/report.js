@@ -25,7 +25,7 @@ function filter() {
 }
 
 /** @param {HTMLButtonElement} cell @returns {void} */
-function open(cell) {
+function openCell(cell) {
   /** @type {(title: string, positions: string | undefined) => (Node | string)[]} */
   const part = (title, positions) => {
     const policies = positions ? positions.split(" ").map((at) => field(`#policy-${at}`).cloneNode(true)) : [];
@@ -51,6 +51,6 @@ grid.addEventListener("keydown", (event) => {
   stopAt(next);
   next.focus();
 });
-grid.addEventListener("click", (event) => event.target instanceof HTMLButtonElement && open(event.target));
+grid.addEventListener("click", (event) => event.target instanceof HTMLButtonElement && openCell(event.target));
 field(".filters").addEventListener("input", filter);
 filter();

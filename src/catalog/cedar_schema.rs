@@ -40,19 +40,6 @@ impl Catalog {
     }
 }
 
-/// The whole Cedar schema of a project whose one upstream tool has this input schema. For any
-/// value at all, the text is bounded and Cedar accepts it.
-#[cfg(any(test, fuzzing))]
-pub fn cedar_schema_of(input_schema: &serde_json::Value) -> crate::error::Result<String> {
-    let upstream = crate::json::typed(serde_json::json!({"command": "server", "shared": true}))?;
-    let pin = super::lock::Definition::bare(
-        serde_json::value::to_raw_value(input_schema).map_err(crate::error::Error::internal)?,
-    );
-    let mut catalog = Catalog::new(&[], &crate::config::GateConfig::default(), None)?;
-    catalog.add_upstream(&"server".parse()?, &upstream, [("tool".to_owned(), pin)].into())?;
-    Ok(catalog.cedar_schema())
-}
-
 fn members<T: ClosedSet>() -> (&'static str, Vec<&'static str>) {
     (T::NAME, T::ALL.iter().map(|member| member.as_str()).collect())
 }

@@ -88,6 +88,8 @@ pub struct Declaration {
     pub file: Option<&'static str>,
     /// The fields that a table of its results shows.
     pub columns: &'static [&'static str],
+    /// Fields of its result that MCP repeats beside `result`, for clients that look only there.
+    pub lifted: &'static [&'static str],
 }
 
 impl Declaration {
@@ -106,6 +108,7 @@ impl Declaration {
             flags: &[],
             file: None,
             columns: &[],
+            lifted: &[],
         }
     }
 
@@ -171,6 +174,10 @@ impl Declaration {
 
     pub const fn columns(self, columns: &'static [&'static str]) -> Self {
         Self { columns, ..self }
+    }
+
+    pub const fn lifted(self, lifted: &'static [&'static str]) -> Self {
+        Self { lifted, ..self }
     }
 
     /// Drops nulls, which mean absent, and gives each aliased argument its own name.

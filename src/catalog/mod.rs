@@ -18,11 +18,11 @@ use std::sync::{Arc, LazyLock};
 
 use schemars::JsonSchema;
 
-#[cfg(any(test, fuzzing))]
-pub use cedar_schema::cedar_schema_of;
 pub use conform::looks_like;
 pub use declaration::{Access, Audience, Declaration, Gap, Hints};
 pub use upstream::UpstreamTool;
+#[cfg(any(test, fuzzing))]
+pub use upstream::with_one_tool;
 
 use crate::config::GateConfig;
 use crate::config::upstream::UpstreamName;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::form::Form;
 use super::shape::Shape;
-use super::{cedar_schema_of, validator};
+use super::{validator, with_one_tool};
 use crate::json::Object;
 use crate::policy::input::{Hashes, expression};
 
@@ -15,7 +15,7 @@ use crate::policy::input::{Hashes, expression};
 fn mapped(argument: Value) -> String {
     let defs = json!({"a/b": {"type": "integer"}, "pair": {"properties": {"x": {"type": "string"}}}});
     let schema = json!({"type": "object", "properties": {"a": argument}, "required": ["a"], "$defs": defs});
-    let text = cedar_schema_of(&schema).unwrap();
+    let text = with_one_tool(&schema).unwrap().cedar_schema();
     text.rsplit_once("input: ").unwrap().1.lines().next().unwrap().replace('"', "")
 }
 
@@ -59,7 +59,7 @@ fn references_that_double_at_each_step_stay_bounded() {
     let wide = doubling(|next| json!({"properties": {"left": next, "right": next}}));
     let repeated = doubling(|next| json!({"allOf": [next, next]}));
     for schema in [&wide, &repeated] {
-        let text = cedar_schema_of(schema).unwrap();
+        let text = with_one_tool(schema).unwrap().cedar_schema();
         assert!(text.len() < 1 << 20);
         assert!(Schema::from_cedarschema_str(&text).is_ok());
     }
@@ -123,7 +123,7 @@ proptest! {
 
     #[test]
     fn cedar_accepts_the_mapping_of_any_schema(schema in schemas()) {
-        let text = cedar_schema_of(&schema).unwrap();
+        let text = with_one_tool(&schema).unwrap().cedar_schema();
         prop_assert!(Schema::from_cedarschema_str(&text).is_ok(), "{text}");
     }
 

@@ -155,3 +155,13 @@ impl Catalog {
         Ok(())
     }
 }
+
+/// A catalog whose only action is an upstream's tool with this input schema.
+#[cfg(any(test, fuzzing))]
+pub fn with_one_tool(input_schema: &Value) -> Result<Catalog> {
+    let upstream = crate::json::typed(serde_json::json!({"command": "server", "shared": true}))?;
+    let pin = Definition::bare(serde_json::value::to_raw_value(input_schema).map_err(Error::internal)?);
+    let mut catalog = Catalog::new(&[], &crate::config::GateConfig::default(), None)?;
+    catalog.add_upstream(&"server".parse()?, &upstream, [("tool".to_owned(), pin)].into())?;
+    Ok(catalog)
+}

@@ -74,6 +74,15 @@ fn run(words: Vec<OsString>, format: &mut Format) -> Result<()> {
     }
 }
 
+/// The identity flags that `animus mcp serve` reads from these arguments, if it would start.
+#[cfg(any(test, fuzzing))]
+pub fn served_identity(arguments: &[String]) -> Option<crate::identity::IdentityFlags> {
+    let root = tree::root(ops::registry().ok()?.actions()).no_binary_name(true);
+    let matches = root.try_get_matches_from(arguments).ok()?;
+    let (_, leaf) = Some(tree::chosen(&matches)).filter(|(path, _)| *path == ["mcp", "serve"])?;
+    Some(serve::flags(&Globals::gather(&matches).ok()?, leaf).ok()?.1)
+}
+
 fn call(
     globals: &Globals,
     tool: &str,

@@ -7,9 +7,9 @@ mod grant;
 mod init;
 mod interaction;
 mod management;
-mod policy;
 mod output;
 mod page;
+mod policy;
 #[cfg(test)]
 mod reference;
 mod roster;

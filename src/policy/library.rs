@@ -121,6 +121,12 @@ impl Library {
         Ok(entry.parsed.get_or_init(|| Box::new(named(&policy, file, entry.span.start))))
     }
 
+    /// How many of its policies have been parsed so far.
+    #[cfg(test)]
+    pub fn parsed(&self) -> usize {
+        self.entries.iter().filter(|entry| entry.parsed.get().is_some()).count()
+    }
+
     pub fn set_of<'a>(&self, entries: impl IntoIterator<Item = &'a Entry>) -> Result<PolicySet> {
         let policies =
             entries.into_iter().map(|entry| self.policy(entry).cloned()).collect::<Result<Vec<_>>>()?;

@@ -10,6 +10,8 @@ pub mod reads;
 pub mod request;
 mod rulebook;
 pub mod source;
+#[cfg(test)]
+mod tests;
 pub mod validate;
 
 pub use decide::{Sieve, Verdict};

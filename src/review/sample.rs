@@ -128,9 +128,7 @@ pub fn input(action: &Action, record: Option<&Resource>, given: Object) -> Resul
     }
     for field in fields {
         let schema = action.input_schema.get("properties").and_then(|properties| properties.get(&field.name));
-        // An upstream's defaults are its own to fill in, after the decision.
-        let default =
-            schema.and_then(|schema| schema.get("default")).filter(|_| action.declaration.is_some());
+        let default = schema.and_then(|schema| schema.get("default"));
         let value = record
             .and_then(|record| naming(record, &field.name))
             .or_else(|| default.filter(|default| !default.is_null()).cloned())

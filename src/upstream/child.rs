@@ -51,8 +51,7 @@ impl Child {
     ) -> Result<(Self, Pipes)> {
         let mut command = Command::new(locate(place, &program.command)?);
         command.env_clear().current_dir(place.project.root());
-        command
-            .envs(program.inherit_env.iter().filter_map(|name| Some((&**name, std::env::var_os(&**name)?))));
+        command.envs(program.pass_env.iter().filter_map(|name| Some((&**name, std::env::var_os(&**name)?))));
         for (name, template) in &program.env {
             command.env(&**name, masks.expand(template, |text| place.fill(text))?);
         }

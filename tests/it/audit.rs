@@ -48,13 +48,16 @@ fn each_mcp_invocation_leaves_one_record_valid_or_not() {
         (json!({"name": "animus.subject.list", "_meta": {"animus/request_id": 5}}), "invalid_input"),
         (json!({"name": "animus.queue.list"}), "forbidden"),
         (json!({"name": "no.such.tool"}), "invalid_input"),
+        (json!({"name": "animus.subject.list", "arguments": [1]}), "invalid_input"),
+        (json!({"name": "animus.subject.list", "arguments": null}), "ok"),
+        (json!({"name": 5}), "invalid_input"),
     ];
     for (id, (call, _)) in (1..).zip(&calls) {
         wire.request(id, "tools/call", call.clone());
     }
     let records = &site.line(OPERATOR, "audit list --user alice --tenant acme").ok()["records"];
     assert_eq!(each(records, "outcome"), calls.map(|(_, outcome)| outcome));
-    assert_eq!(each(records, "kind"), ["mcp_tool_invocation"; 6]);
+    assert_eq!(each(records, "kind"), ["mcp_tool_invocation"; 9]);
     assert_eq!(records[0]["request_id"], "r");
 }
 

@@ -28,7 +28,9 @@ fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 fn shell(site: &Site, script: &str) -> String {
-    let folders = [binary().parent().unwrap().to_owned(), repository("tests/node/node_modules/.bin")];
+    let [own, examples] =
+        [binary(), example("subject-backend")].map(|path| path.parent().unwrap().to_owned());
+    let folders = [own, examples, repository("tests/node/node_modules/.bin")];
     let path = std::env::join_paths(
         folders.into_iter().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap())),
     )
@@ -83,7 +85,7 @@ fn the_commands_in_the_docs_print_what_the_docs_say() {
 }
 
 #[test]
-#[ignore = "needs cvc5, the cedar CLI, Node.js and `npm ci` in tests/node"]
+#[ignore = "needs cvc5, curl, Node.js and `npm ci` in tests/node"]
 fn the_commands_that_need_outside_programs_print_what_the_docs_say() {
     for (name, page) in pages().iter().filter(|(_, page)| page.contains(NEEDS_PROGRAMS)) {
         play(name, page);

@@ -163,6 +163,9 @@ fn an_approval_is_answered_only_by_a_person_and_reads_as_a_permission_prompt() {
         let response = agent.until(|message| message["id"] == call);
         let told: Value =
             serde_json::from_str(response["result"]["content"][0]["text"].as_str().unwrap()).unwrap();
-        assert_eq!([&told["result"]["behavior"], &told["result"][field]], [&json!(decision), &value]);
+        // Claude's permission prompt reads the top level.
+        for told in [&told, &told["result"]] {
+            assert_eq!([&told["behavior"], &told[field]], [&json!(decision), &value]);
+        }
     }
 }

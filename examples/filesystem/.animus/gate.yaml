@@ -5,7 +5,7 @@ upstreams:
     command: mcp-server-filesystem
     args: ["{partition_dir}"]
     # The program is a script, which finds `node` on PATH.
-    inherit_env: [PATH]
+    pass_env: [PATH]
     # No call can move a link while another's paths are checked and used.
     serial: true
     paths:

@@ -157,6 +157,7 @@ impl Operation for RequestApproval {
         "Ask a person to approve an action. With no answer in time, it is denied.",
     )
     .aliases(&[("arguments", "input")])
+    .lifted(&["behavior", "updatedInput", "message"])
     .commands(&["agent request-approval"]);
     type Input = ApprovalInput;
     type Output = Asked;

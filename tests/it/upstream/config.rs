@@ -114,3 +114,11 @@ fn unquoted_numbers_and_empty_keys_are_read_as_people_mean_them() {
     );
     site.line(OPERATOR, "upstream pin").fails("unavailable", "8080 1.10 007 true");
 }
+
+#[test]
+fn names_that_would_collide_with_underscores_stop_the_server_at_its_start() {
+    let site = Mock::new(["a.b", "a_b"].map(|name| tool(name, json!({})))).site(json!({}));
+    site.line(ALICE, "mcp serve --tool-names underscore")
+        .fails("invalid_input", "both be served as `mock_a_b`");
+    assert!(Client::start(&site, ALICE).names().contains(&"mock.a.b".to_owned()));
+}

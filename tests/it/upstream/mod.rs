@@ -11,6 +11,7 @@ mod processes;
 mod real_servers;
 mod relaying;
 mod remote;
+mod review;
 
 use serde_json::{Value, json};
 

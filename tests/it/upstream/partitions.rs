@@ -62,7 +62,7 @@ fn an_upstream_is_offered_no_roots_sampling_or_elicitation() {
 fn a_child_gets_only_the_listed_environment_and_its_credential_is_never_shown() {
     let mock = Mock::new([]);
     let settings =
-        json!({"env": {"TOKEN": "${MOCK_TOKEN}", "DATA": "{partition_dir}/db"}, "inherit_env": ["KEPT"]});
+        json!({"env": {"TOKEN": "${MOCK_TOKEN}", "DATA": "{partition_dir}/db"}, "pass_env": ["KEPT"]});
     let site = configured(json!({"mock": mock.entry(settings)}));
     site.policy(PERMIT_UPSTREAMS)
         .line(OPERATOR, "upstream pin")

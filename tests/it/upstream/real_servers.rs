@@ -21,7 +21,7 @@ fn entry(server: &str) -> Value {
         "memory" => json!({"env": {"MEMORY_FILE_PATH": "{partition_dir}/memory.jsonl"}, "serial": true}),
         _ => json!({"shared": true}),
     };
-    (entry["command"], entry["inherit_env"]) = (json!(program(server)), json!(["PATH"]));
+    (entry["command"], entry["pass_env"]) = (json!(program(server)), json!(["PATH"]));
     entry
 }
 

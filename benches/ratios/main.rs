@@ -1,0 +1,41 @@
+//! The cost of the release binary, with auditing on, as ratios of things measured side by side.
+#![expect(clippy::print_stdout, reason = "the table is this program's output")]
+
+mod calls;
+mod cerbos;
+mod load;
+mod measure;
+mod scale;
+mod session;
+mod site;
+
+use measure::Row;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Group = (&'static str, fn() -> Result<Vec<Row>>);
+
+const GROUPS: &[Group] = &[
+    ("call", calls::against_cerbos),
+    ("start", calls::short_processes),
+    ("upstream", calls::through_the_gateway),
+    ("policies", scale::many_policies),
+    ("subjects", scale::many_subjects),
+    ("list", scale::filtered_list),
+    ("readers", load::many_readers),
+    ("memory", load::memory),
+];
+
+fn main() -> Result<()> {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    if let Some(unknown) = wanted.iter().find(|word| GROUPS.iter().all(|(name, _)| name != word)) {
+        let names: Vec<_> = GROUPS.iter().map(|(name, _)| name).collect();
+        return Err(format!("there is no group {unknown}; there are {names:?}").into());
+    }
+    println!("| Work | Measured | Against | Result | Target | Met |\n|---|---|---|---|---|---|");
+    for (_, run) in
+        GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
+        run()?.iter().for_each(|row| println!("{row}"));
+    }
+    Ok(())
+}
