@@ -21,5 +21,6 @@ mod management;
 mod mcp;
 mod review;
 mod site_policies;
+mod store_format;
 mod subjects;
 mod upstream;

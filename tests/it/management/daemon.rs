@@ -102,7 +102,7 @@ fn an_entry_whose_dispatch_was_cut_short_finds_its_workflow() {
 fn the_daily_cap_holds_dispatch_until_it_is_lifted() {
     let site = Site::with_workflows();
     site.agent(&[], &[]);
-    [(); 3].map(|()| enqueue(&site, "agent"));
+    (0..3).for_each(|_| drop(enqueue(&site, "agent")));
     for line in ["daemon config-set --pool-size 1", "budget set --max-daily-usd 0.5", "daemon start"] {
         operate(&site, line);
     }
@@ -122,7 +122,7 @@ fn the_daily_cap_holds_dispatch_until_it_is_lifted() {
 fn an_entry_that_cannot_start_is_held_with_the_reason_and_a_paused_daemon_starts_none() {
     let site = Site::with_workflows();
     site.scripts("job", &["check"]);
-    [(); 2].map(|()| enqueue(&site, "job"));
+    (0..2).for_each(|_| drop(enqueue(&site, "job")));
     for line in ["subject delete TASK-001 --yes", "daemon pause", "daemon start"] {
         operate(&site, line);
     }

@@ -1,0 +1,62 @@
+//! A store of each released format opens whole.
+//!
+//! Each folder `tests/fixtures/store-<format>` holds a backup made by the release that first had
+//! that format, and what that release answered from it, less the fields that change with time.
+//! Neither file is ever made again.
+
+use std::fs;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[derive(Deserialize)]
+struct Recorded {
+    flags: Vec<String>,
+    tool: String,
+    args: Value,
+    answer: Value,
+}
+
+/// A later release may add fields, but not lose or change one.
+fn holds(now: &Value, then: &Value) -> bool {
+    match (now, then) {
+        (Value::Object(now), Value::Object(then)) => {
+            then.iter().all(|(name, then)| now.get(name).is_some_and(|now| holds(now, then)))
+        }
+        (Value::Array(now), Value::Array(then)) => {
+            now.len() == then.len() && now.iter().zip(then).all(|(now, then)| holds(now, then))
+        }
+        _ => now == then,
+    }
+}
+
+#[test]
+fn a_store_of_each_format_opens_whole_and_its_work_goes_on() {
+    let new = Site::new();
+    new.task(ALICE, "t");
+    let newest: u32 = new.database().pragma_query_value(None, "user_version", |row| row.get(0)).unwrap();
+    assert!(newest >= 1);
+    for format in 1..=newest {
+        let (fixture, site) = (repository(&format!("tests/fixtures/store-{format}")), Site::new());
+        site.write(".animus/state/animus.db", fs::read(fixture.join("animus.db")).unwrap());
+        for line in fs::read_to_string(fixture.join("answers.jsonl")).unwrap().lines() {
+            let Recorded { flags, tool, args, answer } = serde_json::from_str(line).unwrap();
+            let now = site.call(&flags.iter().map(String::as_str).collect::<Vec<_>>(), &tool, args).ok();
+            assert!(holds(&now, &answer), "{tool} gave {now}\nand not {answer}");
+        }
+        let replay = site.line(OPERATOR, "policy replay --since 2020-01-01").ok();
+        assert_eq!(replay["undecidable"], 0, "{replay}");
+
+        // The number of a deleted subject, and a paused workflow's plan and identity, are kept too.
+        assert_eq!(site.task(ALICE, "next"), "task:TASK-003");
+        let id = each(&site.line(ALICE, "workflow list").ok(), "id").remove(0);
+        site.call(OPERATOR, "workflow.phase.approve", json!({"workflow_id": id, "phase_id": "review"})).ok();
+        site.until(&id, "completed");
+        let moved = eventually("the subject's status", || {
+            site.audit("subject.status").pop().filter(|record| record["seq"].as_u64() > Some(27))
+        });
+        assert_eq!(moved["identity"]["grant_scope"], "schedule:nightly");
+    }
+}
