@@ -132,18 +132,20 @@ pub struct EntriesInput {
     subject_ids: Vec<SubjectId>,
 }
 
+const fn on_entries(name: &'static str, about: &'static str) -> Declaration {
+    Declaration::write(name, about)
+        .gap(Gap::Queue)
+        .columns(COLUMNS)
+        .idempotent()
+        .positional(&["subject_ids"])
+        .flags(&[("subject-id", "subject_ids")])
+}
+
 pub struct Reorder;
 
 impl Operation for Reorder {
-    const DECLARATION: Declaration = Declaration::write(
-        "animus.queue.reorder",
-        "Move these entries to the front of the queue, in this order.",
-    )
-    .gap(Gap::Queue)
-    .columns(COLUMNS)
-    .idempotent()
-    .positional(&["subject_ids"])
-    .flags(&[("subject-id", "subject_ids")]);
+    const DECLARATION: Declaration =
+        on_entries("animus.queue.reorder", "Move these entries to the front of the queue, in this order.");
     type Input = EntriesInput;
     type Output = Entries;
     type Target = Whole;
@@ -161,13 +163,7 @@ impl Operation for Reorder {
 pub struct Hold;
 
 impl Operation for Hold {
-    const DECLARATION: Declaration =
-        Declaration::write("animus.queue.hold", "Keep entries from being dispatched.")
-            .gap(Gap::Queue)
-            .columns(COLUMNS)
-            .idempotent()
-            .positional(&["subject_ids"])
-            .flags(&[("subject-id", "subject_ids")]);
+    const DECLARATION: Declaration = on_entries("animus.queue.hold", "Keep entries from being dispatched.");
     type Input = EntriesInput;
     type Output = Entries;
     type Target = Whole;
@@ -185,12 +181,7 @@ pub struct Release;
 
 impl Operation for Release {
     const DECLARATION: Declaration =
-        Declaration::write("animus.queue.release", "Let held entries be dispatched again.")
-            .gap(Gap::Queue)
-            .columns(COLUMNS)
-            .idempotent()
-            .positional(&["subject_ids"])
-            .flags(&[("subject-id", "subject_ids")]);
+        on_entries("animus.queue.release", "Let held entries be dispatched again.");
     type Input = EntriesInput;
     type Output = Entries;
     type Target = Whole;
@@ -207,16 +198,11 @@ impl Operation for Release {
 pub struct Remove;
 
 impl Operation for Remove {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = on_entries(
         "animus.queue.drop",
         "Remove entries from the queue. A workflow that has started goes on.",
     )
-    .gap(Gap::Queue)
-    .columns(COLUMNS)
-    .destructive()
-    .idempotent()
-    .positional(&["subject_ids"])
-    .flags(&[("subject-id", "subject_ids")]);
+    .destructive();
     type Input = EntriesInput;
     type Output = Entries;
     type Target = Whole;

@@ -44,7 +44,9 @@ fn validate_test_explain_matrix_replay_and_report_cover_upstream_tools() {
     assert!(mock.calls().is_empty());
 
     let matrix = site.text(OPERATOR, &["policy", "matrix", "--format", "csv"]);
-    assert!(matrix.contains("mock.pay,owner,allow,") && matrix.contains("mock.pay,other tenant,deny,owner-only"));
+    assert!(
+        matrix.contains("mock.pay,owner,allow,") && matrix.contains("mock.pay,other tenant,deny,owner-only")
+    );
 
     for amount in [5.0, 50.5] {
         site.call(ALICE, "mock.pay", json!({"amount": amount})).ok();

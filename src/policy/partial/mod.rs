@@ -2,7 +2,6 @@
 //! or inform a review; it never lets a handler run.
 #![expect(clippy::disallowed_types, reason = "this module is the partial authorizer's user")]
 
-#[path = "review_partial.rs"]
 mod review;
 
 use cedar_policy::{Authorizer, Decision, Effect, Request, RestrictedExpression as Expression};
