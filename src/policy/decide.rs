@@ -10,6 +10,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::input::Hashes;
+use super::library::annotation;
+use super::reads::Reads;
 use super::request;
 use super::rulebook::Rulebook;
 use crate::error::{Error, ErrorCode, Result};
@@ -37,13 +39,17 @@ pub struct Citation {
 impl Rulebook {
     pub fn decide(&self, caller: &Caller, question: &Question) -> Result<Verdict> {
         let action = self.action(&question.action)?;
-        let (request, entities) = request::build(caller, action, question, Hashes::Literal)?;
-        evaluate(&request, &self.library.slice(caller.account(), action)?.policies, &entities)
+        let slice = self.library.slice(caller.account(), action)?;
+        let (request, entities) = request::build_for(slice.reads, caller, action, question, Hashes::Literal)?;
+        evaluate(&request, &slice.policies, &entities)
     }
 
     /// The eligible responders whose approval would allow a denied question; none stands for the
     /// operator. The list is empty if only a standing approval would, and absent if nothing would.
     pub fn approvers(&self, caller: &Caller, denied: &Question) -> Result<Option<Vec<Option<Account>>>> {
+        if !self.library.slice(caller.account(), self.action(&denied.action)?)?.reads.has(Reads::APPROVAL) {
+            return Ok(None);
+        }
         let allows = |by: Option<&Account>, standing| {
             let approved =
                 Question { approval: Some(Approval { by: by.cloned(), standing }), ..denied.clone() };
@@ -119,7 +125,8 @@ impl Verdict {
 impl Citation {
     pub(super) fn of(id: &PolicyId, policies: &PolicySet, error: Option<String>) -> Result<Self> {
         let name: &str = id.as_ref();
-        Ok(Self { id: name.parse()?, reason: policies.annotation(id, "reason").map(str::to_owned), error })
+        let reason = policies.policy(id).and_then(|policy| annotation(policy, "reason"));
+        Ok(Self { id: name.parse()?, reason: reason.map(str::to_owned), error })
     }
 }
 
@@ -143,7 +150,7 @@ pub struct Sieve<'a> {
 impl<'a> Sieve<'a> {
     pub fn new(rules: &'a Rulebook, caller: &'a Caller, action: &str) -> Result<Self> {
         let slice = rules.library.slice(caller.account(), rules.action(action)?)?;
-        Ok(Self { rules, caller, shared: (!slice.tells_records_apart()).then(HashMap::new) })
+        Ok(Self { rules, caller, shared: (!slice.reads.has(Reads::RECORD_ID)).then(HashMap::new) })
     }
 
     pub fn passes(&mut self, facts: &Facts, question: impl FnOnce() -> Result<Question>) -> Result<bool> {

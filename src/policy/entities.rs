@@ -91,10 +91,14 @@ impl World {
     }
 
     fn add_account(&mut self, id: &str, user: &str, tenant: &str) -> Result<EntityUid> {
+        let account = uid("Account", id)?;
+        if self.0.iter().any(|entity| entity.uid() == account) {
+            return Ok(account);
+        }
         let tenant = uid("Tenant", tenant)?;
         let attributes =
             [("user_id", Some(text(user))), ("tenant", Some(Expression::new_entity_uid(tenant.clone())))];
-        self.add(uid("Account", id)?, attributes, [tenant])
+        self.add(account, attributes, [tenant])
     }
 
     fn add(
@@ -103,12 +107,8 @@ impl World {
         attributes: impl IntoIterator<Item = Attribute>,
         parents: impl IntoIterator<Item = EntityUid>,
     ) -> Result<EntityUid> {
-        if !self.0.iter().any(|entity| entity.uid() == uid) {
-            self.0.push(
-                Entity::new_with_tags(uid.clone(), present(attributes), parents, [])
-                    .map_err(Error::internal)?,
-            );
-        }
+        let entity = Entity::new_with_tags(uid.clone(), present(attributes), parents, []);
+        self.0.push(entity.map_err(Error::internal)?);
         Ok(uid)
     }
 }

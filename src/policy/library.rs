@@ -9,7 +9,7 @@ use cedar_policy::{ActionConstraint, Policy, PolicyId, PolicySet, PrincipalConst
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::reads;
+use super::reads::Reads;
 use super::source::PolicyFile;
 use crate::catalog::Action;
 use crate::error::{Error, Result};
@@ -38,6 +38,8 @@ pub struct Entry {
     /// The actions and groups in its scope; none for any action.
     #[serde(rename = "a")]
     actions: Option<Vec<String>>,
+    #[serde(rename = "r")]
+    reads: Reads,
     #[serde(skip)]
     parsed: OnceLock<Box<Policy>>,
 }
@@ -52,7 +54,7 @@ enum Principal {
 /// The policies that could apply to one principal and action.
 pub struct Slice {
     pub policies: PolicySet,
-    tells_records_apart: OnceLock<bool>,
+    pub reads: Reads,
 }
 
 impl Entry {
@@ -76,7 +78,7 @@ impl Entry {
             ActionConstraint::In(uids) => Some(uids),
         };
         let actions = actions.map(|uids| uids.iter().map(|uid| uid.id().unescaped().to_owned()).collect());
-        Self { file, span, principal, actions, parsed: Box::new(policy).into() }
+        Self { file, span, principal, actions, reads: Reads::of(&policy), parsed: Box::new(policy).into() }
     }
 
     pub fn covers(&self, action: &Action) -> bool {
@@ -84,9 +86,14 @@ impl Entry {
     }
 }
 
+/// Cedar's own lookup starts its parser on the key, which takes longer than a decision.
+pub fn annotation<'a>(policy: &'a Policy, key: &str) -> Option<&'a str> {
+    policy.annotations().find_map(|(name, value)| (name == key).then_some(value))
+}
+
 /// Gives a policy its `@id`, or else its file and position, as its id.
 pub fn named(policy: &Policy, file: &PolicyFile, start: usize) -> Policy {
-    let id = match policy.annotation("id").filter(|id| !id.trim().is_empty()) {
+    let id = match annotation(policy, "id").filter(|id| !id.trim().is_empty()) {
         Some(id) => id.to_owned(),
         None => {
             let before = file.text.get(..start).and_then(|text| text.rsplit('\n').next()).unwrap_or_default();
@@ -147,20 +154,14 @@ impl Library {
         }
         let entries =
             lists.into_iter().flatten().flatten().filter_map(|position| self.entries.get(*position));
-        let policies = self.set_of(entries.filter(|entry| entry.covers(action)))?;
-        let slice = Arc::new(Slice { policies, tells_records_apart: OnceLock::new() });
+        let entries = entries.filter(|entry| entry.covers(action));
+        let reads = entries.clone().map(|entry| entry.reads).fold(Reads::default(), Reads::and);
+        let slice = Arc::new(Slice { policies: self.set_of(entries)?, reads });
         let mut slices = self.slices.lock();
         if slices.len() >= MOST_SLICES {
             slices.clear();
         }
         slices.insert(key, Arc::clone(&slice));
         Ok(slice)
-    }
-}
-
-impl Slice {
-    /// Whether two records with equal attributes could be decided differently.
-    pub fn tells_records_apart(&self) -> bool {
-        *self.tells_records_apart.get_or_init(|| self.policies.policies().any(reads::can_name_a_record))
     }
 }

@@ -1,6 +1,7 @@
 //! What a policy reads, found from its syntax tree.
 
-use cedar_policy::Policy;
+use cedar_policy::{EntityUid, Policy};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::{Error, Result};
@@ -14,14 +15,40 @@ pub fn context_paths(policy: &Policy) -> Result<Vec<Vec<String>>> {
     Ok(paths)
 }
 
-/// A record's id reaches a policy in two ways only: as an entity that the policy spells out,
-/// and through the input of the action that reads the record.
-pub fn can_name_a_record(policy: &Policy) -> bool {
-    let spelt =
-        policy.entity_literals().iter().any(|uid| uid.type_name().basename().parse::<ResourceType>().is_ok());
-    let reads_input =
-        |paths: Vec<Vec<String>>| paths.iter().any(|path| path.first().is_none_or(|name| name == "input"));
-    spelt || context_paths(policy).map_or(true, reads_input)
+/// Which of the parts of a request that cost something some policies could read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reads(u8);
+
+impl Reads {
+    pub const NOW: Self = Self(1);
+    pub const APPROVAL: Self = Self(2);
+    /// Which record it is, beyond its attributes.
+    pub const RECORD_ID: Self = Self(4);
+    pub const EVERYTHING: Self = Self(u8::MAX);
+
+    /// A record's id reaches a policy in two ways only: as an entity that the policy spells out,
+    /// and through the input of the action that reads the record.
+    pub fn of(policy: &Policy) -> Self {
+        let Ok(paths) = context_paths(policy) else { return Self::EVERYTHING };
+        let of_context = paths.iter().map(|path| match path.first().map(String::as_str) {
+            None => Self::EVERYTHING,
+            Some("now") => Self::NOW,
+            Some("input") => Self::RECORD_ID,
+            Some("approval") => Self::APPROVAL,
+            Some(_) => Self::default(),
+        });
+        let is_record = |uid: &EntityUid| uid.type_name().basename().parse::<ResourceType>().is_ok();
+        let spelt = policy.entity_literals().iter().any(is_record).then_some(Self::RECORD_ID);
+        of_context.chain(spelt).fold(Self::default(), Self::and)
+    }
+
+    pub fn and(self, more: Self) -> Self {
+        Self(self.0 | more.0)
+    }
+
+    pub fn has(self, part: Self) -> bool {
+        self.0 & part.0 != 0
+    }
 }
 
 fn collect(node: &Value, paths: &mut Vec<Vec<String>>) {

@@ -4,6 +4,7 @@ use cedar_policy::{Context, Entities, Request, RestrictedExpression as Expressio
 
 use super::entities::{Attribute, World, member, present, record, text};
 use super::input::{self, Hashes};
+use super::reads::Reads;
 use crate::catalog::Action;
 use crate::error::{Error, Result};
 use crate::identity::Caller;
@@ -15,13 +16,24 @@ pub fn build(
     question: &Question,
     hashes: Hashes,
 ) -> Result<(Request, Entities)> {
+    build_for(Reads::EVERYTHING, caller, action, question, hashes)
+}
+
+/// The request without the time, which Cedar is slow to parse, if no policy reads it.
+pub fn build_for(
+    reads: Reads,
+    caller: &Caller,
+    action: &Action,
+    question: &Question,
+    hashes: Hashes,
+) -> Result<(Request, Entities)> {
     let mut world = World::default();
     let input = input::expression(&action.shape, &question.input, hashes)?;
     let context = context(
         caller,
         [
             ("direct", Some(Expression::new_bool(question.direct))),
-            ("now", Some(Expression::new_datetime(question.now.to_string()))),
+            ("now", reads.has(Reads::NOW).then(|| Expression::new_datetime(question.now.to_string()))),
             ("input", Some(input.map_or_else(|| record([]), Ok)?)),
             ("approval", question.approval.as_ref().map(|given| approval(given, &mut world)).transpose()?),
             ("path", question.path.as_ref().map(path).transpose()?),

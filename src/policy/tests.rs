@@ -13,7 +13,7 @@ use crate::config::Project;
 use crate::identity::{Actor, Caller, IdentityFlags, Surface};
 use crate::json;
 use crate::records::Time;
-use crate::records::question::Question;
+use crate::records::question::{Approval, Question};
 use crate::records::subject::{SubjectFacts, SubjectId};
 
 const GET: &str = "animus.subject.get";
@@ -54,6 +54,9 @@ const CONDITIONS: &[&str] = &[
     "context.via.hops + 9223372036854775807 < 0",
     r#"context.claims.contains("c")"#,
     "context.direct",
+    "context has now && context has input",
+    "!(context has approval)",
+    "!({c: context}.c has approval)",
 ];
 
 fn policies() -> impl Strategy<Value = String> {
@@ -141,10 +144,18 @@ proptest! {
                 let action = validated.action(name).unwrap();
                 let mut sieve = Sieve::new(&cached, &caller, name).unwrap();
                 let ruled_out = cached.certain_denial(&caller, action).unwrap().is_some();
+                let plainly = |question: &Question| {
+                    let (request, entities) = request::build(&caller, action, question, Hashes::Literal).unwrap();
+                    decide::evaluate(&request, &whole, &entities).unwrap()
+                };
                 for question in questions(&caller, name, hour) {
-                    let (request, entities) = request::build(&caller, action, &question, Hashes::Literal).unwrap();
-                    let plain = decide::evaluate(&request, &whole, &entities).unwrap();
-                    prop_assert!(!(ruled_out && plain.allowed));
+                    let plain = plainly(&question);
+                    let approval = Some(Approval { by: caller.account().cloned(), standing: false });
+                    let approved = plainly(&Question { approval, ..question.clone() }).allowed;
+                    prop_assert!(!(ruled_out && (plain.allowed || approved)));
+                    if !plain.allowed {
+                        prop_assert_eq!(cached.approvers(&caller, &question).unwrap().is_some(), approved);
+                    }
                     let shared = sieve.passes(&question.resource.facts, || Ok(question.clone())).unwrap();
                     prop_assert_eq!(shared, plain.allowed, "{:?}", question);
                     for rules in [&validated, &cached] {

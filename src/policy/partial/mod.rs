@@ -10,6 +10,7 @@ pub use review::denial_by_scope;
 
 use super::decide::{Citation, Verdict};
 use super::entities::{World, entity_type};
+use super::reads::Reads;
 use super::request;
 use super::rulebook::Rulebook;
 use crate::catalog::Action;
@@ -22,7 +23,8 @@ impl Rulebook {
     /// The denial that this caller gets for the action whatever the input, the record, the time
     /// or the approval. None if some such call might be allowed.
     pub fn certain_denial(&self, caller: &Caller, action: &Action) -> Result<Option<Verdict>> {
-        let policies = &self.library.slice(caller.account(), action)?.policies;
+        let slice = self.library.slice(caller.account(), action)?;
+        let policies = &slice.policies;
         let mut world = World::default();
         let request = Request::builder().principal(world.principal(caller)?).action(world.action(action)?);
         let request = match action.resources {
@@ -35,9 +37,10 @@ impl Rulebook {
         // An attribute's value can be unknown, but not whether it is there, so each case is tried.
         let cases = [(false, false), (true, false), (false, true), (true, true)];
         let mut cited = Vec::new();
-        for (approved, with_path) in
-            cases.into_iter().filter(|(_, with_path)| action.takes_paths || !with_path)
-        {
+        let matters = |(approved, with_path): &(bool, bool)| {
+            (!approved || slice.reads.has(Reads::APPROVAL)) && (!with_path || action.takes_paths)
+        };
+        for (approved, with_path) in cases.into_iter().filter(matters) {
             let unknown = |name, there: bool| (name, there.then(|| Expression::new_unknown(name)));
             let context = request::context(
                 caller,
