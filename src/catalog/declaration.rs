@@ -76,6 +76,8 @@ pub struct Declaration {
     pub is_tool: bool,
     /// Decided by the built-in policies alone, so that it works while a site file is broken.
     pub mends: bool,
+    /// It reads one record and no more, unless a backend keeps it.
+    pub brief: bool,
     /// Pairs of an alias and the argument that it stands for.
     pub aliases: &'static [(&'static str, &'static str)],
     /// Further command lines for it, beside the one that its name spells.
@@ -102,6 +104,7 @@ impl Declaration {
             hints: Hints { destructive: false, idempotent: true, open_world: false },
             is_tool: true,
             mends: false,
+            brief: false,
             aliases: &[],
             commands: &[],
             positional: &[],
@@ -150,6 +153,10 @@ impl Declaration {
 
     pub const fn mends(self) -> Self {
         Self { mends: true, ..self }
+    }
+
+    pub const fn brief(self) -> Self {
+        Self { brief: true, ..self }
     }
 
     pub const fn aliases(self, aliases: &'static [(&'static str, &'static str)]) -> Self {

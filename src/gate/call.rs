@@ -35,6 +35,10 @@ pub enum ToolNames {
 }
 
 impl ToolNames {
+    pub fn spells(self, action: &str, served: &str) -> bool {
+        action.len() == served.len() && self.spell(action) == served
+    }
+
     pub fn spell(self, action: &str) -> String {
         match self {
             Self::Dotted => action.to_owned(),

@@ -24,6 +24,7 @@ pub use operation::{Lookup, Nothing, Operation, Record, Scope, Whole};
 pub use pipeline::Rehearsal;
 pub use registry::{Handler, Registry};
 
+use crate::catalog::Action;
 use crate::config::Project;
 use crate::error::Result;
 use crate::identity::Caller;
@@ -71,6 +72,20 @@ impl Gate {
     /// The site's rules, at most a moment old.
     pub(crate) fn rules(&self) -> Result<Arc<Rulebook>> {
         self.rules.site(&self.project, self.registry.actions())
+    }
+
+    /// Reads the site's files now, so that calls need not. They go on meanwhile.
+    pub(crate) fn refresh_rules(&self) -> Result<Arc<Rulebook>> {
+        self.rules.refresh(&self.project, self.registry.actions())
+    }
+
+    /// Whether a call of this tool can wait for nothing but the store's lock.
+    pub(crate) fn is_brief(&self, action: &Action) -> bool {
+        action.declaration.is_some_and(|declaration| declaration.brief)
+            && self
+                .rules
+                .at_hand()
+                .is_some_and(|rules| rules.is_ok_and(|rules| rules.config.subject_backends.is_empty()))
     }
 
     /// Decides by these rules from now on. Only tests can go without a guardrail.

@@ -32,7 +32,7 @@ pub fn serve_stdio(gate: Gate, caller: Caller, names: ToolNames) -> Result<()> {
     })
 }
 
-/// The workers only do the protocol. Each call has a thread of its own, so none holds up another.
+/// The workers only do the protocol. Each call that could wait has a thread of its own.
 fn run(mut builder: Builder, serving: impl Future<Output = Result<()>>) -> Result<()> {
     // Parsing and validating a deeply nested policy recurses.
     let runtime = builder

@@ -19,7 +19,7 @@ use crate::error::{self, Error, Result};
 use crate::gate::{Gate, ToolNames};
 use crate::identity::Caller;
 
-const WATCH: Duration = Duration::from_millis(150);
+const WATCH: Duration = Duration::from_millis(300);
 
 /// Earlier versions have batches, or another transport, and no resource servers.
 const HTTP_VERSIONS: &[ProtocolVersion] =
@@ -52,7 +52,7 @@ impl Server {
             while !changed.is_closed() {
                 tokio::time::sleep(WATCH).await;
                 let Some(gate) = watched.upgrade() else { return };
-                let now = tokio::task::spawn_blocking(move || gate.rules().ok()).await.ok().flatten();
+                let now = tokio::task::spawn_blocking(move || gate.refresh_rules().ok()).await.ok().flatten();
                 if now.as_ref().map(Arc::as_ptr) != seen.as_ref().map(Arc::as_ptr) {
                     seen = now;
                     changed.send_replace(());
@@ -85,6 +85,13 @@ impl Server {
         tokio::task::spawn_blocking(move || work(&gate, &caller))
             .await
             .map_err(|error| protocol_error(Error::internal(error)))?
+    }
+
+    /// The caller, if its call of this tool takes less time than handing it to another thread would.
+    pub fn brief_caller(&self, served: &str) -> Option<&Caller> {
+        let action =
+            self.gate.registry.actions().iter().find(|action| self.names.spells(&action.name, served))?;
+        self.pinned.as_deref().filter(|_| self.gate.is_brief(action))
     }
 
     fn changes_from_now(&self) -> watch::Receiver<()> {

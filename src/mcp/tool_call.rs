@@ -23,6 +23,9 @@ impl Server {
     ) -> Result<CallToolResult, ErrorData> {
         let mut call = request(AuditKind::McpTool, &served, arguments, context);
         call.tool_names = self.names;
+        if let Some(caller) = self.brief_caller(&served) {
+            return answer(&self.gate, caller, &served, call);
+        }
         // If this future is dropped, as when the client goes away, a waiting call ends too.
         let _ends_with_request = call.cancel.clone().drop_guard();
         let progress = context.meta.get_progress_token().map(|token| {
@@ -56,7 +59,7 @@ fn answer(gate: &Gate, caller: &Caller, served: &str, mut call: Call) -> Result<
         Err(_) => {}
     }
     let is_builtin =
-        || gate.registry.actions().iter().any(|action| call.tool_names.spell(&action.name) == served);
+        || gate.registry.actions().iter().any(|action| call.tool_names.spells(&action.name, served));
     match (action, gate.invoke(caller, &call)) {
         (Ok(None), Err(error)) => Err(protocol_error(error)),
         (Ok(Some(action)), result) if action.declaration.is_none() => {

@@ -23,9 +23,8 @@ pub fn list(gate: &Gate, caller: &Caller, names: ToolNames) -> Result<ListToolsR
 
 /// The one tool that is served under this name.
 pub fn resolve<'a>(catalog: &'a Catalog, names: ToolNames, served: &str) -> Option<&'a Action> {
-    let mut matching = catalog.actions().filter(|action| {
-        action.is_tool() && action.name.len() == served.len() && names.spell(&action.name) == served
-    });
+    let mut matching =
+        catalog.actions().filter(|action| action.is_tool() && names.spells(&action.name, served));
     matching.next().filter(|_| matching.next().is_none())
 }
 

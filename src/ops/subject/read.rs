@@ -83,7 +83,9 @@ pub struct GetInput {
 
 impl Operation for Get {
     const DECLARATION: Declaration =
-        Declaration::read("animus.subject.get", "Get one of your subjects by its id.").positional(&["id"]);
+        Declaration::read("animus.subject.get", "Get one of your subjects by its id.")
+            .brief()
+            .positional(&["id"]);
     type Input = GetInput;
     type Output = Answer<Subject>;
     type Target = Subject;

@@ -136,6 +136,7 @@ pub struct IdInput {
 impl Operation for Get {
     const DECLARATION: Declaration =
         Declaration::read("animus.workflow.get", "Get one of your workflows, with its phases.")
+            .brief()
             .positional(&["id"])
             .columns(COLUMNS);
     type Input = IdInput;
