@@ -24,8 +24,8 @@ const schemas = {
   json_schema_2020_12_tool: {
     $schema: "https://json-schema.org/draft/2020-12/schema",
     type: "object",
-    $defs: { place: { type: "object", properties: { town: { type: "string" } } } },
-    properties: { home: { $ref: "#/$defs/place" } },
+    $defs: { address: { type: "object", properties: { town: { type: "string" } } } },
+    properties: { home: { $ref: "#/$defs/address" } },
     additionalProperties: false,
   },
 };
