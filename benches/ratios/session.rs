@@ -23,7 +23,7 @@ pub struct Session {
     pub server: Running,
     stdin: ChildStdin,
     stdout: BufReader<ChildStdout>,
-    last_id: u64,
+    pub last_id: usize,
 }
 
 impl Session {

@@ -101,8 +101,10 @@ impl Site {
 }
 
 impl Session {
+    /// Each of the subjects in turn.
     pub fn get(&mut self) -> Result<Duration> {
-        self.call("animus.subject.get", json!({"kind": "task", "id": "TASK-001"}), "Task 0")
+        let id = format!("task:TASK-{:03}", self.last_id % SUBJECTS + 1);
+        self.call("animus.subject.get", json!({"kind": "task", "id": id}), &id)
     }
 
     pub fn first_page(&mut self, total: usize) -> Result<Duration> {

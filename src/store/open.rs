@@ -54,6 +54,8 @@ impl Store {
             flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
         )?;
         connection.busy_handler(Some(wait_for_lock))?;
+        // The system caches the file anyway, and SQLite's own 2 MiB would fill with old audit records.
+        connection.pragma_update(None, "cache_size", -512)?;
         connection.set_prepared_statement_cache_capacity(64);
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         // SQLite's own `lower` and `LIKE` fold ASCII only.
