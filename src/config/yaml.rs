@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_saphyr::Spanned;
+use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use crate::error::{Error, Result};
 
@@ -32,7 +32,8 @@ pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
 fn read<T: DeserializeOwned + Default>(text: &str) -> Result<T, (u64, String)> {
     // Without the snippet: the lines around a mistake may hold secrets.
     let explain = |error: serde_saphyr::Error| {
-        (error.location().map_or(1, |location| location.line()), error.without_snippet().to_string())
+        let message = error.without_snippet().render_with_formatter(&UserMessageFormatter);
+        (error.location().map_or(1, |location| location.line()), message)
     };
     serde_saphyr::from_str::<Option<T>>(text).map(Option::unwrap_or_default).map_err(explain)
 }

@@ -64,6 +64,7 @@ fn a_mistake_in_an_upstreams_entry_is_named() {
         ("a", json!({"url": "http://me:pw@127.0.0.1", "shared": true}), "credential"),
         ("a", json!({"command": "x", "shared": true, "seriel": true}), "seriel"),
         ("a", json!({"command": "x", "shared": true, "timeout_secs": 0}), "nonzero"),
+        ("a", json!({"command": "x", "shared": true, "args": [null]}), "null is not allowed here"),
         ("../a", shared.clone(), "cannot be an upstream's name"),
         ("animus", shared.clone(), "is taken"),
         ("subject", shared.clone(), "is taken"),
