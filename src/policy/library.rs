@@ -23,8 +23,11 @@ pub struct Library {
     pub files: Vec<PolicyFile>,
     pub entries: Vec<Entry>,
     by_principal: HashMap<Principal, Vec<usize>>,
-    slices: Mutex<HashMap<(ActionName, [Option<usize>; 3]), Arc<Slice>>>,
+    slices: Mutex<HashMap<SliceKey, Arc<Slice>>>,
 }
+
+/// An action, and the first entry for any principal, for the tenant and for the account.
+type SliceKey = (ActionName, [Option<usize>; 3]);
 
 /// Where one policy is, and what its scope names.
 #[derive(Serialize, Deserialize)]

@@ -14,7 +14,8 @@ fn input_at_a_limit_is_taken_and_input_past_it_is_refused_by_name() {
     let names = |count: usize| (0..count).map(|number| number.to_string()).collect::<Vec<_>>();
     let create = |arguments| site.call(ALICE, "subject.create", arguments);
     let list = |flags: Who| site.line(flags, "subject list");
-    let attempts: [(&str, usize, &dyn Fn(usize) -> Outcome); 9] = [
+    type Attempt<'a> = &'a dyn Fn(usize) -> Outcome;
+    let attempts: [(&str, usize, Attempt); 9] = [
         ("256 bytes", 256, &|size| {
             list(&["--actor-json", &json!({"user_id": "u".repeat(size)}).to_string()])
         }),

@@ -1,5 +1,6 @@
 //! Tests of the real binary. They are one program, so that Cedar is linked once.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
+#![allow(clippy::print_stdout, reason = "a failed test shows what it printed")]
 
 mod support;
 

@@ -16,6 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, Sleep, sleep};
+use tokio_util::task::TaskTracker;
 
 /// Longer than the gap between an event stream's pings, and than proxies keep an idle connection.
 const SILENCE: Duration = Duration::from_secs(120);
@@ -37,16 +38,16 @@ pub struct Connection {
 
 /// Lets a request tell its connection that an answer is being worked on.
 #[derive(Clone, Default)]
-pub struct Activity(Arc<Arc<()>>);
+pub struct Activity(TaskTracker);
 
 impl Activity {
     /// The connection stays open, however silent, until this is dropped.
     pub fn busy(&self) -> impl Send + use<> {
-        Arc::clone(&*self.0)
+        self.0.token()
     }
 
     fn is_busy(&self) -> bool {
-        Arc::strong_count(&*self.0) > 1
+        !self.0.is_empty()
     }
 }
 
