@@ -4,8 +4,8 @@ set -euo pipefail
 
 if [[ -z "${ANIMUS_BIN:-}" ]]; then
     cd "$(dirname "$0")/.."
-    cargo build --release --locked
-    ANIMUS_BIN="${CARGO_TARGET_DIR:-target}/release/animus"
+    cargo build --locked
+    ANIMUS_BIN="${CARGO_TARGET_DIR:-target}/debug/animus"
 fi
 ANIMUS_BIN="$(realpath "$ANIMUS_BIN")"
 project="$(mktemp -d)"

@@ -61,7 +61,7 @@ pub fn add(mut command: Command) -> Command {
         }
         let flag = Arg::new(id(name)).long(name).help(help).help_heading("Global options");
         command = command.arg(match takes {
-            Takes::Nothing => flag.action(ArgAction::Count),
+            Takes::Nothing => flag.action(ArgAction::SetTrue).overrides_with(id(name)),
             Takes::One(value) | Takes::Many(value) => flag.value_name(value).action(ArgAction::Append),
         });
     }
@@ -82,7 +82,7 @@ impl Globals {
         {
             for (name, takes, _) in FLAGS {
                 if *takes == Takes::Nothing {
-                    let present = matches!(level.try_get_one::<u8>(&id(name)), Ok(Some(1..)));
+                    let present = matches!(level.try_get_one::<bool>(&id(name)), Ok(Some(true)));
                     given.extend(present.then(|| (*name, String::new())));
                 } else {
                     let values = level.try_get_many::<String>(&id(name)).ok().flatten();
