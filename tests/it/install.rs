@@ -3,19 +3,18 @@ use std::process::Command;
 use crate::support::*;
 
 #[test]
-#[ignore = "needs git, and makes two release builds"]
+#[ignore = "needs git, and builds the crate twice"]
 fn the_installed_binary_runs_outside_the_checkout() {
-    let checkout = repository("");
+    let (checkout, target) = (repository(""), repository("target"));
     let url = format!("file://{}", checkout.display());
-    for source in [["--path", checkout.to_str().unwrap()], ["--git", &url]] {
+    let from_path = ["--path", checkout.to_str().unwrap(), "--target-dir", target.to_str().unwrap()];
+    // In the checkout's build folder, Cargo would take the checkout's binary for the commit's.
+    let build = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let from_git = ["--git", &url, "--debug", "--target-dir", build.path().to_str().unwrap()];
+    for source in [&from_path[..], &from_git[..]] {
         let (prefix, site) = (Site::new(), Site::new());
         let mut install = Command::new(env!("CARGO"));
-        // Sharing the checkout's build folder saves compiling the dependencies twice more.
-        install
-            .args(["install", "--locked", "--quiet", "--root"])
-            .arg(prefix.root())
-            .arg("--target-dir")
-            .arg(repository("target"));
+        install.args(["install", "--locked", "--quiet", "--root"]).arg(prefix.root());
         assert!(install.args(source).arg("animus-gate").status().unwrap().success());
 
         let run = |who: Who, words: &str| {
