@@ -100,6 +100,14 @@ impl Error {
         Self::new(ErrorCode::Unavailable, message)
     }
 
+    pub(crate) fn cancelled() -> Self {
+        Self::unavailable("the call was cancelled")
+    }
+
+    pub(crate) fn no_such_tool(name: &str) -> Self {
+        Self::invalid(format!("there is no tool named `{}`", &name[..name.floor_char_boundary(256)]))
+    }
+
     /// For `map_err`: `Error::io("read", path)` says "cannot read <path>: <why>".
     pub(crate) fn io<E: fmt::Display>(verb: &str, path: &Path) -> impl FnOnce(E) -> Self {
         move |error| Self::unavailable(format!("cannot {verb} {}: {error}", path.display()))
@@ -125,6 +133,11 @@ impl Error {
     pub(crate) fn because(mut self, cause: impl fmt::Display) -> Self {
         self.0.cause = Some(cause.to_string());
         self
+    }
+
+    /// The error with its cause in place of its message, for the operator.
+    pub(crate) fn told_in_full(self) -> Self {
+        if self.details().is_some() { self } else { Self::new(self.code(), self.cause()) }
     }
 
     pub(crate) fn cause(&self) -> &str {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use percent_encoding::percent_decode_str;
 
-use crate::catalog::shape::Shape;
+use crate::catalog::cedar_type::CedarType;
 use crate::identity::{Actor, IdentityFlags, Inherited, Surface};
 use crate::policy::input::{Hashes, expression};
 use crate::records::plan::McpServer;
@@ -70,8 +70,8 @@ pub fn schema_mapper(text: &str) -> bool {
     let settled: Vec<_> = values.flatten().flat_map(check).collect();
     for arguments in &settled {
         assert_eq!(check(arguments.clone()).unwrap(), *arguments);
-        let input = expression(&action.shape, arguments, Hashes::Literal).unwrap();
-        assert!(input.is_some() || matches!(*action.shape, Shape::Opaque(_)));
+        let input = expression(&action.input_type, arguments, Hashes::Literal).unwrap();
+        assert!(input.is_some() || matches!(*action.input_type, CedarType::Opaque(_)));
     }
     !settled.is_empty()
 }

@@ -1,9 +1,11 @@
 //! JSON at the edge: text with one meaning only, and typed values with errors that name the field.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::de::{self, DeserializeOwned, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::error::{Error, Result};
@@ -11,17 +13,32 @@ use crate::limits;
 
 pub type Object = Map<String, Value>;
 
-/// Parses JSON text. A repeated key is refused: parsers disagree on which one counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RepeatedKeys {
+    /// Parsers disagree on which one counts.
+    Refused,
+    /// For text that nothing but the gateway reads.
+    LastCounts,
+}
+
+/// Parses JSON text that has one meaning and is within the limits.
 pub fn parse(text: &str) -> Result<Value> {
-    let Unambiguous(value) = serde_json::from_str(text).map_err(|error| {
+    let value = parse_any_depth(text.as_bytes(), RepeatedKeys::Refused)?;
+    check_depth(&value)?;
+    Ok(value)
+}
+
+/// The depth is still bounded by the parser's own limit, which is above ours.
+pub fn parse_any_depth(bytes: &[u8], repeated: RepeatedKeys) -> Result<Value> {
+    let mut parser = serde_json::Deserializer::from_slice(bytes);
+    let value = Builder { values_left: &mut { limits::JSON_VALUES.max }, repeated }.deserialize(&mut parser);
+    value.and_then(|value| parser.end().map(|()| value)).map_err(|error| {
         if error.to_string().starts_with("recursion limit") {
             limits::JSON_DEPTH.exceeded("the JSON")
         } else {
             Error::invalid(format!("invalid JSON: {error}"))
         }
-    })?;
-    check_depth(&value)?;
-    Ok(value)
+    })
 }
 
 pub fn check_depth(value: &Value) -> Result<()> {
@@ -60,17 +77,71 @@ pub fn fingerprint(mut value: Value) -> String {
     blake3::hash(value.to_string().as_bytes()).to_string()
 }
 
-struct Unambiguous(Value);
+/// A JSON object whose members are kept as the text that they came in.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct RawObject(pub BTreeMap<String, Box<RawValue>>);
 
-impl<'de> Deserialize<'de> for Unambiguous {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(UnambiguousVisitor).map(Self)
+impl RawObject {
+    /// A member, if it is there and has this type.
+    pub fn get<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_str(self.0.get(name)?.get()).ok()
+    }
+
+    pub fn parse(&self) -> Result<Value> {
+        let members = self.0.iter().map(|(name, raw)| Ok((name.clone(), serde_json::from_str(raw.get())?)));
+        members
+            .collect::<serde_json::Result<Object>>()
+            .map(Value::Object)
+            .map_err(|error| Error::unavailable(format!("the upstream's result cannot be read: {error}")))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.values().map(|raw| raw.get().len()).sum()
     }
 }
 
-struct UnambiguousVisitor;
+/// Whether work in proportion to the value would hold up an async worker. It looks no further than
+/// it must.
+pub fn is_large(value: &Value) -> bool {
+    fn room_after(value: &Value, room: usize) -> Option<usize> {
+        // A value costs about as much to handle as a few dozen bytes of text.
+        let room = room.checked_sub(32)?;
+        match value {
+            Value::String(text) => room.checked_sub(text.len()),
+            Value::Array(items) => items.iter().try_fold(room, |room, item| room_after(item, room)),
+            Value::Object(members) => members
+                .iter()
+                .try_fold(room, |room, (name, member)| room_after(member, room.checked_sub(name.len())?)),
+            _ => Some(room),
+        }
+    }
+    room_after(value, limits::SMALL_MESSAGE).is_none()
+}
 
-impl<'de> Visitor<'de> for UnambiguousVisitor {
+/// Builds a value, counting each one against what is left of [`limits::JSON_VALUES`].
+struct Builder<'a> {
+    values_left: &'a mut usize,
+    repeated: RepeatedKeys,
+}
+
+impl Builder<'_> {
+    fn inner(&mut self) -> Builder<'_> {
+        Builder { values_left: self.values_left, repeated: self.repeated }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Builder<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        let too_many = || de::Error::custom(limits::JSON_VALUES.exceeded("the JSON"));
+        *self.values_left = self.values_left.checked_sub(1).ok_or_else(too_many)?;
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Builder<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -101,18 +172,19 @@ impl<'de> Visitor<'de> for UnambiguousVisitor {
         Ok(value.into())
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Value, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut seq: A) -> Result<Value, A::Error> {
         let mut items = Vec::new();
-        while let Some(Unambiguous(item)) = seq.next_element()? {
+        while let Some(item) = seq.next_element_seed(self.inner())? {
             items.push(item);
         }
         Ok(Value::Array(items))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Value, A::Error> {
         let mut object = Object::new();
-        while let Some((key, Unambiguous(item))) = map.next_entry::<String, _>()? {
-            if object.contains_key(&key) {
+        while let Some(key) = map.next_key::<String>()? {
+            let item = map.next_value_seed(self.inner())?;
+            if self.repeated == RepeatedKeys::Refused && object.contains_key(&key) {
                 return Err(de::Error::custom(format!("the key `{key}` is repeated")));
             }
             object.insert(key, item);

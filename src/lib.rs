@@ -17,6 +17,8 @@
 //! # Ok::<(), animus_gate::Error>(())
 //! ```
 
+#![allow(refining_impl_trait, reason = "each handler names the kind of result that it returns")]
+
 // Each module imports only from those listed after it.
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
@@ -36,6 +38,10 @@ mod upstream;
 
 mod gate;
 
+mod rpc;
+
+mod process;
+
 mod policy;
 
 mod store;
@@ -53,6 +59,7 @@ mod files;
 mod json;
 mod limits;
 mod newtypes;
+mod turns;
 
 use std::path::Path;
 

@@ -56,14 +56,18 @@ macro_rules! text_type {
 }
 
 /// Declares an enum with one spelling for each value. Input may use any letter case, `_` or `-`.
+/// Schemas call it by its name, or by the one after `as`.
 macro_rules! closed_set {
-    ($(#[$meta:meta])* $vis:vis $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal),+ $(,)? }) => {
+    ($(#[$meta:meta])* $vis:vis $name:ident { $($members:tt)+ }) => {
+        $crate::newtypes::closed_set!($(#[$meta])* $vis $name as (stringify!($name)) { $($members)+ });
+    };
+    ($(#[$meta:meta])* $vis:vis $name:ident as $shown:tt { $($(#[$doc:meta])* $variant:ident = $text:literal),+ $(,)? }) => {
         $(#[$meta])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
         $vis enum $name { $($(#[$doc])* $variant),+ }
 
         impl $crate::newtypes::ClosedSet for $name {
-            const NAME: &'static str = stringify!($name);
+            const NAME: &'static str = $shown;
             const ALL: &'static [Self] = &[$(Self::$variant),+];
             fn as_str(self) -> &'static str {
                 match self { $(Self::$variant => $text),+ }
@@ -103,7 +107,7 @@ macro_rules! closed_set {
                 stringify!($name).into()
             }
             fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                schemars::json_schema!({"type": "string", "title": stringify!($name), "enum": [$($text),+]})
+                schemars::json_schema!({"type": "string", "title": <Self as $crate::newtypes::ClosedSet>::NAME, "enum": [$($text),+]})
             }
         }
     };

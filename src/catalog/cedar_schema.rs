@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::shape::Shape;
+use super::cedar_type::CedarType;
 use super::{Action, Catalog, Gap, UPSTREAM_GROUP};
 use crate::identity::{Origin, Surface};
 use crate::newtypes::ClosedSet;
@@ -53,30 +53,30 @@ fn declare<'a>(action: &'a Action, enums: &mut Enums<'a>) -> String {
         quoted(&action.groups),
         resources.join(", "),
         if action.takes_paths { " path?: Path," } else { "" },
-        cedar_type(&action.shape, enums).unwrap_or_else(|| "{}".to_owned()),
+        written(&action.input_type, enums).unwrap_or_else(|| "{}".to_owned()),
     )
 }
 
-fn cedar_type<'a>(shape: &'a Shape, enums: &mut Enums<'a>) -> Option<String> {
-    Some(match shape {
-        Shape::Opaque(_) => return None,
-        Shape::Bool => "Bool".to_owned(),
-        Shape::Long => "Long".to_owned(),
-        Shape::Decimal => "decimal".to_owned(),
-        Shape::String => "String".to_owned(),
-        Shape::Enum { name, members } => {
+fn written<'a>(cedar_type: &'a CedarType, enums: &mut Enums<'a>) -> Option<String> {
+    Some(match cedar_type {
+        CedarType::Opaque(_) => return None,
+        CedarType::Bool => "Bool".to_owned(),
+        CedarType::Long => "Long".to_owned(),
+        CedarType::Decimal => "decimal".to_owned(),
+        CedarType::String => "String".to_owned(),
+        CedarType::Enum { name, members } => {
             let known = enums.entry(name).or_default();
             let mut seen: BTreeSet<&str> = known.iter().copied().collect();
             known.extend(members.iter().map(String::as_str).filter(|member| seen.insert(member)));
             name.clone()
         }
-        Shape::Set(item) => format!("Set<{}>", cedar_type(item, enums)?),
-        Shape::Record(fields) => {
+        CedarType::Set(item) => format!("Set<{}>", written(item, enums)?),
+        CedarType::Record(fields) => {
             let attributes: Vec<_> = fields
                 .iter()
                 .filter_map(|field| {
                     let mark = if field.required { "" } else { "?" };
-                    Some(format!("{}{mark}: {}", quote(&field.name), cedar_type(&field.shape, enums)?))
+                    Some(format!("{}{mark}: {}", quote(&field.name), written(&field.cedar_type, enums)?))
                 })
                 .collect();
             format!("{{{}}}", attributes.join(", "))

@@ -1,8 +1,8 @@
 //! The form of a value that several schemas describe.
 
-use super::form::{FREE_FORM, Form, Kind, MIXED};
+use super::json_type::{FREE_FORM, JsonType, Kind, MIXED};
 
-impl Form {
+impl JsonType {
     /// The form of a value that has either form.
     pub(super) fn or(self, other: Self) -> Self {
         let kind = match (self.kind, other.kind) {
@@ -28,8 +28,8 @@ impl Form {
                     match members.iter_mut().find(|known| known.name == member.name) {
                         Some(known) => {
                             known.required |= member.required;
-                            known.form =
-                                std::mem::replace(&mut known.form, Kind::Null.into()).and(member.form);
+                            known.json_type = std::mem::replace(&mut known.json_type, Kind::Null.into())
+                                .and(member.json_type);
                         }
                         None => members.push(member),
                     }

@@ -3,7 +3,7 @@
 use serde_json::{Number, Value};
 use unicode_normalization::UnicodeNormalization;
 
-use super::form::{Form, Kind, Member};
+use super::json_type::{JsonType, Kind, Member};
 use crate::error::{Error, Result};
 use crate::json::Object;
 use crate::limits;
@@ -12,7 +12,7 @@ use crate::newtypes::clip;
 /// Past this, a server that reads numbers as doubles would act on a neighbour of what was decided.
 const LARGEST_EXACT: u64 = (1 << 53) - 1;
 
-impl Form {
+impl JsonType {
     /// Fills in defaults, drops nulls that stand for nothing, and refuses what is not of this form.
     pub fn conform(&self, value: &mut Value) -> Result<()> {
         self.rewrite(value, &mut 0)
@@ -55,21 +55,21 @@ impl Member {
         let given = object.get_mut(&self.name);
         let is_null = given.as_deref().is_some_and(Value::is_null);
         if let Some(value) = given.filter(|_| !is_null) {
-            return self.form.rewrite(value, filled);
+            return self.json_type.rewrite(value, filled);
         }
         if let Some(default) =
-            self.form.default.as_ref().filter(|_| !matches!(self.form.kind, Kind::Opaque(_)))
+            self.json_type.default.as_ref().filter(|_| !matches!(self.json_type.kind, Kind::Opaque(_)))
         {
             *filled += default.to_string().len() + self.name.len();
             let mut default = default.clone();
-            let fits = self.form.rewrite(&mut default, filled).is_ok();
+            let fits = self.json_type.rewrite(&mut default, filled).is_ok();
             limits::MESSAGE.check("the call with its defaults", *filled)?;
             if fits {
                 object.insert(self.name.clone(), default);
                 return Ok(());
             }
         }
-        if is_null && self.form.nullable {
+        if is_null && self.json_type.nullable {
             return Ok(());
         }
         object.shift_remove(&self.name);

@@ -70,14 +70,15 @@ pub struct Hints {
 pub struct Declaration {
     pub name: &'static str,
     pub about: &'static str,
-    pub access: Access,
     pub audience: Audience,
     pub hints: Hints,
     pub is_tool: bool,
     /// Decided by the built-in policies alone, so that it works while a site file is broken.
-    pub mends: bool,
-    /// It reads one record and no more, unless a backend keeps it.
-    pub brief: bool,
+    pub builtin_policies_only: bool,
+    /// It reads one record and no more, so it is not worth handing to another thread.
+    pub runs_inline: bool,
+    /// It may change a record of another user of the tenant, so it locks the whole tenant.
+    pub changes_colleagues_records: bool,
     /// Pairs of an alias and the argument that it stands for.
     pub aliases: &'static [(&'static str, &'static str)],
     /// Further command lines for it, beside the one that its name spells.
@@ -91,35 +92,28 @@ pub struct Declaration {
     /// The fields that a table of its results shows.
     pub columns: &'static [&'static str],
     /// Fields of its result that MCP repeats beside `result`, for clients that look only there.
-    pub lifted: &'static [&'static str],
+    pub repeated_fields: &'static [&'static str],
 }
 
 impl Declaration {
-    pub const fn read(name: &'static str, about: &'static str) -> Self {
+    pub const fn new(name: &'static str, about: &'static str) -> Self {
         Self {
             name,
             about,
-            access: Access::Read,
             audience: Audience::ActorBound,
-            hints: Hints { destructive: false, idempotent: true, open_world: false },
+            hints: Hints { destructive: false, idempotent: false, open_world: false },
             is_tool: true,
-            mends: false,
-            brief: false,
+            builtin_policies_only: false,
+            runs_inline: false,
+            changes_colleagues_records: false,
             aliases: &[],
             commands: &[],
             positional: &[],
             flags: &[],
             file: None,
             columns: &[],
-            lifted: &[],
+            repeated_fields: &[],
         }
-    }
-
-    pub const fn write(name: &'static str, about: &'static str) -> Self {
-        let mut declaration = Self::read(name, about);
-        declaration.access = Access::Write;
-        declaration.hints.idempotent = false;
-        declaration
     }
 
     pub const fn operator_only(self) -> Self {
@@ -151,12 +145,16 @@ impl Declaration {
         Self { is_tool: false, ..self }
     }
 
-    pub const fn mends(self) -> Self {
-        Self { mends: true, ..self }
+    pub const fn builtin_policies_only(self) -> Self {
+        Self { builtin_policies_only: true, ..self }
     }
 
-    pub const fn brief(self) -> Self {
-        Self { brief: true, ..self }
+    pub const fn runs_inline(self) -> Self {
+        Self { runs_inline: true, ..self }
+    }
+
+    pub const fn changes_colleagues_records(self) -> Self {
+        Self { changes_colleagues_records: true, ..self }
     }
 
     pub const fn aliases(self, aliases: &'static [(&'static str, &'static str)]) -> Self {
@@ -183,8 +181,8 @@ impl Declaration {
         Self { columns, ..self }
     }
 
-    pub const fn lifted(self, lifted: &'static [&'static str]) -> Self {
-        Self { lifted, ..self }
+    pub const fn repeated_fields(self, repeated_fields: &'static [&'static str]) -> Self {
+        Self { repeated_fields, ..self }
     }
 
     /// Drops nulls, which mean absent, and gives each aliased argument its own name.

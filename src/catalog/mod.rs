@@ -1,13 +1,13 @@
 //! Plain data on every action: its name, groups, resource types and schemas.
 
 mod cedar_schema;
+pub mod cedar_type;
 mod combine;
 mod conform;
 mod declaration;
-mod form;
 mod json_schema;
+mod json_type;
 pub mod lock;
-pub mod shape;
 #[cfg(test)]
 mod tests;
 mod upstream;
@@ -28,9 +28,10 @@ use crate::config::GateConfig;
 use crate::config::upstream::UpstreamName;
 use crate::error::Result;
 use crate::json::Object;
-use crate::records::question::{ActionName, ResourceType};
+use crate::records::ActionName;
+use crate::records::access::ResourceType;
+use cedar_type::CedarType;
 use lock::Lock;
-use shape::Shape;
 
 /// Schemas are made on first use: a command line needs one action's, not a hundred.
 pub type Lazy<T> = LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
@@ -60,16 +61,16 @@ pub struct Action {
     pub input_schema: Lazy<Object>,
     pub output_schema: Lazy<Option<Object>>,
     /// The type of `context.input`.
-    pub shape: Lazy<Shape>,
+    pub input_type: Lazy<CedarType>,
 }
 
 impl Action {
     pub fn builtin<Input: JsonSchema, Output: JsonSchema>(
         declaration: Declaration,
+        access: Access,
         resources: &'static [ResourceType],
     ) -> Result<Self> {
-        let groups =
-            [declaration.family(), declaration.access.group(), declaration.audience.group(), BUILTIN_GROUP];
+        let groups = [declaration.family(), access.group(), declaration.audience.group(), BUILTIN_GROUP];
         // As plain pointers they name no type, so the closures below outlive `Input` and `Output`.
         let input: fn(&Declaration) -> Object = json_schema::input::<Input>;
         let output: fn() -> Object = json_schema::envelope::<Output>;
@@ -78,14 +79,17 @@ impl Action {
             name: declaration.name.parse()?,
             description: declaration.about.to_owned(),
             groups: groups.map(str::to_owned).into(),
-            access: declaration.access,
+            access,
             resources,
-            hints: declaration.hints,
+            hints: Hints {
+                idempotent: declaration.hints.idempotent || access == Access::Read,
+                ..declaration.hints
+            },
             takes_paths: false,
             declaration: Some(declaration),
             input_schema: lazy(move || input(&declaration)),
             output_schema: lazy(move || Some(output())),
-            shape: lazy(move || Shape::of_builtin(&parsed())),
+            input_type: lazy(move || CedarType::of_builtin(&parsed())),
         })
     }
 

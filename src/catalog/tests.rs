@@ -5,8 +5,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
-use super::form::Form;
-use super::shape::Shape;
+use super::cedar_type::CedarType;
+use super::json_type::JsonType;
 use super::{validator, with_one_tool};
 use crate::json::Object;
 use crate::policy::input::{Hashes, expression};
@@ -132,16 +132,16 @@ proptest! {
         argument in schemas(),
         candidates in prop::collection::vec(values(), 16),
     ) {
-        let form = Form::of(json!({"properties": {"a": argument}}).as_object().unwrap());
-        let shape = Shape::of_upstream(&form, &"server".parse().unwrap());
-        let Shape::Record(fields) = &shape else { panic!("{shape:?}") };
+        let json_type = JsonType::of(json!({"properties": {"a": argument}}).as_object().unwrap());
+        let cedar_type = CedarType::of_upstream(&json_type, &"server".parse().unwrap());
+        let CedarType::Record(fields) = &cedar_type else { panic!("{cedar_type:?}") };
         for mut arguments in candidates.into_iter().map(|value| json!({"a": value})) {
-            if form.conform(&mut arguments).is_ok() {
+            if json_type.conform(&mut arguments).is_ok() {
                 let mut again = arguments.clone();
-                form.conform(&mut again).unwrap();
+                json_type.conform(&mut again).unwrap();
                 prop_assert_eq!(&again, &arguments);
-                prop_assert!(expression(&shape, &arguments, Hashes::Literal).is_ok());
-                let promised = fields[0].required && !matches!(fields[0].shape, Shape::Opaque(_));
+                prop_assert!(expression(&cedar_type, &arguments, Hashes::Literal).is_ok());
+                let promised = fields[0].required && !matches!(fields[0].cedar_type, CedarType::Opaque(_));
                 prop_assert!(!promised || !arguments["a"].is_null());
             }
         }

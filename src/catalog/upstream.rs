@@ -5,16 +5,17 @@ use std::sync::{Arc, OnceLock};
 use jsonschema::Validator;
 use serde_json::Value;
 
-use super::form::Form;
+use super::cedar_type::CedarType;
+use super::json_type::JsonType;
 use super::lock::{Definition, Tools, Unparsed};
-use super::shape::Shape;
 use super::{Access, Action, Catalog, Hints, UPSTREAM_GROUP, lazy, validator};
 use crate::config::Project;
 use crate::config::upstream::{Tenancy, Upstream, UpstreamName};
 use crate::error::{Error, ErrorCode, Result};
 use crate::json::Object;
 use crate::newtypes::clip;
-use crate::records::question::{ActionName, ResourceType};
+use crate::records::ActionName;
+use crate::records::access::ResourceType;
 
 /// The first word of every built-in action.
 const OWN_NAME: &str = "animus";
@@ -25,7 +26,7 @@ pub struct UpstreamTool {
     /// The server's own name for it.
     pub name: String,
     pub pin: Definition<Unparsed>,
-    parsed: OnceLock<Result<(Definition, Form)>>,
+    parsed: OnceLock<Result<(Definition, JsonType)>>,
     validator: OnceLock<Result<Validator>>,
 }
 
@@ -34,22 +35,29 @@ impl UpstreamTool {
         self.parsed().map(|(definition, _)| definition)
     }
 
+    /// Whether a connection that was made for the one will do for the other.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+            || (&self.server, &self.name, &self.upstream, self.definition().ok())
+                == (&other.server, &other.name, &other.upstream, other.definition().ok())
+    }
+
     /// The arguments as Cedar and the upstream will both see them, if the pinned schema allows them.
     pub fn check(&self, arguments: Object) -> Result<Value> {
-        let (definition, form) = self.parsed()?;
+        let (definition, json_type) = self.parsed()?;
         let compiled = self.validator.get_or_init(|| validator::compile(&definition.input_schema));
         let compiled = compiled.as_ref().map_err(|error| self.unusable(error))?;
         let mut arguments = arguments.into();
-        form.conform(&mut arguments)?;
+        json_type.conform(&mut arguments)?;
         validator::check(compiled, &arguments)?;
         Ok(arguments)
     }
 
-    fn parsed(&self) -> Result<&(Definition, Form)> {
+    fn parsed(&self) -> Result<&(Definition, JsonType)> {
         let parse = || {
             let definition = self.pin.parsed()?;
-            let form = Form::of(&definition.input_schema);
-            Ok((definition, form))
+            let json_type = JsonType::of(&definition.input_schema);
+            Ok((definition, json_type))
         };
         self.parsed.get_or_init(parse).as_ref().map_err(|error| self.unusable(error))
     }
@@ -64,7 +72,7 @@ impl UpstreamTool {
     fn action(self: &Arc<Self>, name: ActionName) -> Action {
         let reads = self.upstream.read.contains(&self.name);
         let access = if reads { Access::Read } else { Access::Write };
-        let (input, output, shape) = (Arc::clone(self), Arc::clone(self), Arc::clone(self));
+        let (input, output, cedar_type) = (Arc::clone(self), Arc::clone(self), Arc::clone(self));
         Action {
             name,
             description: self.pin.description.clone().unwrap_or_default(),
@@ -92,9 +100,9 @@ impl UpstreamTool {
                 let schema = output.definition().ok()?.output_schema.clone();
                 schema.filter(|schema| schema.get("type").is_some_and(|kind| kind == "object"))
             }),
-            shape: lazy(move || match shape.parsed() {
-                Ok((_, form)) => Shape::of_upstream(form, &shape.server),
-                Err(_) => Shape::Opaque("its pinned schema cannot be read"),
+            input_type: lazy(move || match cedar_type.parsed() {
+                Ok((_, json_type)) => CedarType::of_upstream(json_type, &cedar_type.server),
+                Err(_) => CedarType::Opaque("its pinned schema cannot be read"),
             }),
         }
     }

@@ -3,7 +3,7 @@
 use jsonschema::Validator;
 use serde_json::Value;
 
-use super::form::referent;
+use super::json_type::referent;
 use crate::error::{Error, Result};
 use crate::json::{self, Object};
 use crate::limits::Limit;

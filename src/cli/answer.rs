@@ -9,7 +9,7 @@ use crate::json::Object;
 pub const TOOL: &str = "animus.interactions.answer";
 
 pub fn add(command: Command) -> Command {
-    let ruling = |name| Arg::new(name).long(name).action(ArgAction::SetTrue).conflicts_with("decision");
+    let consent = |name| Arg::new(name).long(name).action(ArgAction::SetTrue).conflicts_with("decision");
     let select = Arg::new("select")
         .long("select")
         .value_name("QUESTION=LABEL")
@@ -17,8 +17,8 @@ pub fn add(command: Command) -> Command {
         .action(ArgAction::Append)
         .conflicts_with("answers");
     command
-        .arg(ruling("allow").conflicts_with("deny").help("Allow an approval or a held call"))
-        .arg(ruling("deny").help("Deny an approval or a held call"))
+        .arg(consent("allow").conflicts_with("deny").help("Allow an approval or a held call"))
+        .arg(consent("deny").help("Deny an approval or a held call"))
         .arg(
             select.help(
                 "Choose an option of a question, named by its text, header or number from 1 (repeatable)",
@@ -27,8 +27,8 @@ pub fn add(command: Command) -> Command {
 }
 
 pub fn fill(matches: &ArgMatches, arguments: &mut Object) -> Result<()> {
-    if let Some(ruling) = ["allow", "deny"].into_iter().find(|ruling| matches.get_flag(ruling)) {
-        arguments.insert("decision".to_owned(), ruling.into());
+    if let Some(consent) = ["allow", "deny"].into_iter().find(|consent| matches.get_flag(consent)) {
+        arguments.insert("decision".to_owned(), consent.into());
     }
     for choice in matches.get_many::<String>("select").into_iter().flatten() {
         let (question, label) = choice

@@ -11,13 +11,13 @@ use serde_json::Value;
 
 use super::answer;
 use super::globals::Globals;
-use crate::catalog::{Action, Declaration, shape};
+use crate::catalog::{Action, Declaration, cedar_type};
 use crate::error::{Error, Result};
 use crate::json::{self, Object};
 use crate::{files, limits};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Form {
+enum FlagKind {
     Switch,
     Text,
     /// A flag for each item.
@@ -31,7 +31,7 @@ enum Form {
 struct Flag<'a> {
     argument: &'a str,
     schema: &'a Object,
-    form: Form,
+    kind: FlagKind,
 }
 
 pub fn add(mut command: Command, action: &Action) -> Command {
@@ -48,12 +48,12 @@ pub fn add(mut command: Command, action: &Action) -> Command {
         let arg =
             Arg::new(flag.argument.to_owned()).long(flag.name()).visible_aliases(other_names).help(help);
         let value_name =
-            if flag.form == Form::Json { "JSON".to_owned() } else { flag.argument.to_uppercase() };
-        command = command.arg(match flag.form {
-            Form::Switch => {
+            if flag.kind == FlagKind::Json { "JSON".to_owned() } else { flag.argument.to_uppercase() };
+        command = command.arg(match flag.kind {
+            FlagKind::Switch => {
                 arg.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL")
             }
-            Form::Texts | Form::CommaList => {
+            FlagKind::Texts | FlagKind::CommaList => {
                 arg.value_name(value_name).allow_hyphen_values(true).action(ArgAction::Append)
             }
             _ => arg.value_name(value_name).allow_hyphen_values(true),
@@ -137,19 +137,19 @@ fn flags(action: &Action) -> impl Iterator<Item = Flag<'_>> {
             schema
                 .get("items")
                 .and_then(Value::as_object)
-                .is_some_and(|item| shape::types(item).eq(["string"]))
+                .is_some_and(|item| cedar_type::types(item).eq(["string"]))
         };
-        let form = match shape::types(schema).next() {
-            Some("boolean") => Form::Switch,
-            Some("string") => Form::Text,
-            Some("integer" | "number") => Form::Number,
+        let kind = match cedar_type::types(schema).next() {
+            Some("boolean") => FlagKind::Switch,
+            Some("string") => FlagKind::Text,
+            Some("integer" | "number") => FlagKind::Number,
             Some("array") if holds_text() && (argument == "labels" || argument.ends_with("ids")) => {
-                Form::CommaList
+                FlagKind::CommaList
             }
-            Some("array") if holds_text() => Form::Texts,
-            _ => Form::Json,
+            Some("array") if holds_text() => FlagKind::Texts,
+            _ => FlagKind::Json,
         };
-        Some(Flag { argument, schema, form })
+        Some(Flag { argument, schema, kind })
     })
 }
 
@@ -165,28 +165,28 @@ impl Flag<'_> {
             help +=
                 &format!(" [{}]", members.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", "));
         }
-        help + &match (self.form, self.schema.get("default")) {
+        help + &match (self.kind, self.schema.get("default")) {
             _ if required => " (required)".to_owned(),
-            (Form::CommaList, _) => " (comma-separated)".to_owned(),
-            (Form::Texts, _) => " (repeatable)".to_owned(),
-            (Form::Text, Some(Value::String(default))) => format!(" [default: {default}]"),
-            (Form::Number, Some(Value::Number(default))) => format!(" [default: {default}]"),
+            (FlagKind::CommaList, _) => " (comma-separated)".to_owned(),
+            (FlagKind::Texts, _) => " (repeatable)".to_owned(),
+            (FlagKind::Text, Some(Value::String(default))) => format!(" [default: {default}]"),
+            (FlagKind::Number, Some(Value::Number(default))) => format!(" [default: {default}]"),
             _ => String::new(),
         }
     }
 
     fn value(&self, given: Vec<String>) -> Result<Value> {
-        match (self.form, given.as_slice()) {
-            (Form::Texts, _) => Ok(given.into()),
-            (Form::CommaList, _) => Ok(given
+        match (self.kind, given.as_slice()) {
+            (FlagKind::Texts, _) => Ok(given.into()),
+            (FlagKind::CommaList, _) => Ok(given
                 .iter()
                 .flat_map(|list| list.split(','))
                 .map(str::trim)
                 .filter(|item| !item.is_empty())
                 .collect()),
-            (Form::Text, [text]) => Ok(text.as_str().into()),
-            (Form::Json, [text]) => json::parse(text),
-            (Form::Switch | Form::Number, [text]) => {
+            (FlagKind::Text, [text]) => Ok(text.as_str().into()),
+            (FlagKind::Json, [text]) => json::parse(text),
+            (FlagKind::Switch | FlagKind::Number, [text]) => {
                 Ok(json::parse(text).unwrap_or_else(|_| text.as_str().into()))
             }
             _ => Err(Error::invalid("it was given more than once")),

@@ -17,7 +17,7 @@ use clap_complete::Shell;
 
 use crate::catalog::Action;
 use crate::error::{Error, Result};
-use crate::gate::Call;
+use crate::gate::{Call, Presentation};
 use crate::identity::Surface;
 use crate::ops;
 use crate::records::audit::AuditKind;
@@ -93,10 +93,10 @@ fn call(
     let format = globals.format();
     let call = Call {
         ids: globals.request_ids()?,
-        wants_text: format == Format::Text,
+        presentation: if format == Format::Text { Presentation::Text } else { Presentation::Json },
         ..Call::new(AuditKind::Cli, tool, arguments)
     };
-    let reply = gate.invoke(&caller, &call)?;
+    let reply = gate.invoke(&caller, call)?;
     let columns =
         action.and_then(|action| action.declaration).map_or(&[][..], |declaration| declaration.columns);
     output::reply(reply, format, columns)

@@ -17,14 +17,15 @@ pub enum Format {
     JsonLines,
 }
 
-pub fn reply(Reply { data, text, shortfall }: Reply, format: Format, columns: &[&str]) -> Result<()> {
-    match (format, shortfall) {
-        (Format::Text, shortfall) => {
+pub fn reply(Reply { data, text, reported_failure }: Reply, format: Format, columns: &[&str]) -> Result<()> {
+    let data = data.into_value()?;
+    match (format, reported_failure) {
+        (Format::Text, reported_failure) => {
             let text = text.unwrap_or_else(|| render::value(&data, columns));
             print(&format!("{}\n", render::printable(text.trim_end())))?;
-            shortfall.map_or(Ok(()), Err)
+            reported_failure.map_or(Ok(()), Err)
         }
-        (_, Some(shortfall)) => Err(shortfall.with_details(data)),
+        (_, Some(reported_failure)) => Err(reported_failure.with_details(data)),
         (Format::Json, None) => print(&format!("{}\n", json!({"schema": SCHEMA, "ok": true, "data": data}))),
         (Format::JsonLines, None) => print(
             &records(&data)

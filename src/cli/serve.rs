@@ -7,7 +7,7 @@ use clap::{ArgMatches, Args, FromArgMatches};
 use super::globals::Globals;
 use super::output;
 use crate::error::{Error, Result};
-use crate::gate::{Reply, ToolNames};
+use crate::gate::{Reply, ReplyData, ToolNames};
 use crate::identity::{AgentName, IdentityFlags, Inherited, Surface, WorkflowId};
 use crate::{json, mcp};
 
@@ -40,7 +40,7 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<()> {
         return mcp::http::serve(globals.gate(None)?, address, tool_names, |listening| {
             let text = Some(format!("Listening on {} for {}", listening.address, listening.url));
             output::reply(
-                Reply { data: json::value(&listening)?, text, ..Reply::default() },
+                Reply { data: ReplyData::Builtin(json::value(&listening)?), text, reported_failure: None },
                 globals.format(),
                 &[],
             )

@@ -36,6 +36,7 @@ pub struct Upstream {
     pub read: BTreeSet<String>,
     pub paths: Option<Paths>,
     pub timeout: Duration,
+    pub longest_call: Duration,
     pub idle: Duration,
     pub max_processes: usize,
 }
@@ -111,9 +112,12 @@ struct UpstreamEntry {
     paths: Option<Paths>,
     /// How long the server may go without an answer or progress. The default is 60.
     timeout_secs: Option<NonZeroU32>,
+    /// How long one call may take in all, whatever its progress. The default is a day.
+    max_call_secs: Option<NonZeroU32>,
     /// How long an unused process is kept. The default is 300.
     idle_secs: Option<NonZeroU32>,
-    /// The most processes that one gateway runs for it. The default is 16.
+    /// The most processes that one gateway runs for it, beside a reserve of a quarter as many for
+    /// tenants that have none. The default is 16.
     max_processes: Option<NonZeroU32>,
 }
 
@@ -155,6 +159,7 @@ impl TryFrom<UpstreamEntry> for Upstream {
             read: entry.read,
             paths,
             timeout: Duration::from_secs(number(entry.timeout_secs, 60).into()),
+            longest_call: Duration::from_secs(number(entry.max_call_secs, 86_400).into()),
             idle: Duration::from_secs(number(entry.idle_secs, 300).into()),
             max_processes: number(entry.max_processes, 16) as usize,
         })

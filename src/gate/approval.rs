@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::call::Reply;
-use super::context::Cx;
-use crate::catalog::{Access, Action};
+use super::decision_log::DecisionLog;
+use super::ruling::{Approvable, Ruling, Stop};
+use super::state::{GivenApproval, WriteCx};
+use crate::catalog::Access;
 use crate::error::{Error, ErrorCode, Result};
-use crate::identity::Account;
+use crate::identity::UserId;
+use crate::policy::Approvers;
+use crate::records::access::Approval;
 use crate::records::audit::AuditKind;
-use crate::records::interaction::{Content, Interaction, InteractionStatus, Ruling};
-use crate::records::question::{Approval, Question};
+use crate::records::interaction::{Consent, Content, Interaction, InteractionStatus};
 use crate::records::workflow::Workflow;
 use crate::store::Reach;
 
@@ -20,94 +22,120 @@ const ANSWER_STANDS: Duration = Duration::from_secs(10 * 60);
 /// How long a hold waits for its answer outside a workflow.
 const HOLD_WAITS: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// An approval that a call is using, and the id of the hold or grant that it comes from.
-pub struct Given {
-    pub approval: Approval,
-    pub id: String,
+/// A call as a person is shown it, and as it is known again.
+struct HeldCall {
+    arguments: Value,
+    fingerprint: String,
+    /// The workflow that the caller is a phase of.
+    workflow: Option<Workflow>,
 }
 
-/// Whose approval would do, as [`crate::policy::Rulebook::approvers`] gives them.
-pub struct Approvers(Vec<Option<Account>>);
-
-impl Cx<'_> {
-    /// Asks Cedar whose approval would allow a denied question. None if nobody's would.
-    pub(super) fn approvers(&self, denied: &Question) -> Result<Option<Approvers>> {
-        if self.trail.has_acted {
-            return Ok(None);
-        }
-        Ok(self.rules.approvers(self.caller, denied)?.map(Approvers))
-    }
-
-    /// Runs the call again with each approval that it has, and holds it if none is enough.
-    pub(super) fn seek_approval(&mut self, action: &Action, mut refusal: Error) -> Result<Reply> {
-        let input = self.trail.input.clone().unwrap_or_default();
-        self.access = Access::Write;
-        self.resume()?;
-        let workflow = self.suspendable(self.caller.workflow_id.as_ref())?;
-        let call = self.fingerprint(&input, workflow.as_ref())?;
-        for source in [Self::use_answer, Self::use_grant] {
-            let Some(given) = source(self, action, &input, &call)? else { continue };
-            self.approval = Some(given);
-            match self.attempt(action) {
-                Err(again) if self.trail.approvers.is_some() => refusal = again,
-                result => return result,
+impl WriteCx {
+    /// Makes the attempt as the call stands, and if that needs an approval, again with each one
+    /// that the call has. Unless the ruling is an allow, nothing that the attempts did is kept.
+    pub(super) fn attempt_with_approvals<T>(
+        &mut self,
+        attempt: impl Fn(&mut Self) -> Result<T, Stop>,
+    ) -> Result<Ruling<T>> {
+        self.approval = None;
+        let mut ruling = self.attempt(&attempt)?;
+        for find in [Self::spend_answer, Self::find_grant] {
+            let Ruling::NeedsApproval(_) = ruling else { break };
+            self.access = Access::Write;
+            self.approval = find(self)?;
+            if self.approval.is_some() {
+                ruling = self.attempt(&attempt)?;
             }
-            self.approval = None;
-            self.resume()?;
         }
-        Err(self.hold(action, input, &call, workflow, refusal)?)
+        if let Ruling::NeedsApproval(_) = ruling {
+            self.approval = None;
+        }
+        Ok(ruling)
     }
 
-    /// Uses up the approval in this transaction, so it is spent only if the call commits.
-    fn use_answer(&self, _: &Action, _: &Value, call: &str) -> Result<Option<Given>> {
-        let Some(hold) = self.standing_hold(call)?.filter(|hold| hold.ruling() == Some(Ruling::Allow)) else {
-            return Ok(None);
+    fn attempt<T>(&mut self, attempt: impl Fn(&mut Self) -> Result<T, Stop>) -> Result<Ruling<T>> {
+        self.log = DecisionLog::default();
+        self.item = 0;
+        let result = self.begin().map_err(Stop::from).and_then(|()| attempt(self));
+        if result.is_err() {
+            self.roll_back();
+        }
+        Ruling::of(result).or_else(|error| self.rule_out(error))
+    }
+
+    /// A write waits for its lock first, so that it is decided by the rules of the moment it acts.
+    fn begin(&mut self) -> Result<()> {
+        if self.access == Access::Write {
+            self.transaction()?;
+        }
+        self.catch_up()
+    }
+
+    /// A call that failed before its decision is denied if no such call could be allowed.
+    fn rule_out<T>(&mut self, error: Error) -> Result<Ruling<T>> {
+        let undecided = self.log.arguments.is_none() && self.gate.rules_for(&self.call.tool).is_ok();
+        let Some(action) = self.rules.catalog.find(&self.call.tool).filter(|_| undecided) else {
+            return Err(error);
         };
-        let hold = self.deliver(hold, true)?;
-        Ok(Some(Given {
-            approval: Approval { by: hold.responder, standing: false },
+        let Some(verdict) = self.rules.certain_denial(&self.caller, action)? else { return Err(error) };
+        let denial = verdict.refusal(&action.name);
+        self.log.ruled_out = Some(verdict);
+        Ok(Ruling::Deny(denial))
+    }
+
+    /// Uses up the approval in this transaction, so it is spent only if the transaction commits.
+    fn spend_answer(&self) -> Result<Option<GivenApproval>> {
+        let HeldCall { fingerprint, .. } = self.held_call()?;
+        let approved =
+            self.standing_hold(&fingerprint)?.filter(|hold| hold.consent() == Some(Consent::Allow));
+        let Some(hold) = approved else { return Ok(None) };
+        self.deliver_once(hold.clone())?;
+        Ok(Some(GivenApproval {
+            approval: Approval { by: hold.responder.clone(), standing: false },
             id: hold.id.to_string(),
+            spent: Some((hold, fingerprint)),
         }))
     }
 
-    fn use_grant(&self, action: &Action, input: &Value, _: &str) -> Result<Option<Given>> {
-        let grants = self.store.grants(Reach::Partition(self.caller.account()))?;
-        let grant = grants.into_iter().find(|grant| grant.covers(self.caller, &action.name, input, self.now));
-        Ok(grant.map(|grant| Given {
+    /// Gives back an approval that was spent on a call which then could not be sent.
+    pub(super) fn refund_approval(&mut self) -> Result<()> {
+        let Some((hold, fingerprint)) = self.approval.take().and_then(|given| given.spent) else {
+            return Ok(());
+        };
+        self.store()?.set_held_call(&hold.id, Some(&fingerprint))
+    }
+
+    fn find_grant(&self) -> Result<Option<GivenApproval>> {
+        let Some(own) = self.log.own() else { return Ok(None) };
+        let grants = self.store()?.grants(Reach::Partition(self.caller.account()))?;
+        let grant = grants
+            .into_iter()
+            .find(|grant| grant.covers(&self.caller, &own.request.action, &own.request.input, self.now));
+        Ok(grant.map(|grant| GivenApproval {
             approval: Approval { by: Some(grant.owner), standing: true },
             id: grant.id.to_string(),
+            spent: None,
         }))
     }
 
-    fn hold(
-        &mut self,
-        action: &Action,
-        input: Value,
-        call: &str,
-        workflow: Option<Workflow>,
-        refusal: Error,
-    ) -> Result<Error> {
-        let approvers = self.trail.approvers.take().map_or_else(Vec::new, |approvers| approvers.0);
-        // A runner cannot retry, so what it may not do is only refused.
-        if approvers.is_empty() || self.call.kind == AuditKind::Runner {
-            return Ok(refusal);
-        }
-        let hold = match self.standing_hold(call)?.filter(|hold| hold.ruling() != Some(Ruling::Allow)) {
-            Some(hold) => hold,
-            None => {
-                // A caller that may not pause its workflow is held all the same. The trail ends
-                // with the denial, which is what the audit record is about.
-                let denial = self.trail.decided.pop();
-                let suspends = workflow.is_some_and(|workflow| self.decide_pause(&workflow).is_ok());
-                self.trail.decided.extend(denial);
-                self.raise(action, input, call, approvers, suspends)?
-            }
+    /// Puts the call before the people who could approve it, unless it is before them already.
+    /// Gives the error that tells the caller so.
+    pub(super) fn hold(&mut self, Approvable { denial, approvers }: Approvable) -> Result<Error> {
+        let responders = match approvers {
+            // A runner cannot retry, so what it may not do is only refused.
+            _ if self.call.kind == AuditKind::Runner => return Ok(denial),
+            Approvers::Nobody | Approvers::OnlyStanding => return Ok(denial),
+            Approvers::Operator => Vec::new(),
+            Approvers::Users(users) => users,
         };
-        let mut details = refusal.details().cloned().unwrap_or_else(|| json!({}));
-        details["interaction_id"] = json!(hold.id);
+        let call = self.held_call()?;
+        let hold = match self.standing_hold(&call.fingerprint)? {
+            Some(hold) if hold.consent() != Some(Consent::Allow) => hold,
+            _ => self.raise(call, responders)?,
+        };
         let next = match &hold.answer {
             None => {
-                self.trail.held = Some(hold.id.to_string());
+                self.log.held = Some(hold.id.clone());
                 format!(
                     "The call is held as {}: make the same call again once a person has approved it.",
                     hold.id
@@ -115,37 +143,46 @@ impl Cx<'_> {
             }
             Some(answer) => format!("A person refused it. {}", answer.message.as_deref().unwrap_or_default()),
         };
-        Ok(Error::new(ErrorCode::Forbidden, format!("{refusal} {next}").trim_end()).with_details(details))
+        let mut details = denial.details().cloned().unwrap_or_else(|| json!({}));
+        details["interaction_id"] = json!(hold.id);
+        Ok(Error::new(ErrorCode::Forbidden, format!("{denial} {next}").trim_end()).with_details(details))
     }
 
-    fn raise(
-        &mut self,
-        action: &Action,
-        arguments: Value,
-        call: &str,
-        approvers: Vec<Option<Account>>,
-        suspends: bool,
-    ) -> Result<Interaction> {
+    fn raise(&mut self, call: HeldCall, responders: Vec<UserId>) -> Result<Interaction> {
+        // A caller that may not pause its workflow is held all the same. The log still ends with
+        // the denial, which is what the audit record is about.
+        let denial = self.log.decided.pop();
+        let suspends = call.workflow.is_some_and(|workflow| self.authorize_pause(&workflow).is_ok());
+        self.log.decided.extend(denial);
+
         let via = self.caller.via().clone();
         let content = Content::HeldCall {
-            tool: action.name.clone(),
-            arguments,
+            tool: self.call.tool.parse()?,
+            arguments: call.arguments,
             chain: via.chain,
             origin: via.origin,
             grant_scope: via.grant_scope,
         };
-        let mut hold = Interaction { suspends, ..Interaction::new(self.caller, content, self.now) };
-        hold.eligible_responder_user_ids =
-            approvers.into_iter().flatten().map(|account| account.user_id).collect();
-        hold.expires_at = (!hold.suspends).then(|| self.now.after(HOLD_WAITS));
-        self.store.save_interaction(&hold)?;
-        self.store.set_held_call(&hold.id, Some(call))?;
+        let hold = Interaction {
+            suspends,
+            eligible_responder_user_ids: responders,
+            expires_at: (!suspends).then(|| self.now.after(HOLD_WAITS)),
+            ..Interaction::new(&self.caller, content, self.now)
+        };
+        self.store()?.save_interaction(&hold)?;
+        self.store()?.set_held_call(&hold.id, Some(&call.fingerprint))?;
         Ok(hold)
     }
 
+    fn held_call(&self) -> Result<HeldCall> {
+        let arguments = self.log.arguments.clone().unwrap_or_default();
+        let workflow = self.suspendable(self.caller.workflow_id.as_ref())?;
+        Ok(HeldCall { fingerprint: self.fingerprint(&arguments, workflow.as_ref())?, arguments, workflow })
+    }
+
     /// The call's hold, if it is pending or its answer still stands.
-    fn standing_hold(&self, call: &str) -> Result<Option<Interaction>> {
-        Ok(self.store.hold_of(call)?.filter(|hold| match hold.answered_at {
+    fn standing_hold(&self, fingerprint: &str) -> Result<Option<Interaction>> {
+        Ok(self.store()?.hold_of(fingerprint)?.filter(|hold| match hold.answered_at {
             Some(answered) => hold.suspends || self.now < answered.after(ANSWER_STANDS),
             None => hold.status == InteractionStatus::Pending,
         }))

@@ -1,117 +1,80 @@
-//! Loading is authorizing: the only way to get the proof that a handler needs.
+//! Asking Cedar: the only way to get the proof that a handler or an upstream needs.
 
 use serde_json::Value;
 
-use super::context::Cx;
-use super::operation::{Lookup, Operation, Record, Target};
+use super::audit::undecided;
+use super::operation::{Authorized, Context, Operation, Returned};
+use super::ruling::{Approvable, Permit, Ruling, Stop};
+use super::state::{ReadCx, Step, WriteCx};
+use super::target::{Lookup, Target};
 use crate::error::{Error, Result};
 use crate::json;
-use crate::policy::{Sieve, Verdict};
-use crate::records::question::{PathFacts, Question, Resource};
+use crate::policy::Approvers;
+use crate::records::access::{AccessRequest, Resource};
+use crate::records::audit::{AuditEntry, AuditKind, Decision, Outcome};
+use crate::store::AuditRow;
 
-/// Proof that Cedar allowed this operation with this input on this target.
-#[must_use]
-pub struct Authorized<O: Operation> {
-    pub input: O::Input,
-    pub target: O::Target,
-    _proof: Permit,
-}
-
-/// Proof that Cedar allowed one question. Only [`Cx::require`] makes one.
-#[must_use]
-pub struct Permit(());
-
-impl Cx<'_> {
+impl ReadCx {
     /// Finds the target, hides it if the caller may not see it, and decides the operation.
     /// Handlers call this for whatever they do that another action names.
-    pub fn authorize<O: Operation>(&mut self, input: O::Input) -> Result<Authorized<O>> {
+    pub fn authorize<O: Operation>(&mut self, input: O::Input) -> Result<Authorized<O>, Stop> {
+        let name = O::DECLARATION.name;
         let input = O::complete(self, input)?;
         let seen = json::value(&input)?;
-        let direct = self.trail.begin(&seen);
+        let direct = self.log.begin(&seen);
         let lookup = O::locate(self, &input)?;
-        // For the read action itself an allow is already the proof of sight.
-        if let Lookup::Named { record: Some(record), .. } = &lookup
-            && record.sight().is_some_and(|(read, _)| read == O::DECLARATION.name)
-            && self.approval.is_none()
+        if self.is_allowed_read(name, &lookup, &seen, direct)?
+            && let Lookup::Named { record: Some(target), .. } = lookup
         {
-            let question =
-                self.question(O::DECLARATION.name, record.resource_for(self.caller), seen.clone(), direct)?;
-            let verdict = self.rules.decide(self.caller, &question)?;
-            if verdict.allowed
-                && let Lookup::Named { record: Some(target), .. } = lookup
-            {
-                self.trail.note(question, &verdict);
-                return Ok(Authorized { input, target, _proof: Permit(()) });
-            }
+            return Ok(Authorized::new(Permit(()), input, target));
         }
-        let target = self.reveal(lookup)?;
-        let question = self.question(O::DECLARATION.name, target.resource_for(self.caller), seen, direct)?;
-        Ok(Authorized { _proof: self.settle(question)?, input, target })
-    }
-
-    /// Authorizes and runs another operation as part of this call.
-    pub fn perform<O: Operation>(&mut self, input: O::Input) -> Result<O::Output> {
-        let call = self.authorize::<O>(O::normalize(input, self.caller)?)?;
-        O::run(self, call)
+        let target = self.require_visible(lookup)?;
+        let request = self.request(name, target.resource_for(&self.caller), seen, direct)?;
+        Ok(Authorized::new(self.decide(request)?.or_stop()?, input, target))
     }
 
     /// Decides another operation on a target that is already in hand.
-    pub fn also<O: Operation>(&mut self, input: &O::Input, target: &O::Target) -> Result<()> {
-        self.decide_indirectly(O::DECLARATION.name, target.resource_for(self.caller), json::value(input)?)
+    pub fn authorize_also<O: Operation>(&mut self, input: &O::Input, target: &O::Target) -> Result<(), Stop> {
+        self.authorize_further(O::DECLARATION.name, target.resource_for(&self.caller), json::value(input)?)
     }
 
-    pub(super) fn decide_indirectly(&mut self, action: &str, resource: Resource, input: Value) -> Result<()> {
-        self.settle(self.question(action, resource, input, false)?).map(drop)
+    pub(super) fn authorize_further(
+        &mut self,
+        action: &str,
+        resource: Resource,
+        input: Value,
+    ) -> Result<(), Stop> {
+        self.decide(self.request(action, resource, input, false)?)?.or_stop().map(drop)
     }
 
-    /// Decides the called action itself, for a handler whose input has no Rust type.
-    pub fn require(&mut self, resource: Resource, input: Value, path: Option<PathFacts>) -> Result<Permit> {
-        self.trail.begin(&input);
-        let question = Question { path, ..self.question(&self.call.tool, resource, input, true)? };
-        self.settle(question)
-    }
-
-    /// The record, if it exists and the caller may see it. Hidden and absent look the same.
-    pub fn reveal<T: Target>(&mut self, lookup: Lookup<T>) -> Result<T> {
-        let (record, missing) = match lookup {
-            Lookup::Given(target) => return Ok(target),
-            Lookup::Named { record: None, missing } => {
-                return Err(missing.because("no such record is within the caller's reach"));
+    /// Decides one request, with the approval that the call is using, and logs the answer.
+    pub(super) fn decide(&mut self, request: AccessRequest) -> Result<Ruling<Permit>> {
+        let approval = self.approval.as_ref().map(|given| given.approval.clone());
+        let request = AccessRequest { approval, ..request };
+        let verdict = self.rules.decide(&self.caller, &request)?;
+        let ruling = if verdict.allowed {
+            Ruling::Allow(Permit(()))
+        } else {
+            let denial = verdict.refusal(&request.action);
+            match self.rules.approvers(&self.caller, &request)? {
+                // An approval is used by running the call again, which one that has acted cannot be.
+                approvers if approvers == Approvers::Nobody || self.has_acted => Ruling::Deny(denial),
+                approvers => Ruling::NeedsApproval(Approvable { denial, approvers }),
             }
-            Lookup::Named { record: Some(record), missing } => (record, missing),
         };
-        let (read, input) = record.sight().ok_or_else(|| Error::internal("only a record can be named"))?;
-        let question = self.question(read, record.resource_for(self.caller), input, false)?;
-        let verdict = self.rules.decide(self.caller, &question)?;
-        self.trail.note(question, &verdict);
-        if !verdict.allowed {
-            return Err(missing.because(format!("the record is hidden: {}", verdict.refusal(read).cause())));
-        }
-        Ok(record)
+        self.log.note(request, &verdict);
+        Ok(ruling)
     }
 
-    /// A test of which records the caller may see, for lists and results.
-    pub fn sight<T: Record>(&self) -> Result<impl FnMut(&T) -> Result<bool>> {
-        let mut sieve = Sieve::new(&self.rules, self.caller, T::READ)?;
-        Ok(move |record: &T| {
-            sieve.passes(&record.facts(), || {
-                self.question(T::READ, record.resource(), record.read_input(), false)
-            })
-        })
-    }
-
-    /// Those of the records that the caller may see.
-    pub fn visible<T: Record>(&self, records: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
-        let mut sees = self.sight::<T>()?;
-        records
-            .into_iter()
-            .filter_map(|record| sees(&record).map(|seen| seen.then_some(record)).transpose())
-            .collect()
-    }
-
-    /// A question without an approval: no approval makes a hidden record visible.
-    fn question(&self, action: &str, resource: Resource, input: Value, direct: bool) -> Result<Question> {
-        Ok(Question {
+    /// A request without an approval.
+    pub(super) fn request(
+        &self,
+        action: &str,
+        resource: Resource,
+        input: Value,
+        direct: bool,
+    ) -> Result<AccessRequest> {
+        Ok(AccessRequest {
             action: action.parse()?,
             resource,
             input,
@@ -122,21 +85,77 @@ impl Cx<'_> {
         })
     }
 
-    fn settle(&mut self, question: Question) -> Result<Permit> {
-        let question =
-            Question { approval: self.approval.as_ref().map(|given| given.approval.clone()), ..question };
-        let verdict: Verdict = self.rules.decide(self.caller, &question)?;
-        let refusal = (!verdict.allowed).then(|| verdict.refusal(&question.action));
-        let wanted = if verdict.allowed { None } else { self.approvers(&question)? };
-        self.trail.note(question, &verdict);
-        match (refusal, wanted) {
-            (None, _) => Ok(Permit(())),
-            (Some(refusal), None) => Err(refusal),
-            (Some(refusal), wanted) => {
-                // An approval is for the whole call, so a batch stops here and is rolled back.
-                self.trail.approvers = wanted;
-                Err(refusal.fatal())
-            }
+    /// Whether this is a record's own read action, and is allowed. That one decision then also
+    /// shows that the record is visible.
+    fn is_allowed_read<T: Target>(
+        &mut self,
+        action: &str,
+        lookup: &Lookup<T>,
+        input: &Value,
+        direct: bool,
+    ) -> Result<bool> {
+        let Lookup::Named { record: Some(record), .. } = lookup else { return Ok(false) };
+        if self.approval.is_some() || record.read_request().is_none_or(|(read, _)| read != action) {
+            return Ok(false);
         }
+        let request = self.request(action, record.resource_for(&self.caller), input.clone(), direct)?;
+        let verdict = self.rules.decide(&self.caller, &request)?;
+        let allowed = verdict.allowed && self.hidden_subject(record.about_subjects())?.is_none();
+        if allowed {
+            self.log.note(request, &verdict);
+        }
+        Ok(allowed)
+    }
+}
+
+impl WriteCx {
+    /// Decides something that this call causes and that is then done under another identity, as a
+    /// cancel moves its workflow's subject. It has an audit record of its own, and a denial does
+    /// not stop the call.
+    pub fn authorize_consequence(
+        &mut self,
+        action: &str,
+        resource: Resource,
+        input: Value,
+    ) -> Result<Ruling<()>> {
+        let request = self.request(action, resource, input, false)?;
+        let (ruling, denial) = match self.decide(request)? {
+            Ruling::Allow(_) => (Ruling::Allow(()), None),
+            Ruling::Deny(denial) | Ruling::NeedsApproval(Approvable { denial, .. }) => {
+                (Ruling::Deny(denial.clone()), Some(denial))
+            }
+        };
+        let decided = self.log.decided.last().ok_or_else(|| Error::internal("nothing was decided"))?;
+        let (decision, outcome) = if decided.allowed {
+            (Decision::Allow, Outcome::Ok)
+        } else {
+            (Decision::Deny, Outcome::Forbidden)
+        };
+        let entry = AuditEntry {
+            kind: AuditKind::Runner,
+            action: action.to_owned(),
+            resource: Some(decided.request.resource.to_string()),
+            decision,
+            policies: decided.policies.clone(),
+            policy_set_hash: Some(self.rules.hash.clone()),
+            approver: decided.request.approval.clone(),
+            ..undecided(&self.caller, &self.call, self.now, outcome, denial.as_ref())
+        };
+        self.store()?.save_audit(&AuditRow::new(
+            None,
+            &entry,
+            &self.redacted(std::slice::from_ref(decided)),
+        )?)?;
+        Ok(ruling)
+    }
+}
+
+/// Authorizes and runs another operation as part of this call.
+pub fn perform<O: Operation>(cx: &mut O::Context, input: O::Input) -> Result<O::Output, Stop> {
+    let reading = cx.reading();
+    let authorized = reading.authorize::<O>(O::normalize(input, &reading.caller)?)?;
+    match O::run(cx, authorized).into_step()? {
+        Step::Done(output) => Ok(output),
+        Step::Wait(_) => Err(Error::internal("an operation that waits cannot be part of another").into()),
     }
 }

@@ -3,8 +3,9 @@
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use super::progress::Progress;
 use crate::error::{Error, Result};
-use crate::json::Object;
+use crate::json::{self, Object, RawObject};
 use crate::records::audit::{AuditKind, RequestIds};
 
 pub struct Call {
@@ -13,15 +14,24 @@ pub struct Call {
     /// Arguments that the surface could not read are still a call, to be refused and audited.
     pub arguments: Result<Value>,
     pub ids: RequestIds,
-    /// Whether a person will read the reply.
-    pub wants_text: bool,
-    pub tool_names: ToolNames,
+    pub presentation: Presentation,
     /// Ends a call that is waiting.
     pub cancel: CancellationToken,
     /// The client's MCP `_meta`. It never says who is calling.
     pub meta: Object,
-    /// Takes the parameters of MCP progress notifications, if the client asked for them.
-    pub progress: Option<tokio::sync::mpsc::UnboundedSender<Object>>,
+    /// Present if the client asked for progress.
+    pub progress: Option<Progress>,
+}
+
+/// Who will read the reply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Presentation {
+    /// A person at a terminal.
+    Text,
+    /// A program.
+    Json,
+    /// An MCP client, for which lists come in pages that suit a model.
+    Mcp(ToolNames),
 }
 
 /// How a server spells its tools' names. Cedar's action names are always dotted.
@@ -34,17 +44,20 @@ pub enum ToolNames {
     Underscore,
 }
 
-impl ToolNames {
-    pub fn spells(self, action: &str, served: &str) -> bool {
-        action.len() == served.len() && self.spell(action) == served
-    }
+#[derive(Debug)]
+pub struct Reply {
+    pub data: ReplyData,
+    /// The operation's own wording for a person, if it has one and it was wanted.
+    pub text: Option<String>,
+    /// The call ran, and what it reports is a failure: a batch item, a policy test.
+    pub reported_failure: Option<Error>,
+}
 
-    pub fn spell(self, action: &str) -> String {
-        match self {
-            Self::Dotted => action.to_owned(),
-            Self::Underscore => action.replace('.', "_"),
-        }
-    }
+#[derive(Debug)]
+pub enum ReplyData {
+    Builtin(Value),
+    /// An upstream's result, whose members are passed on without being parsed.
+    Relayed(RawObject),
 }
 
 impl Call {
@@ -54,20 +67,61 @@ impl Call {
             tool: tool.to_owned(),
             arguments,
             ids: RequestIds::default(),
-            wants_text: false,
-            tool_names: ToolNames::Dotted,
+            presentation: Presentation::Json,
             cancel: CancellationToken::new(),
             meta: Object::new(),
             progress: None,
         }
     }
+
+    pub(super) fn argument_object(&self) -> Result<Object> {
+        let arguments = self.arguments.as_ref().map_err(Clone::clone)?;
+        json::check_depth(arguments)?;
+        json::object(arguments.clone(), "the arguments")
+    }
+
+    /// Whether the arguments are few enough to be checked and decided on an async worker.
+    pub(super) fn is_small(&self) -> bool {
+        !self.arguments.as_ref().is_ok_and(json::is_large)
+    }
 }
 
-#[derive(Debug, Default)]
-pub struct Reply {
-    pub data: Value,
-    /// The operation's own wording for a person, if it has one and it was wanted.
-    pub text: Option<String>,
-    /// The call ran, and what it reports is a failure: a batch item, a policy test.
-    pub shortfall: Option<Error>,
+impl Presentation {
+    pub fn is_mcp(self) -> bool {
+        matches!(self, Self::Mcp(_))
+    }
+
+    /// An action's name as this reader knows it.
+    pub fn spell(self, action: &str) -> String {
+        match self {
+            Self::Mcp(names) => names.spell(action),
+            Self::Text | Self::Json => action.to_owned(),
+        }
+    }
+}
+
+impl ToolNames {
+    pub fn spells(self, action: &str, served: &str) -> bool {
+        action.len() == served.len() && action.bytes().map(|byte| self.spell_byte(byte)).eq(served.bytes())
+    }
+
+    pub fn spell(self, action: &str) -> String {
+        match self {
+            Self::Dotted => action.to_owned(),
+            Self::Underscore => action.replace('.', "_"),
+        }
+    }
+
+    fn spell_byte(self, byte: u8) -> u8 {
+        if self == Self::Underscore && byte == b'.' { b'_' } else { byte }
+    }
+}
+
+impl ReplyData {
+    pub fn into_value(self) -> Result<Value> {
+        match self {
+            Self::Builtin(value) => Ok(value),
+            Self::Relayed(members) => members.parse(),
+        }
+    }
 }

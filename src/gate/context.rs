@@ -1,121 +1,216 @@
-//! What a handler works with, and its one way to step outside the store's transaction.
+//! What a handler works with, and its only ways to step outside the store's transaction.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Gate;
-use super::approval::Given;
-use super::call::Call;
+use super::audit::Standing;
+use super::call::Presentation;
 use super::operation::Operation;
-use super::trail::Trail;
+use super::state::{Gate, ReadCx, ReadOnlyGate, RunKind, Transaction, WriteCx};
 use crate::catalog::Access;
+use crate::config::Project;
 use crate::error::{Error, Result};
-use crate::identity::Caller;
+use crate::identity::{Caller, Party};
 use crate::json;
 use crate::policy::Rulebook;
 use crate::records::Time;
-use crate::records::audit::Outcome;
-use crate::store::{Reach, Remembered, Store};
+use crate::records::audit::RequestIds;
+use crate::store::{Lock, Reach, ReadTx, Remembered, WriteTx};
+use crate::turns::block_on;
 
-const POLL: Duration = Duration::from_millis(40);
-
-pub struct Cx<'a> {
-    pub gate: &'a Gate,
-    pub caller: &'a Caller,
-    pub call: &'a Call,
-    pub store: &'a Store,
-    pub rules: Arc<Rulebook>,
-    pub now: Time,
-    /// The batch item being run, counted from 1, or 0. Each has an idempotency key of its own.
-    pub item: u32,
-    pub(super) access: Access,
-    pub(super) approval: Option<Given>,
-    pub(super) trail: Trail,
-    /// Nothing is committed, and the call ends where it would first act outside the store.
-    pub(super) rehearsal: bool,
-}
-
-impl<'a> Cx<'a> {
-    pub fn reach(&self) -> Reach<'a> {
-        Reach::of(self.caller)
+impl ReadCx {
+    pub fn caller(&self) -> &Caller {
+        &self.caller
     }
 
-    /// Acts outside the store: a file, a process, another server. What the call has done so far
-    /// is committed first, with its audit record, and no transaction is open meanwhile.
-    pub fn outside<T>(&mut self, effect: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.trail.has_acted = true;
-        if self.rehearsal {
-            return Err(Error::internal("the rehearsal ends here").fatal());
-        }
-        self.consult(effect)
+    /// The rules that decide this call.
+    pub fn rules(&self) -> &Arc<Rulebook> {
+        &self.rules
     }
 
-    /// As [`Self::outside`], for work that changes nothing and so may be done twice.
-    pub fn consult<T>(&mut self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        // Earlier items of a batch are committed here, so the call can no longer be run again.
-        self.trail.has_acted |= self.item > 1 && !self.rehearsal;
-        if self.rehearsal {
-            self.store.rollback()?;
-        } else {
-            self.commit(Outcome::Unknown, None)?;
-        }
-        let result = work();
-        self.store.begin(self.access)?;
-        result
+    /// The time that policies see.
+    pub fn now(&self) -> Time {
+        self.now
     }
 
-    /// Commits what the call has done so far, so that it stays even if the call then fails.
-    pub fn keep(&mut self) -> Result<()> {
-        self.outside(|| Ok(()))
+    pub fn project(&self) -> &Project {
+        self.gate.project()
     }
 
-    /// Waits until `poll` has an answer. Rules and records may have changed by then, so the
-    /// handler must decide again before it uses the answer.
-    pub fn wait<T>(&mut self, mut poll: impl FnMut(&Store) -> Result<Option<T>>) -> Result<T> {
-        let (store, cancel) = (self.store, &self.call.cancel);
-        let answer = self.outside(|| {
-            loop {
-                if let Some(answer) = poll(store)? {
-                    return Ok(answer);
-                }
-                if cancel.is_cancelled() {
-                    return Err(Error::unavailable("the call was cancelled"));
-                }
-                std::thread::sleep(POLL);
-            }
-        })?;
-        (self.rules, self.now) = (self.gate.rules()?, Time::now());
-        Ok(answer)
+    /// The action that was called, whichever action is being run as part of it.
+    pub fn tool(&self) -> &str {
+        &self.call.tool
     }
 
-    /// Does the work, unless this call's idempotency key already has a result for this input.
-    pub fn once<O: Operation, T: Serialize + DeserializeOwned>(
+    pub fn request_ids(&self) -> &RequestIds {
+        &self.call.ids
+    }
+
+    pub fn presentation(&self) -> Presentation {
+        self.call.presentation
+    }
+
+    /// For a continuation whose wait was cut short.
+    pub fn fail_if_cancelled(&self) -> Result<()> {
+        if self.call.cancel.is_cancelled() { Err(Error::cancelled()) } else { Ok(()) }
+    }
+
+    /// The batch item being run, counted from 1, or 0.
+    pub fn batch_item(&self) -> u32 {
+        self.item
+    }
+
+    pub fn reach(&self) -> Reach<'_> {
+        Reach::of(&self.caller)
+    }
+
+    pub fn read_only_gate(&self) -> ReadOnlyGate {
+        self.gate.read_only()
+    }
+
+    /// The call's transaction, for reading.
+    pub fn store(&self) -> Result<&ReadTx> {
+        Ok(match self.transaction()? {
+            Transaction::Read(transaction) => transaction,
+            Transaction::Write(transaction) => transaction,
+        })
+    }
+
+    /// Does slow work that changes nothing, and so may be done twice: it reads files, or asks a
+    /// program. What the call has done so far is committed first, and no transaction is open meanwhile.
+    pub fn commit_then_read_outside<T>(
         &mut self,
-        input: &O::Input,
-        work: impl FnOnce(&mut Self) -> Result<T>,
+        work: impl FnOnce(&ReadOnlyGate) -> Result<T>,
     ) -> Result<T> {
-        if let Some(first) = self.recall::<O, T>(input)? {
-            return Ok(first);
+        if self.run == RunKind::Dry {
+            self.roll_back();
+        } else {
+            // Earlier items of a batch are committed here, so the call can no longer be run again.
+            self.has_acted |= self.item > 1;
+            let recording = self.commit(Standing::UnderWay)?;
+            block_on(self.finish_recording(recording))?;
         }
-        let result = work(self)?;
-        if let Some(asked) = self.remembered::<O>(input)? {
-            self.store.remember(&asked, &result)?;
-        }
-        Ok(result)
+        // Others should not wait for a thread while this one waits for a program.
+        self.thread = None;
+        work(&self.gate.read_only())
     }
 
-    pub fn recall<O: Operation, T: DeserializeOwned>(&self, input: &O::Input) -> Result<Option<T>> {
-        self.remembered::<O>(input)?.map_or(Ok(None), |asked| self.store.recall(&asked))
+    /// The result of the first call with this call's idempotency key, if there was one.
+    pub fn first_result<O: Operation, T: DeserializeOwned>(&self, input: &O::Input) -> Result<Option<T>> {
+        self.idempotency_key::<O>(input)?.map_or(Ok(None), |key| self.store()?.recall(&key))
     }
 
-    fn remembered<O: Operation>(&self, input: &O::Input) -> Result<Option<Remembered<'a>>> {
+    fn idempotency_key<O: Operation>(&self, input: &O::Input) -> Result<Option<Remembered<'_>>> {
         let Some(key) = &self.call.ids.idempotency_key else {
             return Ok(None);
         };
         let fingerprint = json::fingerprint(json::value(&(O::DECLARATION.name, input))?);
         Ok(Some(Remembered { owner: self.caller.account(), key, item: self.item, fingerprint }))
+    }
+
+    pub(super) fn transaction(&self) -> Result<&Transaction> {
+        if let Some(open) = self.transaction.get() {
+            return Ok(open);
+        }
+        let opened = match self.access {
+            Access::Read => Transaction::Read(self.gate.store().read()?),
+            Access::Write => Transaction::Write(self.gate.store().write(self.lock())?),
+        };
+        Ok(self.transaction.get_or_init(|| opened))
+    }
+
+    fn lock(&self) -> Lock<'_> {
+        let declaration =
+            self.gate.0.registry.find(&self.call.tool).and_then(|(action, _)| action.declaration);
+        match self.caller.account() {
+            Some(account)
+                if declaration.is_some_and(|declaration| declaration.changes_colleagues_records) =>
+            {
+                Lock::TenantOf(account)
+            }
+            owner => Lock::of(owner),
+        }
+    }
+
+    /// After a wait of any kind: what is decided from here on is decided by the rules of this moment.
+    pub(super) fn catch_up(&mut self) -> Result<()> {
+        if self.run != RunKind::Dry {
+            self.rules = self.gate.rules_for(&self.call.tool)?;
+        }
+        self.now = Time::now();
+        Ok(())
+    }
+}
+
+impl WriteCx {
+    /// The call's transaction. The gate commits it, with the call's audit record.
+    pub fn store(&self) -> Result<&WriteTx> {
+        match self.transaction()? {
+            Transaction::Write(transaction) => Ok(transaction),
+            Transaction::Read(_) => Err(Error::internal("a call that only reads has tried to write")),
+        }
+    }
+
+    /// Acts outside the store: on a file, a process, another server. What the call has done so far
+    /// is committed first, with its audit record, and no transaction is open meanwhile.
+    pub fn commit_then_act<T>(&mut self, effect: impl FnOnce(&Gate) -> Result<T>) -> Result<T> {
+        self.end_dry_run()?;
+        self.commit_then_read_outside(|gate| effect(&gate.0))
+    }
+
+    /// Commits what the call has done so far, so that it stays even if the call then fails. Gives
+    /// the sequence number of the call's audit record.
+    pub fn commit_now(&mut self) -> Result<i64> {
+        self.commit_then_act(|_| Ok(()))?;
+        self.record.map(|(seq, _)| seq).ok_or_else(|| Error::internal("the call has no audit record"))
+    }
+
+    pub fn next_batch_item(&mut self) {
+        self.item += 1;
+    }
+
+    /// Does the work, unless this call's idempotency key already has a result for this input.
+    pub fn idempotent<O: Operation, T: Serialize + DeserializeOwned, E: From<Error>>(
+        &mut self,
+        input: &O::Input,
+        work: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        if let Some(first) = self.first_result::<O, T>(input)? {
+            return Ok(first);
+        }
+        let result = work(self)?;
+        if let Some(key) = self.idempotency_key::<O>(input)? {
+            self.store()?.remember(&key, &result)?;
+        }
+        Ok(result)
+    }
+
+    /// The call is about to do what no rollback undoes. A dry run goes no further.
+    pub(super) fn end_dry_run(&mut self) -> Result<()> {
+        self.has_acted = true;
+        if self.run == RunKind::Dry { Err(Error::internal("the dry run ends here").fatal()) } else { Ok(()) }
+    }
+
+    /// Takes a step that may block. A task hands it to a handler thread, unless it is `quick`.
+    pub(super) async fn blocking<T: Send + 'static>(
+        mut self,
+        quick: bool,
+        step: impl FnOnce(&mut Self) -> T + Send + 'static,
+    ) -> Result<(Self, T)> {
+        if quick || self.run != RunKind::Task {
+            let result = step(&mut self);
+            return Ok((self, result));
+        }
+        let gate = self.gate.share();
+        let party = Party::of(self.caller.account());
+        let work = move |turn| {
+            self.thread = Some(turn);
+            let result = step(&mut self);
+            self.thread = None;
+            (self, result)
+        };
+        gate.0.executor.on_handler_thread(&party, work).await
     }
 }

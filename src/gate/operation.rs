@@ -1,28 +1,27 @@
-//! What an operation declares, and the kinds of thing that it can be about.
+//! What an operation declares, and the proof that its handler takes.
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-use super::authorize::Authorized;
-use super::context::Cx;
-use crate::catalog::Declaration;
+use super::ruling::{Permit, Stop};
+use super::state::{ReadCx, Step, Wait, WriteCx};
+use super::target::{Lookup, Target};
+use crate::catalog::{Access, Declaration};
 use crate::error::{Error, Result};
 use crate::identity::Caller;
 use crate::json::Object;
-use crate::records::grant::Grant;
-use crate::records::interaction::Interaction;
-use crate::records::question::{Facts, Resource, ResourceType};
-use crate::records::subject::{Subject, SubjectFacts, SubjectId};
-use crate::records::workflow::Workflow;
+use crate::records::Time;
+use crate::store::Awaited;
 
 /// One operation. Its tool, command, Cedar action and reference entry all come from this.
 pub trait Operation: Sized + 'static {
     const DECLARATION: Declaration;
+    /// [`ReadCx`] or [`WriteCx`]. It also puts the action in the `read` or the `write` group.
+    type Context: Context;
     /// Must deny unknown fields. Field comments become the descriptions that users see.
     type Input: DeserializeOwned + Serialize + JsonSchema;
-    type Output: Serialize + JsonSchema;
+    type Output: Serialize + JsonSchema + 'static;
     type Target: Target;
 
     /// Fills in arguments whose default depends on other arguments.
@@ -36,19 +35,20 @@ pub trait Operation: Sized + 'static {
     }
 
     /// As [`Self::normalize`], for defaults that depend on the project or the surface.
-    fn complete(_cx: &Cx<'_>, input: Self::Input) -> Result<Self::Input> {
+    fn complete(_cx: &ReadCx, input: Self::Input) -> Result<Self::Input> {
         Ok(input)
     }
 
-    /// Finds the resource. It changes nothing and reveals nothing.
-    fn locate(_cx: &mut Cx<'_>, _input: &Self::Input) -> Result<Lookup<Self::Target>> {
+    /// Finds the resource. It runs before the decision, so it can only read.
+    fn locate(_cx: &mut ReadCx, _input: &Self::Input) -> Result<Lookup<Self::Target>> {
         Self::Target::implied()
             .map(Lookup::Given)
             .ok_or_else(|| Error::internal("an operation on a record must locate it"))
     }
 
-    /// Runs in the call's transaction. Anything outside the store goes through [`Cx::outside`].
-    fn run(cx: &mut Cx<'_>, call: Authorized<Self>) -> Result<Self::Output>;
+    /// Runs in the call's transaction. Most handlers return `Result<Output>`. One that decides
+    /// further actions fails with [`Stop`], and one that may wait returns a [`Step`].
+    fn run(cx: &mut Self::Context, call: Authorized<Self>) -> impl Returned<Self::Output>;
 
     /// The output for a person, where the general tables will not do.
     fn text(_output: &Self::Output) -> Option<String> {
@@ -56,8 +56,34 @@ pub trait Operation: Sized + 'static {
     }
 
     /// What is wrong in an output that reports a failure. A command then exits non-zero.
-    fn shortfall(_output: &Self::Output) -> Option<Error> {
+    fn reported_failure(_output: &Self::Output) -> Option<Error> {
         None
+    }
+}
+
+/// Proof that Cedar allowed this operation with this input on this target. Taking it apart uses
+/// it up, so no handler can be given anything but what was decided.
+#[must_use]
+pub struct Authorized<O: Operation> {
+    input: O::Input,
+    target: O::Target,
+}
+
+impl<O: Operation> Authorized<O> {
+    pub(super) fn new(_: Permit, input: O::Input, target: O::Target) -> Self {
+        Self { input, target }
+    }
+
+    pub fn into_input(self) -> O::Input {
+        self.input
+    }
+
+    pub fn into_target(self) -> O::Target {
+        self.target
+    }
+
+    pub fn into_parts(self) -> (O::Input, O::Target) {
+        (self.input, self.target)
     }
 }
 
@@ -66,157 +92,75 @@ pub trait Operation: Sized + 'static {
 #[serde(deny_unknown_fields)]
 pub struct Nothing {}
 
-pub enum Lookup<T> {
-    /// Not a stored record: a partition, the project, or a record as it would be.
-    Given(T),
-    /// A record that the caller named. If it is absent or hidden, the answer is `missing`.
-    Named { record: Option<T>, missing: Error },
+/// As much of a call as a handler may use.
+pub trait Context: 'static {
+    const ACCESS: Access;
+
+    fn narrow(cx: &mut WriteCx) -> &mut Self;
+
+    fn reading(&mut self) -> &mut ReadCx;
 }
 
-impl<T> Lookup<T> {
-    pub fn named(noun: &str, id: &str, record: Option<T>) -> Self {
-        Self::Named { record, missing: Error::not_found(noun, id) }
-    }
-}
+impl Context for ReadCx {
+    const ACCESS: Access = Access::Read;
 
-pub trait Target: Sized {
-    const TYPES: &'static [ResourceType];
-
-    fn resource_for(&self, caller: &Caller) -> Resource;
-
-    /// The read action that must allow a caller to see this, and that action's input.
-    fn sight(&self) -> Option<(&'static str, Value)> {
-        None
+    fn narrow(cx: &mut WriteCx) -> &mut Self {
+        cx
     }
 
-    /// The target, where there is only one that it can be.
-    fn implied() -> Option<Self> {
-        None
+    fn reading(&mut self) -> &mut ReadCx {
+        self
     }
 }
 
-/// The caller's partition, or for the operator the project.
-pub struct Scope;
+impl Context for WriteCx {
+    const ACCESS: Access = Access::Write;
 
-impl Target for Scope {
-    const TYPES: &'static [ResourceType] = &[ResourceType::Partition, ResourceType::Project];
-
-    fn resource_for(&self, caller: &Caller) -> Resource {
-        Resource::scope_of(caller)
+    fn narrow(cx: &mut WriteCx) -> &mut Self {
+        cx
     }
 
-    fn implied() -> Option<Self> {
-        Some(Self)
+    fn reading(&mut self) -> &mut ReadCx {
+        self
     }
 }
 
-/// The whole project, whoever calls.
-pub struct Whole;
+/// What a handler may return for an output of type `T`.
+pub trait Returned<T> {
+    fn into_step(self) -> Result<Step<T>, Stop>;
+}
 
-impl Target for Whole {
-    const TYPES: &'static [ResourceType] = &[ResourceType::Project];
-
-    fn resource_for(&self, _: &Caller) -> Resource {
-        Resource::project()
-    }
-
-    fn implied() -> Option<Self> {
-        Some(Self)
+impl<T, E: Into<Stop>> Returned<T> for Result<T, E> {
+    fn into_step(self) -> Result<Step<T>, Stop> {
+        self.map(Step::Done).map_err(Into::into)
     }
 }
 
-/// A stored record, which is visible to a caller when its family's read action allows it.
-pub trait Record {
-    const TYPES: &'static [ResourceType];
-    const READ: &'static str;
-
-    fn resource(&self) -> Resource;
-
-    fn read_input(&self) -> Value;
-
-    fn facts(&self) -> Facts {
-        self.resource().facts
+impl<T, E: Into<Stop>> Returned<T> for Result<Step<T>, E> {
+    fn into_step(self) -> Result<Step<T>, Stop> {
+        self.map_err(Into::into)
     }
 }
 
-impl<T: Record> Target for T {
-    const TYPES: &'static [ResourceType] = <T as Record>::TYPES;
-
-    fn resource_for(&self, _: &Caller) -> Resource {
-        self.resource()
+impl<T: 'static> Step<T> {
+    /// Waits for what is awaited, the deadline or a cancellation, and then goes on with `then`.
+    /// That gets the same kind of context as the handler has, and no more.
+    pub fn wait<C: Context>(
+        _cx: &mut C,
+        awaited: Awaited,
+        deadline: Option<Time>,
+        then: impl FnOnce(&mut C) -> Result<T> + Send + 'static,
+    ) -> Self {
+        Self::Wait(Wait { awaited, deadline, then: Box::new(|cx| then(C::narrow(cx))) })
     }
 
-    fn sight(&self) -> Option<(&'static str, Value)> {
-        Some((T::READ, self.read_input()))
-    }
-}
-
-impl Record for Subject {
-    const TYPES: &'static [ResourceType] = &[ResourceType::Subject];
-    const READ: &'static str = "animus.subject.get";
-
-    fn resource(&self) -> Resource {
-        Subject::facts(self).resource(&self.id)
-    }
-
-    fn read_input(&self) -> Value {
-        json!({"kind": self.kind, "id": self.id})
-    }
-}
-
-/// A stored subject as a list scans it: its number and its facts.
-impl Record for (i64, SubjectFacts) {
-    const TYPES: &'static [ResourceType] = <Subject as Record>::TYPES;
-    const READ: &'static str = Subject::READ;
-
-    fn resource(&self) -> Resource {
-        self.1.clone().resource(&SubjectId::numbered(&self.1.kind, self.0))
-    }
-
-    fn read_input(&self) -> Value {
-        json!({"kind": self.1.kind, "id": SubjectId::numbered(&self.1.kind, self.0)})
-    }
-
-    fn facts(&self) -> Facts {
-        Facts::Subject(self.1.clone())
-    }
-}
-
-impl Record for Workflow {
-    const TYPES: &'static [ResourceType] = &[ResourceType::Workflow];
-    const READ: &'static str = "animus.workflow.get";
-
-    fn resource(&self) -> Resource {
-        Workflow::resource(self)
-    }
-
-    fn read_input(&self) -> Value {
-        json!({"id": self.id})
-    }
-}
-
-impl Record for Interaction {
-    const TYPES: &'static [ResourceType] = &[ResourceType::Interaction];
-    const READ: &'static str = "animus.interactions.show";
-
-    fn resource(&self) -> Resource {
-        Interaction::resource(self)
-    }
-
-    fn read_input(&self) -> Value {
-        json!({"id": self.id})
-    }
-}
-
-impl Record for Grant {
-    const TYPES: &'static [ResourceType] = &[ResourceType::Grant];
-    const READ: &'static str = "animus.grant.get";
-
-    fn resource(&self) -> Resource {
-        Grant::resource(self)
-    }
-
-    fn read_input(&self) -> Value {
-        json!({"id": self.id})
+    /// Applies `finish` to the result, now or after the wait.
+    pub fn and_then<U>(self, finish: impl FnOnce(T) -> Result<U> + Send + 'static) -> Result<Step<U>> {
+        match self {
+            Self::Done(result) => finish(result).map(Step::Done),
+            Self::Wait(Wait { awaited, deadline, then }) => {
+                Ok(Step::Wait(Wait { awaited, deadline, then: Box::new(|cx| finish(then(cx)?)) }))
+            }
+        }
     }
 }

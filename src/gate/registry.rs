@@ -1,30 +1,21 @@
-//! The built-in operations: the catalog's entry and the handler of each.
+//! Turns each typed operation into a catalog entry and a handler of raw arguments.
 
-use std::marker::PhantomData;
-
-use super::call::Reply;
-use super::context::Cx;
-use super::operation::{Operation, Target};
-use crate::catalog::{Action, Declaration};
+use super::call::{Presentation, Reply, ReplyData};
+use super::operation::{Context, Operation, Returned};
+use super::ruling::Stop;
+use super::state::{Handler, Registry, RunKind, Step, WriteCx};
+use super::target::Target;
+use crate::catalog::{Action, Audience, Declaration};
 use crate::config::Project;
 use crate::error::{Error, Result};
 use crate::json::{self, Object};
 
-/// Takes a call from its raw arguments to its reply, asking the context for each decision.
-pub trait Handler: Send + Sync {
-    fn handle(&self, cx: &mut Cx<'_>, action: &Action, arguments: Object) -> Result<Reply>;
-}
-
-#[derive(Default)]
-pub struct Registry {
-    actions: Vec<Action>,
-    handlers: Vec<(&'static str, Box<dyn Handler>)>,
-}
-
 impl Registry {
     pub fn add<O: Operation>(&mut self) -> Result<()> {
-        self.actions.push(Action::builtin::<O::Input, O::Output>(O::DECLARATION, O::Target::TYPES)?);
-        self.handlers.push((O::DECLARATION.name, Box::new(Typed::<O>(PhantomData))));
+        let action =
+            Action::builtin::<O::Input, O::Output>(O::DECLARATION, O::Context::ACCESS, O::Target::TYPES)?;
+        self.actions.push(action);
+        self.handlers.push(handle::<O>);
         Ok(())
     }
 
@@ -32,31 +23,35 @@ impl Registry {
         &self.actions
     }
 
-    pub fn declaration(&self, name: &str) -> Option<&Declaration> {
-        self.actions.iter().find(|action| *action.name == *name)?.declaration.as_ref()
+    pub(super) fn find(&self, name: &str) -> Option<(&Action, Handler)> {
+        self.actions.iter().zip(self.handlers.iter().copied()).find(|(action, _)| *action.name == *name)
     }
 
-    pub(super) fn handler(&self, name: &str) -> Option<&dyn Handler> {
-        self.handlers.iter().find(|(handled, _)| *handled == name).map(|(_, handler)| &**handler)
+    pub(super) fn ignores_site_policies(&self, name: &str) -> bool {
+        let declaration = self.find(name).and_then(|(action, _)| action.declaration);
+        declaration.is_some_and(|declaration| declaration.builtin_policies_only)
     }
 }
 
-struct Typed<O>(PhantomData<fn() -> O>);
-
-impl<O: Operation> Handler for Typed<O> {
-    fn handle(&self, cx: &mut Cx<'_>, _: &Action, arguments: Object) -> Result<Reply> {
-        let mut arguments = plain(arguments, &O::DECLARATION, &cx.gate.project)?;
-        O::prepare(&mut arguments)?;
-        let input = O::normalize(json::typed(arguments.into())?, cx.caller)?;
-        let call = cx.authorize::<O>(input)?;
-        cx.stop_rehearsal(O::DECLARATION.audience)?;
-        let output = O::run(cx, call)?;
-        Ok(Reply {
-            data: json::value(&output)?,
-            text: cx.call.wants_text.then(|| O::text(&output)).flatten(),
-            shortfall: O::shortfall(&output),
-        })
+/// Parse, load and decide, run.
+fn handle<O: Operation>(cx: &mut WriteCx) -> Result<Step<Reply>, Stop> {
+    let mut arguments = plain(cx.call.argument_object()?, &O::DECLARATION, cx.project())?;
+    O::prepare(&mut arguments)?;
+    let input = O::normalize(json::typed(arguments.into())?, cx.caller())?;
+    let authorized = cx.authorize::<O>(input)?;
+    // Only the actor-bound operations decide anything further, so a dry run runs no other handler.
+    if cx.run == RunKind::Dry && O::DECLARATION.audience != Audience::ActorBound {
+        cx.end_dry_run()?;
     }
+    let presentation = cx.presentation();
+    let step = O::run(O::Context::narrow(cx), authorized).into_step()?;
+    Ok(step.and_then(move |output| {
+        Ok(Reply {
+            data: ReplyData::Builtin(json::value(&output)?),
+            text: (presentation == Presentation::Text).then(|| O::text(&output)).flatten(),
+            reported_failure: O::reported_failure(&output),
+        })
+    })?)
 }
 
 /// The arguments without nulls, aliases and `project_root`.

@@ -14,7 +14,7 @@ use crate::policy::{Rulebook, Sources};
 const OLDEST: Duration = Duration::from_millis(600);
 
 #[derive(Default)]
-pub struct Current {
+pub struct CurrentRules {
     /// The site's rules, and when reading their files began.
     site: Mutex<Option<(Instant, Result<Arc<Rulebook>>)>>,
     /// What they were made from. It is held while the files are read, so one thread reads at a time.
@@ -22,7 +22,7 @@ pub struct Current {
     builtin: OnceLock<Result<Arc<Rulebook>>>,
 }
 
-impl Current {
+impl CurrentRules {
     /// While a file is broken this is its error: the last good rules are not kept in use.
     pub fn site(&self, project: &Project, actions: &'static [Action]) -> Result<Arc<Rulebook>> {
         self.at_hand().unwrap_or_else(|| {
@@ -32,7 +32,7 @@ impl Current {
     }
 
     /// The rules, if the files need not be read again.
-    pub fn at_hand(&self) -> Option<Result<Arc<Rulebook>>> {
+    fn at_hand(&self) -> Option<Result<Arc<Rulebook>>> {
         self.site.lock().as_ref().filter(|(read, _)| read.elapsed() < OLDEST).map(|(_, rules)| rules.clone())
     }
 

@@ -11,6 +11,7 @@ closed_set! {
 }
 
 text_type!(pub WorkflowId, "a workflow id");
+text_type!(pub ClientId, "an OAuth client id");
 
 /// Who makes a call. A program that embeds the gateway is a portal: its surface is `cli`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,6 +24,8 @@ pub struct Caller {
     pub(crate) responders: Vec<UserId>,
     /// The workflow that this caller is a phase of.
     pub(crate) workflow_id: Option<WorkflowId>,
+    /// The OAuth client that the caller's token was issued to.
+    pub(crate) client: Option<ClientId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,7 +47,14 @@ impl Caller {
     }
 
     pub(super) fn new(who: Who) -> Self {
-        Self { who, surface: Surface::Cli, management: false, responders: Vec::new(), workflow_id: None }
+        Self {
+            who,
+            surface: Surface::Cli,
+            management: false,
+            responders: Vec::new(),
+            workflow_id: None,
+            client: None,
+        }
     }
 
     /// The Cedar principal and the partition. The operator has none.
@@ -58,6 +68,12 @@ impl Caller {
 
     pub(crate) fn is_agent_account(&self) -> bool {
         self.identity().is_some_and(|identity| identity.on_behalf_of().is_none())
+    }
+
+    /// Whether a model may be driving. An agent account always has a chain, and only a person's word
+    /// tells an MCP client that a person drives from one that a model does.
+    pub(crate) fn may_be_a_model(&self) -> bool {
+        !self.via().chain.is_empty() || (self.surface != Surface::Cli && !self.management)
     }
 
     /// The operator in person, not one of the operator's agents.

@@ -3,7 +3,7 @@
 use super::account::{Actor, UserId};
 use super::acting::ActingIdentity;
 use super::caller::{Caller, Surface, Who, WorkflowId};
-use super::pin::Pin;
+use super::stored::StoredCaller;
 use super::via::{AgentName, GrantScope, Origin, Via};
 use crate::error::{Error, Result};
 use crate::{json, limits};
@@ -24,7 +24,7 @@ pub struct IdentityFlags {
 
 impl IdentityFlags {
     /// The caller that the flags describe. With an inherited pin they may only repeat it.
-    pub fn caller(&self, surface: Surface, inherited: Option<&Pin>) -> Result<Caller> {
+    pub fn caller(&self, surface: Surface, inherited: Option<&StoredCaller>) -> Result<Caller> {
         let caller = match inherited {
             Some(pin) => Caller { surface, ..self.agree_with(pin)? },
             None => self.build(surface)?,
@@ -125,7 +125,7 @@ impl IdentityFlags {
         })
     }
 
-    fn agree_with(&self, pin: &Pin) -> Result<Caller> {
+    fn agree_with(&self, pin: &StoredCaller) -> Result<Caller> {
         fn differs<T: PartialEq>(given: &Option<T>, pinned: &Option<T>) -> bool {
             given.is_some() && given != pinned
         }

@@ -4,14 +4,16 @@ mod account;
 mod acting;
 mod caller;
 mod flags;
-mod pin;
+mod party;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod via;
 
 pub use account::{Account, Actor, TenantId, UserId};
 pub use acting::ActingIdentity;
-pub use caller::{Caller, Surface, WorkflowId};
+pub use caller::{Caller, ClientId, Surface, WorkflowId};
 pub use flags::IdentityFlags;
-pub use pin::{Inherited, Pin};
+pub use party::Party;
+pub use stored::{Inherited, StoredCaller};
 pub use via::{AgentName, GrantScope, Origin};

@@ -116,13 +116,13 @@ proptest! {
     #[test]
     fn a_pin_and_a_phases_flags_restore_the_same_caller(identity in identity(), name in NAME) {
         let caller = Caller::from(identity);
-        let stored: Pin = serde_json::from_str(&serde_json::to_string(&Pin::of(&caller)).unwrap()).unwrap();
+        let stored: StoredCaller = serde_json::from_str(&serde_json::to_string(&StoredCaller::of(&caller)).unwrap()).unwrap();
         prop_assert_eq!(&stored.caller().unwrap(), &caller);
 
         let phase = caller.with_hop(&name).unwrap();
         let flags = IdentityFlags::of(&phase);
         prop_assert_eq!(&flags.caller(Surface::Cli, None).unwrap(), &phase);
-        prop_assert_eq!(&flags.caller(Surface::Cli, Some(&Pin::of(&phase))).unwrap(), &phase);
+        prop_assert_eq!(&flags.caller(Surface::Cli, Some(&StoredCaller::of(&phase))).unwrap(), &phase);
     }
 }
 

@@ -47,7 +47,9 @@ impl Server {
         context: &Context,
     ) -> Result<Result<Value>, ErrorData> {
         let call = request(AuditKind::McpResource, action, Ok(arguments), context);
-        self.with_caller(context, move |gate, caller| Ok(gate.invoke(caller, &call).map(|reply| reply.data)))
-            .await
+        self.with_caller(context, move |gate, caller| {
+            Ok(gate.invoke(caller, call).and_then(|reply| reply.data.into_value()))
+        })
+        .await
     }
 }

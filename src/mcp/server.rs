@@ -87,11 +87,14 @@ impl Server {
             .map_err(|error| protocol_error(Error::internal(error)))?
     }
 
-    /// The caller, if its call of this tool takes less time than handing it to another thread would.
-    pub fn brief_caller(&self, served: &str) -> Option<&Caller> {
-        let action =
-            self.gate.registry.actions().iter().find(|action| self.names.spells(&action.name, served))?;
-        self.pinned.as_deref().filter(|_| self.gate.is_brief(action))
+    pub fn caller(&self, context: &Context) -> Result<Arc<Caller>, ErrorData> {
+        let verified = || {
+            context.extensions.get::<axum::http::request::Parts>()?.extensions.get::<Arc<Caller>>().cloned()
+        };
+        self.pinned
+            .clone()
+            .or_else(verified)
+            .ok_or_else(|| ErrorData::invalid_request("the request has no verified caller", None))
     }
 
     fn changes_from_now(&self) -> watch::Receiver<()> {

@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Declaration;
 use crate::error::Result;
-use crate::gate::{Authorized, Cx, Operation, Registry, Whole};
+use crate::gate::{Authorized, Operation, ReadCx, Registry, Whole, WriteCx};
 use crate::identity::UserId;
+use crate::records::ActionName;
 use crate::records::Moment;
-use crate::records::audit::{AuditRecord, Decision, Outcome};
-use crate::records::question::ActionName;
+use crate::records::audit::{AuditRecord, Decision};
 use crate::store::{AuditFilter, Pruning};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
@@ -55,7 +55,7 @@ struct Records {
 
 impl Operation for List {
     const DECLARATION: Declaration =
-        Declaration::read("animus.audit.list", "List audit records, in the order written.")
+        Declaration::new("animus.audit.list", "List audit records, in the order written.")
             .operator_only()
             .columns(&[
                 "seq",
@@ -68,11 +68,13 @@ impl Operation for List {
                 "outcome",
                 "cause",
             ]);
+    type Context = ReadCx;
     type Input = ListInput;
     type Output = Records;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Records> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Records> {
+        let input = call.into_input();
         let filter = AuditFilter {
             user: input.user.as_deref(),
             tenant: input.tenant.as_deref(),
@@ -84,7 +86,7 @@ impl Operation for List {
             after_seq: input.after,
             before_seq: None,
         };
-        let records = cx.store.audit_records(
+        let records = cx.store()?.audit_records(
             filter,
             (input.limit > 0).then_some(input.limit),
             input.after.is_none(),
@@ -117,16 +119,18 @@ struct Pruned {
 
 impl Operation for Prune {
     const DECLARATION: Declaration =
-        Declaration::write("animus.audit.prune", "Remove old audit records, or only their stored requests.")
+        Declaration::new("animus.audit.prune", "Remove old audit records, or only their stored requests.")
             .operator_only()
             .destructive();
+    type Context = WriteCx;
     type Input = PruneInput;
     type Output = Pruned;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Pruned> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Pruned> {
+        let input = call.into_input();
         // This call's own record is written first and stays, so no sequence number is used twice.
-        let own = cx.write_record(Outcome::Unknown, None)?;
+        let own = cx.commit_now()?;
         let filter = AuditFilter {
             user: input.user.as_deref(),
             tenant: input.tenant.as_deref(),
@@ -135,7 +139,7 @@ impl Operation for Prune {
             ..AuditFilter::default()
         };
         let pruned = cx
-            .store
+            .store()?
             .prune_audit(filter, if input.requests_only { Pruning::Requests } else { Pruning::Records })?;
         Ok(Pruned { pruned, requests_only: input.requests_only })
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Operation, Registry, Whole};
+use crate::gate::{Authorized, Operation, Registry, Whole, WriteCx};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Backup>()
@@ -29,25 +29,24 @@ struct Copied {
 }
 
 impl Operation for Backup {
-    const DECLARATION: Declaration = Declaration::write(
-        "animus.backup",
-        "Make a consistent copy of the store, while others go on writing.",
-    )
-    .operator_only()
-    .positional(&["file"]);
+    const DECLARATION: Declaration =
+        Declaration::new("animus.backup", "Make a consistent copy of the store, while others go on writing.")
+            .operator_only()
+            .positional(&["file"]);
+    type Context = WriteCx;
     type Input = BackupInput;
     type Output = Copied;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Copied> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Copied> {
+        let input = call.into_input();
         let file = std::path::absolute(&input.file).map_err(|error| Error::invalid(error).within("file"))?;
-        let store = cx.store;
-        cx.outside(|| {
+        cx.commit_then_act(|gate| {
             let exists = || Error::conflict(format!("{} already exists", file.display()));
             let folder = file.parent().filter(|_| file.symlink_metadata().is_err()).ok_or_else(exists)?;
             // Private like the store, and under its name only once it is whole.
             let draft = tempfile::NamedTempFile::new_in(folder).map_err(Error::io("write", &file))?;
-            store.copy_to(draft.path())?;
+            gate.store().read()?.copy_to(draft.path())?;
             let copy = draft.persist_noclobber(&file).map_err(Error::io("write", &file))?;
             let bytes =
                 copy.sync_all().and_then(|()| copy.metadata()).map_err(Error::io("write", &file))?.len();

@@ -4,10 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::gate::Cx;
+use crate::gate::{Stop, WriteCx};
 use crate::limits;
 use crate::newtypes::closed_set;
-use crate::records::audit::AuditKind;
 
 closed_set! {
     #[derive(Default)]
@@ -84,21 +83,24 @@ pub struct Item<T> {
 /// `work` must decide before it writes: a failed item is reported, not rolled back.
 /// `target` names what an item is about, from its input and its result if it has one.
 pub fn run<I: Clone, T>(
-    cx: &mut Cx<'_>,
+    cx: &mut WriteCx,
     items: Items<I>,
     on_error: OnError,
     target: impl Fn(&I, Option<&T>) -> Option<String>,
-    mut work: impl FnMut(&mut Cx<'_>, I) -> Result<T>,
-) -> Result<Report<T>> {
+    mut work: impl FnMut(&mut WriteCx, I) -> Result<T, Stop>,
+) -> Result<Report<T>, Stop> {
     let mut results = Vec::with_capacity(items.0.len());
     let mut stopped = false;
     for (index, item) in items.0.into_iter().enumerate() {
-        cx.item += 1;
+        cx.next_batch_item();
         let (status, result, error) = match (!stopped).then(|| work(cx, item.clone())) {
             None => (ItemStatus::Skipped, None, None),
             Some(Ok(result)) => (ItemStatus::Success, Some(result), None),
-            Some(Err(error)) if error.is_fatal() => return Err(error),
-            Some(Err(error)) => (ItemStatus::Failed, None, Some(error)),
+            Some(Err(Stop::Failed(error) | Stop::Denied(error))) if !error.is_fatal() => {
+                (ItemStatus::Failed, None, Some(error))
+            }
+            // An approval is for the whole call, so the batch stops here and is rolled back.
+            Some(Err(stop)) => return Err(stop),
         };
         stopped |= error.is_some() && on_error == OnError::Stop;
         results.push(Item { index, status, target_id: target(&item, result.as_ref()), result, error });
@@ -107,12 +109,12 @@ pub fn run<I: Clone, T>(
     let (succeeded, failed, skipped) =
         (count(ItemStatus::Success), count(ItemStatus::Failed), count(ItemStatus::Skipped));
     Ok(Report {
-        schema: if cx.call.kind == AuditKind::McpTool {
+        schema: if cx.presentation().is_mcp() {
             "animus.mcp.batch.result.v1"
         } else {
             "animus.cli.batch.result.v1"
         },
-        tool: cx.call.tool_names.spell(&cx.call.tool),
+        tool: cx.presentation().spell(cx.tool()),
         on_error,
         summary: Summary {
             requested: results.len(),
@@ -128,7 +130,7 @@ pub fn run<I: Clone, T>(
 
 impl<T> Report<T> {
     /// The first failure, under its own code.
-    pub fn shortfall(&self) -> Option<Error> {
+    pub fn reported_failure(&self) -> Option<Error> {
         let (index, first) = self.results.iter().find_map(|item| Some((item.index, item.error.as_ref()?)))?;
         let Summary { failed, requested, .. } = self.summary;
         let told = |why: &str| format!("{failed} of {requested} items failed; item {index}: {why}");

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Lookup, Operation, Registry, Scope};
+use crate::gate::{Authorized, Lookup, Operation, ReadCx, Registry, Scope, Stop, WriteCx};
 use crate::identity::{Account, Caller, GrantScope};
+use crate::records::ActionName;
 use crate::records::grant::{Grant, GrantId};
-use crate::records::interaction::{Content, Interaction, Ruling};
-use crate::records::question::ActionName;
+use crate::records::interaction::{Consent, Content, Interaction};
 use crate::records::{Data, Moment, Time};
 
 const LONGEST: Duration = Duration::from_secs(90 * 24 * 60 * 60);
@@ -26,11 +26,13 @@ pub fn register(registry: &mut Registry) -> Result<()> {
 
 /// Makes a standing approval from the answer to a held call. It is the held call's owner's, so
 /// the policies refuse it to anyone else.
-pub fn remember(cx: &mut Cx<'_>, held: &Interaction, ruling: Option<Ruling>) -> Result<()> {
-    let (Content::HeldCall { tool, grant_scope: Some(scope), .. }, Some(owner), Some(Ruling::Allow)) =
-        (&held.content, &held.actor, ruling)
+pub fn remember(cx: &mut WriteCx, held: &Interaction, consent: Option<Consent>) -> Result<(), Stop> {
+    let (Content::HeldCall { tool, grant_scope: Some(scope), .. }, Some(owner), Some(Consent::Allow)) =
+        (&held.content, &held.actor, consent)
     else {
-        return Err(Error::invalid("`remember` is for allowing an actor's held call that has a grant scope"));
+        return Err(
+            Error::invalid("`remember` is for allowing an actor's held call that has a grant scope").into()
+        );
     };
     let input = CreateInput {
         tool: tool.clone(),
@@ -40,8 +42,8 @@ pub fn remember(cx: &mut Cx<'_>, held: &Interaction, ruling: Option<Ruling>) -> 
         unattended: false,
     };
     let grant = draft(cx, owner, &input)?;
-    cx.also::<Create>(&input, &grant)?;
-    cx.store.save_grant(&grant)
+    cx.authorize_also::<Create>(&input, &grant)?;
+    Ok(cx.store()?.save_grant(&grant)?)
 }
 
 struct Create;
@@ -63,10 +65,11 @@ struct CreateInput {
 }
 
 impl Operation for Create {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.grant.create",
         "Give a standing approval for one tool to one of your agents or sources.",
     );
+    type Context = WriteCx;
     type Input = CreateInput;
     type Output = Option<Grant>;
     type Target = Grant;
@@ -75,13 +78,14 @@ impl Operation for Create {
         account_of(caller).map(|_| input)
     }
 
-    fn locate(cx: &mut Cx<'_>, input: &CreateInput) -> Result<Lookup<Grant>> {
-        draft(cx, account_of(cx.caller)?, input).map(Lookup::Given)
+    fn locate(cx: &mut ReadCx, input: &CreateInput) -> Result<Lookup<Grant>> {
+        draft(cx, account_of(cx.caller())?, input).map(Lookup::Given)
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { target, .. }: Authorized<Self>) -> Result<Option<Grant>> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Option<Grant>> {
+        let (input, target) = call.into_parts();
         let action = cx
-            .rules
+            .rules()
             .catalog
             .find(&target.tool)
             .ok_or_else(|| Error::invalid(format!("there is no tool named `{}`", target.tool)))?;
@@ -91,8 +95,9 @@ impl Operation for Create {
         if let Some(name) = target.arguments.keys().find(|name| !is_argument(name)) {
             return Err(Error::invalid(format!("`{name}` is not an argument of {}", target.tool)));
         }
-        cx.store.save_grant(&target)?;
-        Ok(cx.visible([target])?.pop())
+        let grant =
+            cx.idempotent::<Self, _, _>(&input, |cx| cx.store()?.save_grant(&target).map(|()| target))?;
+        Ok(cx.visible([grant])?.pop())
     }
 }
 
@@ -102,9 +107,9 @@ fn account_of(caller: &Caller) -> Result<&Account> {
         .ok_or_else(|| Error::invalid("a standing approval belongs to an account; give --actor-json"))
 }
 
-fn draft(cx: &Cx<'_>, owner: &Account, input: &CreateInput) -> Result<Grant> {
+fn draft(cx: &ReadCx, owner: &Account, input: &CreateInput) -> Result<Grant> {
     let expires_at = input.expires.future()?;
-    if expires_at <= cx.now || expires_at > Time::now().after(LONGEST) {
+    if expires_at <= cx.now() || expires_at > Time::now().after(LONGEST) {
         return Err(Error::invalid("expires: it must be in the future, and at most 90 days from now"));
     }
     Ok(Grant {
@@ -114,7 +119,7 @@ fn draft(cx: &Cx<'_>, owner: &Account, input: &CreateInput) -> Result<Grant> {
         scope: input.scope.clone(),
         arguments: input.arguments.clone().unwrap_or_default(),
         unattended: input.unattended,
-        created_at: cx.now,
+        created_at: cx.now(),
         expires_at,
         revoked_at: None,
     })
@@ -137,15 +142,17 @@ struct Grants {
 }
 
 impl Operation for List {
-    const DECLARATION: Declaration = Declaration::read("animus.grant.list", "List your standing approvals.")
+    const DECLARATION: Declaration = Declaration::new("animus.grant.list", "List your standing approvals.")
         .columns(&["id", "tool", "scope", "arguments", "unattended", "expires_at", "revoked_at"]);
+    type Context = ReadCx;
     type Input = ListInput;
     type Output = Grants;
     type Target = Scope;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Grants> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Grants> {
+        let input = call.into_input();
         let grants = cx.visible(
-            cx.store.grants(cx.reach())?.into_iter().filter(|grant| input.all || grant.is_live(cx.now)),
+            cx.store()?.grants(cx.reach())?.into_iter().filter(|grant| input.all || grant.is_live(cx.now())),
         )?;
         Ok(Grants { count: grants.len(), grants })
     }
@@ -159,8 +166,8 @@ struct IdInput {
 }
 
 impl IdInput {
-    fn lookup(&self, cx: &Cx<'_>) -> Result<Lookup<Grant>> {
-        Ok(Lookup::named("standing approval", &self.id, cx.store.grant(cx.reach(), &self.id)?))
+    fn lookup(&self, cx: &ReadCx) -> Result<Lookup<Grant>> {
+        Ok(Lookup::named("standing approval", &self.id, cx.store()?.grant(cx.reach(), &self.id)?))
     }
 }
 
@@ -168,40 +175,43 @@ struct Get;
 
 impl Operation for Get {
     const DECLARATION: Declaration =
-        Declaration::read("animus.grant.get", "Get one of your standing approvals.").positional(&["id"]);
+        Declaration::new("animus.grant.get", "Get one of your standing approvals.").positional(&["id"]);
+    type Context = ReadCx;
     type Input = IdInput;
     type Output = Grant;
     type Target = Grant;
 
-    fn locate(cx: &mut Cx<'_>, input: &IdInput) -> Result<Lookup<Grant>> {
+    fn locate(cx: &mut ReadCx, input: &IdInput) -> Result<Lookup<Grant>> {
         input.lookup(cx)
     }
 
-    fn run(_: &mut Cx<'_>, call: Authorized<Self>) -> Result<Grant> {
-        Ok(call.target)
+    fn run(_: &mut ReadCx, call: Authorized<Self>) -> Result<Grant> {
+        Ok(call.into_target())
     }
 }
 
 struct Revoke;
 
 impl Operation for Revoke {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.grant.revoke",
         "Revoke one of your standing approvals, from the next call on.",
     )
     .destructive()
     .idempotent()
     .positional(&["id"]);
+    type Context = WriteCx;
     type Input = IdInput;
     type Output = Grant;
     type Target = Grant;
 
-    fn locate(cx: &mut Cx<'_>, input: &IdInput) -> Result<Lookup<Grant>> {
+    fn locate(cx: &mut ReadCx, input: &IdInput) -> Result<Lookup<Grant>> {
         input.lookup(cx)
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { mut target, .. }: Authorized<Self>) -> Result<Grant> {
-        target.revoked_at.get_or_insert(cx.now);
-        cx.store.save_grant(&target).map(|()| target)
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Grant> {
+        let mut target = call.into_target();
+        target.revoked_at.get_or_insert(cx.now());
+        cx.store()?.save_grant(&target).map(|()| target)
     }
 }

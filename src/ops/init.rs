@@ -7,7 +7,7 @@ use crate::catalog::Declaration;
 use crate::config::Project;
 use crate::error::Result;
 use crate::files;
-use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Whole};
+use crate::gate::{Authorized, Nothing, Operation, Registry, Whole, WriteCx};
 
 const STARTERS: &[(&str, &str)] = &[
     (Project::GATE_CONFIG, include_str!("starter/gate.yaml")),
@@ -29,20 +29,21 @@ struct Started {
 }
 
 impl Operation for Init {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.init",
         "Write a commented starter config and site policy. Nothing requires them.",
     )
     .operator_only()
     .idempotent()
-    .mends();
+    .builtin_policies_only();
+    type Context = WriteCx;
     type Input = Nothing;
     type Output = Started;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Started> {
-        let project = &cx.gate.project;
-        cx.outside(|| {
+    fn run(cx: &mut WriteCx, _: Authorized<Self>) -> Result<Started> {
+        cx.commit_then_act(|gate| {
+            let project = gate.project();
             let mut started = Started::default();
             for (name, content) in STARTERS {
                 if project.path(name).symlink_metadata().is_ok() {

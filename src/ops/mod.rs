@@ -19,11 +19,12 @@ mod upstream;
 mod workflow;
 
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use crate::config::Project;
 use crate::error::Result;
 use crate::gate::{Gate, Registry};
+use crate::upstream::Proxy;
 
 #[rustfmt::skip]
 const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
@@ -55,5 +56,6 @@ pub fn registry() -> Result<&'static Registry> {
 
 /// A project's gate with every operation. `program` is the `animus` binary.
 pub fn gate(project: Project, program: &Path) -> Result<Gate> {
-    Ok(Gate::new(project, registry()?, program, crate::upstream::proxy()))
+    let upstreams = Arc::new(Proxy::new(project.clone()));
+    Ok(Gate::new(project, registry()?, program, upstreams))
 }

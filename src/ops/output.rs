@@ -3,13 +3,15 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::workflow;
+use super::{page, workflow};
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Lookup, Operation, Registry};
+use crate::gate::{Authorized, Lookup, Operation, ReadCx, Registry};
 use crate::identity::WorkflowId;
-use crate::records::run::{Event, EventKind, PhaseOutput, RunId};
-use crate::records::workflow::{PhaseId, Workflow};
+use crate::records::PhaseId;
+use crate::records::RunId;
+use crate::records::run::{Event, EventKind, PhaseOutput};
+use crate::records::workflow::Workflow;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Transcript>()?;
@@ -27,7 +29,7 @@ struct TranscriptInput {
     workflow_id: Option<WorkflowId>,
     /// With `workflow_id`: the phase whose latest run to read.
     phase_id: Option<PhaseId>,
-    /// Only events after this `seq`.
+    /// Only events after this `seq`. Over MCP an answer has at most 2 MiB of them.
     #[serde(default)]
     after: u32,
     /// The most events to return.
@@ -36,14 +38,15 @@ struct TranscriptInput {
 
 impl Operation for Transcript {
     const DECLARATION: Declaration =
-        Declaration::read("animus.output.run", "Read the transcript of one run of a phase of your workflow.")
+        Declaration::new("animus.output.run", "Read the transcript of one run of a phase of your workflow.")
             .commands(&["output read"])
             .flags(&[("phase", "phase_id")]);
+    type Context = ReadCx;
     type Input = TranscriptInput;
     type Output = Vec<Event>;
     type Target = Workflow;
 
-    fn locate(cx: &mut Cx<'_>, input: &TranscriptInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadCx, input: &TranscriptInput) -> Result<Lookup<Workflow>> {
         match (&input.run_id, &input.workflow_id) {
             (Some(run), named) => workflow_of(cx, run, named.as_ref()),
             (None, Some(id)) => workflow::lookup(cx, id),
@@ -51,14 +54,15 @@ impl Operation for Transcript {
         }
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Vec<Event>> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Vec<Event>> {
+        let (input, target) = call.into_parts();
         check_phase(&target, input.phase_id.as_ref())?;
-        let latest = cx.store.checkpoints(&target.id)?.into_iter().rfind(|checkpoint| {
+        let latest = cx.store()?.checkpoints(&target.id)?.into_iter().rfind(|checkpoint| {
             input.run_id.as_ref().is_none_or(|run| checkpoint.run_id == *run)
                 && input.phase_id.as_ref().is_none_or(|phase| checkpoint.phase_id == *phase)
         });
         match (latest, &input.run_id) {
-            (Some(checkpoint), _) => cx.store.events(&checkpoint.run_id, input.after, input.limit),
+            (Some(checkpoint), _) => events(cx, &checkpoint.run_id, input.after, input.limit),
             (None, Some(run)) => Err(Error::not_found("run", run)),
             (None, None) => Ok(Vec::new()),
         }
@@ -69,12 +73,20 @@ impl Operation for Transcript {
     }
 }
 
+/// A program gets a whole transcript, which has a limit of its own. An MCP client gets a page, and
+/// goes on with `after`.
+fn events(cx: &ReadCx, run: &RunId, after: u32, limit: Option<u32>) -> Result<Vec<Event>> {
+    let mut room = cx.presentation().is_mcp().then(|| page::Room::new(cx));
+    cx.store()?
+        .events_while(run, after, limit, |event| room.as_mut().map_or(Ok(true), |room| room.takes(event)))
+}
+
 /// A run is reached only through its own workflow, whatever other id is named with it.
-pub fn workflow_of(cx: &Cx<'_>, run: &RunId, named: Option<&WorkflowId>) -> Result<Lookup<Workflow>> {
+pub fn workflow_of(cx: &ReadCx, run: &RunId, named: Option<&WorkflowId>) -> Result<Lookup<Workflow>> {
     let checkpoint =
-        cx.store.checkpoint(run)?.filter(|found| named.is_none_or(|id| found.workflow_id == *id));
+        cx.store()?.checkpoint(run)?.filter(|found| named.is_none_or(|id| found.workflow_id == *id));
     let owner =
-        checkpoint.map(|checkpoint| cx.store.workflow(cx.reach(), &checkpoint.workflow_id)).transpose()?;
+        checkpoint.map(|checkpoint| cx.store()?.workflow(cx.reach(), &checkpoint.workflow_id)).transpose()?;
     Ok(Lookup::named("run", run, owner.flatten()))
 }
 
@@ -108,23 +120,25 @@ struct Outputs {
 }
 
 impl Operation for PhaseOutputs {
-    const DECLARATION: Declaration = Declaration::read(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.output.phase-outputs",
         "Read what the finished phases of one of your workflows produced.",
     )
     .flags(&[("phase", "phase_id")])
     .columns(&["phase_id", "status", "output", "failure_reason"]);
+    type Context = ReadCx;
     type Input = OutputsInput;
     type Output = Outputs;
     type Target = Workflow;
 
-    fn locate(cx: &mut Cx<'_>, input: &OutputsInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadCx, input: &OutputsInput) -> Result<Lookup<Workflow>> {
         workflow::lookup(cx, &input.workflow_id)
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Outputs> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Outputs> {
+        let (input, target) = call.into_parts();
         check_phase(&target, input.phase_id.as_ref())?;
-        let mut outputs = cx.store.phase_outputs(&target.id)?;
+        let mut outputs = cx.store()?.phase_outputs(&target.id)?;
         outputs.retain(|output| input.phase_id.as_ref().is_none_or(|phase| output.phase_id == *phase));
         Ok(Outputs { workflow_id: target.id, phase_id: input.phase_id, outputs })
     }

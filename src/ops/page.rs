@@ -4,9 +4,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::error::{Error, Result};
-use crate::gate::Cx;
-use crate::json;
-use crate::records::audit::AuditKind;
+use crate::gate::ReadCx;
+use crate::{json, limits};
 
 /// The usual rule of thumb for JSON and English.
 const BYTES_PER_TOKEN: usize = 4;
@@ -43,17 +42,17 @@ pub fn default_max_tokens() -> u32 {
 }
 
 /// Brings the arguments into their ranges. The command line has no default or largest limit.
-pub fn bounded(cx: &Cx<'_>, limit: Option<u32>, max_tokens: u32) -> Result<(Option<u32>, u32)> {
+pub fn bounded(cx: &ReadCx, limit: Option<u32>, max_tokens: u32) -> Result<(Option<u32>, u32)> {
     if limit == Some(0) {
         return Err(Error::invalid("limit: it must be at least 1"));
     }
-    let limit = if cx.call.kind == AuditKind::McpTool { Some(limit.unwrap_or(25).min(200)) } else { limit };
+    let limit = if cx.presentation().is_mcp() { Some(limit.unwrap_or(25).min(200)) } else { limit };
     Ok((limit, max_tokens.clamp(256, 12_000)))
 }
 
 /// Items are never cut, and a page holds at least one, so paging always gets through them all.
 pub fn of<T: Serialize>(
-    cx: &Cx<'_>,
+    cx: &ReadCx,
     all: Vec<T>,
     limit: Option<u32>,
     offset: u32,
@@ -62,7 +61,7 @@ pub fn of<T: Serialize>(
     let (total, offset, limit) =
         (all.len(), offset as usize, limit.map_or(usize::MAX, |limit| limit as usize));
     let wanted = all.into_iter().skip(offset).take(limit);
-    if cx.call.kind != AuditKind::McpTool {
+    if !cx.presentation().is_mcp() {
         return Ok(Listing::Array(wanted.collect()));
     }
     let (mut items, mut estimated_tokens, mut truncated) = (Vec::new(), 0, false);
@@ -78,7 +77,7 @@ pub fn of<T: Serialize>(
     let next_offset = Some(offset + items.len()).filter(|next| *next < total);
     Ok(Listing::Page {
         schema: "animus.mcp.list.result.v1",
-        tool: cx.call.tool_names.spell(&cx.call.tool),
+        tool: cx.presentation().spell(cx.tool()),
         pagination: Pagination {
             limit,
             offset,
@@ -95,4 +94,26 @@ pub fn of<T: Serialize>(
         },
         items,
     })
+}
+
+/// What is left of the bytes that a page may have. The first item always fits.
+pub struct Room {
+    left: usize,
+    is_empty: bool,
+}
+
+impl Room {
+    pub fn new(cx: &ReadCx) -> Self {
+        Self {
+            left: if cx.presentation().is_mcp() { limits::MCP_PAGE } else { limits::PAGE },
+            is_empty: true,
+        }
+    }
+
+    pub fn takes(&mut self, item: &impl Serialize) -> Result<bool> {
+        let bytes = json::text(item)?.len();
+        let fits = std::mem::take(&mut self.is_empty) || bytes <= self.left;
+        self.left = self.left.saturating_sub(bytes);
+        Ok(fits)
+    }
 }

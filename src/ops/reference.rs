@@ -6,7 +6,7 @@ use std::fmt::Write;
 use expect_test::expect_file;
 use serde_json::{Value, json};
 
-use crate::catalog::{Action, shape};
+use crate::catalog::{Action, cedar_type};
 use crate::config::GateConfig;
 use crate::config::workflows::file::WorkflowFile;
 use crate::policy::Sources;
@@ -94,7 +94,7 @@ fn describe(action: &Action, page: &mut String) {
             Some(members) => {
                 members.iter().filter_map(Value::as_str).map(|member| format!("`{member}`")).collect()
             }
-            None => shape::types(property.as_object().unwrap())
+            None => cedar_type::types(property.as_object().unwrap())
                 .filter(|kind| *kind != "null")
                 .map(str::to_owned)
                 .collect(),

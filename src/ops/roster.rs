@@ -11,11 +11,12 @@ use crate::config::Project;
 use crate::config::workflows::file::{Mode, Profile, WorkflowDefinition, WorkflowFile};
 use crate::config::workflows::{Finding, WorkflowConfig, partition_folder};
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Scope, Whole};
+use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Scope, Whole};
 use crate::identity::{Actor, AgentName};
 use crate::json;
 use crate::records::Data;
-use crate::records::workflow::{PhaseId, WorkflowRef};
+use crate::records::PhaseId;
+use crate::records::workflow::WorkflowRef;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<GetConfig>()?;
@@ -26,18 +27,18 @@ pub fn register(registry: &mut Registry) -> Result<()> {
 }
 
 /// The caller's config, which must be valid.
-pub fn config(cx: &Cx<'_>) -> Result<WorkflowConfig> {
+pub fn config(cx: &ReadCx) -> Result<WorkflowConfig> {
     load(cx)?.valid()
 }
 
 /// None if there is no default. Whoever goes on to load the config will hear why.
-pub fn default_workflow(cx: &Cx<'_>) -> Option<WorkflowRef> {
+pub fn default_workflow(cx: &ReadCx) -> Option<WorkflowRef> {
     Some(config(cx).ok()?.merged.workflow(None).ok()?.id.clone())
 }
 
-fn load(cx: &Cx<'_>) -> Result<WorkflowConfig> {
-    let config = WorkflowConfig::load(&cx.gate.project, cx.caller.account())?;
-    Ok(if cx.caller.is_operator() { config } else { config.redacted() })
+fn load(cx: &ReadCx) -> Result<WorkflowConfig> {
+    let config = WorkflowConfig::load(cx.project(), cx.caller().account())?;
+    Ok(if cx.caller().is_operator() { config } else { config.redacted() })
 }
 
 struct GetConfig;
@@ -64,18 +65,19 @@ struct PhaseSummary {
 }
 
 impl Operation for GetConfig {
-    const DECLARATION: Declaration = Declaration::read(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.workflow.config.get",
         "Get the agents, phases and workflows that you can run.",
     )
     .commands(&["config get"]);
+    type Context = ReadCx;
     type Input = Nothing;
     type Output = Overview;
     type Target = Scope;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Overview> {
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Overview> {
         let WorkflowConfig { merged, is_partition, .. } = config(cx)?;
-        let config = cx.caller.is_operator().then(|| merged.clone());
+        let config = cx.caller().is_operator().then(|| merged.clone());
         let phases = merged.phases.into_iter().map(|(id, phase)| {
             let instructions = phase.manual.and_then(|manual| manual.instructions);
             (
@@ -117,16 +119,17 @@ struct Validation {
 }
 
 impl Operation for Validate {
-    const DECLARATION: Declaration = Declaration::read(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.workflow.config.validate",
         "Check your workflow config, giving the file and line of each finding.",
     )
     .commands(&["config validate"]);
+    type Context = ReadCx;
     type Input = Nothing;
     type Output = Validation;
     type Target = Scope;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Validation> {
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Validation> {
         let WorkflowConfig { errors, warnings, .. } = load(cx)?;
         Ok(Validation { valid: errors.is_empty(), errors, warnings })
     }
@@ -142,7 +145,7 @@ impl Operation for Validate {
         )
     }
 
-    fn shortfall(validation: &Validation) -> Option<Error> {
+    fn reported_failure(validation: &Validation) -> Option<Error> {
         validation
             .errors
             .first()
@@ -167,21 +170,22 @@ struct Folder {
 }
 
 impl Operation for ConfigPath {
-    const DECLARATION: Declaration = Declaration::read(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.config.path",
         "Print the folder in which to write an actor's own workflows.yaml.",
     )
     .operator_only()
     .commands(&["workflow config path"]);
+    type Context = ReadCx;
     type Input = PathInput;
     type Output = Folder;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Folder> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Folder> {
+        let input = call.into_input();
         let actor = input.actor.map(|actor| Actor::from_json(&json::text(&actor)?)).transpose()?;
         let path = cx
-            .gate
-            .project
+            .project()
             .path(actor.map_or(Project::FOLDER.into(), |actor| partition_folder(actor.account())));
         Ok(Folder { exists: path.exists(), path })
     }
@@ -208,17 +212,18 @@ struct Agents {
 
 impl Operation for ListAgents {
     const DECLARATION: Declaration =
-        Declaration::read("animus.agent.list", "List the agent profiles in your config.").columns(&[
+        Declaration::new("animus.agent.list", "List the agent profiles in your config.").columns(&[
             "id",
             "tool",
             "model",
             "description",
         ]);
+    type Context = ReadCx;
     type Input = Nothing;
     type Output = Agents;
     type Target = Scope;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Agents> {
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Agents> {
         let agents: Vec<_> =
             config(cx)?.merged.agents.into_iter().map(|(id, profile)| Agent { id, profile }).collect();
         Ok(Agents { count: agents.len(), agents })
@@ -236,12 +241,14 @@ struct AgentInput {
 
 impl Operation for GetAgent {
     const DECLARATION: Declaration =
-        Declaration::read("animus.agent.get", "Get one agent profile from your config.").positional(&["id"]);
+        Declaration::new("animus.agent.get", "Get one agent profile from your config.").positional(&["id"]);
+    type Context = ReadCx;
     type Input = AgentInput;
     type Output = Agent;
     type Target = Scope;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Agent> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Agent> {
+        let input = call.into_input();
         let found = config(cx)?.merged.agents.remove_entry(&input.id);
         found.map(|(id, profile)| Agent { id, profile }).ok_or_else(|| Error::not_found("agent", input.id))
     }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::catalog::{Action, Declaration};
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Scope};
+use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Scope};
 use crate::identity::Caller;
 use crate::json::Object;
 use crate::records::Title;
@@ -38,16 +38,17 @@ struct Summary {
 
 impl Operation for List {
     const DECLARATION: Declaration =
-        Declaration::read("animus.tools.list", "List the tools that you may use, by family, one line each.");
+        Declaration::new("animus.tools.list", "List the tools that you may use, by family, one line each.");
+    type Context = ReadCx;
     type Input = Nothing;
     type Output = Listing;
     type Target = Scope;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Listing> {
-        let mut tools = cx.rules.tools_for(cx.caller)?;
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Listing> {
+        let mut tools = cx.rules().tools_for(cx.caller())?;
         tools.sort_by_key(|tool| tool.family());
         let summary = |tool: &&Action| Summary {
-            name: cx.call.tool_names.spell(&tool.name),
+            name: cx.presentation().spell(&tool.name),
             summary: tool.description.lines().next().unwrap_or_default().to_owned(),
         };
         let group = |tools: &[&Action]| {
@@ -105,9 +106,10 @@ struct Match {
 
 impl Operation for Search {
     const DECLARATION: Declaration =
-        Declaration::read("animus.tools.search", "Search the tools that you may use, best match first.")
+        Declaration::new("animus.tools.search", "Search the tools that you may use, best match first.")
             .positional(&["query"])
             .columns(&["name", "description"]);
+    type Context = ReadCx;
     type Input = SearchInput;
     type Output = Matches;
     type Target = Scope;
@@ -119,12 +121,13 @@ impl Operation for Search {
         Ok(SearchInput { limit: input.limit.min(50), ..input })
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Matches> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Matches> {
+        let input = call.into_input();
         let query = input.query.trim().to_lowercase();
-        let spell = |tool: &Action| cx.call.tool_names.spell(&tool.name);
+        let spell = |tool: &Action| cx.presentation().spell(&tool.name);
         let mut ranked: Vec<_> = cx
-            .rules
-            .tools_for(cx.caller)?
+            .rules()
+            .tools_for(cx.caller())?
             .into_iter()
             .map(|tool| (rank(tool, &spell(tool), &query), tool))
             .collect();

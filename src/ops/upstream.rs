@@ -8,8 +8,8 @@ use crate::config::Project;
 use crate::config::upstream::{Endpoint, Tenancy, UpstreamName};
 use crate::error::{Error, Result};
 use crate::files;
-use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Whole};
-use crate::records::question::ActionName;
+use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
+use crate::records::ActionName;
 use crate::upstream::pinning::{self, ChangeKind, Proposal, Review};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
@@ -51,26 +51,33 @@ struct Tool {
 
 impl Operation for List {
     const DECLARATION: Declaration =
-        Declaration::read("animus.upstream.list", "List the upstream servers and their pinned tools.")
+        Declaration::new("animus.upstream.list", "List the upstream servers and their pinned tools.")
             .operator_only();
+    type Context = ReadCx;
     type Input = Nothing;
     type Output = Listing;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Listing> {
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Listing> {
         let tool = |action: &Action| Tool {
             name: action.name.clone(),
             access: action.access,
-            unreadable: action.shape.opaque_parts("context.input"),
+            unreadable: action.input_type.opaque_parts("context.input"),
         };
-        let entries = cx.rules.config.upstreams.iter().map(|(name, upstream)| Entry {
+        let entries = cx.rules().config.upstreams.iter().map(|(name, upstream)| Entry {
             name: name.clone(),
             transport: match upstream.endpoint {
                 Endpoint::Program(_) => Transport::Stdio,
                 Endpoint::Remote(_) => Transport::Http,
             },
             tenancy: upstream.tenancy,
-            tools: cx.rules.catalog.actions().filter(|action| action.family() == &**name).map(tool).collect(),
+            tools: cx
+                .rules()
+                .catalog
+                .actions()
+                .filter(|action| action.family() == &**name)
+                .map(tool)
+                .collect(),
         });
         let upstreams: Vec<_> = entries.collect();
         Ok(Listing { count: upstreams.len(), upstreams })
@@ -118,29 +125,29 @@ struct Pinned {
     /// Whether the lock file was changed.
     written: bool,
     #[serde(skip)]
-    shortfall: Option<Error>,
+    reported_failure: Option<Error>,
 }
 
 impl Operation for Pin {
     // A policy that names a tool is broken until that tool is pinned, so pinning must mend.
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.upstream.pin",
         "Record the upstream servers' tools in the lock file, and show what changed.",
     )
     .operator_only()
     .open_world()
     .idempotent()
-    .mends()
+    .builtin_policies_only()
     .positional(&["name"]);
+    type Context = WriteCx;
     type Input = PinInput;
     type Output = Pinned;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Pinned> {
-        let (project, builtin) = (&cx.gate.project, cx.gate.registry.actions());
-        cx.outside(|| {
-            let Proposal { lock, upstreams, objection } =
-                pinning::propose(project, builtin, input.name.as_ref())?;
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Pinned> {
+        let input = call.into_input();
+        cx.commit_then_act(|gate| {
+            let Proposal { lock, upstreams, objection } = pinning::propose(gate, input.name.as_ref())?;
             let changed = upstreams.iter().any(|upstream| !upstream.changes.is_empty());
             if !input.check
                 && let Some(objection) = objection
@@ -149,11 +156,11 @@ impl Operation for Pin {
             }
             let written = changed && !input.check;
             if written {
-                files::replace(&project.path(Project::UPSTREAM_LOCK), lock.as_bytes())?;
+                files::replace(&gate.project().path(Project::UPSTREAM_LOCK), lock.as_bytes())?;
             }
             let stale =
                 (changed && input.check).then(|| Error::conflict("the servers differ from their pins"));
-            Ok(Pinned { upstreams, written, shortfall: objection.or(stale) })
+            Ok(Pinned { upstreams, written, reported_failure: objection.or(stale) })
         })
     }
 
@@ -181,8 +188,8 @@ impl Operation for Pin {
         Some(if text.is_empty() { no_upstreams() } else { text })
     }
 
-    fn shortfall(pinned: &Pinned) -> Option<Error> {
-        pinned.shortfall.clone()
+    fn reported_failure(pinned: &Pinned) -> Option<Error> {
+        pinned.reported_failure.clone()
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use blake3::Hash;
 
-use super::library::Entry;
+use super::index::Entry;
 use crate::config::Project;
 use crate::error::Result;
 use crate::{files, json};

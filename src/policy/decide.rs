@@ -9,15 +9,16 @@ use cedar_policy::{
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::context_use::ContextUse;
+use super::index::annotation;
 use super::input::Hashes;
-use super::library::annotation;
-use super::reads::Reads;
 use super::request;
 use super::rulebook::Rulebook;
+use crate::catalog::Action;
 use crate::error::{Error, ErrorCode, Result};
-use crate::identity::{Account, Caller};
+use crate::identity::{Account, Caller, UserId};
+use crate::records::access::{AccessRequest, Approval, Facts};
 use crate::records::audit::PolicyName;
-use crate::records::question::{Approval, Facts, Question};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
 #[must_use]
@@ -36,38 +37,70 @@ pub struct Citation {
     pub error: Option<String>,
 }
 
+/// Whose approval would turn a denial into an allow.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Approvers {
+    Nobody,
+    /// No answer to a held call would do, but the caller's own standing approval would.
+    OnlyStanding,
+    Operator,
+    /// These of the caller's eligible responders.
+    Users(Vec<UserId>),
+}
+
 impl Rulebook {
-    pub fn decide(&self, caller: &Caller, question: &Question) -> Result<Verdict> {
-        let action = self.action(&question.action)?;
-        let slice = self.library.slice(caller.account(), action)?;
-        let (request, entities) = request::build_for(slice.reads, caller, action, question, Hashes::Literal)?;
+    pub fn decide(&self, caller: &Caller, asked: &AccessRequest) -> Result<Verdict> {
+        let action = self.action(&asked.action)?;
+        let slice = self.policy_index.slice(caller.account(), action)?;
+        let (request, entities) =
+            request::build_for(slice.context_use, caller, action, asked, Hashes::Literal)?;
         evaluate(&request, &slice.policies, &entities)
     }
 
-    /// The eligible responders whose approval would allow a denied question; none stands for the
-    /// operator. The list is empty if only a standing approval would, and absent if nothing would.
-    pub fn approvers(&self, caller: &Caller, denied: &Question) -> Result<Option<Vec<Option<Account>>>> {
-        if !self.library.slice(caller.account(), self.action(&denied.action)?)?.reads.has(Reads::APPROVAL) {
-            return Ok(None);
+    /// Whose approval would allow a denied request.
+    pub fn approvers(&self, caller: &Caller, denied: &AccessRequest) -> Result<Approvers> {
+        if !self.may_hold(caller, self.action(&denied.action)?) {
+            return Ok(Approvers::Nobody);
         }
         let allows = |by: Option<&Account>, standing| {
             let approved =
-                Question { approval: Some(Approval { by: by.cloned(), standing }), ..denied.clone() };
+                AccessRequest { approval: Some(Approval { by: by.cloned(), standing }), ..denied.clone() };
             self.decide(caller, &approved).map(|verdict| verdict.allowed)
         };
-        let eligible = match caller.account() {
-            Some(own) if !caller.responders.is_empty() => {
-                caller.responders.iter().map(|user| Some(own.colleague(user.clone()))).collect()
-            }
-            own => vec![own.cloned()],
-        };
-        let mut enough = Vec::new();
-        for responder in eligible {
-            if allows(responder.as_ref(), false)? {
-                enough.push(responder);
+        let mut users = Vec::new();
+        if let Some(own) = caller.account() {
+            let alone = std::slice::from_ref(&own.user_id);
+            for user in if caller.responders.is_empty() { alone } else { &caller.responders } {
+                if allows(Some(&own.colleague(user.clone())), false)? {
+                    users.push(user.clone());
+                }
             }
         }
-        Ok((!enough.is_empty() || allows(caller.account(), true)?).then_some(enough))
+        Ok(match caller.account() {
+            Some(_) if !users.is_empty() => Approvers::Users(users),
+            None if allows(None, false)? => Approvers::Operator,
+            own if allows(own, true)? => Approvers::OnlyStanding,
+            _ => Approvers::Nobody,
+        })
+    }
+
+    /// False if no policy that could apply reads `context.approval`.
+    pub fn may_hold(&self, caller: &Caller, action: &Action) -> bool {
+        let slice = self.policy_index.slice(caller.account(), action);
+        slice.map_or(true, |slice| slice.context_use.has(ContextUse::APPROVAL))
+    }
+
+    /// False if none of the site's own forbids could apply.
+    pub fn site_may_forbid(&self, caller: &Caller, action: &str) -> Result<bool> {
+        Ok(!self.policy_index.slice(caller.account(), self.action(action)?)?.site_forbids.is_empty())
+    }
+
+    /// The denial of a request by the site's own forbids, whatever the guardrails say of it.
+    pub fn denial_by_site(&self, caller: &Caller, asked: &AccessRequest) -> Result<Option<Verdict>> {
+        let slice = self.policy_index.slice(caller.account(), self.action(&asked.action)?)?;
+        let mut verdict = self.decide(caller, asked)?;
+        verdict.policies.retain(|policy| slice.site_forbids.contains(&PolicyId::new(&*policy.id)));
+        Ok(Some(verdict).filter(|verdict| !verdict.allowed && !verdict.policies.is_empty()))
     }
 }
 
@@ -141,23 +174,23 @@ impl std::fmt::Display for Citation {
 
 /// Decides one action for many records. Records with equal attributes share one real decision,
 /// unless a policy could tell them apart.
-pub struct Sieve<'a> {
+pub struct VisibilityCache<'a> {
     rules: &'a Rulebook,
     caller: &'a Caller,
     shared: Option<HashMap<Facts, bool>>,
 }
 
-impl<'a> Sieve<'a> {
+impl<'a> VisibilityCache<'a> {
     pub fn new(rules: &'a Rulebook, caller: &'a Caller, action: &str) -> Result<Self> {
-        let slice = rules.library.slice(caller.account(), rules.action(action)?)?;
-        Ok(Self { rules, caller, shared: (!slice.reads.has(Reads::RECORD_ID)).then(HashMap::new) })
+        let slice = rules.policy_index.slice(caller.account(), rules.action(action)?)?;
+        Ok(Self { rules, caller, shared: (!slice.context_use.has(ContextUse::RECORD_ID)).then(HashMap::new) })
     }
 
-    pub fn passes(&mut self, facts: &Facts, question: impl FnOnce() -> Result<Question>) -> Result<bool> {
+    pub fn passes(&mut self, facts: &Facts, asked: impl FnOnce() -> Result<AccessRequest>) -> Result<bool> {
         if let Some(allowed) = self.shared.as_ref().and_then(|shared| shared.get(facts)) {
             return Ok(*allowed);
         }
-        let allowed = self.rules.decide(self.caller, &question()?)?.allowed;
+        let allowed = self.rules.decide(self.caller, &asked()?)?.allowed;
         if let Some(shared) = &mut self.shared {
             shared.insert(facts.clone(), allowed);
         }

@@ -12,16 +12,16 @@ use crate::catalog::Action;
 use crate::error::{Error, Result};
 use crate::identity::{Account, Caller};
 use crate::newtypes::ClosedSet;
-use crate::records::question::{Facts, Resource};
+use crate::records::access::{Facts, Resource};
 
 /// An attribute, which is left out if it has no value.
 pub type Attribute = (&'static str, Option<Expression>);
 
 /// The entities of one request, each added once.
 #[derive(Default)]
-pub struct World(Vec<Entity>);
+pub struct EntityBuilder(Vec<Entity>);
 
-impl World {
+impl EntityBuilder {
     pub fn principal(&mut self, caller: &Caller) -> Result<EntityUid> {
         match caller.account() {
             Some(account) => self.account(account),

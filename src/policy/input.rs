@@ -4,7 +4,7 @@ use cedar_policy::RestrictedExpression as Expression;
 use serde_json::Value;
 
 use super::entities::{text, uid};
-use crate::catalog::shape::Shape;
+use crate::catalog::cedar_type::CedarType;
 use crate::error::{Error, Result};
 use crate::records::audit::HASH_KEY;
 
@@ -18,30 +18,32 @@ pub enum Hashes {
 }
 
 /// None where Cedar is shown nothing: a null, or a value that it cannot represent.
-pub fn expression(shape: &Shape, value: &Value, hashes: Hashes) -> Result<Option<Expression>> {
+pub fn expression(cedar_type: &CedarType, value: &Value, hashes: Hashes) -> Result<Option<Expression>> {
     let mismatch = || Error::invalid("the value does not have the type that policies expect");
-    Ok(Some(match (shape, value) {
-        (Shape::Opaque(_), _) | (_, Value::Null) => return Ok(None),
+    Ok(Some(match (cedar_type, value) {
+        (CedarType::Opaque(_), _) | (_, Value::Null) => return Ok(None),
         (_, Value::Object(object)) if hashes == Hashes::Unknown && object.contains_key(HASH_KEY) => {
             Expression::new_unknown(object[HASH_KEY].as_str().unwrap_or(HASH_KEY))
         }
-        (Shape::Bool, Value::Bool(value)) => Expression::new_bool(*value),
-        (Shape::Long, Value::Number(number)) => Expression::new_long(number.as_i64().ok_or_else(mismatch)?),
-        (Shape::Decimal, Value::Number(number)) => decimal(number.as_f64().ok_or_else(mismatch)?),
-        (Shape::String, Value::String(value)) => text(value),
-        (Shape::Enum { name, members }, Value::String(value)) if members.contains(value) => {
+        (CedarType::Bool, Value::Bool(value)) => Expression::new_bool(*value),
+        (CedarType::Long, Value::Number(number)) => {
+            Expression::new_long(number.as_i64().ok_or_else(mismatch)?)
+        }
+        (CedarType::Decimal, Value::Number(number)) => decimal(number.as_f64().ok_or_else(mismatch)?),
+        (CedarType::String, Value::String(value)) => text(value),
+        (CedarType::Enum { name, members }, Value::String(value)) if members.contains(value) => {
             Expression::new_entity_uid(uid(name, value)?)
         }
-        (Shape::Set(item), Value::Array(values)) => {
+        (CedarType::Set(item), Value::Array(values)) => {
             let items = values.iter().map(|value| expression(item, value, hashes)?.ok_or_else(mismatch));
             Expression::new_set(items.collect::<Result<Vec<_>>>()?)
         }
-        (Shape::Record(fields), Value::Object(object)) => {
+        (CedarType::Record(fields), Value::Object(object)) => {
             let mut attributes = Vec::with_capacity(fields.len());
             for field in fields {
                 let value = object.get(&field.name).unwrap_or(&Value::Null);
-                let converted =
-                    expression(&field.shape, value, hashes).map_err(|error| error.within(&field.name))?;
+                let converted = expression(&field.cedar_type, value, hashes)
+                    .map_err(|error| error.within(&field.name))?;
                 attributes.extend(converted.map(|converted| (field.name.clone(), converted)));
             }
             Expression::new_record(attributes).map_err(Error::internal)?

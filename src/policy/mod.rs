@@ -1,12 +1,12 @@
 //! Loading policies, building Cedar's requests and deciding. Nothing else uses the authorizer.
 
 mod cache;
+pub mod context_use;
 pub mod decide;
 pub mod entities;
+pub mod index;
 pub mod input;
-pub mod library;
 pub mod partial;
-pub mod reads;
 pub mod request;
 mod rulebook;
 pub mod source;
@@ -14,5 +14,5 @@ pub mod source;
 mod tests;
 pub mod validate;
 
-pub use decide::{Sieve, Verdict};
+pub use decide::{Approvers, Verdict, VisibilityCache};
 pub use rulebook::{Rulebook, Sources};

@@ -1,55 +1,58 @@
-//! The Cedar request for a caller's question.
+//! The Cedar request for a caller's request.
 
 use cedar_policy::{Context, Entities, Request, RestrictedExpression as Expression};
 
-use super::entities::{Attribute, World, member, present, record, text};
+use super::context_use::ContextUse;
+use super::entities::{Attribute, EntityBuilder, member, present, record, text};
 use super::input::{self, Hashes};
-use super::reads::Reads;
 use crate::catalog::Action;
 use crate::error::{Error, Result};
 use crate::identity::Caller;
-use crate::records::question::{Approval, PathFacts, Question};
+use crate::records::access::{AccessRequest, Approval, PathFacts};
 
 pub fn build(
     caller: &Caller,
     action: &Action,
-    question: &Question,
+    asked: &AccessRequest,
     hashes: Hashes,
 ) -> Result<(Request, Entities)> {
-    build_for(Reads::EVERYTHING, caller, action, question, hashes)
+    build_for(ContextUse::EVERYTHING, caller, action, asked, hashes)
 }
 
 /// The request without the time, which Cedar is slow to parse, if no policy reads it.
 pub fn build_for(
-    reads: Reads,
+    context_use: ContextUse,
     caller: &Caller,
     action: &Action,
-    question: &Question,
+    asked: &AccessRequest,
     hashes: Hashes,
 ) -> Result<(Request, Entities)> {
-    let mut world = World::default();
-    let input = input::expression(&action.shape, &question.input, hashes)?;
+    let mut builder = EntityBuilder::default();
+    let input = input::expression(&action.input_type, &asked.input, hashes)?;
     let context = context(
         caller,
         [
-            ("direct", Some(Expression::new_bool(question.direct))),
-            ("now", reads.has(Reads::NOW).then(|| Expression::new_datetime(question.now.to_string()))),
+            ("direct", Some(Expression::new_bool(asked.direct))),
+            (
+                "now",
+                context_use.has(ContextUse::NOW).then(|| Expression::new_datetime(asked.now.to_string())),
+            ),
             ("input", Some(input.map_or_else(|| record([]), Ok)?)),
-            ("approval", question.approval.as_ref().map(|given| approval(given, &mut world)).transpose()?),
-            ("path", question.path.as_ref().map(path).transpose()?),
+            ("approval", asked.approval.as_ref().map(|given| approval(given, &mut builder)).transpose()?),
+            ("path", asked.path.as_ref().map(path).transpose()?),
         ],
     )?;
     let request = Request::builder()
-        .principal(world.principal(caller)?)
-        .action(world.action(action)?)
-        .resource(world.resource(&question.resource)?)
+        .principal(builder.principal(caller)?)
+        .action(builder.action(action)?)
+        .resource(builder.resource(&asked.resource)?)
         .context(context)
         .build();
-    Ok((request, world.finish()?))
+    Ok((request, builder.finish()?))
 }
 
-/// The caller's part of the context, with the question's.
-pub fn context(caller: &Caller, question: [Attribute; 5]) -> Result<Context> {
+/// The caller's part of the context, with the request's.
+pub fn context(caller: &Caller, asked: [Attribute; 5]) -> Result<Context> {
     let flag = |value| Some(Expression::new_bool(value));
     let via = caller.via();
     let claims = caller.actor().into_iter().flat_map(|actor| actor.claims());
@@ -58,6 +61,8 @@ pub fn context(caller: &Caller, question: [Attribute; 5]) -> Result<Context> {
         ("origin", Some(member(via.origin)?)),
         ("unattended", flag(via.origin.is_unattended())),
         ("management", flag(caller.management)),
+        ("model", flag(caller.may_be_a_model())),
+        ("client", caller.client.as_deref().map(text)),
         ("agent_account", flag(caller.is_agent_account())),
         ("agent", via.chain.last().map(|name| text(name))),
         ("agents", Some(Expression::new_set(via.chain.iter().map(|name| text(name))))),
@@ -65,12 +70,12 @@ pub fn context(caller: &Caller, question: [Attribute; 5]) -> Result<Context> {
         ("grant_scope", via.grant_scope.as_deref().map(text)),
     ])?;
     let own = [("via", Some(via)), ("claims", Some(Expression::new_set(claims.map(text))))];
-    Context::from_pairs(present(own.into_iter().chain(question))).map_err(Error::internal)
+    Context::from_pairs(present(own.into_iter().chain(asked))).map_err(Error::internal)
 }
 
-fn approval(approval: &Approval, world: &mut World) -> Result<Expression> {
+fn approval(approval: &Approval, builder: &mut EntityBuilder) -> Result<Expression> {
     record([
-        ("by", Some(Expression::new_entity_uid(world.approver(approval.by.as_ref())?))),
+        ("by", Some(Expression::new_entity_uid(builder.approver(approval.by.as_ref())?))),
         ("standing", Some(Expression::new_bool(approval.standing))),
     ])
 }

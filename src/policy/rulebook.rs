@@ -4,7 +4,7 @@ use std::path::Path;
 
 use blake3::{Hash, Hasher};
 
-use super::library::Library;
+use super::index::PolicyIndex;
 use super::source::{BUILTIN, PolicyFile};
 use super::{cache, validate};
 use crate::catalog::{Action, Catalog};
@@ -23,7 +23,7 @@ pub struct Sources {
 pub struct Rulebook {
     pub config: GateConfig,
     pub catalog: Catalog,
-    pub library: Library,
+    pub policy_index: PolicyIndex,
     /// Identifies the policy set in audit records.
     pub hash: String,
 }
@@ -77,19 +77,19 @@ impl Rulebook {
     pub fn new(sources: Sources, builtin: &'static [Action], cache: Option<&Project>) -> Result<Self> {
         let (config, catalog) = sources.catalog(builtin)?;
         let (policies, everything) = sources.hashes();
-        let library = match cache.and_then(|project| cache::load(project, &everything)) {
-            Some(entries) => Library::new(sources.policies, entries),
+        let policy_index = match cache.and_then(|project| cache::load(project, &everything)) {
+            Some(entries) => PolicyIndex::new(sources.policies, entries),
             None => {
-                let library = validate::check(sources.policies, &catalog)?.valid()?;
+                let policy_index = validate::check(sources.policies, &catalog)?.valid()?;
                 if let Some(Err(error)) =
-                    cache.map(|project| cache::save(project, &everything, &library.entries))
+                    cache.map(|project| cache::save(project, &everything, &policy_index.entries))
                 {
                     tracing::warn!("the policy index was not saved: {error}");
                 }
-                library
+                policy_index
             }
         };
-        Ok(Self { config, catalog, library, hash: policies.to_hex()[..32].to_owned() })
+        Ok(Self { config, catalog, policy_index, hash: policies.to_hex()[..32].to_owned() })
     }
 
     pub fn action(&self, name: &str) -> Result<&Action> {

@@ -8,12 +8,12 @@ use serde_json::json;
 
 use super::input::Hashes;
 use super::source::PolicyFile;
-use super::{Rulebook, Sieve, Sources, Verdict, decide, request};
+use super::{Rulebook, Sources, Verdict, VisibilityCache, decide, request};
 use crate::config::Project;
 use crate::identity::{Actor, Caller, IdentityFlags, Surface};
 use crate::json;
 use crate::records::Time;
-use crate::records::question::{Approval, Question};
+use crate::records::access::{AccessRequest, Approval};
 use crate::records::subject::{SubjectFacts, SubjectId};
 
 const GET: &str = "animus.subject.get";
@@ -92,14 +92,14 @@ fn callers() -> Vec<Caller> {
 }
 
 /// Six of the caller's subjects, in pairs whose attributes are equal.
-fn questions(caller: &Caller, action: &str, hour: i64) -> Vec<Question> {
-    let question = |number: i64| {
+fn questions(caller: &Caller, action: &str, hour: i64) -> Vec<AccessRequest> {
+    let asked = |number: i64| {
         let (status, labels) =
             [("ready", None), ("done", None), ("ready", Some("secret"))][number as usize % 3];
         let facts = json!({"owner": caller.account(), "kind": "task", "status": status, "priority": "p1", "labels": labels.as_slice()});
         let facts: SubjectFacts = json::typed(facts).unwrap();
         let id = SubjectId::numbered(&facts.kind, number);
-        Question {
+        AccessRequest {
             action: action.parse().unwrap(),
             input: json!({"kind": "task", "id": id, "yes": true}),
             resource: facts.resource(&id),
@@ -109,7 +109,7 @@ fn questions(caller: &Caller, action: &str, hour: i64) -> Vec<Question> {
             path: None,
         }
     };
-    (1..=6).map(question).collect()
+    (1..=6).map(asked).collect()
 }
 
 fn whole_set(sources: &Sources) -> PolicySet {
@@ -137,29 +137,29 @@ proptest! {
         let project = Project::at(folder.path()).unwrap();
         let load = || Rulebook::new(sources.clone(), crate::ops::registry().unwrap().actions(), Some(&project)).unwrap();
         let (validated, cached) = (load(), load());
-        prop_assert!(validated.library.parsed() > 0 && cached.library.parsed() == 0);
+        prop_assert!(validated.policy_index.parsed() > 0 && cached.policy_index.parsed() == 0);
 
         for caller in callers() {
             for name in [GET, DELETE] {
                 let action = validated.action(name).unwrap();
-                let mut sieve = Sieve::new(&cached, &caller, name).unwrap();
+                let mut cache = VisibilityCache::new(&cached, &caller, name).unwrap();
                 let ruled_out = cached.certain_denial(&caller, action).unwrap().is_some();
-                let plainly = |question: &Question| {
-                    let (request, entities) = request::build(&caller, action, question, Hashes::Literal).unwrap();
+                let plainly = |asked: &AccessRequest| {
+                    let (request, entities) = request::build(&caller, action, asked, Hashes::Literal).unwrap();
                     decide::evaluate(&request, &whole, &entities).unwrap()
                 };
-                for question in questions(&caller, name, hour) {
-                    let plain = plainly(&question);
+                for asked in questions(&caller, name, hour) {
+                    let plain = plainly(&asked);
                     let approval = Some(Approval { by: caller.account().cloned(), standing: false });
-                    let approved = plainly(&Question { approval, ..question.clone() }).allowed;
+                    let approved = plainly(&AccessRequest { approval, ..asked.clone() }).allowed;
                     prop_assert!(!(ruled_out && (plain.allowed || approved)));
                     if !plain.allowed {
-                        prop_assert_eq!(cached.approvers(&caller, &question).unwrap().is_some(), approved);
+                        prop_assert_eq!(cached.approvers(&caller, &asked).unwrap() != super::Approvers::Nobody, approved);
                     }
-                    let shared = sieve.passes(&question.resource.facts, || Ok(question.clone())).unwrap();
-                    prop_assert_eq!(shared, plain.allowed, "{:?}", question);
+                    let shared = cache.passes(&asked.resource.facts, || Ok(asked.clone())).unwrap();
+                    prop_assert_eq!(shared, plain.allowed, "{:?}", asked);
                     for rules in [&validated, &cached] {
-                        prop_assert_eq!(gist(rules.decide(&caller, &question).unwrap()), gist(plain.clone()));
+                        prop_assert_eq!(gist(rules.decide(&caller, &asked).unwrap()), gist(plain.clone()));
                     }
                 }
             }

@@ -6,11 +6,11 @@ use std::ops::Range;
 use cedar_policy::{Policy, PolicyId, PolicySet, Schema, ValidationError, ValidationMode, Validator};
 use miette::Diagnostic;
 
-use super::library::{Entry, Library, named};
-use super::reads;
+use super::context_use;
+use super::index::{Entry, PolicyIndex, named};
 use super::source::PolicyFile;
 use crate::catalog::Catalog;
-use crate::catalog::shape::Shape;
+use crate::catalog::cedar_type::CedarType;
 use crate::error::{Error, Result};
 use crate::limits;
 
@@ -26,7 +26,7 @@ pub struct Problem {
 
 pub struct Checked {
     /// The policies that parsed. Nothing may be decided with them unless there are no errors.
-    pub library: Library,
+    pub policy_index: PolicyIndex,
     pub errors: Vec<Problem>,
     pub warnings: Vec<Problem>,
 }
@@ -42,12 +42,12 @@ pub fn check(files: Vec<PolicyFile>, catalog: &Catalog) -> Result<Checked> {
     let mut errors = Vec::new();
     let entries =
         files.iter().enumerate().flat_map(|(position, file)| parse(position, file, &mut errors)).collect();
-    let library = Library::new(files, entries);
+    let policy_index = PolicyIndex::new(files, entries);
 
     let mut places: HashMap<&PolicyId, (&PolicyFile, &Entry)> = HashMap::new();
     let mut site = Vec::new();
-    for entry in &library.entries {
-        let (file, policy) = (&library.files[entry.file], library.policy(entry)?);
+    for entry in &policy_index.entries {
+        let (file, policy) = (&policy_index.files[entry.file], policy_index.policy(entry)?);
         if let Some((first, _)) = places.get(policy.id()) {
             let message = format!("the @id `{}` is already used in {}", policy.id(), first.name);
             errors.push(Problem::new(file, entry.span.clone(), message));
@@ -63,7 +63,7 @@ pub fn check(files: Vec<PolicyFile>, catalog: &Catalog) -> Result<Checked> {
     let mut warnings = Vec::new();
     if !site.is_empty() {
         let result =
-            Validator::new(schema(catalog)?).validate(&library.set_of(site)?, ValidationMode::Strict);
+            Validator::new(schema(catalog)?).validate(&policy_index.set_of(site)?, ValidationMode::Strict);
         let problem = |id: &PolicyId, diagnostic: &dyn Diagnostic| {
             let (file, entry) = places.get(id).ok_or_else(|| Error::internal(diagnostic))?;
             Ok(Problem::from_cedar(file, diagnostic, entry.span.clone()))
@@ -92,7 +92,7 @@ pub fn check(files: Vec<PolicyFile>, catalog: &Catalog) -> Result<Checked> {
         });
         problems.dedup();
     }
-    Ok(Checked { library, errors, warnings })
+    Ok(Checked { policy_index, errors, warnings })
 }
 
 fn parse(position: usize, file: &PolicyFile, errors: &mut Vec<Problem>) -> Vec<Entry> {
@@ -133,7 +133,7 @@ fn unreadable_input(
     entry: &Entry,
     catalog: &Catalog,
 ) -> Result<Option<Problem>> {
-    for path in reads::context_paths(policy)? {
+    for path in context_use::context_paths(policy)? {
         let Some(("input", arguments)) = path.split_first().map(|(first, rest)| (first.as_str(), rest))
         else {
             continue;
@@ -143,13 +143,13 @@ fn unreadable_input(
         let shown = format!("`context.{}`", path.join("."));
         let (mut known, mut others) = (false, Vec::new());
         for action in catalog.actions().filter(|action| entry.covers(action)) {
-            match action.shape.at(arguments) {
-                Some(Shape::Opaque(why)) => {
+            match action.input_type.at(arguments) {
+                Some(CedarType::Opaque(why)) => {
                     return problem(format!("policies cannot read {shown} of `{}`: {why}", action.name));
                 }
                 found => known |= found.is_some(),
             }
-            if let Some(Shape::Record(fields)) = action.shape.at(parents) {
+            if let Some(CedarType::Record(fields)) = action.input_type.at(parents) {
                 others.extend(fields.iter().map(|field| &*field.name));
             }
         }
@@ -210,9 +210,9 @@ impl Problem {
 
 impl Checked {
     /// The library, or the first error with its file and line.
-    pub fn valid(self) -> Result<Library> {
+    pub fn valid(self) -> Result<PolicyIndex> {
         let Some(Problem { file, line, message, help, .. }) = self.errors.first() else {
-            return Ok(self.library);
+            return Ok(self.policy_index);
         };
         let help = help.as_ref().map(|help| format!(" ({help})")).unwrap_or_default();
         let details = serde_json::json!({"file": file, "line": line});

@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Time;
-use super::question::{Approval, Question};
+use super::access::{AccessRequest, Approval};
 use crate::error::{ErrorCode, Result};
-use crate::identity::{Pin, TenantId, UserId};
+use crate::identity::{StoredCaller, TenantId, UserId};
 use crate::newtypes::{closed_set, text_type};
 
 closed_set! {
@@ -91,7 +91,7 @@ pub struct AuditEntry {
     pub user_id: Option<UserId>,
     pub tenant_id: Option<TenantId>,
     #[schemars(with = "crate::json::Object")]
-    pub identity: Pin,
+    pub identity: StoredCaller,
     /// The tool as it was asked for, which need not exist.
     pub action: String,
     pub resource: Option<String>,
@@ -117,12 +117,13 @@ pub struct AuditRecord {
     pub entry: AuditEntry,
 }
 
-/// One question of a call, with its answer. Kept beside the record, so it can be erased alone.
+/// One request of a call, with its answer. Kept beside the record, so it can be erased alone.
 ///
 /// In the input, a value that is too long or too private to keep is `{"$hash": "<blake3>"}`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Decided {
-    pub question: Question,
+    #[serde(rename = "question")]
+    pub request: AccessRequest,
     pub allowed: bool,
     pub policies: Vec<PolicyName>,
 }

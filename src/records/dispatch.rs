@@ -33,7 +33,7 @@ pub struct QueueEntry {
 
 impl QueueEntry {
     pub fn new(subject_id: SubjectId, workflow_ref: WorkflowRef, now: Time) -> Result<Self> {
-        let id = super::new_id("queued").try_into()?;
+        let id = super::ids::new_id("queued").try_into()?;
         Ok(Self {
             id,
             subject_id,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::question::{ActionName, Facts, Resource};
+use super::ActionName;
 use super::{Data, Time};
 use crate::identity::{Account, Caller, GrantScope};
 use crate::newtypes::text_type;
@@ -13,7 +13,7 @@ text_type!(pub GrantId, "a grant id");
 
 impl GrantId {
     pub fn new() -> Self {
-        Self(super::new_id("grant"))
+        Self(super::ids::new_id("grant"))
     }
 }
 
@@ -52,15 +52,5 @@ impl Grant {
             && via.grant_scope.as_ref() == Some(&self.scope)
             && (self.unattended || !via.origin.is_unattended())
             && self.arguments.iter().all(|(name, value)| input.get(name).unwrap_or(&Value::Null) == value)
-    }
-
-    pub fn resource(&self) -> Resource {
-        let facts = GrantFacts {
-            owner: self.owner.clone(),
-            tool: self.tool.clone(),
-            scope: self.scope.clone(),
-            unattended: self.unattended,
-        };
-        Resource { id: self.id.to_string(), facts: Facts::Grant(facts) }
     }
 }

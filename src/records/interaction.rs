@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::question::{ActionName, Facts, Resource};
+use super::ActionName;
 use super::subject::SubjectId;
 use super::workflow::Workflow;
 use super::{Body, Data, Time, Title};
@@ -22,7 +22,7 @@ closed_set! {
 }
 
 closed_set! {
-    pub Ruling { Allow = "allow", Deny = "deny" }
+    pub Consent as "Ruling" { Allow = "allow", Deny = "deny" }
 }
 
 text_type!(pub InteractionId, "an interaction id");
@@ -38,7 +38,7 @@ pub struct Interaction {
     pub task_id: Option<SubjectId>,
     /// Whether the workflow waits for the answer.
     pub suspends: bool,
-    pub answer: Option<Answer>,
+    pub answer: Option<InteractionAnswer>,
     /// A name for display. It grants nothing.
     pub answered_by: Option<Title>,
     /// The account that really answered; none for the operator.
@@ -94,14 +94,14 @@ pub struct Choice {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Answer {
+pub struct InteractionAnswer {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<Body>,
     /// The chosen labels, by question.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answers: Option<BTreeMap<String, Selection>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub decision: Option<Ruling>,
+    pub decision: Option<Consent>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<Body>,
 }
@@ -125,6 +125,25 @@ pub struct InteractionFacts {
     pub tool: Option<ActionName>,
 }
 
+pub enum Reference {
+    Subject(SubjectId),
+    Workflow(WorkflowId),
+}
+
+/// The arguments in which a built-in tool can name a subject or a workflow.
+const ID_ARGUMENTS: [&str; 4] = ["id", "subject_id", "task_id", "workflow_id"];
+
+impl Reference {
+    /// Normalized arguments give a subject's id in full, with its kind and a colon.
+    fn named(id: &str) -> Option<Self> {
+        if id.contains(':') {
+            id.parse().map(Self::Subject).ok()
+        } else {
+            id.parse().map(Self::Workflow).ok()
+        }
+    }
+}
+
 impl Interaction {
     /// A pending interaction. Its owner and responders come from the caller, never a payload.
     pub fn new(caller: &Caller, content: Content, now: Time) -> Self {
@@ -135,7 +154,7 @@ impl Interaction {
             None => Vec::new(),
         };
         Self {
-            id: InteractionId(super::new_id("int")),
+            id: InteractionId(super::ids::new_id("int")),
             content,
             status: InteractionStatus::Pending,
             agent_id: caller.calling_agent().cloned(),
@@ -176,22 +195,24 @@ impl Interaction {
         self.workflow_id.as_ref() == Some(&workflow.id) && (self.suspends || self.actor == workflow.owner())
     }
 
-    pub fn ruling(&self) -> Option<Ruling> {
-        self.answer.as_ref()?.decision
+    /// The subjects and workflows that it is about, those in a held call's arguments included.
+    pub fn references(&self) -> Vec<Reference> {
+        let mut references: Vec<_> = self.task_id.clone().map(Reference::Subject).into_iter().collect();
+        references.extend(self.workflow_id.clone().map(Reference::Workflow));
+        if let Content::HeldCall { tool, arguments, .. } = &self.content
+            && tool.starts_with("animus.")
+        {
+            let batch = ["items", "runs"].into_iter().filter_map(|name| arguments[name].as_array()).flatten();
+            let ids = batch
+                .chain([arguments])
+                .flat_map(|call| ID_ARGUMENTS.map(|name| call[name].as_str()))
+                .flatten();
+            references.extend(ids.filter_map(Reference::named));
+        }
+        references
     }
 
-    pub fn resource(&self) -> Resource {
-        let facts = InteractionFacts {
-            owner: self.actor.clone(),
-            responders: self.eligible_responder_user_ids.clone(),
-            kind: self.kind(),
-            status: self.status,
-            agent: self.agent_id.clone(),
-            tool: match &self.content {
-                Content::HeldCall { tool, .. } => Some(tool.clone()),
-                _ => None,
-            },
-        };
-        Resource { id: self.id.to_string(), facts: Facts::Interaction(facts) }
+    pub fn consent(&self) -> Option<Consent> {
+        self.answer.as_ref()?.decision
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Body;
-use super::workflow::PhaseId;
+use super::PhaseId;
 use crate::identity::AgentName;
 use crate::newtypes::text_type;
 

@@ -4,17 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Time;
-use super::workflow::{PhaseId, PhaseStatus};
+use super::workflow::PhaseStatus;
+use super::{PhaseId, RunId};
 use crate::identity::{Account, WorkflowId};
-use crate::newtypes::{closed_set, text_type};
-
-text_type!(pub RunId, "a run id");
-
-impl RunId {
-    pub fn new() -> Self {
-        Self(super::new_id("run"))
-    }
-}
+use crate::newtypes::closed_set;
 
 /// Ties a run to its workflow, from the moment that it starts.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,6 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::question::{Facts, Resource};
 use super::{Body, Data, Time, Title};
 use crate::error::{Error, Result};
 use crate::identity::Account;
@@ -147,16 +146,5 @@ impl Subject {
             priority: self.priority,
             labels: self.labels.clone(),
         }
-    }
-}
-
-impl SubjectFacts {
-    /// Numbers repeat across partitions, so the Cedar id holds the owner.
-    pub fn resource(self, id: &SubjectId) -> Resource {
-        let id = match &self.owner {
-            Some(owner) => format!("{}/{}", owner.key(), Account::escape(id)),
-            None => Account::escape(id),
-        };
-        Resource { id, facts: Facts::Subject(self) }
     }
 }

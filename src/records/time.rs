@@ -34,6 +34,11 @@ impl Time {
         Self::from_millis(self.millis() - self.millis().rem_euclid(24 * 60 * 60 * 1000))
     }
 
+    /// Zero if `earlier` is not.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis((self.millis() - earlier.millis()).try_into().unwrap_or_default())
+    }
+
     pub fn after(self, wait: Duration) -> Self {
         Self::from_millis(self.millis().saturating_add(wait.as_millis().try_into().unwrap_or(i64::MAX)))
     }

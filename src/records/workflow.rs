@@ -3,13 +3,13 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::PhaseId;
+use super::RunId;
 use super::plan::Plan;
-use super::question::{Facts, Resource};
-use super::run::RunId;
-use super::subject::SubjectId;
+use super::subject::{SubjectId, SubjectStatus};
 use super::{Time, Title};
 use crate::error::{Error, Result};
-use crate::identity::{Account, AgentName, Caller, Pin, WorkflowId};
+use crate::identity::{Account, AgentName, Caller, StoredCaller, WorkflowId};
 use crate::newtypes::{closed_set, text_type};
 
 closed_set! {
@@ -45,9 +45,6 @@ closed_set! {
 
 text_type!(pub WorkflowRef, "a workflow name");
 
-/// A command phase joins the chain under its id, so a phase id obeys the rules of an agent name.
-pub type PhaseId = AgentName;
-
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Workflow {
     pub id: WorkflowId,
@@ -55,7 +52,7 @@ pub struct Workflow {
     pub subject_id: Option<SubjectId>,
     pub title: Title,
     /// Whoever started it, as they were then. Every phase goes on as this identity.
-    pub identity: Pin,
+    pub identity: StoredCaller,
     pub status: WorkflowStatus,
     pub pause: Option<Pause>,
     /// Somebody paused it, and it stays so until somebody resumes it.
@@ -68,6 +65,9 @@ pub struct Workflow {
     pub started_at: Time,
     pub completed_at: Option<Time>,
     pub failure_reason: Option<String>,
+    /// A status that its subject is not to be given, because whoever caused it may not set it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld_status: Option<SubjectStatus>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -126,11 +126,11 @@ impl Workflow {
             completed_at: None,
         });
         Ok(Self {
-            id: super::new_id("wf").try_into()?,
+            id: super::ids::new_id("wf").try_into()?,
             workflow_ref,
             subject_id: None,
             title,
-            identity: Pin::of(caller),
+            identity: StoredCaller::of(caller),
             status: WorkflowStatus::Pending,
             pause: None,
             pause_requested: false,
@@ -140,6 +140,7 @@ impl Workflow {
             started_at: now,
             completed_at: None,
             failure_reason: None,
+            withheld_status: None,
         })
     }
 
@@ -154,6 +155,17 @@ impl Workflow {
     pub fn phase(&self, id: &PhaseId) -> Result<&PhaseState> {
         let found = self.phases.iter().find(|phase| phase.phase_id == *id);
         found.ok_or_else(|| Error::invalid(format!("the workflow has no phase `{id}`")))
+    }
+
+    /// The status that a runner would give its subject before running any phase.
+    pub fn imminent_subject_status(&self) -> Option<SubjectStatus> {
+        match self.current_phase() {
+            _ if self.failure_reason.is_some() => Some(SubjectStatus::Blocked),
+            None => Some(SubjectStatus::Done),
+            Some(_) => {
+                self.phases.iter().all(|phase| phase.run_id.is_none()).then_some(SubjectStatus::InProgress)
+            }
+        }
     }
 
     pub fn is_at_gate(&self) -> bool {
@@ -171,16 +183,6 @@ impl Workflow {
             Pause::Interaction => "waiting for the answer to an interaction",
             Pause::RunnerDied => "its runner died; resume it to run the current phase again",
         })
-    }
-
-    pub fn resource(&self) -> Resource {
-        let facts = WorkflowFacts {
-            owner: self.owner(),
-            workflow_ref: self.workflow_ref.clone(),
-            status: self.status,
-            current_phase: self.current_phase().map(|phase| phase.phase_id.clone()),
-        };
-        Resource { id: self.id.to_string(), facts: Facts::Workflow(facts) }
     }
 }
 

@@ -6,10 +6,10 @@ use crate::gate::Record;
 use crate::identity::Caller;
 use crate::json::Object;
 use crate::newtypes::closed_set;
-use crate::policy::{Rulebook, Verdict};
+use crate::policy::{Approvers, Rulebook, Verdict};
+use crate::records::access::{AccessRequest, ResourceType};
 use crate::records::grant::Grant;
 use crate::records::interaction::Interaction;
-use crate::records::question::{Question, ResourceType};
 use crate::records::subject::Subject;
 
 closed_set! {
@@ -28,15 +28,16 @@ pub struct Finding {
     /// The verdict that settled it.
     pub verdict: Verdict,
     /// Each question asked: whether the record is visible, then the action's.
-    pub asked: Vec<Question>,
+    pub asked: Vec<AccessRequest>,
 }
 
-pub fn ask(rules: &Rulebook, caller: &Caller, question: Question) -> Result<Finding> {
+pub fn ask(rules: &Rulebook, caller: &Caller, question: AccessRequest) -> Result<Finding> {
     let mut asked = Vec::new();
     let verdict = rules.decide(caller, &question)?;
     // For the read action itself, an allow that needed no approval is the proof of sight.
-    let proved =
-        |sight: &Question| sight.action == question.action && verdict.allowed && question.approval.is_none();
+    let proved = |sight: &AccessRequest| {
+        sight.action == question.action && verdict.allowed && question.approval.is_none()
+    };
     if let Some(sight) = sight(rules, &question)?.filter(|sight| !proved(sight)) {
         let verdict = rules.decide(caller, &sight)?;
         asked.push(sight);
@@ -46,7 +47,7 @@ pub fn ask(rules: &Rulebook, caller: &Caller, question: Question) -> Result<Find
     }
     let answer = match verdict.allowed {
         true => Answer::Allow,
-        false if rules.approvers(caller, &question)?.is_some() => Answer::NeedsApproval,
+        false if rules.approvers(caller, &question)? != Approvers::Nobody => Answer::NeedsApproval,
         false => Answer::Deny,
     };
     asked.push(question);
@@ -56,7 +57,7 @@ pub fn ask(rules: &Rulebook, caller: &Caller, question: Question) -> Result<Find
 /// The type of stored record that the action's arguments name. A create names none.
 pub fn named_record(action: &Action) -> Option<ResourceType> {
     let &[record] = action.resources else { return None };
-    let takes = |name: &str| action.shape.at(&[name.to_owned()]).is_some();
+    let takes = |name: &str| action.input_type.at(&[name.to_owned()]).is_some();
     let named = takes("id") || record == ResourceType::Workflow && (takes("workflow_id") || takes("run_id"));
     (named && read_action(record).is_some()).then_some(record)
 }
@@ -71,12 +72,12 @@ pub fn read_action(record: ResourceType) -> Option<&'static str> {
     }
 }
 
-fn sight(rules: &Rulebook, question: &Question) -> Result<Option<Question>> {
+fn sight(rules: &Rulebook, question: &AccessRequest) -> Result<Option<AccessRequest>> {
     let Some(read) = named_record(rules.action(&question.action)?).and_then(read_action) else {
         return Ok(None);
     };
     let read = rules.action(read)?;
-    Ok(Some(Question {
+    Ok(Some(AccessRequest {
         action: read.name.clone(),
         input: super::sample::input(read, Some(&question.resource), Object::new())?,
         direct: false,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::Project;
 use crate::error::{Error, Result};
-use crate::gate::Gate;
+use crate::gate::ReadOnlyGate;
 use crate::policy::{Rulebook, Sources};
 
 pub struct Folder {
@@ -27,17 +27,17 @@ impl Folder {
         named.map_or_else(|| Ok(Self { path: project.path(own), shown: own.into() }), Self::named)
     }
 
-    pub fn policies(named: Option<&Path>, gate: &Gate) -> Result<Self> {
-        Self::or_own(named, &gate.project, Project::POLICIES)
+    pub fn policies(named: Option<&Path>, gate: &ReadOnlyGate) -> Result<Self> {
+        Self::or_own(named, gate.project(), Project::POLICIES)
     }
 
-    pub fn sources(&self, gate: &Gate) -> Result<Sources> {
-        Sources::read_with(&gate.project, &self.path, &self.shown)
+    pub fn sources(&self, gate: &ReadOnlyGate) -> Result<Sources> {
+        Sources::read_with(gate.project(), &self.path, &self.shown)
     }
 
     /// The rules that the gateway would have with this folder as the site's.
-    pub fn rules(&self, gate: &Gate) -> Result<Rulebook> {
-        Rulebook::new(self.sources(gate)?, gate.registry.actions(), None)
+    pub fn rules(&self, gate: &ReadOnlyGate) -> Result<Rulebook> {
+        Rulebook::new(self.sources(gate)?, gate.builtin_actions(), None)
     }
 }
 
@@ -49,12 +49,16 @@ pub struct Judges<'a> {
 }
 
 impl<'a> Judges<'a> {
-    pub fn new(gate: &Gate, site: &'a Rulebook) -> Result<Self> {
-        Ok(Self { site, builtin: Rulebook::new(Sources::builtin(), gate.registry.actions(), None)? })
+    pub fn new(gate: &ReadOnlyGate, site: &'a Rulebook) -> Result<Self> {
+        Ok(Self { site, builtin: Rulebook::new(Sources::builtin(), gate.builtin_actions(), None)? })
     }
 
     pub fn of(&self, tool: &str) -> &Rulebook {
         let declaration = self.site.catalog.find(tool).and_then(|action| action.declaration);
-        if declaration.is_some_and(|declaration| declaration.mends) { &self.builtin } else { self.site }
+        if declaration.is_some_and(|declaration| declaration.builtin_policies_only) {
+            &self.builtin
+        } else {
+            self.site
+        }
     }
 }

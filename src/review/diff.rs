@@ -16,7 +16,7 @@ use crate::catalog::Action;
 use crate::error::{Error, Result};
 use crate::newtypes::closed_set;
 use crate::policy::{Rulebook, Verdict, validate};
-use crate::records::question::ActionName;
+use crate::records::ActionName;
 
 closed_set! {
     pub Change { Same = "same", Narrower = "narrower", Wider = "wider", Both = "both" }
@@ -46,25 +46,26 @@ struct Witness {
 }
 
 /// Both rulebooks must have the same catalog.
-pub fn diff(old: &Rulebook, new: &Rulebook, patience: Duration) -> Result<Difference> {
+pub fn diff(old: &Rulebook, new: &Rulebook, timeout: Duration) -> Result<Difference> {
     let schema = validate::schema(&new.catalog)?;
     for rules in [old, new] {
-        if let Some(problem) = warnings::absent_entities(&rules.library, &schema)?.first() {
+        if let Some(problem) = warnings::absent_entities(&rules.policy_index, &schema)?.first() {
             let place = format!("{}:{}", problem.file, problem.line);
             return Err(Error::invalid(format!("{place}: {}, so it cannot be compared", problem.message)));
         }
     }
-    let mut search = Search::start(&schema, &[&old.library, &new.library], patience)?;
+    let mut search = Search::start(&schema, &[&old.policy_index, &new.policy_index], timeout)?;
     let actions = new.catalog.actions().map(|action| compare(&mut search, action, old, new));
     Ok(Difference { actions: actions.collect::<Result<_>>()?, fail_on_wider: false })
 }
 
 fn compare(search: &mut Search, action: &Action, old: &Rulebook, new: &Rulebook) -> Result<ActionChange> {
-    let policies = |rules: &Rulebook| covering(&rules.library, &rules.library.entries, action);
+    let policies = |rules: &Rulebook| covering(&rules.policy_index, &rules.policy_index.entries, action);
     let (old, new) = (policies(old)?, policies(new)?);
     let texts = |policies: &[Policy]| policies.iter().map(ToString::to_string).collect::<BTreeSet<_>>();
     // A site's policies play no part in deciding the commands that mend them.
-    let alike = texts(&old) == texts(&new) || action.declaration.is_some_and(|declaration| declaration.mends);
+    let alike = texts(&old) == texts(&new)
+        || action.declaration.is_some_and(|declaration| declaration.builtin_policies_only);
     let (mut newly_allowed, mut newly_denied) = (None, None);
     for kind in RequestKind::of(action).filter(|_| !alike) {
         let before = Search::as_enforced(&old, &search.fallible(kind, &old)?)?;

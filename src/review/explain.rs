@@ -13,14 +13,14 @@ use super::replay::Again;
 use super::view::RequestView;
 use super::wording::{indented, list};
 use crate::error::{Error, Result};
-use crate::gate::{Call, Gate, Rehearsal};
+use crate::gate::{Call, DryRun, ReadOnlyGate};
 use crate::identity::Caller;
 use crate::policy::input::Hashes;
 use crate::policy::validate::suggestion;
 use crate::policy::{Rulebook, request};
+use crate::records::ActionName;
 use crate::records::audit::{Decided, Decision, Outcome, PolicyName};
-use crate::records::question::ActionName;
-use crate::store::{AuditFilter, Store};
+use crate::store::{AuditFilter, ReadTx};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Explanation {
@@ -59,12 +59,12 @@ struct Step {
 }
 
 /// Takes the call through the gateway's own pipeline, without effect.
-pub fn call(gate: &Gate, rules: Arc<Rulebook>, caller: &Caller, call: &Call) -> Result<Explanation> {
+pub fn call(gate: &ReadOnlyGate, rules: Arc<Rulebook>, caller: &Caller, call: Call) -> Result<Explanation> {
     if rules.catalog.find(&call.tool).is_none() {
         let hint = suggestion(&call.tool, rules.catalog.actions().map(|action| &*action.name));
         return Err(Error::invalid(format!("there is no tool named `{}`{hint}", call.tool)));
     }
-    let Rehearsal { decision, policies, decided, error } = gate.rehearse(caller, call, Arc::clone(&rules))?;
+    let DryRun { decision, policies, decided, error } = gate.dry_run(caller, call, Arc::clone(&rules))?;
     let outcome = error.as_ref().map_or(Outcome::Ok, |error| error.code().into());
     let held =
         (decision == Decision::Held).then_some("A real call would be held for approval. This one was not.");
@@ -81,7 +81,7 @@ pub fn call(gate: &Gate, rules: Arc<Rulebook>, caller: &Caller, call: &Call) -> 
     })
 }
 
-pub fn audited(judges: &Judges<'_>, store: &Store, seq: i64) -> Result<Explanation> {
+pub fn audited(judges: &Judges<'_>, store: &ReadTx, seq: i64) -> Result<Explanation> {
     let (after_seq, before_seq) = (Some(seq.saturating_sub(1)), Some(seq.saturating_add(1)));
     let mut found = None;
     store.each_audit(
@@ -105,9 +105,9 @@ pub fn audited(judges: &Judges<'_>, store: &Store, seq: i64) -> Result<Explanati
     for decided in decided.iter().flatten() {
         match step(rules, &caller, decided, Hashes::Unknown) {
             Ok(step) => {
-                requests.push(Step { again: Some(Again::of(rules, &caller, &decided.question)?), ..step })
+                requests.push(Step { again: Some(Again::of(rules, &caller, &decided.request)?), ..step })
             }
-            Err(_) => notes.push(no_longer_fits(&decided.question.action)),
+            Err(_) => notes.push(no_longer_fits(&decided.request.action)),
         }
     }
     Ok(Explanation {
@@ -137,14 +137,14 @@ fn answer(decision: Decision, outcome: Outcome) -> Option<Answer> {
 }
 
 fn step(rules: &Rulebook, caller: &Caller, decided: &Decided, hashes: Hashes) -> Result<Step> {
-    let Decided { question, allowed, policies } = decided;
+    let Decided { request: question, allowed, policies } = decided;
     let (request, entities) = request::build(caller, rules.action(&question.action)?, question, hashes)?;
     let request = RequestView::new(&request, &entities)?;
     Ok(Step { request, allowed: *allowed, policies: policies.clone(), again: None })
 }
 
 fn cite(rules: &Rulebook, names: Vec<PolicyName>) -> Result<Vec<Cited>> {
-    let listed = listing::policies(&rules.library)?;
+    let listed = listing::policies(&rules.policy_index)?;
     let cite = |id| {
         let found = listed.iter().find(|policy| policy.id == id);
         Cited {

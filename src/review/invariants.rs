@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use super::candidate::Folder;
 use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::policy::library::Library;
+use crate::policy::index::PolicyIndex;
 use crate::policy::source::PolicyFile;
 use crate::policy::validate;
 
@@ -23,7 +23,7 @@ macro_rules! builtin {
 pub const BUILTIN: &[PolicyFile] = builtin!("isolation.cedar", "closed.cedar", "approvals.cedar");
 
 /// The built-in invariants and those of a site's folder.
-pub fn read(folder: &Folder, catalog: &Catalog) -> Result<Library> {
+pub fn read(folder: &Folder, catalog: &Catalog) -> Result<PolicyIndex> {
     let files = BUILTIN.iter().cloned().chain(PolicyFile::read_folder(&folder.path, &folder.shown)?);
     validate::check(files.collect(), catalog)?.valid()
 }

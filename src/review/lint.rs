@@ -12,7 +12,7 @@ use super::warnings::{absent_entities, overridden, site, slips};
 use super::wording::count;
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
-use crate::policy::library::Library;
+use crate::policy::index::PolicyIndex;
 use crate::policy::source::PolicyFile;
 use crate::policy::validate::{self, Checked, Problem};
 
@@ -39,23 +39,23 @@ pub struct Remark {
 }
 
 pub fn validate(files: Vec<PolicyFile>, catalog: &Catalog) -> Result<Validation> {
-    let Checked { library, errors, mut warnings } = validate::check(files, catalog)?;
+    let Checked { policy_index, errors, mut warnings } = validate::check(files, catalog)?;
     let mut notes = Vec::new();
     if errors.is_empty() {
         let schema = validate::schema(catalog)?;
-        warnings.extend(absent_entities(&library, &schema)?);
-        warnings.extend(slips(&library, catalog)?);
-        warnings.extend(overridden(&library, catalog, &schema, &mut notes)?);
+        warnings.extend(absent_entities(&policy_index, &schema)?);
+        warnings.extend(slips(&policy_index, catalog)?);
+        warnings.extend(overridden(&policy_index, catalog, &schema, &mut notes)?);
     } else {
         // They are mostly echoes of the errors.
         warnings.clear();
     }
     warnings.sort_by(|one, other| (&one.file, one.span.start).cmp(&(&other.file, other.span.start)));
     let remarks = |problems: Vec<Problem>, severity| {
-        problems.into_iter().map(|problem| remark(problem, severity, &library)).collect::<Result<_>>()
+        problems.into_iter().map(|problem| remark(problem, severity, &policy_index)).collect::<Result<_>>()
     };
     Ok(Validation {
-        policies: site(&library).count(),
+        policies: site(&policy_index).count(),
         errors: remarks(errors, Severity::Error)?,
         warnings: remarks(warnings, Severity::Warning)?,
         notes,
@@ -63,9 +63,10 @@ pub fn validate(files: Vec<PolicyFile>, catalog: &Catalog) -> Result<Validation>
     })
 }
 
-fn remark(problem: Problem, severity: Severity, library: &Library) -> Result<Remark> {
+fn remark(problem: Problem, severity: Severity, policy_index: &PolicyIndex) -> Result<Remark> {
     let Problem { file, line, span, message, help } = problem;
-    let text = library.files.iter().find(|source| source.name == file).map(|source| source.text.to_string());
+    let text =
+        policy_index.files.iter().find(|source| source.name == file).map(|source| source.text.to_string());
     let diagnostic = MietteDiagnostic { help: help.clone(), ..MietteDiagnostic::new(&message) };
     let report = Report::new(diagnostic.with_severity(severity).with_label(LabeledSpan::underline(span)))
         .with_source_code(NamedSource::new(&file, text.unwrap_or_default()));

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::error::Result;
 use crate::newtypes::closed_set;
-use crate::policy::library::Library;
+use crate::policy::index::PolicyIndex;
 use crate::records::audit::PolicyName;
 
 closed_set! {
@@ -24,10 +24,10 @@ pub struct Listed {
     pub text: String,
 }
 
-pub fn policies(library: &Library) -> Result<Vec<Listed>> {
+pub fn policies(policy_index: &PolicyIndex) -> Result<Vec<Listed>> {
     let mut listed = Vec::new();
-    for entry in &library.entries {
-        let (file, policy) = (&library.files[entry.file], library.policy(entry)?);
+    for entry in &policy_index.entries {
+        let (file, policy) = (&policy_index.files[entry.file], policy_index.policy(entry)?);
         listed.push(Listed {
             id: AsRef::<str>::as_ref(policy.id()).parse()?,
             effect: match policy.effect() {

@@ -13,8 +13,8 @@ use super::wording::{count, indented, list};
 use crate::error::{Error, Result};
 use crate::newtypes::closed_set;
 use crate::policy::Verdict;
+use crate::records::ActionName;
 use crate::records::audit::PolicyName;
-use crate::records::question::ActionName;
 
 closed_set! {
     pub ProofStatus {

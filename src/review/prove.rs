@@ -10,33 +10,37 @@ use super::symbolic::{Among, RequestKind, Search, covering, permit_all};
 use super::{invariants, listing, warnings};
 use crate::error::{Error, Result};
 use crate::policy::{Rulebook, validate};
-use crate::records::question::ResourceType;
+use crate::records::access::ResourceType;
 
 /// Where a site keeps its own invariants. A candidate set of policies cannot replace them.
 pub const SITE_INVARIANTS: &str = ".animus/invariants";
 
-pub fn prove(rules: &Rulebook, site_invariants: &Folder, patience: Duration) -> Result<Proofs> {
-    let (library, schema) = (&rules.library, validate::schema(&rules.catalog)?);
+pub fn prove(rules: &Rulebook, site_invariants: &Folder, timeout: Duration) -> Result<Proofs> {
+    let (policy_index, schema) = (&rules.policy_index, validate::schema(&rules.catalog)?);
     let invariants = invariants::read(site_invariants, &rules.catalog)?;
     if let Some(problem) = warnings::absent_entities(&invariants, &schema)?.first() {
         return Err(Error::invalid(format!("{}:{}: {}", problem.file, problem.line, problem.message)));
     }
-    let mut search = Search::start(&schema, &[library, &invariants], patience)?;
+    let mut search = Search::start(&schema, &[policy_index, &invariants], timeout)?;
     let listed = listing::policies(&invariants)?.into_iter();
     let mut proofs: Vec<_> =
         listed.map(|listed| Proof::new(listed.id, listed.reason, ProofStatus::Vacuous)).collect();
     let reason = "No policy or invariant fails to evaluate, for any request.".to_owned();
     let mut errors = Proof::new("no-policy-errors".parse()?, Some(reason), ProofStatus::Proved);
-    for problem in warnings::absent_entities(library, &schema)? {
+    for problem in warnings::absent_entities(policy_index, &schema)? {
         errors.status = ProofStatus::Violated;
         errors.problems.push(format!("{}:{}: {}", problem.file, problem.line, problem.message));
     }
 
     for kind in RequestKind::all(&rules.catalog) {
         // The commands that mend a site's policies are decided without them.
-        let mends = kind.action.declaration.is_some_and(|declaration| declaration.mends);
-        let deciding = library.entries.iter().filter(|entry| !mends || library.files[entry.file].builtin);
-        let policies = covering(library, deciding, kind.action)?;
+        let builtin_policies_only =
+            kind.action.declaration.is_some_and(|declaration| declaration.builtin_policies_only);
+        let deciding = policy_index
+            .entries
+            .iter()
+            .filter(|entry| !builtin_policies_only || policy_index.files[entry.file].builtin);
+        let policies = covering(policy_index, deciding, kind.action)?;
         let mut claims = covering(&invariants, &invariants.entries, kind.action)?;
         let fallible = search.fallible(kind, &policies)?;
         for policy in fallible.iter().copied().chain(search.fallible(kind, &claims)?) {

@@ -12,9 +12,9 @@ use super::wording::{count, list, table};
 use crate::error::Result;
 use crate::identity::Caller;
 use crate::policy::Rulebook;
+use crate::records::access::AccessRequest;
 use crate::records::audit::{AuditEntry, Decided, Decision, PolicyName};
-use crate::records::question::Question;
-use crate::store::{AuditFilter, Store};
+use crate::store::{AuditFilter, ReadTx};
 
 const MOST_EXAMPLES: usize = 5;
 
@@ -70,7 +70,7 @@ enum Change {
 }
 
 impl Again {
-    pub fn of(rules: &Rulebook, caller: &Caller, question: &Question) -> Result<Self> {
+    pub fn of(rules: &Rulebook, caller: &Caller, question: &AccessRequest) -> Result<Self> {
         let verdict = rules.decide_recorded(caller, question)?;
         Ok(Self {
             allowed: verdict.as_ref().map(|verdict| verdict.allowed),
@@ -82,7 +82,7 @@ impl Again {
 /// Holds one record at a time.
 pub fn replay(
     judges: &Judges<'_>,
-    store: &Store,
+    store: &ReadTx,
     filter: AuditFilter<'_>,
     progress: &ProgressBar,
 ) -> Result<Replay> {
@@ -127,7 +127,7 @@ fn change(judges: &Judges<'_>, entry: &AuditEntry, decided: Option<Vec<Decided>>
     };
     let mut change = Change::Same;
     for then in decided {
-        let again = Again::of(rules, &caller, &then.question)?;
+        let again = Again::of(rules, &caller, &then.request)?;
         let (now, policies) = match (then.allowed, again.allowed) {
             (true, Some(false)) => (Decision::Deny, again.policies),
             (false, Some(true)) if then.policies.is_empty() => (Decision::Allow, again.policies),

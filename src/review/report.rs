@@ -9,9 +9,9 @@ use super::wording::list;
 use crate::catalog::{Catalog, Gap};
 use crate::error::{Error, Result};
 use crate::newtypes::ClosedSet;
+use crate::records::ActionName;
 use crate::records::Time;
 use crate::records::audit::{AuditRecord, PolicyName};
-use crate::records::question::ActionName;
 
 #[derive(Template)]
 #[template(path = "report.html")]

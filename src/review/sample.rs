@@ -4,15 +4,15 @@ use serde_json::{Value, json};
 
 use super::answer::{named_record, read_action};
 use crate::catalog::Action;
-use crate::catalog::shape::Shape;
+use crate::catalog::cedar_type::CedarType;
 use crate::error::{Error, Result};
 use crate::identity::{Account, Caller};
 use crate::json::{self, Object};
 use crate::policy::validate::suggestion;
 use crate::records::Time;
+use crate::records::access::{AccessRequest, Facts, PathFacts, Resource, ResourceType};
 use crate::records::grant::GrantFacts;
 use crate::records::interaction::{InteractionFacts, InteractionKind, InteractionStatus};
-use crate::records::question::{Facts, PathFacts, Question, Resource, ResourceType};
 use crate::records::subject::{Kind, Labels, SubjectFacts, SubjectId, SubjectStatus};
 use crate::records::workflow::{WorkflowFacts, WorkflowStatus};
 
@@ -25,9 +25,9 @@ pub fn question(
     caller: &Caller,
     record: Option<Resource>,
     given: Object,
-) -> Result<Question> {
+) -> Result<AccessRequest> {
     let input = input(action, record.as_ref().filter(|_| named_record(action).is_some()), given)?;
-    Ok(Question {
+    Ok(AccessRequest {
         action: action.name.clone(),
         resource: record.map_or_else(|| implied(action, caller, &input), Ok)?,
         input,
@@ -109,7 +109,7 @@ pub fn path(relative: &str) -> PathFacts {
 
 /// The given arguments, then those that name the record, then defaults, then placeholders.
 pub fn input(action: &Action, record: Option<&Resource>, given: Object) -> Result<Value> {
-    let Shape::Record(fields) = &*action.shape else { return Ok(given.into()) };
+    let CedarType::Record(fields) = &*action.input_type else { return Ok(given.into()) };
     let aliases = action.declaration.map_or(&[][..], |declaration| declaration.aliases);
     let mut input = Object::new();
     for (name, value) in given.into_iter().filter(|(_, value)| !value.is_null()) {
@@ -118,8 +118,8 @@ pub fn input(action: &Action, record: Option<&Resource>, given: Object) -> Resul
             let hint = suggestion(name, fields.iter().map(|field| &*field.name));
             Error::invalid(format!("{} has no argument `{name}`{hint}", action.name))
         })?;
-        let value = match (&field.shape, value) {
-            (Shape::Enum { members, .. }, Value::String(text)) if action.declaration.is_some() => {
+        let value = match (&field.cedar_type, value) {
+            (CedarType::Enum { members, .. }, Value::String(text)) if action.declaration.is_some() => {
                 parse_spelling(members, text).into()
             }
             (_, value) => value,
@@ -132,7 +132,7 @@ pub fn input(action: &Action, record: Option<&Resource>, given: Object) -> Resul
         let value = record
             .and_then(|record| naming(record, &field.name))
             .or_else(|| default.filter(|default| !default.is_null()).cloned())
-            .or_else(|| field.required.then(|| placeholder(&field.shape)));
+            .or_else(|| field.required.then(|| placeholder(&field.cedar_type)));
         if let Some(value) = value {
             input.entry(&field.name).or_insert(value);
         }
@@ -183,15 +183,18 @@ fn naming(record: &Resource, argument: &str) -> Option<Value> {
     }
 }
 
-fn placeholder(shape: &Shape) -> Value {
-    match shape {
-        Shape::Bool => json!(false),
-        Shape::String => json!("example"),
-        Shape::Enum { members, .. } => json!(members.first()),
-        Shape::Set(_) => json!([]),
-        Shape::Record(fields) => {
+fn placeholder(cedar_type: &CedarType) -> Value {
+    match cedar_type {
+        CedarType::Bool => json!(false),
+        CedarType::String => json!("example"),
+        CedarType::Enum { members, .. } => json!(members.first()),
+        CedarType::Set(_) => json!([]),
+        CedarType::Record(fields) => {
             let required = fields.iter().filter(|field| field.required);
-            required.map(|field| (field.name.clone(), placeholder(&field.shape))).collect::<Object>().into()
+            required
+                .map(|field| (field.name.clone(), placeholder(&field.cedar_type)))
+                .collect::<Object>()
+                .into()
         }
         _ => json!(1),
     }

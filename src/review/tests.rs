@@ -12,11 +12,11 @@ use super::{invariants, prove, sample};
 use crate::catalog::Action;
 use crate::identity::{Actor, Caller, IdentityFlags, Surface};
 use crate::json::Object;
-use crate::policy::entities::World;
+use crate::policy::entities::EntityBuilder;
 use crate::policy::input::Hashes;
 use crate::policy::source::{BUILTIN, PolicyFile};
 use crate::policy::{Rulebook, Sources, decide, request, validate};
-use crate::records::question::{Approval, Question, ResourceType};
+use crate::records::access::{AccessRequest, Approval, ResourceType};
 
 fn actions() -> &'static [Action] {
     crate::ops::registry().unwrap().actions()
@@ -69,7 +69,8 @@ fn requests() -> Vec<(Request, Entities)> {
             let approval =
                 (kind != ResourceType::Project).then(|| Approval { by: owner.cloned(), standing: false });
             built.push(
-                request::build(caller, action, &Question { approval, ..plain }, Hashes::Literal).unwrap(),
+                request::build(caller, action, &AccessRequest { approval, ..plain }, Hashes::Literal)
+                    .unwrap(),
             );
         }
     }
@@ -83,7 +84,7 @@ fn the_built_in_policies_and_invariants_validate_strictly() {
         BUILTIN.iter().chain(invariants::BUILTIN).map(|file| PolicyFile { builtin: false, ..file.clone() });
     let checked = validate::check(as_a_sites.collect(), &rules_with("").catalog).unwrap();
     assert_eq!((checked.errors, checked.warnings), (vec![], vec![]));
-    for policy in super::listing::policies(&checked.library).unwrap() {
+    for policy in super::listing::policies(&checked.policy_index).unwrap() {
         assert!(policy.reason.is_some() && !policy.id.contains(':'), "{policy:?}");
     }
 }
@@ -104,9 +105,9 @@ fn our_action_entities_equal_the_schemas() {
     let rules = rules_with("");
     let theirs = validate::schema(&rules.catalog).unwrap().action_entities().unwrap();
     for action in actions() {
-        let mut world = World::default();
-        let uid = world.action(action).unwrap();
-        assert!(world.finish().unwrap().get(&uid).unwrap().deep_eq(theirs.get(&uid).unwrap()), "{uid}");
+        let mut builder = EntityBuilder::default();
+        let uid = builder.action(action).unwrap();
+        assert!(builder.finish().unwrap().get(&uid).unwrap().deep_eq(theirs.get(&uid).unwrap()), "{uid}");
     }
     assert_eq!(theirs.len(), actions().len() + rules.catalog.groups().len());
 }
@@ -117,7 +118,8 @@ fn the_solvers_assumptions_hold_for_the_requests_that_we_build() {
         r#"forbid (principal in Tenant::"acme", action, resource)
            when { [Account::"acme/alice", Account::"/a%2F\"b", Account::"%61cme/bob"].contains(principal) };"#,
     );
-    let real = Assumptions::about(&[&rules.library]).unwrap().real.into_iter().chain([permit_all().unwrap()]);
+    let real =
+        Assumptions::about(&[&rules.policy_index]).unwrap().real.into_iter().chain([permit_all().unwrap()]);
     let named = real.enumerate().map(|(at, policy)| policy.new_id(at.to_string().parse().unwrap()));
     let set = PolicySet::from_policies(named).unwrap();
     for (request, entities) in requests() {
@@ -129,7 +131,7 @@ fn the_solvers_assumptions_hold_for_the_requests_that_we_build() {
 /// The proofs for the built-in policies and a permit-all, with one piece of their text removed.
 fn proofs_without(guardrail: &str) -> Value {
     let mut sources = Sources::builtin();
-    let whole = super::listing::policies(&rules_with("").library).unwrap();
+    let whole = super::listing::policies(&rules_with("").policy_index).unwrap();
     let text = whole.iter().find(|policy| *policy.id == *guardrail).map_or(guardrail, |policy| &policy.text);
     for file in &mut sources.policies {
         file.text = file.text.replace(text, "").into();
@@ -159,7 +161,7 @@ fn removing_any_isolation_guardrail_gives_a_counterexample() {
         ("no-self-approval", &["no-agent-approves"]),
         ("person-approves", &["no-model-approves"]),
     ];
-    let isolation = super::listing::policies(&rules_with("").library).unwrap().into_iter();
+    let isolation = super::listing::policies(&rules_with("").policy_index).unwrap().into_iter();
     for guardrail in isolation.filter(|policy| policy.source.contains("isolation.cedar")) {
         assert!(
             removals.iter().any(|(removed, _)| **removed == *guardrail.id),

@@ -9,7 +9,7 @@ use super::symbolic::{self, RequestKind, Search};
 use super::wording::list;
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
-use crate::policy::library::{Entry, Library};
+use crate::policy::index::{Entry, PolicyIndex};
 use crate::policy::partial;
 use crate::policy::source::PolicyFile;
 use crate::policy::validate::{self, Problem};
@@ -17,22 +17,27 @@ use crate::policy::validate::{self, Problem};
 /// Deeper than any chain of entities in the schema.
 const ANY_DEPTH: u32 = 16;
 
-pub fn site(library: &Library) -> impl Iterator<Item = (&Entry, &PolicyFile)> {
-    library.entries.iter().map(|entry| (entry, &library.files[entry.file])).filter(|(_, file)| !file.builtin)
+pub fn site(policy_index: &PolicyIndex) -> impl Iterator<Item = (&Entry, &PolicyFile)> {
+    policy_index
+        .entries
+        .iter()
+        .map(|entry| (entry, &policy_index.files[entry.file]))
+        .filter(|(_, file)| !file.builtin)
 }
 
 /// Policies that look into an entity that they spell out. A request holds only its own entities,
 /// while a solver takes every entity to be there.
-pub fn absent_entities(library: &Library, schema: &Schema) -> Result<Vec<Problem>> {
-    let policies = library.set_of(site(library).map(|(entry, _)| entry))?;
+pub fn absent_entities(policy_index: &PolicyIndex, schema: &Schema) -> Result<Vec<Problem>> {
+    let policies = policy_index.set_of(site(policy_index).map(|(entry, _)| entry))?;
     let result =
         Validator::new(schema.clone()).validate_with_level(&policies, ValidationMode::Strict, ANY_DEPTH);
-    let reads = |error: &&ValidationError| matches!(error, ValidationError::EntityDerefLevelViolation(_));
+    let context_use =
+        |error: &&ValidationError| matches!(error, ValidationError::EntityDerefLevelViolation(_));
     let readers: BTreeSet<_> =
-        result.validation_errors().filter(reads).map(ValidationError::policy_id).collect();
+        result.validation_errors().filter(context_use).map(ValidationError::policy_id).collect();
     let mut problems = Vec::new();
-    for (entry, file) in site(library) {
-        let id = library.policy(entry)?.id();
+    for (entry, file) in site(policy_index) {
+        let id = policy_index.policy(entry)?.id();
         if readers.contains(id) {
             let message =
                 format!("`{id}` looks into an entity that it spells out, which a request need not hold");
@@ -47,7 +52,7 @@ pub fn absent_entities(library: &Library, schema: &Schema) -> Result<Vec<Problem
 }
 
 /// A missing `@id`, and a `has` of a name that nothing has, which Cedar takes to be false.
-pub fn slips(library: &Library, catalog: &Catalog) -> Result<Vec<Problem>> {
+pub fn slips(policy_index: &PolicyIndex, catalog: &Catalog) -> Result<Vec<Problem>> {
     let schema = catalog.cedar_schema();
     let declared = schema.split(':').filter_map(|before| {
         let before = before.trim_end_matches('?');
@@ -57,8 +62,8 @@ pub fn slips(library: &Library, catalog: &Catalog) -> Result<Vec<Problem>> {
     });
     let known: BTreeSet<_> = declared.collect();
     let mut problems = Vec::new();
-    for (entry, file) in site(library) {
-        let policy = library.policy(entry)?;
+    for (entry, file) in site(policy_index) {
+        let policy = policy_index.policy(entry)?;
         if policy.annotation("id").is_none_or(|id| id.trim().is_empty()) {
             let help = format!("denials will call it `{}`; put @id(\"a-name\") before it", policy.id());
             let span = validate::narrowed(file, &entry.span, &policy.effect().to_string());
@@ -89,29 +94,29 @@ fn tested_attributes(node: &Value, names: &mut BTreeSet<String>) {
 /// Permits that allow nothing, because a guardrail forbids whatever they match. Scopes settle the
 /// plain cases; a solver, if there is one, settles those that turn on conditions.
 pub fn overridden(
-    library: &Library,
+    policy_index: &PolicyIndex,
     catalog: &Catalog,
     schema: &Schema,
     notes: &mut Vec<String>,
 ) -> Result<Vec<Problem>> {
     let mut search = None;
     let mut problems = Vec::new();
-    'permits: for (entry, file) in site(library) {
-        let permit = library.policy(entry)?;
+    'permits: for (entry, file) in site(policy_index) {
+        let permit = policy_index.policy(entry)?;
         if permit.effect() != Effect::Permit {
             continue;
         }
         let mut overriding = BTreeSet::new();
         for kind in RequestKind::all(catalog).filter(|kind| entry.covers(kind.action)) {
-            let builtin = library.entries.iter().filter(|entry| library.files[entry.file].builtin);
-            let mut policies = symbolic::covering(library, builtin, kind.action)?;
+            let builtin = policy_index.entries.iter().filter(|entry| policy_index.files[entry.file].builtin);
+            let mut policies = symbolic::covering(policy_index, builtin, kind.action)?;
             policies.retain(|policy| policy.effect() == Effect::Forbid);
             policies.push(permit.clone());
             let names =
                 match partial::denial_by_scope(&policies, kind.is_operators(), kind.action, kind.resource)? {
                     Some(names) => Ok(Some(names)),
                     None => search
-                        .get_or_insert_with(|| Search::start(schema, &[library], symbolic::BRIEF))
+                        .get_or_insert_with(|| Search::start(schema, &[policy_index], symbolic::BRIEF))
                         .as_mut()
                         .map_err(|error| error.clone())
                         .and_then(|search| denial_by_solver(search, kind, permit, &policies)),

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::error::Result;
-use crate::identity::{Caller, IdentityFlags, Inherited, Pin};
+use crate::identity::{Caller, IdentityFlags, Inherited, StoredCaller};
 use crate::json;
 use crate::records::plan::{McpServer, ServerName};
 
@@ -43,7 +43,10 @@ pub struct Binding<'a> {
 impl Binding<'_> {
     /// The value of the variable through which `animus` inherits the identity.
     pub fn pin(&self) -> Result<String> {
-        json::text(&Inherited { identity: Pin::of(self.caller), project_root: self.project_root.to_owned() })
+        json::text(&Inherited {
+            identity: StoredCaller::of(self.caller),
+            project_root: self.project_root.to_owned(),
+        })
     }
 
     pub fn assemble(&self, servers: &BTreeMap<ServerName, McpServer>) -> Result<McpConfig> {

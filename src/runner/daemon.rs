@@ -5,17 +5,18 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{detach, owner, processes};
+use super::{detach, owner};
 use crate::error::{ErrorCode, Result};
 use crate::gate::{Call, Gate};
 use crate::identity::{IdentityFlags, Surface, WorkflowId};
 use crate::json;
+use crate::process::leftovers;
 use crate::records::Time;
 use crate::records::audit::{AuditKind, RequestIds};
 use crate::records::dispatch::{Breach, EntryStatus, QueueEntry};
 use crate::records::log::{LogLevel, LogSource};
 use crate::records::workflow::{Pause, PhaseStatus, Workflow};
-use crate::store::{Journal, Lease, Reach, Store};
+use crate::store::{Journal, Lease, Lock, Reach, ReadTx, WriteTx};
 
 pub const LEASE: &str = "daemon";
 /// Nobody watches what the daemon starts, so to policies it is a schedule.
@@ -24,26 +25,26 @@ const TICK: Duration = Duration::from_millis(150);
 const RETRY: Duration = Duration::from_secs(3);
 
 /// Whether a daemon holds the lease. One known to be dead does not, however long the lease has left.
-pub fn is_running(store: &Store) -> Result<bool> {
-    Ok(store.is_leased(LEASE)? && store.daemon()?.process.is_none_or(processes::may_be_running))
+pub fn is_running(store: &ReadTx) -> Result<bool> {
+    Ok(store.is_leased(LEASE)? && store.daemon()?.process.is_none_or(leftovers::may_be_running))
 }
 
 /// The body of the daemon's process. It returns when its lease is taken away.
 pub fn run(gate: &Gate, lease: &Lease) -> Result<()> {
-    detach::holding(gate, lease, LogSource::Daemon, |store| {
-        store.write(|| {
-            store.change_daemon(|daemon| {
-                daemon.process = Some(processes::group_led_by(rustix::process::getpid()))
-            })
-        })?;
-        let dispatcher = Dispatcher { gate, store, lease };
+    detach::holding(gate, lease, LogSource::Daemon, || {
+        let dispatcher = Dispatcher { gate, lease };
+        let process = leftovers::group_led_by(rustix::process::getpid());
+        dispatcher.change(|store| store.change_daemon(|daemon| daemon.process = Some(process)))?;
         // A project that has been deleted has nobody left to stop its daemon.
-        while store.holds(lease)? && gate.project.path(crate::config::Project::STATE).exists() {
+        while dispatcher.read()?.holds(lease)? && gate.project().path(crate::config::Project::STATE).exists()
+        {
             std::thread::sleep(match dispatcher.tick() {
                 Ok(()) => TICK,
-                Err(error) => store
-                    .write(|| dispatcher.log(LogLevel::Error, format!("dispatch failed: {error}")))
-                    .map(|()| RETRY)?,
+                Err(error) => {
+                    dispatcher
+                        .change(|store| log(store, LogLevel::Error, format!("dispatch failed: {error}")))?;
+                    RETRY
+                }
             });
         }
         Ok(())
@@ -52,19 +53,18 @@ pub fn run(gate: &Gate, lease: &Lease) -> Result<()> {
 
 struct Dispatcher<'a> {
     gate: &'a Gate,
-    store: &'a Store,
     lease: &'a Lease,
 }
 
 impl Dispatcher<'_> {
     fn tick(&self) -> Result<()> {
-        let queue = self.store.queue()?;
+        let queue = self.read()?.queue()?;
         let mut at_work = 0;
         for entry in queue.iter().filter(|entry| entry.status == EntryStatus::Assigned) {
             at_work += u32::from(self.follow(entry)?);
         }
         while queue.iter().any(|entry| entry.status == EntryStatus::Pending) {
-            let Some(entry) = self.store.write(|| self.claim(at_work))? else { break };
+            let Some(entry) = self.change(|store| self.claim(store, at_work))? else { break };
             at_work += u32::from(self.dispatch(&entry)?);
         }
         Ok(())
@@ -75,15 +75,15 @@ impl Dispatcher<'_> {
         let workflow = entry
             .workflow_id
             .as_ref()
-            .map(|id| self.store.workflow(Reach::Everything, id))
+            .map(|id| self.read()?.workflow(Reach::Everything, id))
             .transpose()?
             .flatten();
         match workflow {
             // An earlier daemon died between claiming it and noting its workflow.
             None => self.dispatch(entry),
-            Some(workflow) if workflow.status.is_over() => self.store.write(|| {
-                self.store.drop_queue_entry(entry)?;
-                self.log(LogLevel::Info, format!("{} is {}", entry.subject_id, workflow.status))
+            Some(workflow) if workflow.status.is_over() => self.change(|store| {
+                store.drop_queue_entry(entry)?;
+                log(store, LogLevel::Info, format!("{} is {}", entry.subject_id, workflow.status))
                     .map(|()| false)
             }),
             Some(workflow) if self.never_began(&workflow)? => {
@@ -97,25 +97,25 @@ impl Dispatcher<'_> {
     fn never_began(&self, workflow: &Workflow) -> Result<bool> {
         let untouched = workflow.pause == Some(Pause::RunnerDied)
             && workflow.phases.iter().all(|phase| phase.status == PhaseStatus::Pending);
-        Ok(untouched && self.store.decisions(&workflow.id)?.is_empty())
+        Ok(untouched && self.read()?.decisions(&workflow.id)?.is_empty())
     }
 
     /// Takes the next entry, if the pool, the budget and the operator allow it.
-    fn claim(&self, at_work: u32) -> Result<Option<QueueEntry>> {
-        let daemon = self.store.daemon()?;
-        if daemon.paused || at_work >= daemon.pool_size.get() || !self.store.holds(self.lease)? {
+    fn claim(&self, store: &WriteTx, at_work: u32) -> Result<Option<QueueEntry>> {
+        let daemon = store.daemon()?;
+        if daemon.paused || at_work >= daemon.pool_size.get() || !store.holds(self.lease)? {
             return Ok(None);
         }
-        let Some(next) = self.store.queue()?.into_iter().find(|entry| entry.status == EntryStatus::Pending)
-        else {
+        let Some(next) = store.queue()?.into_iter().find(|entry| entry.status == EntryStatus::Pending) else {
             return Ok(None);
         };
-        let (now, spent_usd) = (Time::now(), self.store.spent_since(Time::now().start_of_day())?);
+        let (now, spent_usd) = (Time::now(), store.spent_since(Time::now().start_of_day())?);
         if let Some(max_daily_usd) = daemon.max_daily_usd.filter(|_| daemon.is_over_budget(spent_usd)) {
-            let last = self.store.entries::<Breach>(Journal::Breaches)?.pop();
+            let last = store.entries::<Breach>(Journal::Breaches)?.pop();
             if last.is_none_or(|last| last.time < now.start_of_day() || last.max_daily_usd != max_daily_usd) {
-                self.store.append(Journal::Breaches, &Breach { time: now, spent_usd, max_daily_usd })?;
-                self.log(
+                store.append(Journal::Breaches, &Breach { time: now, spent_usd, max_daily_usd })?;
+                log(
+                    store,
                     LogLevel::Warn,
                     format!(
                         "dispatch is held: ${spent_usd:.2} spent today, and the cap is ${max_daily_usd:.2}"
@@ -125,7 +125,7 @@ impl Dispatcher<'_> {
             return Ok(None);
         }
         let claimed = QueueEntry { status: EntryStatus::Assigned, ..next };
-        self.store.save_queue_entry(&claimed).map(|()| Some(claimed))
+        store.save_queue_entry(&claimed).map(|()| Some(claimed))
     }
 
     /// Starts the entry's workflow, as the operator and through the gate. The entry's id is the
@@ -141,15 +141,15 @@ impl Dispatcher<'_> {
         let ids = RequestIds { idempotency_key: Some(entry.id.clone()), ..RequestIds::default() };
         let reply = self.gate.invoke(
             &caller,
-            &Call { ids, ..Call::new(AuditKind::Runner, "animus.workflow.run", Ok(arguments)) },
+            Call { ids, ..Call::new(AuditKind::Runner, "animus.workflow.run", Ok(arguments)) },
         );
-        let started = match reply.map(|reply| reply.data) {
+        let started = match reply.and_then(|reply| reply.data.into_value()) {
             Err(error) if error.code() == ErrorCode::Unavailable => return Err(error),
             Err(error) => Err(error.to_string()),
             Ok(Value::Null) => Err("its workflow started, but a policy hides it from the daemon".to_owned()),
             Ok(workflow) => Ok(json::typed::<Started>(workflow)?.id),
         };
-        self.store.write(|| {
+        self.change(|store| {
             let (entry, level, message) = match started {
                 Ok(id) => (
                     QueueEntry { workflow_id: Some(id.clone()), ..entry.clone() },
@@ -162,12 +162,20 @@ impl Dispatcher<'_> {
                     format!("is held: {why}"),
                 ),
             };
-            self.store.save_queue_entry(&entry)?;
-            self.log(level, format!("{} {message}", entry.subject_id)).map(|()| entry.workflow_id.is_some())
+            store.save_queue_entry(&entry)?;
+            log(store, level, format!("{} {message}", entry.subject_id)).map(|()| entry.workflow_id.is_some())
         })
     }
 
-    fn log(&self, level: LogLevel, message: String) -> Result<()> {
-        self.store.log(level, LogSource::Daemon, message)
+    fn read(&self) -> Result<ReadTx> {
+        self.gate.store().read()
     }
+
+    fn change<T>(&self, work: impl FnOnce(&WriteTx) -> Result<T>) -> Result<T> {
+        self.gate.store().change(Lock::Project, work)
+    }
+}
+
+fn log(store: &WriteTx, level: LogLevel, message: String) -> Result<()> {
+    store.log(level, LogSource::Daemon, message)
 }

@@ -5,12 +5,12 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use super::processes::RUN_VARIABLE;
 use crate::error::{Error, Result};
 use crate::gate::Gate;
 use crate::identity::Inherited;
+use crate::process::leftovers::RUN_VARIABLE;
 use crate::records::log::{LogLevel, LogSource};
-use crate::store::{Lease, Store};
+use crate::store::{Lease, Lock};
 use crate::{files, json, limits};
 
 /// The hidden command that such a process is started with. It does nothing without a lease, and
@@ -23,8 +23,12 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 pub fn spawn(gate: &Gate, lease: &Lease) -> Result<()> {
     let text = json::text(lease)?;
     let start = || -> std::io::Result<()> {
-        let mut command = Command::new(&gate.program);
-        command.arg(COMMAND).arg("--project-root").arg(gate.project.root()).current_dir(gate.project.root());
+        let mut command = Command::new(gate.program());
+        command
+            .arg(COMMAND)
+            .arg("--project-root")
+            .arg(gate.project().root())
+            .current_dir(gate.project().root());
         // Started from within a phase, it must not count as one of that phase's processes.
         command.env_remove(Inherited::VARIABLE).env_remove(RUN_VARIABLE);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
@@ -36,7 +40,7 @@ pub fn spawn(gate: &Gate, lease: &Lease) -> Result<()> {
         stdout.read_exact(&mut [0])
     };
     start().or_else(|error| {
-        gate.with_store(|store| store.release(lease))?;
+        gate.store().change(Lock::Project, |store| store.release(lease))?;
         Err(Error::unavailable(format!("the background process for {} did not start: {error}", lease.name)))
     })
 }
@@ -56,27 +60,27 @@ pub fn holding(
     gate: &Gate,
     lease: &Lease,
     source: LogSource,
-    work: impl FnOnce(&Store) -> Result<()>,
+    work: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    gate.with_store(|store| {
-        if !store.holds(lease)? {
-            return Err(Error::conflict("this process does not hold the lease"));
-        }
-        let (working, done) = channel::<()>();
-        let result = std::thread::scope(|scope| {
-            scope.spawn(move || {
-                while done.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
-                    // A beat that fails is missed. Enough of those, and the holder reads as dead.
-                    let _ = gate.with_store(|store| store.renew(lease));
-                }
-            });
-            let _working = working;
-            work(store)
+    if !gate.store().read()?.holds(lease)? {
+        return Err(Error::conflict("this process does not hold the lease"));
+    }
+    let (working, done) = channel::<()>();
+    let result = std::thread::scope(|scope| {
+        scope.spawn(move || {
+            while done.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+                // A beat that fails is missed. Enough of those, and the holder reads as dead.
+                let _ = gate.store().change(Lock::Project, |store| store.renew(lease));
+            }
         });
-        store.rollback()?;
+        let _working = working;
+        work()
+    });
+    let released = gate.store().change(Lock::Project, |store| {
         if let Err(error) = &result {
             store.log(LogLevel::Error, source, format!("{} stopped: {}", lease.name, error.cause()))?;
         }
-        store.release(lease).and(result)
-    })
+        store.release(lease)
+    });
+    released.and(result)
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::config::Project;
 use crate::error::{Error, Result};
 use crate::identity::WorkflowId;
-use crate::records::run::RunId;
+use crate::records::RunId;
 
 const WORK: &str = "work";
 

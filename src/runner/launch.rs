@@ -9,7 +9,6 @@ use serde_json::json;
 
 use super::contract::Binding;
 use super::folders;
-use super::processes::RUN_VARIABLE;
 use super::progress::Ending;
 use super::supervise::Running;
 use crate::config::Project;
@@ -17,22 +16,23 @@ use crate::error::{Error, Result};
 use crate::gate::Gate;
 use crate::identity::Inherited;
 use crate::json;
+use crate::process::leftovers::RUN_VARIABLE;
 use crate::records::plan::{AgentWork, Phase, Plan, Program, Work};
 use crate::records::workflow::{PhaseStatus, Workflow};
-use crate::store::Store;
+use crate::store::ReadTx;
 
 /// All that a phase inherits of the gateway's environment, beside `PATH` and its own `pass_env`.
 const INHERITED: &[&str] = &["HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 
-pub fn start(gate: &Gate, store: &Store, workflow: &Workflow, plan: &Plan, phase: &Phase) -> Result<Running> {
+pub fn start(gate: &Gate, workflow: &Workflow, plan: &Plan, phase: &Phase) -> Result<Running> {
     let state = workflow.current_phase().and_then(|state| Some((state.hop(), state.run_id.as_ref()?)));
     let (hop, run) = state.ok_or_else(|| Error::internal("the phase has not begun"))?;
     let mut caller = workflow.identity.caller()?.with_hop(hop)?;
     caller.workflow_id = Some(workflow.id.clone());
-    let binding = Binding { caller: &caller, project_root: gate.project.root(), program: &gate.program };
-    folders::prepare(&gate.project, &workflow.id, run)?;
-    let folder = folders::work(&gate.project, &workflow.id);
-    let context = context(store, workflow, plan, phase)?;
+    let binding = Binding { caller: &caller, project_root: gate.project().root(), program: gate.program() };
+    folders::prepare(gate.project(), &workflow.id, run)?;
+    let folder = folders::work(gate.project(), &workflow.id);
+    let context = context(&gate.store().read()?, workflow, plan, phase)?;
 
     let (program, input, config) = match &phase.work {
         Work::Command { program } => (program.clone(), context, None),
@@ -51,7 +51,7 @@ pub fn start(gate: &Gate, store: &Store, workflow: &Workflow, plan: &Plan, phase
         Work::Manual { .. } => return Err(Error::internal("a manual phase has no program")),
     };
 
-    let mut command = command(&gate.project, &program, gate.program.parent())?;
+    let mut command = command(gate.project(), &program, gate.program().parent())?;
     command
         .current_dir(folder)
         .env(Inherited::VARIABLE, binding.pin()?)
@@ -59,7 +59,7 @@ pub fn start(gate: &Gate, store: &Store, workflow: &Workflow, plan: &Plan, phase
         .env("ANIMUS_WORKFLOW_ID", &*workflow.id)
         .env("ANIMUS_PHASE_ID", &*phase.id)
         .env("ANIMUS_SUBJECT_ID", workflow.subject_id.as_deref().unwrap_or_default())
-        .env("ANIMUS_ARTIFACTS", folders::artifacts(&gate.project, &workflow.id, run));
+        .env("ANIMUS_ARTIFACTS", folders::artifacts(gate.project(), &workflow.id, run));
     Running::start(command, input, run.clone(), config).map_err(|error| {
         // Actors read this, so it holds the program's name and not its path.
         let name = Path::new(&program.command).file_name().unwrap_or_default().display();
@@ -92,7 +92,7 @@ pub fn read_result(mut ending: Ending) -> Ending {
 }
 
 /// The workflow as one JSON object, so that tenants' text arrives as data.
-fn context(store: &Store, workflow: &Workflow, plan: &Plan, phase: &Phase) -> Result<String> {
+fn context(store: &ReadTx, workflow: &Workflow, plan: &Plan, phase: &Phase) -> Result<String> {
     let done = store
         .phase_outputs(&workflow.id)?
         .into_iter()

@@ -6,20 +6,20 @@ pub mod detach;
 pub mod folders;
 pub mod launch;
 pub mod owner;
-pub mod processes;
 pub mod progress;
 mod supervise;
 
 use crate::error::{Error, Result};
 use crate::gate::Gate;
-use crate::identity::WorkflowId;
+use crate::identity::{Account, WorkflowId};
+use crate::process::leftovers;
 use crate::records::interaction::{Interaction, InteractionStatus};
 use crate::records::log::LogSource;
 use crate::records::plan::{Phase, Plan, Work};
 use crate::records::run::DecisionKind;
 use crate::records::subject::SubjectStatus;
 use crate::records::workflow::{Pause, PhaseStatus, Workflow, WorkflowStatus};
-use crate::store::{Lease, Reach, Store};
+use crate::store::{Lease, Lock, Reach};
 use progress::{Ending, Progress};
 
 /// The body of a detached process: the daemon, or a workflow's runner, which returns when the
@@ -28,17 +28,21 @@ pub fn run(gate: &Gate, lease: &Lease) -> Result<()> {
     if lease.name == daemon::LEASE {
         return daemon::run(gate, lease);
     }
-    detach::holding(gate, lease, LogSource::Runner, |store| {
+    detach::holding(gate, lease, LogSource::Runner, || {
         let id: WorkflowId = lease.name.parse()?;
-        Runner { gate, store, lease, plan: store.plan(&id)?, id }.run()
+        let snapshot = gate.store().read()?;
+        let owner = snapshot.workflow(Reach::Everything, &id)?.and_then(|workflow| workflow.owner());
+        let plan = snapshot.plan(&id)?;
+        drop(snapshot);
+        Runner { gate, lease, owner, plan, id }.run()
     })
 }
 
 struct Runner<'a> {
     gate: &'a Gate,
-    store: &'a Store,
     lease: &'a Lease,
     id: WorkflowId,
+    owner: Option<Account>,
     plan: Plan,
 }
 
@@ -46,7 +50,7 @@ impl Runner<'_> {
     fn run(&self) -> Result<()> {
         let Some(found) = self.change(|progress| Ok(progress.workflow.clone()))? else { return Ok(()) };
         if found.current_phase().is_some_and(|phase| phase.status == PhaseStatus::Running) {
-            processes::end_phase(&found);
+            leftovers::end_phase(&found);
             let interrupted = Ending::failed(PhaseStatus::Interrupted, "its runner died");
             self.change(|progress| progress.end_phase(interrupted, DecisionKind::Interrupt))?;
         }
@@ -67,7 +71,7 @@ impl Runner<'_> {
     /// Begins the next phase. None if the workflow pauses; no phase if it has come to its end.
     fn begin(&self, progress: &mut Progress<'_>) -> Result<Option<(Workflow, Option<&Phase>)>> {
         let awaited =
-            self.awaited()?.iter().any(|interaction| interaction.status == InteractionStatus::Pending);
+            progress.awaited()?.iter().any(|interaction| interaction.status == InteractionStatus::Pending);
         let failed = progress.workflow.failure_reason.is_some();
         let phase = self.plan.phases.get(progress.workflow.current_phase_index).filter(|_| !failed);
         match phase {
@@ -91,14 +95,14 @@ impl Runner<'_> {
 
     /// How the phase ended, or none if the lease was lost first.
     fn work(&self, workflow: &Workflow, phase: &Phase) -> Result<Option<Ending>> {
-        let started = launch::start(self.gate, self.store, workflow, &self.plan, phase);
+        let started = launch::start(self.gate, workflow, &self.plan, phase);
         let running = match started {
             Ok(running) => running,
             Err(error) => return Ok(Some(Ending::failed(PhaseStatus::Failed, error))),
         };
         let group = running.group();
         self.change(|progress| Ok(progress.workflow.processes.replace(group)))?;
-        let ending = running.watch(self.store, self.lease, phase.timeout_secs)?;
+        let ending = running.watch(self.gate.store(), self.lease, phase.timeout_secs)?;
         Ok(ending.map(|ending| if phase.agent().is_some() { launch::read_result(ending) } else { ending }))
     }
 
@@ -111,7 +115,7 @@ impl Runner<'_> {
         let own = |asked: &Interaction| {
             Some(asked.created_at) >= phase.started_at && asked.agent_id.as_ref() == Some(phase.hop())
         };
-        if self.awaited()?.iter().any(own) {
+        if progress.awaited()?.iter().any(own) {
             let suspended = Ending {
                 status: PhaseStatus::Suspended,
                 reason: Some("it asked a person".to_owned()),
@@ -136,36 +140,27 @@ impl Runner<'_> {
 
     /// A phase that cancels its own workflow is ended by that, before it can tear anything down.
     fn tidy_if_cancelled(&self) -> Result<()> {
-        match self.store.workflow(Reach::Everything, &self.id)? {
+        let workflow = self.gate.store().read()?.workflow(Reach::Everything, &self.id)?;
+        match workflow {
             Some(workflow) if workflow.status == WorkflowStatus::Cancelled => {
-                folders::tear_down(&self.gate.project, &self.id)
+                folders::tear_down(self.gate.project(), &self.id)
             }
             _ => Ok(()),
         }
     }
 
-    fn awaited(&self) -> Result<Vec<Interaction>> {
-        Ok(self
-            .store
-            .interactions_of(&self.id)?
-            .into_iter()
-            .filter(|interaction| interaction.suspends)
-            .collect())
-    }
-
     /// Changes the workflow in one transaction. None, and no change, if the lease is lost.
     fn change<T>(&self, change: impl FnOnce(&mut Progress<'_>) -> Result<T>) -> Result<Option<T>> {
-        self.store.write(|| {
-            if !self.store.renew(self.lease)? {
+        self.gate.store().change(Lock::of(self.owner.as_ref()), |store| {
+            if !store.renew(self.lease)? {
                 return Ok(None);
             }
-            let mut workflow = self
-                .store
+            let mut workflow = store
                 .workflow(Reach::Everything, &self.id)?
                 .ok_or_else(|| Error::not_found("workflow", &self.id))?;
             // A stall longer than the lease reads as a death, and may have been saved as one.
             (workflow.status, workflow.pause) = (WorkflowStatus::Running, None);
-            let mut progress = Progress::new(self.store, workflow, None);
+            let mut progress = Progress::new(store, workflow, None);
             let result = change(&mut progress)?;
             progress.save()?;
             Ok(Some(result))

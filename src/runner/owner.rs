@@ -9,9 +9,10 @@ use crate::records::audit::{AuditKind, RequestIds};
 use crate::records::run::DecisionKind;
 use crate::records::subject::SubjectStatus;
 use crate::records::workflow::Workflow;
+use crate::store::Lock;
 
 pub fn move_subject(gate: &Gate, workflow: &Workflow, status: SubjectStatus) -> Result<()> {
-    match &workflow.subject_id {
+    match workflow.subject_id.as_ref().filter(|_| workflow.withheld_status != Some(status)) {
         Some(id) => call(
             gate,
             workflow,
@@ -38,12 +39,12 @@ fn call(gate: &Gate, workflow: &Workflow, tool: &str, arguments: Value, otherwis
     let ids = RequestIds { correlation_id: Some(workflow.id.parse()?), ..RequestIds::default() };
     let Err(refusal) = gate.invoke(
         &workflow.identity.caller()?,
-        &Call { ids, ..Call::new(AuditKind::Runner, tool, Ok(arguments)) },
+        Call { ids, ..Call::new(AuditKind::Runner, tool, Ok(arguments)) },
     ) else {
         return Ok(());
     };
     let note = Some(format!("{otherwise}: {refusal}"));
-    gate.with_store(|store| {
-        store.write(|| Progress::new(store, workflow.clone(), None).decide(DecisionKind::Refused, note))
+    gate.store().change(Lock::of(workflow.owner().as_ref()), |store| {
+        Progress::new(store, workflow.clone(), None).decide(DecisionKind::Refused, note)
     })
 }

@@ -3,15 +3,16 @@
 
 use crate::error::{Error, Result};
 use crate::identity::Account;
+use crate::records::RunId;
 use crate::records::Time;
-use crate::records::interaction::InteractionStatus;
+use crate::records::interaction::{Interaction, InteractionStatus};
 use crate::records::log::{LogLevel, LogSource};
-use crate::records::run::{Checkpoint, DecisionKind, EventKind, PhaseOutput, RunId, WorkflowDecision};
+use crate::records::run::{Checkpoint, DecisionKind, EventKind, PhaseOutput, WorkflowDecision};
 use crate::records::workflow::{Pause, PhaseState, PhaseStatus, Workflow, WorkflowStatus};
-use crate::store::{Lease, Store};
+use crate::store::{Lease, WriteTx};
 
 pub struct Progress<'a> {
-    store: &'a Store,
+    store: &'a WriteTx,
     pub workflow: Workflow,
     /// The account that takes the steps, if one does.
     by: Option<&'a Account>,
@@ -46,7 +47,7 @@ impl Ending {
 }
 
 impl<'a> Progress<'a> {
-    pub fn new(store: &'a Store, workflow: Workflow, by: Option<&'a Account>) -> Self {
+    pub fn new(store: &'a WriteTx, workflow: Workflow, by: Option<&'a Account>) -> Self {
         Self { store, workflow, by }
     }
 
@@ -122,6 +123,13 @@ impl<'a> Progress<'a> {
             }
         }
         self.stop(self.workflow.failure_reason.clone())
+    }
+
+    /// What the workflow has asked that it waits for.
+    pub fn awaited(&self) -> Result<Vec<Interaction>> {
+        let mut asked = self.store.interactions_of(&self.workflow.id)?;
+        asked.retain(|interaction| interaction.suspends);
+        Ok(asked)
     }
 
     pub fn save(self) -> Result<Workflow> {

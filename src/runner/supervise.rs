@@ -1,22 +1,22 @@
 //! Watches a phase's program: its output, its time, and the lease under which it runs.
 
 use std::io::{Read, Write};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
-use rustix::process::Pid;
 use tempfile::NamedTempFile;
 
-use super::processes;
 use super::progress::Ending;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::newtypes::clip;
-use crate::records::run::{EventKind, RunId};
+use crate::process::{Child, IfGatewayDies, Pipes, leftovers};
+use crate::records::RunId;
+use crate::records::run::EventKind;
 use crate::records::workflow::{PhaseStatus, ProcessGroup};
-use crate::store::{Lease, Store};
+use crate::store::{Lease, Lock, Store};
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long to wait for the pipes to close, should something that cannot be killed hold them.
@@ -26,11 +26,11 @@ const EVENT_BYTES: usize = 128;
 
 /// A phase's program. Dropping this ends all of its processes.
 pub struct Running {
-    child: Child,
+    /// None once it has been ended.
+    child: Option<Child>,
     group: ProcessGroup,
     run: RunId,
     chunks: Receiver<Chunk>,
-    has_ended: bool,
     _config: Option<NamedTempFile>,
 }
 
@@ -51,30 +51,23 @@ struct Transcript {
 impl Running {
     /// `config` is a file to keep for as long as the program runs.
     pub fn start(
-        mut command: Command,
+        command: Command,
         input: String,
         run: RunId,
         config: Option<NamedTempFile>,
     ) -> std::io::Result<Self> {
-        let mut child = command
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()?;
+        let (child, Pipes { mut stdin, stdout, stderr }) = Child::start(command, IfGatewayDies::LeaveIt)?;
         let (sender, chunks) = sync_channel(16);
-        let (stdin, stdout, stderr, other) =
-            (child.stdin.take(), child.stdout.take(), child.stderr.take(), sender.clone());
+        let other = sender.clone();
         // A program is free not to read its input.
-        std::thread::spawn(move || stdin.map(|mut stdin| stdin.write_all(input.as_bytes())));
-        std::thread::spawn(move || forward(stdout?, EventKind::Stdout, &sender));
-        std::thread::spawn(move || forward(stderr?, EventKind::Stderr, &other));
+        std::thread::spawn(move || stdin.write_all(input.as_bytes()));
+        std::thread::spawn(move || forward(stdout, EventKind::Stdout, &sender));
+        std::thread::spawn(move || forward(stderr, EventKind::Stderr, &other));
         Ok(Self {
-            group: processes::group_led_by(Pid::from_child(&child)),
-            child,
+            group: leftovers::group_led_by(child.leader()),
+            child: Some(child),
             run,
             chunks,
-            has_ended: false,
             _config: config,
         })
     }
@@ -88,10 +81,10 @@ impl Running {
         let deadline = Instant::now() + Duration::from_secs(timeout_secs.into());
         let mut transcript = Transcript::default();
         let exit = loop {
-            if !store.holds(lease)? {
+            if !store.read()?.holds(lease)? {
                 return Ok(None);
             }
-            let exit = self.child.try_wait().map_err(Error::internal)?;
+            let exit = self.child.as_mut().map_or(Ok(None), Child::exit_status).map_err(Error::internal)?;
             if exit.is_some() || Instant::now() >= deadline {
                 break exit;
             }
@@ -127,7 +120,7 @@ impl Running {
             }
         };
         if !events.is_empty() {
-            store.write(|| {
+            store.change(Lock::Project, |store| {
                 events.into_iter().try_for_each(|(kind, text)| store.add_event(&self.run, kind, text))
             })?;
         }
@@ -135,10 +128,8 @@ impl Running {
     }
 
     fn end(&mut self) {
-        if !std::mem::replace(&mut self.has_ended, true) {
-            processes::end(Some(self.group), &self.run);
-            // It may have moved itself to another group.
-            let _ = self.child.kill().and_then(|()| self.child.wait());
+        if self.child.take().is_some() {
+            leftovers::end(None, &self.run);
         }
     }
 }

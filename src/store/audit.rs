@@ -2,7 +2,7 @@
 
 use rusqlite::params;
 
-use super::{Store, decode, text};
+use super::transaction::{ReadTx, WriteTx, decode, text};
 use crate::error::Result;
 use crate::json;
 use crate::newtypes::ClosedSet;
@@ -23,6 +23,21 @@ pub struct AuditFilter<'a> {
     pub until: Option<Time>,
     pub after_seq: Option<i64>,
     pub before_seq: Option<i64>,
+}
+
+/// A record made ready to store, so that whoever holds the write lock has little left to do.
+pub struct AuditRow {
+    seq: Option<i64>,
+    time: Time,
+    record: String,
+    requests: String,
+}
+
+impl AuditRow {
+    /// `seq` is the record's number, if its call has written it before.
+    pub fn new(seq: Option<i64>, entry: &AuditEntry, requests: &[Decided]) -> Result<Self> {
+        Ok(Self { seq, time: entry.time, record: json::text(entry)?, requests: json::text(&requests)? })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,16 +71,7 @@ impl<'a> AuditFilter<'a> {
     }
 }
 
-impl Store {
-    /// Appends a record, or with `seq` fills in the one that this call wrote before.
-    pub fn save_audit(&self, seq: Option<i64>, entry: &AuditEntry, requests: &[Decided]) -> Result<i64> {
-        self.execute(
-            "REPLACE INTO audit (seq, time, record, requests) VALUES (?1, ?2, ?3, ?4)",
-            params![seq, entry.time.millis(), json::text(entry)?, json::text(&requests)?],
-        )?;
-        Ok(self.connection.last_insert_rowid())
-    }
-
+impl ReadTx {
     /// Up to `limit` matching records in the order written: the first ones, or the last.
     pub fn audit_records(
         &self,
@@ -109,6 +115,17 @@ impl Store {
             self.scalar::<i64>(&format!("SELECT count(*) FROM audit WHERE {MATCHES}"), filter.params())?;
         Ok(count.unwrap_or_default().unsigned_abs())
     }
+}
+
+impl WriteTx {
+    /// Appends the record, or fills in the one that its call wrote before. Gives its sequence number.
+    pub fn save_audit(&self, row: &AuditRow) -> Result<i64> {
+        self.execute(
+            "REPLACE INTO audit (seq, time, record, requests) VALUES (?1, ?2, ?3, ?4)",
+            params![row.seq, row.time.millis(), row.record, row.requests],
+        )?;
+        Ok(self.sqlite()?.last_insert_rowid())
+    }
 
     /// What is pruned is overwritten in the file, not only unlinked.
     pub fn prune_audit(&self, filter: AuditFilter<'_>, pruning: Pruning) -> Result<usize> {
@@ -118,7 +135,7 @@ impl Store {
                 format!("UPDATE audit SET requests = NULL WHERE requests IS NOT NULL AND {MATCHES}")
             }
         };
-        self.connection.execute_batch("PRAGMA secure_delete = ON")?;
+        self.sqlite()?.execute_batch("PRAGMA secure_delete = ON")?;
         self.execute(&sql, filter.params())
     }
 }

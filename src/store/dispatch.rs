@@ -1,12 +1,12 @@
 //! The queue, and the daemon's settings.
 
-use super::Store;
+use super::transaction::{ReadTx, WriteTx};
 use crate::error::Result;
 use crate::json;
 use crate::records::dispatch::{Daemon, QueueEntry};
 use crate::records::subject::SubjectId;
 
-impl Store {
+impl ReadTx {
     pub fn queue(&self) -> Result<Vec<QueueEntry>> {
         self.records("SELECT record FROM queue ORDER BY position", [])
     }
@@ -15,6 +15,12 @@ impl Store {
         self.record("SELECT record FROM queue WHERE subject_id = ?1", [&**subject])
     }
 
+    pub fn daemon(&self) -> Result<Daemon> {
+        Ok(self.record("SELECT record FROM daemon", [])?.unwrap_or_default())
+    }
+}
+
+impl WriteTx {
     /// A new entry goes last; one that is there keeps its place.
     pub fn save_queue_entry(&self, entry: &QueueEntry) -> Result<()> {
         let sql =
@@ -38,11 +44,6 @@ impl Store {
         .map(drop)
     }
 
-    pub fn daemon(&self) -> Result<Daemon> {
-        Ok(self.record("SELECT record FROM daemon", [])?.unwrap_or_default())
-    }
-
-    /// Must be called in a write transaction.
     pub fn change_daemon(&self, change: impl FnOnce(&mut Daemon)) -> Result<Daemon> {
         let mut daemon = self.daemon()?;
         change(&mut daemon);

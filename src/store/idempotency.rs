@@ -4,7 +4,8 @@ use rusqlite::params;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Store, decode, partition};
+use super::reach::partition;
+use super::transaction::{ReadTx, WriteTx, decode};
 use crate::error::{Error, Result};
 use crate::identity::Account;
 use crate::json;
@@ -20,7 +21,7 @@ pub struct Remembered<'a> {
     pub fingerprint: String,
 }
 
-impl Store {
+impl ReadTx {
     pub fn recall<T: DeserializeOwned>(&self, asked: &Remembered<'_>) -> Result<Option<T>> {
         let first = self.scalar::<Option<String>>(
             "SELECT iif(fingerprint = ?4, result, NULL) FROM idempotency WHERE owner = ?1 AND key = ?2 AND item = ?3",
@@ -31,7 +32,9 @@ impl Store {
         };
         first.map(|result| decode(&result.ok_or_else(clash)?)).transpose()
     }
+}
 
+impl WriteTx {
     pub fn remember<T: Serialize>(&self, asked: &Remembered<'_>, result: &T) -> Result<()> {
         self.execute(
             "INSERT OR IGNORE INTO idempotency (owner, key, item, fingerprint, result) VALUES (?1, ?2, ?3, ?4, ?5)",

@@ -2,7 +2,8 @@
 
 use rusqlite::params;
 
-use super::{Reach, Store};
+use super::reach::Reach;
+use super::transaction::{ReadTx, WriteTx, decode, text};
 use crate::error::Result;
 use crate::identity::{Account, WorkflowId};
 use crate::json;
@@ -10,17 +11,30 @@ use crate::newtypes::ClosedSet;
 use crate::records::Time;
 use crate::records::interaction::{Interaction, InteractionId};
 
-impl Store {
+impl ReadTx {
     pub fn interaction(&self, reach: Reach<'_>, id: &InteractionId) -> Result<Option<Interaction>> {
         let (within, tenant) = condition(reach);
         Ok(self.interactions_where(&format!("{within} AND id = ?2"), params![tenant, &**id])?.pop())
     }
 
-    /// Oldest first. Those that were pending when last written may have expired since.
-    pub fn interactions(&self, reach: Reach<'_>, all: bool) -> Result<Vec<Interaction>> {
+    /// Visits them oldest first, until `visit` says that it wants no more. Those that were pending
+    /// when last written may have expired since.
+    pub fn each_interaction(
+        &self,
+        reach: Reach<'_>,
+        all: bool,
+        mut visit: impl FnMut(Interaction) -> Result<bool>,
+    ) -> Result<()> {
         let (within, tenant) = condition(reach);
         let status = if all { "" } else { "AND status = 'pending'" };
-        self.interactions_where(&format!("{within} {status}"), [tenant])
+        // Sorting the row ids alone keeps SQLite from holding every record in memory.
+        let ids = format!("SELECT rowid FROM interactions WHERE {within} {status}");
+        let now = Time::now();
+        self.each_while(
+            &format!("SELECT record FROM interactions WHERE rowid IN ({ids}) ORDER BY rowid"),
+            [tenant],
+            |row| visit(decode::<Interaction>(text(row, 0)?)?.at(now)),
+        )
     }
 
     pub fn interactions_of(&self, workflow: &WorkflowId) -> Result<Vec<Interaction>> {
@@ -32,6 +46,17 @@ impl Store {
         Ok(self.interactions_where("call = ?1", [call])?.pop())
     }
 
+    fn interactions_where(&self, condition: &str, params: impl rusqlite::Params) -> Result<Vec<Interaction>> {
+        let now = Time::now();
+        let stored = self.records::<Interaction>(
+            &format!("SELECT record FROM interactions WHERE {condition} ORDER BY rowid"),
+            params,
+        )?;
+        Ok(stored.into_iter().map(|interaction| interaction.at(now)).collect())
+    }
+}
+
+impl WriteTx {
     /// Ties a hold to its call, or with none uses up its approval.
     pub fn set_held_call(&self, id: &InteractionId, call: Option<&str>) -> Result<()> {
         self.execute("UPDATE interactions SET call = ?2 WHERE id = ?1", params![&**id, call]).map(drop)
@@ -51,15 +76,6 @@ impl Store {
             ],
         )
         .map(drop)
-    }
-
-    fn interactions_where(&self, condition: &str, params: impl rusqlite::Params) -> Result<Vec<Interaction>> {
-        let now = Time::now();
-        let stored = self.records::<Interaction>(
-            &format!("SELECT record FROM interactions WHERE {condition} ORDER BY rowid"),
-            params,
-        )?;
-        Ok(stored.into_iter().map(|interaction| interaction.at(now)).collect())
     }
 }
 

@@ -4,7 +4,7 @@ use rusqlite::params;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Store;
+use super::transaction::{ReadTx, WriteTx};
 use crate::error::Result;
 use crate::json;
 
@@ -28,20 +28,22 @@ impl Journal<'_> {
     }
 }
 
-impl Store {
-    pub fn append(&self, journal: Journal<'_>, entry: &impl Serialize) -> Result<()> {
-        let (name, size) = journal.name_and_size();
-        self.execute("INSERT INTO journals (name, record) VALUES (?1, ?2)", [&name, &json::text(entry)?])?;
-        let older = "SELECT rowid FROM journals WHERE name = ?1 ORDER BY rowid DESC LIMIT -1 OFFSET ?2";
-        self.execute(&format!("DELETE FROM journals WHERE rowid IN ({older})"), params![name, size]).map(drop)
-    }
-
+impl ReadTx {
     /// Oldest first.
     pub fn entries<T: DeserializeOwned>(&self, journal: Journal<'_>) -> Result<Vec<T>> {
         self.records(
             "SELECT record FROM journals WHERE name = ?1 ORDER BY rowid",
             [journal.name_and_size().0],
         )
+    }
+}
+
+impl WriteTx {
+    pub fn append(&self, journal: Journal<'_>, entry: &impl Serialize) -> Result<()> {
+        let (name, size) = journal.name_and_size();
+        self.execute("INSERT INTO journals (name, record) VALUES (?1, ?2)", [&name, &json::text(entry)?])?;
+        let older = "SELECT rowid FROM journals WHERE name = ?1 ORDER BY rowid DESC LIMIT -1 OFFSET ?2";
+        self.execute(&format!("DELETE FROM journals WHERE rowid IN ({older})"), params![name, size]).map(drop)
     }
 
     pub fn clear(&self, journal: Journal<'_>) -> Result<usize> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
-use super::Store;
+use super::transaction::{ReadTx, WriteTx};
 use crate::error::Result;
 use crate::records::Time;
 
@@ -19,7 +19,27 @@ pub struct Lease {
     token: String,
 }
 
-impl Store {
+impl ReadTx {
+    pub fn holds(&self, lease: &Lease) -> Result<bool> {
+        Ok(self
+            .scalar::<bool>(
+                "SELECT 1 FROM leases WHERE name = ?1 AND token = ?2",
+                [&lease.name, &lease.token],
+            )?
+            .is_some())
+    }
+
+    pub fn is_leased(&self, name: &str) -> Result<bool> {
+        Ok(self
+            .scalar::<bool>(
+                "SELECT 1 FROM leases WHERE name = ?1 AND until > ?2",
+                params![name, Time::now().millis()],
+            )?
+            .is_some())
+    }
+}
+
+impl WriteTx {
     /// A new lease, which ends any other of its name.
     pub fn grant_lease(&self, name: &str) -> Result<Lease> {
         let lease = Lease { name: name.to_owned(), token: uuid::Uuid::now_v7().to_string() };
@@ -30,15 +50,6 @@ impl Store {
         Ok(lease)
     }
 
-    pub fn holds(&self, lease: &Lease) -> Result<bool> {
-        Ok(self
-            .scalar::<bool>(
-                "SELECT 1 FROM leases WHERE name = ?1 AND token = ?2",
-                [&lease.name, &lease.token],
-            )?
-            .is_some())
-    }
-
     /// The heartbeat. A lease that ran out is renewed too, unless somebody has taken it over.
     pub fn renew(&self, lease: &Lease) -> Result<bool> {
         let until = Time::now().after(TERM).millis();
@@ -46,15 +57,6 @@ impl Store {
             "UPDATE leases SET until = ?3 WHERE name = ?1 AND token = ?2",
             params![lease.name, lease.token, until],
         )? > 0)
-    }
-
-    pub fn is_leased(&self, name: &str) -> Result<bool> {
-        Ok(self
-            .scalar::<bool>(
-                "SELECT 1 FROM leases WHERE name = ?1 AND until > ?2",
-                params![name, Time::now().millis()],
-            )?
-            .is_some())
     }
 
     pub fn release(&self, lease: &Lease) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use rusqlite::params;
 
-use super::Store;
+use super::transaction::{ReadTx, WriteTx};
 use crate::error::Result;
 use crate::json;
 use crate::records::Time;
@@ -10,16 +10,7 @@ use crate::records::log::{LogLevel, LogRecord, LogSource};
 
 const KEPT: i64 = 10_000;
 
-impl Store {
-    pub fn log(&self, level: LogLevel, source: LogSource, message: impl ToString) -> Result<()> {
-        let record = LogRecord { time: Time::now(), level, source, message: message.to_string() };
-        self.execute(
-            "INSERT INTO logs (time, record) VALUES (?1, ?2)",
-            params![record.time.millis(), json::text(&record)?],
-        )?;
-        self.execute("DELETE FROM logs WHERE rowid <= last_insert_rowid() - ?1", [KEPT]).map(drop)
-    }
-
+impl ReadTx {
     /// The last `limit` records that are wanted, oldest first.
     pub fn log_tail(
         &self,
@@ -33,5 +24,16 @@ impl Store {
         )?;
         records.retain(wanted);
         Ok(records.split_off(records.len().saturating_sub(limit)))
+    }
+}
+
+impl WriteTx {
+    pub fn log(&self, level: LogLevel, source: LogSource, message: impl ToString) -> Result<()> {
+        let record = LogRecord { time: Time::now(), level, source, message: message.to_string() };
+        self.execute(
+            "INSERT INTO logs (time, record) VALUES (?1, ?2)",
+            params![record.time.millis(), json::text(&record)?],
+        )?;
+        self.execute("DELETE FROM logs WHERE rowid <= last_insert_rowid() - ?1", [KEPT]).map(drop)
     }
 }

@@ -1,7 +1,11 @@
 //! The SQLite store: all SQL is here, and the rest of the gateway sees only records.
+//!
+//! Each file for a family of tables adds its queries to [`ReadTx`] and its changes to [`WriteTx`].
 #![expect(clippy::disallowed_types, reason = "this module is SQLite's user")]
 
 mod audit;
+mod changes;
+mod connection;
 mod dispatch;
 mod grants;
 mod idempotency;
@@ -9,152 +13,92 @@ mod interactions;
 mod journals;
 mod leases;
 mod logs;
-mod open;
+mod pool;
+mod reach;
 mod runs;
 mod subjects;
+mod transaction;
 mod workflows;
 
-use std::cell::Cell;
-use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, OptionalExtension, Params, Row};
-use serde::de::DeserializeOwned;
+use parking_lot::Mutex;
 
-pub use audit::{AuditFilter, Pruning};
+pub use audit::{AuditFilter, AuditRow, Pruning};
+pub use changes::{Awaited, Changes};
 pub use idempotency::Remembered;
 pub use journals::Journal;
 pub use leases::Lease;
+pub use reach::{Lock, Reach};
 pub use subjects::SubjectFilter;
+pub use transaction::{Durability, ReadTx, WriteTx};
 
-use crate::catalog::Access;
-use crate::error::{Error, Result};
-use crate::identity::{Account, Caller};
+use crate::config::Project;
+use crate::error::Result;
+use crate::identity::Party;
+use crate::turns::{Turns, block_on};
+use pool::Pool;
+use transaction::WhenLocked;
 
-/// One connection. Many processes may each have some.
+/// A project's store, which many processes may have open. It is made on first use.
+#[derive(Clone)]
 pub struct Store {
-    connection: Connection,
-    path: PathBuf,
-    /// Whether commits now wait for the disk.
-    durable: Cell<Option<bool>>,
-}
-
-/// The records that a query may return. This is a second wall: it narrows, and never allows.
-#[derive(Debug, Clone, Copy)]
-pub enum Reach<'a> {
-    Everything,
-    /// One account's records, or those without an owner.
-    Partition(Option<&'a Account>),
-}
-
-impl<'a> Reach<'a> {
-    pub fn of(caller: &'a Caller) -> Self {
-        if caller.is_operator() { Self::Everything } else { Self::Partition(caller.account()) }
-    }
-
-    /// A condition on `owner` and the value of its `?1`. One query with an `OR` would use no index.
-    fn condition(self) -> (&'static str, Option<String>) {
-        match self {
-            Self::Everything => ("?1 IS NULL", None),
-            Self::Partition(owner) => ("owner = ?1", Some(partition(owner))),
-        }
-    }
-}
-
-fn partition(owner: Option<&Account>) -> String {
-    owner.map(Account::key).unwrap_or_default()
+    pool: Arc<Pool>,
+    /// SQLite has one write lock. This process's writers queue for it here, so that they are served
+    /// fairly and only one of them at a time contends with other processes.
+    writer: Turns,
+    gave_up: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Store {
-    /// A write holds the store's one write lock, and its commit waits for the disk. A read sees
-    /// one snapshot; the audit record written after it survives a crash but not a power cut.
-    pub fn begin(&self, access: Access) -> Result<()> {
-        let durable = access == Access::Write;
-        if self.durable.get() != Some(durable) {
-            self.connection.execute_batch(if durable {
-                "PRAGMA synchronous = FULL"
-            } else {
-                "PRAGMA synchronous = NORMAL"
-            })?;
-            self.durable.set(Some(durable));
+    pub fn new(project: &Project) -> Self {
+        Self { pool: Arc::new(Pool::new(project.clone())), writer: Turns::new(1), gave_up: Arc::default() }
+    }
+
+    /// One snapshot of the store. It holds up no writer.
+    pub fn read(&self) -> Result<ReadTx> {
+        ReadTx::begin(self.pool.lend()?)
+    }
+
+    /// Waits for the lock. The transaction's commit waits for the disk.
+    pub fn write(&self, lock: Lock<'_>) -> Result<WriteTx> {
+        self.wait_to_write(&lock.party(), Durability::PowerCut)
+    }
+
+    /// Does the work in one write transaction, and commits it unless the work fails.
+    pub fn change<T>(&self, lock: Lock<'_>, work: impl FnOnce(&WriteTx) -> Result<T>) -> Result<T> {
+        let transaction = self.write(lock)?;
+        let result = work(&transaction)?;
+        transaction.commit().map(|()| result)
+    }
+
+    /// A transaction for audit records alone, which need no account's lock.
+    pub fn write_audit(&self, durability: Durability) -> Result<WriteTx> {
+        self.wait_to_write(&Party::Operator, durability)
+    }
+
+    /// As [`Self::write_audit`], if it can begin at once.
+    pub fn try_write_audit(&self, durability: Durability) -> Option<WriteTx> {
+        let turn = self.writer.try_take()?;
+        WriteTx::begin(self.pool.lend().ok()?, turn, durability, WhenLocked::Fail).ok()
+    }
+
+    pub fn changes(&self) -> Result<Changes> {
+        self.pool.lend().map(Changes::new)
+    }
+
+    /// Once one writer has waited in vain for another process, those queued behind it fail at
+    /// once. Otherwise each would wait its full time, one after the other.
+    fn wait_to_write(&self, party: &Party, durability: Durability) -> Result<WriteTx> {
+        let turn = block_on(self.writer.take(party));
+        let lent = self.pool.lend()?;
+        let mut gave_up = self.gave_up.lock();
+        if gave_up.is_some_and(|then| then.elapsed() < Duration::from_secs(1)) {
+            return WriteTx::begin(lent, turn, durability, WhenLocked::Fail);
         }
-        self.execute(if durable { "BEGIN IMMEDIATE" } else { "BEGIN" }, []).map(drop)
+        let begun = WriteTx::begin(lent, turn, durability, WhenLocked::Wait);
+        *gave_up = begun.is_err().then(Instant::now);
+        begun
     }
-
-    /// Does the work in one write transaction.
-    pub fn write<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.begin(Access::Write)?;
-        work()
-            .and_then(|result| self.commit().map(|()| result))
-            .or_else(|error| self.rollback().and(Err(error)))
-    }
-
-    pub fn commit(&self) -> Result<()> {
-        self.execute("COMMIT", []).map(drop)
-    }
-
-    pub fn rollback(&self) -> Result<()> {
-        if self.in_transaction() {
-            self.execute("ROLLBACK", [])?;
-        }
-        Ok(())
-    }
-
-    pub fn in_transaction(&self) -> bool {
-        !self.connection.is_autocommit()
-    }
-
-    fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
-        Ok(self.connection.prepare_cached(sql)?.execute(params)?)
-    }
-
-    fn scalar<T: rusqlite::types::FromSql>(&self, sql: &str, params: impl Params) -> Result<Option<T>> {
-        Ok(self.connection.prepare_cached(sql)?.query_row(params, |row| row.get(0)).optional()?)
-    }
-
-    /// The record in the first column of the first row.
-    fn record<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Result<Option<T>> {
-        self.scalar::<String>(sql, params)?.map(|text| decode(&text)).transpose()
-    }
-
-    fn records<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Result<Vec<T>> {
-        let mut records = Vec::new();
-        self.each(sql, params, |row| {
-            records.push(decode(text(row, 0)?)?);
-            Ok(())
-        })?;
-        Ok(records)
-    }
-
-    fn each(
-        &self,
-        sql: &str,
-        params: impl Params,
-        mut visit: impl FnMut(&Row<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let mut rows = statement.query(params)?;
-        while let Some(row) = rows.next()? {
-            visit(row)?;
-        }
-        Ok(())
-    }
-}
-
-fn text<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a str> {
-    row.get_ref(column)?.as_str().map_err(damaged)
-}
-
-fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(damaged)
-}
-
-/// The cause may quote the record, so only the audit log gets it.
-fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::unavailable("the store holds a damaged record").because(cause).fatal()
-}
-
-/// Fatal, because SQLite may have rolled the transaction back by itself.
-fn failed(error: &rusqlite::Error) -> Error {
-    let why = error.sqlite_error().map_or_else(|| error.to_string(), |error| error.to_string());
-    Error::unavailable(format!("the store cannot be used: {why}")).because(error).fatal()
 }

@@ -2,14 +2,65 @@
 
 use rusqlite::params;
 
-use super::Store;
+use super::transaction::{ReadTx, WriteTx, decode, text};
 use crate::error::Result;
 use crate::identity::WorkflowId;
 use crate::json;
+use crate::records::RunId;
 use crate::records::Time;
-use crate::records::run::{Checkpoint, Event, EventKind, PhaseOutput, RunId};
+use crate::records::run::{Checkpoint, Event, EventKind, PhaseOutput};
 
-impl Store {
+impl ReadTx {
+    pub fn checkpoint(&self, run: &RunId) -> Result<Option<Checkpoint>> {
+        self.record("SELECT record FROM checkpoints WHERE run_id = ?1", [&**run])
+    }
+
+    /// Oldest first.
+    pub fn checkpoints(&self, id: &WorkflowId) -> Result<Vec<Checkpoint>> {
+        self.records("SELECT record FROM checkpoints WHERE workflow_id = ?1 ORDER BY rowid", [&**id])
+    }
+
+    pub fn phase_outputs(&self, id: &WorkflowId) -> Result<Vec<PhaseOutput>> {
+        self.records(
+            "SELECT output FROM checkpoints WHERE workflow_id = ?1 AND output IS NOT NULL ORDER BY rowid",
+            [&**id],
+        )
+    }
+
+    pub fn events(&self, run: &RunId, after: u32, limit: Option<u32>) -> Result<Vec<Event>> {
+        self.events_while(run, after, limit, |_| Ok(true))
+    }
+
+    /// The events before the first that is not wanted.
+    pub fn events_while(
+        &self,
+        run: &RunId,
+        after: u32,
+        limit: Option<u32>,
+        mut wanted: impl FnMut(&Event) -> Result<bool>,
+    ) -> Result<Vec<Event>> {
+        let mut events = Vec::new();
+        self.each_while(
+            "SELECT record FROM events WHERE run_id = ?1 AND seq > ?2 ORDER BY seq LIMIT ?3",
+            params![&**run, after, limit.map_or(-1, i64::from)],
+            |row| {
+                let event = decode(text(row, 0)?)?;
+                let more = wanted(&event)?;
+                events.extend(more.then_some(event));
+                Ok(more)
+            },
+        )?;
+        Ok(events)
+    }
+
+    pub fn spent_since(&self, since: Time) -> Result<f64> {
+        Ok(self
+            .scalar("SELECT total(usd) FROM spend WHERE time >= ?1", [since.millis()])?
+            .unwrap_or_default())
+    }
+}
+
+impl WriteTx {
     pub fn save_checkpoint(&self, checkpoint: &Checkpoint, output: Option<&PhaseOutput>) -> Result<()> {
         if let Some(usd) = output.and_then(|output| output.cost_usd) {
             self.execute(
@@ -30,22 +81,6 @@ impl Store {
         .map(drop)
     }
 
-    pub fn checkpoint(&self, run: &RunId) -> Result<Option<Checkpoint>> {
-        self.record("SELECT record FROM checkpoints WHERE run_id = ?1", [&**run])
-    }
-
-    /// Oldest first.
-    pub fn checkpoints(&self, id: &WorkflowId) -> Result<Vec<Checkpoint>> {
-        self.records("SELECT record FROM checkpoints WHERE workflow_id = ?1 ORDER BY rowid", [&**id])
-    }
-
-    pub fn phase_outputs(&self, id: &WorkflowId) -> Result<Vec<PhaseOutput>> {
-        self.records(
-            "SELECT output FROM checkpoints WHERE workflow_id = ?1 AND output IS NOT NULL ORDER BY rowid",
-            [&**id],
-        )
-    }
-
     pub fn add_event(&self, run: &RunId, kind: EventKind, text: String) -> Result<()> {
         let last = self
             .scalar::<u32>("SELECT seq FROM events WHERE run_id = ?1 ORDER BY seq DESC LIMIT 1", [&**run])?;
@@ -55,18 +90,5 @@ impl Store {
             params![&**run, event.seq, json::text(&event)?],
         )
         .map(drop)
-    }
-
-    pub fn events(&self, run: &RunId, after: u32, limit: Option<u32>) -> Result<Vec<Event>> {
-        self.records(
-            "SELECT record FROM events WHERE run_id = ?1 AND seq > ?2 ORDER BY seq LIMIT ?3",
-            params![&**run, after, limit.map_or(-1, i64::from)],
-        )
-    }
-
-    pub fn spent_since(&self, since: Time) -> Result<f64> {
-        Ok(self
-            .scalar("SELECT total(usd) FROM spend WHERE time >= ?1", [since.millis()])?
-            .unwrap_or_default())
     }
 }

@@ -2,12 +2,13 @@
 
 use rusqlite::params;
 
-use super::{Store, damaged, decode, partition, text};
+use super::reach::partition;
+use super::transaction::{ReadTx, WriteTx, damaged, decode, text};
 use crate::error::{Error, Result};
 use crate::identity::Account;
 use crate::json;
 use crate::newtypes::ClosedSet;
-use crate::records::subject::{Kind, Subject, SubjectFacts, SubjectId, SubjectStatus};
+use crate::records::subject::{Kind, Labels, Subject, SubjectFacts, SubjectId, SubjectStatus};
 
 #[derive(Debug, Clone, Copy)]
 pub struct SubjectFilter<'a> {
@@ -17,7 +18,7 @@ pub struct SubjectFilter<'a> {
     pub query: Option<&'a str>,
 }
 
-impl Store {
+impl ReadTx {
     pub fn subject(&self, owner: Option<&Account>, kind: &Kind, id: &SubjectId) -> Result<Option<Subject>> {
         self.record(
             "SELECT record FROM subjects WHERE owner = ?1 AND kind = ?2 AND number = ?3",
@@ -66,6 +67,26 @@ impl Store {
         })
     }
 
+    /// What policies can read of a subject now, or could when it was last seen. Of one that was
+    /// never seen, only its id is known.
+    pub fn last_known_subject(&self, owner: Option<&Account>, id: &SubjectId) -> Result<SubjectFacts> {
+        let kind = id.kind()?;
+        if let Some(subject) = self.subject(owner, &kind, id)? {
+            return Ok(subject.facts());
+        }
+        let last_seen = self.record(
+            "SELECT facts FROM last_seen_subjects WHERE owner = ?1 AND id = ?2",
+            params![partition(owner), &**id],
+        )?;
+        Ok(last_seen.unwrap_or_else(|| SubjectFacts {
+            owner: owner.cloned(),
+            kind,
+            status: SubjectStatus::default(),
+            priority: None,
+            labels: Labels::default(),
+        }))
+    }
+
     /// The id that the next new subject will have. A deleted subject's is not given out again.
     pub fn next_subject_id(&self, owner: Option<&Account>, kind: &Kind) -> Result<SubjectId> {
         let last = self.scalar::<i64>(
@@ -74,7 +95,9 @@ impl Store {
         )?;
         Ok(SubjectId::numbered(kind, last.unwrap_or(0) + 1))
     }
+}
 
+impl WriteTx {
     pub fn save_subject(&self, subject: &Subject) -> Result<()> {
         let (owner, kind, number) = key(subject)?;
         self.execute(
@@ -90,7 +113,17 @@ impl Store {
         .map(drop)
     }
 
+    /// For a subject that this store does not keep, or is about not to.
+    pub fn note_last_seen(&self, id: &SubjectId, facts: &SubjectFacts) -> Result<()> {
+        self.execute(
+            "REPLACE INTO last_seen_subjects (owner, id, facts) VALUES (?1, ?2, ?3)",
+            params![partition(facts.owner.as_ref()), &**id, json::text(facts)?],
+        )
+        .map(drop)
+    }
+
     pub fn delete_subject(&self, subject: &Subject) -> Result<()> {
+        self.note_last_seen(&subject.id, &subject.facts())?;
         self.execute("DELETE FROM subjects WHERE owner = ?1 AND kind = ?2 AND number = ?3", key(subject)?)
             .map(drop)
     }

@@ -2,7 +2,8 @@
 
 use rusqlite::params;
 
-use super::{Reach, Store, damaged, decode, partition, text};
+use super::reach::{Reach, partition};
+use super::transaction::{ReadTx, WriteTx, damaged, decode, text};
 use crate::error::Result;
 use crate::identity::WorkflowId;
 use crate::json;
@@ -11,7 +12,7 @@ use crate::records::plan::Plan;
 use crate::records::run::WorkflowDecision;
 use crate::records::workflow::{Pause, Workflow};
 
-impl Store {
+impl ReadTx {
     pub fn workflow(&self, reach: Reach<'_>, id: &WorkflowId) -> Result<Option<Workflow>> {
         let (within, owner) = reach.condition();
         Ok(self
@@ -25,38 +26,9 @@ impl Store {
         self.workflows_where(within, params![owner, Time::now().millis()])
     }
 
-    pub fn add_workflow(&self, workflow: &Workflow, plan: &Plan) -> Result<()> {
-        self.execute(
-            "INSERT INTO plans (workflow_id, record) VALUES (?1, ?2)",
-            [&*workflow.id, &json::text(plan)?],
-        )?;
-        let owner = partition(workflow.owner().as_ref());
-        self.execute(
-            "INSERT INTO workflows (id, owner, record) VALUES (?1, ?2, ?3)",
-            [&*workflow.id, &owner, &json::text(workflow)?],
-        )
-        .map(drop)
-    }
-
-    pub fn save_workflow(&self, workflow: &Workflow) -> Result<()> {
-        self.execute(
-            "UPDATE workflows SET record = ?2 WHERE id = ?1",
-            [&*workflow.id, &json::text(workflow)?],
-        )
-        .map(drop)
-    }
-
     pub fn plan(&self, id: &WorkflowId) -> Result<Plan> {
         self.record("SELECT record FROM plans WHERE workflow_id = ?1", [&**id])?
             .ok_or_else(|| damaged(format!("{id} has no plan")))
-    }
-
-    pub fn add_decision(&self, id: &WorkflowId, decision: &WorkflowDecision) -> Result<()> {
-        self.execute(
-            "INSERT INTO decisions (workflow_id, record) VALUES (?1, ?2)",
-            [&**id, &json::text(decision)?],
-        )
-        .map(drop)
     }
 
     pub fn decisions(&self, id: &WorkflowId) -> Result<Vec<WorkflowDecision>> {
@@ -78,5 +50,36 @@ impl Store {
             Ok(())
         })?;
         Ok(workflows)
+    }
+}
+
+impl WriteTx {
+    pub fn add_workflow(&self, workflow: &Workflow, plan: &Plan) -> Result<()> {
+        self.execute(
+            "INSERT INTO plans (workflow_id, record) VALUES (?1, ?2)",
+            [&*workflow.id, &json::text(plan)?],
+        )?;
+        let owner = partition(workflow.owner().as_ref());
+        self.execute(
+            "INSERT INTO workflows (id, owner, record) VALUES (?1, ?2, ?3)",
+            [&*workflow.id, &owner, &json::text(workflow)?],
+        )
+        .map(drop)
+    }
+
+    pub fn save_workflow(&self, workflow: &Workflow) -> Result<()> {
+        self.execute(
+            "UPDATE workflows SET record = ?2 WHERE id = ?1",
+            [&*workflow.id, &json::text(workflow)?],
+        )
+        .map(drop)
+    }
+
+    pub fn add_decision(&self, id: &WorkflowId, decision: &WorkflowDecision) -> Result<()> {
+        self.execute(
+            "INSERT INTO decisions (workflow_id, record) VALUES (?1, ?2)",
+            [&**id, &json::text(decision)?],
+        )
+        .map(drop)
     }
 }

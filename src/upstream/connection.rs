@@ -1,169 +1,306 @@
-//! One running upstream, from its handshake to its end.
+//! One running upstream: its handshake, and each exchange of a request for a response.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use reqwest::header::HeaderMap;
 use rmcp::model::ProtocolVersion;
-use rmcp::service::{
-    ClientInitializeError, ClientLifecycleMode, RunningService, serve_client_with_lifecycle_and_ct,
-};
-use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::{RoleClient, ServiceError};
-use tokio::time::timeout;
-use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
 
-use super::child::{Child, LastWords};
-use super::credentials::Masks;
-use super::listing::Listing;
-use super::place::Place;
-use super::session::{self, Session};
+use super::inbox::{Expected, Inbox, Response, TransportError};
+use super::instance::{ProcessScope, UpstreamInstance};
+use super::remote::Endpoint as HttpEndpoint;
+use super::stdio::Pipe;
 use crate::config::upstream::Endpoint;
 use crate::error::{Error, Result};
-use crate::limits;
+use crate::gate::Progress;
+use crate::json::{Object, RawObject};
+use crate::rpc::{self, Id, headers};
 
-/// How long a list of tools is believed, for servers that change it without saying so.
-const LISTING_STANDS: Duration = Duration::from_secs(10);
 /// A short `timeout_secs` is meant for calls. Starting a runtime can take longer.
 const SHORTEST_START: Duration = Duration::from_secs(30);
+/// How long a server that has stopped reading may take to accept a cancellation, and how long the
+/// rest of an answered response is read so that its socket can be used again.
+const TO_TIDY: Duration = Duration::from_secs(1);
 
 /// Dropping it stops the server.
 pub struct Connection {
-    pub place: Place,
-    pub client: RunningService<RoleClient, Session>,
-    pub masks: Masks,
-    said: LastWords,
-    listing: tokio::sync::Mutex<Option<(Instant, Arc<Listing>)>>,
-    _stop: DropGuard,
+    pub instance: UpstreamInstance,
+    pub inbox: Arc<Inbox>,
+    transport: Transport,
+    lifecycle: Lifecycle,
+    stop: CancellationToken,
 }
 
-/// What a connection's owner keeps in order to stop it, count it and wait for its end.
-#[derive(Clone)]
-pub struct Life {
-    pub stop: CancellationToken,
-    pub processes: TaskTracker,
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
 }
 
-enum Refusal {
-    /// The server answered, but not to this handshake.
-    Handshake(Error),
-    Other(Error),
+enum Transport {
+    Stdio(Arc<Pipe>),
+    Http(Arc<HttpEndpoint>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Lifecycle {
+    /// A session begins with `initialize`.
+    Session,
+    /// Each request describes its client, as from revision 2026-07-28.
+    PerRequest,
+}
+
+pub struct Exchange<'a, Params> {
+    pub method: &'static str,
+    /// All but `_meta`.
+    pub params: Params,
+    pub meta: Object,
+    /// The headers that repeat the body, for a server that routes by them.
+    pub routing: &'a (dyn Fn() -> HeaderMap + Sync),
+    pub progress: Option<Progress>,
+    pub cancel: CancellationToken,
+    /// How long the server may go without an answer or progress.
+    pub silence: Duration,
+}
+
+/// Why a request got no response. Unless it was not sent, the server may still be at work on it.
+pub enum Unanswered {
+    NotSent(String),
+    Cancelled,
+    Silent,
+    TookTooLong,
+    Broken(String),
+}
+
+#[derive(Serialize)]
+struct WithMeta<Params> {
+    #[serde(flatten)]
+    params: Params,
+    #[serde(rename = "_meta", skip_serializing_if = "Object::is_empty")]
+    meta: Object,
 }
 
 impl Connection {
     /// `initialize` comes first: some servers of that era stop answering after any other request.
-    pub async fn open(place: &Place, life: &Life) -> Result<Self> {
-        let newest = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
-        match Self::attempt(place, life, ClientLifecycleMode::Initialize).await {
-            Ok(connection) => Ok(connection),
-            Err(Refusal::Handshake(first)) => Self::attempt(place, life, newest).await.map_err(|_| first),
-            Err(Refusal::Other(error)) => Err(error),
+    pub async fn open(instance: &UpstreamInstance, scope: &ProcessScope) -> Result<Self> {
+        let unstarted = |cause: &str| instance.failure_because("did not start", cause);
+        let start =
+            |lifecycle| Self::start(instance, scope, lifecycle).map_err(|error| unstarted(error.cause()));
+        let first = start(Lifecycle::Session)?;
+        let Err(failure) = first.handshake().await else { return Ok(first) };
+        let error = unstarted(&first.with_stderr(&failure.cause()).await);
+        let may_be_newer = matches!(
+            (&failure, &first.transport),
+            (Failure::Refused(_), _) | (Failure::Unanswered(Unanswered::Broken(_)), Transport::Http(_))
+        );
+        drop(first);
+        if may_be_newer {
+            let second = start(Lifecycle::PerRequest)?;
+            if second.handshake().await.is_ok() {
+                return Ok(second);
+            }
+        }
+        Err(error)
+    }
+
+    fn start(instance: &UpstreamInstance, scope: &ProcessScope, lifecycle: Lifecycle) -> Result<Self> {
+        let scope = ProcessScope { stop: scope.stop.child_token(), tasks: scope.tasks.clone() };
+        let (transport, inbox) = match &instance.upstream.endpoint {
+            Endpoint::Program(program) => {
+                Pipe::start(instance, program, &scope).map(|(pipe, inbox)| (Transport::Stdio(pipe), inbox))?
+            }
+            Endpoint::Remote(remote) => {
+                HttpEndpoint::start(remote, &scope).map(|(http, inbox)| (Transport::Http(http), inbox))?
+            }
+        };
+        Ok(Self { instance: instance.clone(), inbox, transport, lifecycle, stop: scope.stop })
+    }
+
+    async fn handshake(&self) -> Result<(), Failure> {
+        let newest = ProtocolVersion::V_2026_07_28;
+        if self.lifecycle == Lifecycle::PerRequest {
+            self.settle_version(newest.as_str());
+            let found = self.ask("server/discover", json!({})).await?;
+            let shared = found
+                .get::<Vec<ProtocolVersion>>("supportedVersions")
+                .is_some_and(|all| all.contains(&newest));
+            return shared
+                .then_some(())
+                .ok_or_else(|| Failure::Refused("it knows no revision that we do".to_owned()));
+        }
+        let hello = json!({"protocolVersion": ProtocolVersion::V_2025_11_25, "capabilities": {}, "clientInfo": rpc::implementation()});
+        let version = self.ask("initialize", hello).await?.get::<String>("protocolVersion");
+        self.settle_version(&version.ok_or_else(|| Failure::Refused("it names no revision".to_owned()))?);
+        self.notify("notifications/initialized", &json!({}), self.start_timeout())
+            .await
+            .map_err(Failure::Unanswered)?;
+        if let Transport::Http(http) = &self.transport {
+            tokio::spawn(self.stop.clone().run_until_cancelled_owned(Arc::clone(http).listen()));
+        }
+        Ok(())
+    }
+
+    fn settle_version(&self, version: &str) {
+        if let Transport::Http(http) = &self.transport {
+            http.settle_version(version);
         }
     }
 
-    async fn attempt(place: &Place, life: &Life, mode: ClientLifecycleMode) -> Result<Self, Refusal> {
-        let (mut masks, said, stop) = (Masks::default(), LastWords::default(), life.stop.child_token());
-        let guard = stop.clone().drop_guard();
-        let unstarted = |error: Error| Refusal::Other(place.failure_because("did not start", error.cause()));
-        let patience = place.upstream.timeout.max(SHORTEST_START);
-        let started = match &place.upstream.endpoint {
-            Endpoint::Program(program) => {
-                let (child, pipes) = Child::start(place, program, &mut masks, &said).map_err(unstarted)?;
-                life.processes.spawn(supervise(child, stop.clone()));
-                let transport = AsyncRwTransport::new_client(pipes.stdout, pipes.stdin)
-                    .with_max_line_length(limits::MESSAGE.max);
-                timeout(
-                    patience,
-                    serve_client_with_lifecycle_and_ct(Session::default(), transport, mode, stop),
-                )
-                .await
-            }
-            Endpoint::Remote(remote) => {
-                let transport = session::http(remote, &mut masks).map_err(unstarted)?;
-                life.processes.spawn(linger(stop.clone()));
-                timeout(
-                    patience,
-                    serve_client_with_lifecycle_and_ct(Session::default(), transport, mode, stop),
-                )
-                .await
-            }
-        };
-        let error = match started {
-            Ok(Ok(client)) => {
-                return Ok(Self {
-                    place: place.clone(),
-                    client,
-                    masks,
-                    said,
-                    listing: None.into(),
-                    _stop: guard,
-                });
-            }
-            Ok(Err(error)) => error,
-            Err(_) => {
-                return Err(unstarted(Error::unavailable(with_words("it did not answer", &said).await)));
-            }
-        };
-        let failure = place.failure_because("did not start", with_words(&masks.error(&error), &said).await);
-        Err(match (error, &place.upstream.endpoint) {
-            (ClientInitializeError::JsonRpcError(_), _) | (_, Endpoint::Remote(_)) => {
-                Refusal::Handshake(failure)
-            }
-            _ => Refusal::Other(failure),
-        })
+    pub fn start_timeout(&self) -> Duration {
+        self.instance.upstream.timeout.max(SHORTEST_START)
     }
 
-    pub fn is_open(&self) -> bool {
-        !self.client.is_closed() && !self.client.is_transport_closed()
+    /// A request of the gateway's own.
+    pub async fn ask(&self, method: &'static str, params: Value) -> Result<RawObject, Failure> {
+        let exchange = Exchange {
+            method,
+            params,
+            meta: Object::new(),
+            routing: &HeaderMap::new,
+            progress: None,
+            cancel: CancellationToken::new(),
+            silence: self.start_timeout(),
+        };
+        match self.exchange(exchange).await.map_err(Failure::Unanswered)? {
+            Response::Result(result) => Ok(result),
+            Response::Error(error) => {
+                Err(Failure::Refused(error["message"].as_str().unwrap_or_default().to_owned()))
+            }
+            Response::TooLong | Response::Unreadable => {
+                Err(Failure::Refused("its answer cannot be read".to_owned()))
+            }
+        }
     }
 
-    /// The server's tools as it now describes them.
-    pub async fn listing(&self) -> Result<Arc<Listing>> {
-        let mut kept = self.listing.lock().await;
-        let changed = self.client.service().tools_changed.swap(false, Ordering::Relaxed);
-        // Taken, so that a list known to be stale is gone even if reading the new one is cut short.
-        let (read, listing) =
-            match kept.take().filter(|(read, _)| !changed && read.elapsed() < LISTING_STANDS) {
-                Some(fresh) => fresh,
-                None => {
-                    let listing =
-                        timeout(self.place.upstream.timeout.max(SHORTEST_START), Listing::read(self)).await;
-                    (
-                        Instant::now(),
-                        Arc::new(listing.map_err(|_| self.place.failure("did not list its tools in time"))??),
-                    )
+    /// Sends the request, once, and waits for its response.
+    pub async fn exchange(&self, exchange: Exchange<'_, impl Serialize>) -> Result<Response, Unanswered> {
+        let Exchange { method, params, mut meta, routing, progress, cancel, silence } = exchange;
+        let mut expected =
+            self.inbox.expect(progress).ok_or_else(|| Unanswered::NotSent("it has stopped".to_owned()))?;
+        let mut more = HeaderMap::new();
+        if method == "tools/call" {
+            meta.insert("progressToken".to_owned(), json!(expected.id));
+        }
+        if self.lifecycle == Lifecycle::PerRequest {
+            meta.insert(rpc::META_VERSION.to_owned(), json!(ProtocolVersion::V_2026_07_28));
+            meta.insert(rpc::META_CAPABILITIES.to_owned(), json!({}));
+            meta.insert(rpc::META_CLIENT.to_owned(), rpc::implementation());
+            more = routing();
+            more.insert(headers::METHOD, reqwest::header::HeaderValue::from_static(method));
+        }
+        let message = rpc::request(&expected.id, method, &WithMeta { params, meta });
+        let message = message.map_err(|error| Unanswered::NotSent(error.to_string()))?;
+        let receiving = match &self.transport {
+            // Cancelling a write halfway would end the server for its other callers too.
+            Transport::Stdio(pipe) => match timeout(silence, pipe.send(&message)).await {
+                Ok(sent) => return self.wait(&mut expected, sent.map(|()| None)?, &cancel, silence).await,
+                Err(_) => return Err(Unanswered::Silent),
+            },
+            Transport::Http(http) => {
+                let (inbox, id) = (Arc::clone(&self.inbox), expected.id.clone());
+                Arc::clone(http).post(message, more, move || inbox.is_pending(&id)).boxed()
+            }
+        };
+        self.wait(&mut expected, Some(receiving), &cancel, silence).await
+    }
+
+    /// `receiving` is an HTTP request's own response, which must be read for anything to arrive.
+    async fn wait(
+        &self,
+        expected: &mut Expected<'_>,
+        mut receiving: Option<BoxFuture<'static, Result<(), TransportError>>>,
+        cancel: &CancellationToken,
+        silence: Duration,
+    ) -> Result<Response, Unanswered> {
+        let latest = Instant::now() + self.instance.upstream.longest_call;
+        let unanswered = loop {
+            let deadline = latest.min(expected.last_heard() + silence);
+            let ended = futures::future::OptionFuture::from(receiving.as_mut());
+            tokio::select! {
+                biased;
+                response = &mut expected.response => {
+                    receiving.map(|rest| tokio::spawn(timeout(TO_TIDY, rest)));
+                    return response.map_err(|_| Unanswered::Broken("it has stopped".to_owned()));
                 }
-            };
-        *kept = Some((read, Arc::clone(&listing)));
-        Ok(listing)
+                Some(ended) = ended => return match (expected.response.try_recv(), ended) {
+                    (Ok(response), _) => Ok(response),
+                    (_, Err(TransportError::TooLong)) => Ok(Response::TooLong),
+                    (_, Err(error)) => Err(error.into()),
+                    (_, Ok(())) => Err(Unanswered::Broken("its response holds no answer".to_owned())),
+                },
+                () = cancel.cancelled() => break Unanswered::Cancelled,
+                () = sleep_until(deadline) => match Instant::now() {
+                    now if now >= latest => break Unanswered::TookTooLong,
+                    now if now >= expected.last_heard() + silence => break Unanswered::Silent,
+                    _ => {}
+                },
+            }
+        };
+        self.cancel(&expected.id).await;
+        Err(unanswered)
     }
 
-    pub async fn failure(&self, what: &str, error: &ServiceError) -> Error {
-        self.place.failure_because(what, with_words(&self.masks.error(error), &self.said).await)
+    async fn cancel(&self, id: &Id) {
+        // Over HTTP without a session, closing the response is the cancellation.
+        if self.lifecycle == Lifecycle::Session || matches!(self.transport, Transport::Stdio(_)) {
+            let _ = self.notify("notifications/cancelled", &json!({"requestId": id}), TO_TIDY).await;
+        }
+    }
+
+    async fn notify(&self, method: &str, params: &Value, within: Duration) -> Result<(), Unanswered> {
+        let message =
+            rpc::notification(method, params).map_err(|error| Unanswered::NotSent(error.to_string()))?;
+        let sent = match &self.transport {
+            Transport::Stdio(pipe) => timeout(within, pipe.send(&message)).await,
+            Transport::Http(http) => {
+                timeout(within, Arc::clone(http).post(message, HeaderMap::new(), || false)).await
+            }
+        };
+        Ok(sent.map_err(|_| Unanswered::Silent)??)
+    }
+
+    /// The error for any caller, with the cause and the end of the server's stderr for the operator.
+    pub async fn failure(&self, what: &str, cause: &str) -> Error {
+        self.instance.failure_because(what, self.with_stderr(cause).await)
+    }
+
+    async fn with_stderr(&self, cause: &str) -> String {
+        let Transport::Stdio(pipe) = &self.transport else { return cause.to_owned() };
+        match pipe.stderr_tail().await.as_str() {
+            "" => cause.to_owned(),
+            tail => format!("{cause}; its stderr ends: {tail}"),
+        }
     }
 }
 
-async fn supervise(mut child: Child, stop: CancellationToken) {
-    if stop.run_until_cancelled(child.exited()).await.is_some() {
-        // Its last answer may still be in the pipe.
-        tokio::time::sleep(Duration::from_millis(20)).await;
+/// Why a request of the gateway's own got no result.
+pub enum Failure {
+    Refused(String),
+    Unanswered(Unanswered),
+}
+
+impl Failure {
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Refused(cause)
+            | Self::Unanswered(Unanswered::NotSent(cause) | Unanswered::Broken(cause)) => cause.clone(),
+            Self::Unanswered(_) => "it did not answer".to_owned(),
+        }
     }
-    stop.cancel();
-    child.end().await;
 }
 
-/// Leaves a moment for the request that ends a remote session.
-async fn linger(stop: CancellationToken) {
-    stop.cancelled().await;
-    tokio::time::sleep(Duration::from_millis(50)).await;
-}
-
-async fn with_words(failure: &str, said: &LastWords) -> String {
-    // A dying child's stderr can arrive just after its stdout has closed.
-    tokio::time::sleep(Duration::from_millis(50)).await;
-    match said.lock().trim() {
-        "" => failure.to_owned(),
-        words => format!("{failure}; its stderr ends: {words}"),
+impl From<TransportError> for Unanswered {
+    fn from(error: TransportError) -> Self {
+        match error {
+            TransportError::NotSent(cause) => Self::NotSent(cause),
+            TransportError::Broken(cause) => Self::Broken(cause),
+            TransportError::TooLong => Self::Broken("its answer is too long".to_owned()),
+        }
     }
 }

@@ -1,13 +1,18 @@
 //! Reads an upstream's whole list of tools. One malformed tool spoils no other.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
-use rmcp::model::{ClientRequest, ListToolsRequest, PaginatedRequestParams, Tool};
+use parking_lot::Mutex;
+use rmcp::model::Tool;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::connection::Connection;
-use super::credentials::Masks;
+use super::masks::Masks;
 use crate::catalog::lock::{Definition, Tools};
 use crate::config::upstream::PARTITION_DIR;
 use crate::error::Result;
@@ -15,6 +20,15 @@ use crate::newtypes::clip;
 use crate::{json, limits};
 
 const MOST_PAGES: usize = 1000;
+/// How long a list of tools is believed, for servers that change it without saying so.
+const STANDS: Duration = Duration::from_secs(10);
+
+/// A connection's list of tools, as last read.
+#[derive(Default)]
+pub struct KeptListing {
+    kept: Mutex<Option<(Instant, Arc<Listing>)>>,
+    reading: tokio::sync::Mutex<()>,
+}
 
 #[derive(Default, Clone)]
 pub struct Listing {
@@ -30,29 +44,58 @@ struct Page {
     next_cursor: Option<String>,
 }
 
-impl Listing {
-    pub async fn read(connection: &Connection) -> Result<Self> {
-        let place = &connection.place;
-        // A description that names the server's folder must read the same in every partition.
-        let mut masks = connection.masks.clone();
-        masks.add(&place.folder().to_string_lossy(), PARTITION_DIR);
+impl KeptListing {
+    /// The list, unless it must be read again.
+    pub fn fresh(&self, connection: &Connection) -> Option<Arc<Listing>> {
+        let mut kept = self.kept.lock();
+        let changed = connection.inbox.tools_changed().load(Ordering::Relaxed);
+        kept.take_if(|(read, _)| changed || read.elapsed() >= STANDS);
+        kept.as_ref().map(|(_, listing)| Arc::clone(listing))
+    }
 
-        let (mut listing, mut cursors, mut cursor, mut bytes) = (Self::default(), HashSet::new(), None, 0);
+    /// The server's tools as it now describes them.
+    pub async fn current(&self, connection: &Connection) -> Result<Arc<Listing>> {
+        let _one_at_a_time = self.reading.lock().await;
+        if let Some(listing) = self.fresh(connection) {
+            return Ok(listing);
+        }
+        connection.inbox.tools_changed().store(false, Ordering::Relaxed);
+        let listing = timeout(connection.start_timeout(), Listing::read(connection)).await;
+        let listing =
+            Arc::new(listing.map_err(|_| connection.instance.failure("did not list its tools in time"))??);
+        *self.kept.lock() = Some((Instant::now(), Arc::clone(&listing)));
+        Ok(listing)
+    }
+}
+
+impl Listing {
+    async fn read(connection: &Connection) -> Result<Self> {
+        let instance = &connection.instance;
+        // A description that names the server's folder must read the same in every partition.
+        let masks = connection.inbox.masks.and(&instance.folder().to_string_lossy(), PARTITION_DIR)?;
+
+        let mut listing = Self::default();
+        let mut cursors = HashSet::new();
+        let mut params = json!({});
+        let mut bytes = 0;
         loop {
-            let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
-            let page = match connection.client.send_request(ClientRequest::ListToolsRequest(request)).await {
-                Ok(page) => json::value(&page)?,
-                Err(error) => return Err(connection.failure("did not list its tools", &error).await),
+            let page = match connection.ask("tools/list", params).await {
+                Ok(page) => page,
+                Err(failure) => {
+                    return Err(connection.failure("did not list its tools", &failure.cause()).await);
+                }
             };
-            bytes += page.to_string().len();
-            let page: Page =
-                json::typed(page).map_err(|_| place.failure("sent a malformed list of tools"))?;
+            bytes += page.bytes();
+            let page: Page = page
+                .parse()
+                .and_then(json::typed)
+                .map_err(|_| instance.failure("sent a malformed list of tools"))?;
             page.tools.into_iter().for_each(|tool| listing.add(tool, &masks));
             let Some(next) = page.next_cursor.filter(|next| !next.is_empty()) else { return Ok(listing) };
             if !cursors.insert(next.clone()) || cursors.len() >= MOST_PAGES || bytes > limits::MESSAGE.max {
-                return Err(place.failure("has a list of tools that does not end"));
+                return Err(instance.failure("has a list of tools that does not end"));
             }
-            cursor = Some(next);
+            params = json!({"cursor": next});
         }
     }
 

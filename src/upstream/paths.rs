@@ -6,13 +6,13 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
-use super::place::Place;
+use super::instance::UpstreamInstance;
 use crate::catalog::{Catalog, looks_like};
 use crate::config::Project;
 use crate::config::upstream::{Paths, UpstreamName};
 use crate::error::{Error, Result};
 use crate::limits::Limit;
-use crate::records::question::PathFacts;
+use crate::records::access::PathFacts;
 
 const PATHS: Limit = Limit::new(256, "256 paths");
 const LENGTH: Limit = Limit::new(4096, "4096 bytes");
@@ -30,7 +30,7 @@ pub fn check_declared(catalog: &Catalog, server: &UpstreamName, declared: &Paths
     let actions = || catalog.actions().filter(|action| action.family() == &**server);
     for argument in &declared.arguments {
         let steps: Vec<_> = argument.split('.').collect();
-        if !actions().any(|action| action.shape.may_hold(&steps)) {
+        if !actions().any(|action| action.input_type.may_hold(&steps)) {
             return Err(Error::unavailable(format!(
                 "{}: upstream `{server}`: no tool has the argument `{argument}` that `paths` names",
                 Project::GATE_CONFIG
@@ -42,14 +42,14 @@ pub fn check_declared(catalog: &Catalog, server: &UpstreamName, declared: &Paths
 
 impl<'a> Base<'a> {
     /// The folder need not exist yet.
-    pub fn new(place: &Place, declared: &'a Paths) -> Result<Self> {
-        let written = place.project.path(place.fill(&declared.base)?);
+    pub fn new(instance: &UpstreamInstance, declared: &'a Paths) -> Result<Self> {
+        let written = instance.project.path(instance.fill(&declared.base)?);
         let resolved = |existing: &Path| {
             let rest = written.strip_prefix(existing).ok()?.components();
             Some(existing.canonicalize().ok()?.components().chain(rest).collect())
         };
         let real =
-            written.ancestors().find_map(resolved).ok_or_else(|| place.failure("has no base folder"))?;
+            written.ancestors().find_map(resolved).ok_or_else(|| instance.failure("has no base folder"))?;
         Ok(Self { declared, written, real })
     }
 

@@ -7,15 +7,16 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use similar::TextDiff;
 
+use super::instance::UpstreamInstance;
 use super::listing::Listing;
-use super::place::Place;
-use super::worker::Worker;
-use super::{paths, told_in_full};
+use super::paths;
+use super::pool::Pool;
 use crate::catalog::lock::{Definition, Lock, Tools};
-use crate::catalog::{Action, Catalog, validator};
+use crate::catalog::{Catalog, validator};
 use crate::config::upstream::{Upstream, UpstreamName};
 use crate::config::{GateConfig, Project, yaml};
 use crate::error::{Error, ErrorCode, Result};
+use crate::gate::Gate;
 use crate::json;
 use crate::policy::{Sources, validate};
 
@@ -54,11 +55,8 @@ pub enum ChangeKind {
 }
 
 /// Surveys one upstream, or all. With all, those that the config no longer has are dropped.
-pub fn propose(
-    project: &Project,
-    builtin: &'static [Action],
-    only: Option<&UpstreamName>,
-) -> Result<Proposal> {
+pub fn propose(gate: &Gate, only: Option<&UpstreamName>) -> Result<Proposal> {
+    let (project, builtin) = (gate.project(), gate.builtin_actions());
     let sources = Sources::read(project)?;
     let config: GateConfig =
         yaml::parse(sources.config.as_deref().unwrap_or_default(), Project::GATE_CONFIG.as_ref())?;
@@ -69,10 +67,11 @@ pub fn propose(
     let mut lock: Lock = Lock::parse(sources.lock.as_deref())?;
     let mut before: BTreeMap<_, _> = lock.upstreams.extract_if(.., |name, _| chosen(name)).collect();
 
-    let (worker, mut upstreams) = (Worker::start()?, Vec::new());
+    let mut upstreams = Vec::new();
     for (name, upstream) in config.upstreams.iter().filter(|(name, _)| chosen(name)) {
         let others = Catalog::new(builtin, &config, Some(&lock.text()?))?;
-        let Listing { mut tools, mut faulty } = survey(&worker, Place::new(project, name, upstream, None))?;
+        let Listing { mut tools, mut faulty } =
+            gate.block_on(survey(UpstreamInstance::new(project, name, upstream, None)))?;
         tools.retain(|tool, definition| {
             let fault = check(&others, name, upstream, tool, definition).err();
             fault.map(|fault| faulty.insert(tool.clone(), fault.to_string())).is_none()
@@ -99,10 +98,13 @@ pub fn propose(
     Ok(Proposal { lock, upstreams, objection })
 }
 
-fn survey(worker: &Worker, place: Place) -> Result<Listing> {
-    let listing =
-        worker.run(|pool| async move { pool.slot(&place).await.connection().await?.listing().await });
-    listing.map(Arc::unwrap_or_clone).map_err(told_in_full)
+/// With a process of its own, so that it sees the server as it is now installed.
+async fn survey(instance: UpstreamInstance) -> Result<Listing> {
+    let pool = Arc::new(Pool::default());
+    let pooled = pool.acquire(&instance).await;
+    let listing = async { pooled.listing.current(pooled.connect().await?).await }.await;
+    pool.close().await;
+    listing.map(Arc::unwrap_or_clone).map_err(Error::told_in_full)
 }
 
 fn check(

@@ -1,142 +1,238 @@
 //! The running upstreams: started on first use, capped in number, and stopped when idle.
 
 use std::collections::HashMap;
+use std::ops::Deref;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio::sync::{Notify, OnceCell};
+use tokio::time::{Instant, sleep_until};
 
-use super::connection::{Connection, Life};
-use super::place::Place;
+use super::connection::Connection;
+use super::instance::{ProcessScope, UpstreamInstance};
+use super::listing::KeptListing;
+use crate::config::upstream::UpstreamName;
 use crate::error::Result;
-
-const POLL: Duration = Duration::from_millis(10);
+use crate::identity::Party;
+use crate::limits;
+use crate::turns::Turns;
 
 #[derive(Default)]
-pub struct Pool(Mutex<State>);
+pub struct Pool {
+    state: Mutex<State>,
+    /// A connection has become idle, or a process has ended.
+    room_made: Notify,
+}
 
 #[derive(Default)]
 struct State {
-    /// The slot that each place's next call uses. A call holds its slot, so one held only here is idle.
-    current: HashMap<PathBuf, Arc<Slot>>,
-    /// Every slot whose process may still run, including those on their way out.
-    alive: Vec<(Place, Life)>,
+    /// The connection that each instance's next call uses.
+    current: HashMap<PathBuf, Arc<PooledConnection>>,
+    /// Every process that may still run, including those on their way out.
+    alive: Vec<(UpstreamName, Party, ProcessScope)>,
+    /// For each upstream, the calls that wait for a process. The first holds the one place.
+    lines: HashMap<UpstreamName, Turns>,
 }
 
-pub struct Slot {
-    place: Place,
-    life: Life,
+pub struct PooledConnection {
+    instance: UpstreamInstance,
+    scope: ProcessScope,
     connection: OnceCell<Result<Connection>>,
-    used: Mutex<Instant>,
+    pub listing: KeptListing,
+    usage: Mutex<Usage>,
 }
 
-enum Seat {
-    Taken(Arc<Slot>),
-    /// Free once this idle slot has ended.
-    After(Arc<Slot>),
-    None,
+struct Usage {
+    calls: usize,
+    last: Instant,
+}
+
+/// A call's use of a connection, which is not idle while there is one.
+pub struct InUse {
+    pooled: Arc<PooledConnection>,
+    pool: Arc<Pool>,
 }
 
 impl Pool {
-    /// The place's slot. At the cap it replaces the longest idle, or waits for one to be idle.
-    pub async fn slot(&self, place: &Place) -> Arc<Slot> {
+    /// The instance's connection, if it has one.
+    pub fn existing(self: &Arc<Self>, instance: &UpstreamInstance) -> Option<InUse> {
+        self.state.lock().existing(instance).map(|pooled| self.lend(pooled))
+    }
+
+    /// The instance's connection. At the cap this waits, in its tenant's turn, until another
+    /// connection is idle, and replaces that.
+    pub async fn acquire(self: &Arc<Self>, instance: &UpstreamInstance) -> InUse {
+        let line =
+            self.state.lock().lines.entry(instance.server.clone()).or_insert_with(|| Turns::new(1)).clone();
+        let mut first_in_line = None;
+        let mut turn = std::pin::pin!(line.take(&instance.party));
         loop {
-            let seat = self.0.lock().seat(place);
-            match seat {
-                Seat::Taken(slot) => return slot,
-                Seat::After(idle) => idle.end().await,
-                Seat::None => tokio::time::sleep(POLL).await,
+            let mut room_made = std::pin::pin!(self.room_made.notified());
+            room_made.as_mut().enable();
+            first_in_line = first_in_line.or_else(|| futures::FutureExt::now_or_never(turn.as_mut()));
+            if let Some(in_use) = self.try_acquire(instance, first_in_line.is_some()) {
+                return in_use;
+            }
+            match first_in_line {
+                Some(_) => room_made.await,
+                None => first_in_line = Some(turn.as_mut().await),
             }
         }
     }
 
-    /// Later calls get a new process. This one stops when its calls in flight have ended.
-    pub fn retire(&self, slot: &Arc<Slot>) {
-        self.0.lock().current.retain(|_, current| !Arc::ptr_eq(current, slot));
+    fn try_acquire(self: &Arc<Self>, instance: &UpstreamInstance, is_first: bool) -> Option<InUse> {
+        let mut state = self.state.lock();
+        if let Some(pooled) = state.existing(instance) {
+            return Some(self.lend(pooled));
+        }
+        state.current.remove(&instance.key);
+        let running: Vec<_> = state.alive.iter().filter(|(server, ..)| *server == instance.server).collect();
+        let cap = instance.upstream.max_processes;
+        let ending = running.iter().filter(|(.., scope)| scope.stop.is_cancelled()).count();
+        let has_room = is_first && running.len() < cap;
+        let may_use_reserve = running.len() < cap + limits::reserve(cap)
+            && running.iter().all(|(_, party, scope)| *party != instance.party || scope.stop.is_cancelled());
+        if !has_room {
+            let room_is_coming = running.len() - ending < cap;
+            if is_first && (room_is_coming || state.stop_longest_idle(&instance.server)) {
+                return None;
+            }
+            // One tenant may have every process. The reserve gives each other tenant one all the same.
+            if !may_use_reserve {
+                return None;
+            }
+        }
+        let pooled = Arc::new(PooledConnection::new(instance));
+        state.alive.push((instance.server.clone(), instance.party.clone(), pooled.scope.clone()));
+        state.current.insert(instance.key.clone(), Arc::clone(&pooled));
+        tokio::spawn(Arc::clone(self).stop_when_idle(Arc::downgrade(&pooled), pooled.scope.clone()));
+        Some(self.lend(&pooled))
     }
 
-    pub fn stop_idle(&self) {
-        let wanted = |slot: &Arc<Slot>| slot.used.lock().elapsed() < slot.place.upstream.idle;
-        self.0.lock().current.retain(|_, slot| Arc::strong_count(slot) > 1 || wanted(slot));
+    fn lend(self: &Arc<Self>, pooled: &Arc<PooledConnection>) -> InUse {
+        pooled.usage.lock().calls += 1;
+        InUse { pooled: Arc::clone(pooled), pool: Arc::clone(self) }
+    }
+
+    /// Follows one connection to its end, and then makes room for another.
+    async fn stop_when_idle(self: Arc<Self>, pooled: Weak<PooledConnection>, scope: ProcessScope) {
+        let next_check = || {
+            let pooled = pooled.upgrade()?;
+            let mut state = self.state.lock();
+            let due = pooled.idle_since().unwrap_or_else(Instant::now) + pooled.instance.upstream.idle;
+            if due <= Instant::now() {
+                state.retire(&pooled);
+                return None;
+            }
+            Some(due)
+        };
+        while let Some(due) = next_check()
+            && scope.stop.run_until_cancelled(sleep_until(due)).await.is_some()
+        {}
+        scope.end().await;
+        self.state.lock().alive.retain(|(.., other)| !other.is(&scope));
+        self.room_made.notify_waiters();
     }
 
     pub async fn close(&self) {
-        let alive = std::mem::take(&mut self.0.lock().alive);
-        futures::future::join_all(alive.iter().map(|(_, life)| life.end())).await;
+        let alive = std::mem::take(&mut *self.state.lock()).alive;
+        futures::future::join_all(alive.iter().map(|(.., scope)| scope.end())).await;
     }
 }
 
 impl State {
-    fn seat(&mut self, place: &Place) -> Seat {
-        match self.current.get(&place.key) {
-            Some(slot) if slot.serves(place) => return Seat::Taken(Arc::clone(slot)),
-            _ => self.current.remove(&place.key),
-        };
-        self.alive.retain(|(_, life)| !life.stop.is_cancelled() || !life.processes.is_empty());
-        if self.alive.iter().filter(|(other, _)| other.server == place.server).count()
-            < place.upstream.max_processes
-        {
-            let life = Life { stop: CancellationToken::new(), processes: TaskTracker::new() };
-            self.alive.push((place.clone(), life.clone()));
-            let slot = Arc::new(Slot {
-                place: place.clone(),
-                life,
-                connection: OnceCell::new(),
-                used: Instant::now().into(),
-            });
-            self.current.insert(place.key.clone(), Arc::clone(&slot));
-            return Seat::Taken(slot);
-        }
-        let idle = self
-            .current
-            .values()
-            .filter(|slot| slot.place.server == place.server && Arc::strong_count(slot) == 1);
-        let oldest = idle.min_by_key(|slot| *slot.used.lock()).map(|slot| slot.place.key.clone());
-        oldest.and_then(|key| self.current.remove(&key)).map_or(Seat::None, Seat::After)
+    fn existing(&self, instance: &UpstreamInstance) -> Option<&Arc<PooledConnection>> {
+        self.current.get(&instance.key).filter(|pooled| pooled.serves(instance))
+    }
+
+    fn retire(&mut self, pooled: &Arc<PooledConnection>) {
+        self.current.retain(|_, current| !Arc::ptr_eq(current, pooled));
+    }
+
+    /// Says whether there was one.
+    fn stop_longest_idle(&mut self, server: &UpstreamName) -> bool {
+        let of_server = self.current.values().filter(|pooled| pooled.instance.server == *server);
+        let longest =
+            of_server.filter_map(|pooled| Some((pooled.idle_since()?, pooled.instance.key.clone()))).min();
+        longest
+            .and_then(|(_, key)| self.current.remove(&key))
+            .inspect(|idle| idle.scope.stop.cancel())
+            .is_some()
     }
 }
 
-impl Slot {
+impl PooledConnection {
+    fn new(instance: &UpstreamInstance) -> Self {
+        Self {
+            instance: instance.clone(),
+            scope: ProcessScope::default(),
+            connection: OnceCell::new(),
+            listing: KeptListing::default(),
+            usage: Mutex::new(Usage { calls: 0, last: Instant::now() }),
+        }
+    }
+
     /// Calls that arrive while it starts share the one attempt, and its failure.
-    pub async fn connection(&self) -> Result<&Connection> {
-        let connection = self.connection.get_or_init(|| Connection::open(&self.place, &self.life)).await;
+    pub async fn connect(&self) -> Result<&Connection> {
+        let connection =
+            self.connection.get_or_init(|| Box::pin(Connection::open(&self.instance, &self.scope))).await;
         connection.as_ref().map_err(Clone::clone)
     }
 
-    /// Whether the project's files have been read again since it was started.
-    pub fn predates(&self, place: &Place) -> bool {
-        !Arc::ptr_eq(&self.place.upstream, &place.upstream)
+    pub fn connected(&self) -> Option<&Connection> {
+        self.connection.get()?.as_ref().ok()
     }
 
-    pub fn touch(&self) {
-        *self.used.lock() = Instant::now();
+    /// Whether the project's files have been read again since it was started.
+    pub fn predates(&self, instance: &UpstreamInstance) -> bool {
+        !Arc::ptr_eq(&self.instance.upstream, &instance.upstream)
     }
 
     /// Stops the process, and waits until it is gone.
     pub async fn end(&self) {
-        self.life.end().await;
+        self.scope.end().await;
     }
 
-    fn serves(&self, place: &Place) -> bool {
-        let sound = self.connection.get().is_none_or(|opened| opened.as_ref().is_ok_and(Connection::is_open));
-        sound && self.place.upstream == place.upstream
+    fn idle_since(&self) -> Option<Instant> {
+        let usage = self.usage.lock();
+        (usage.calls == 0).then_some(usage.last)
+    }
+
+    fn serves(&self, instance: &UpstreamInstance) -> bool {
+        let is_open =
+            |opened: &Result<Connection>| opened.as_ref().is_ok_and(|connection| connection.inbox.is_open());
+        self.connection.get().is_none_or(is_open) && self.instance.upstream == instance.upstream
     }
 }
 
-impl Drop for Slot {
+impl Drop for PooledConnection {
     fn drop(&mut self) {
-        self.life.stop.cancel();
+        self.scope.stop.cancel();
     }
 }
 
-impl Life {
-    async fn end(&self) {
-        self.stop.cancel();
-        self.processes.close();
-        self.processes.wait().await;
+impl InUse {
+    /// Later calls get a new process. This one stops when its calls in flight have ended.
+    pub fn retire(&self) {
+        self.pool.state.lock().retire(&self.pooled);
+    }
+}
+
+impl Deref for InUse {
+    type Target = PooledConnection;
+
+    fn deref(&self) -> &PooledConnection {
+        &self.pooled
+    }
+}
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        let mut usage = self.pooled.usage.lock();
+        *usage = Usage { calls: usage.calls - 1, last: Instant::now() };
+        if usage.calls == 0 {
+            self.pool.room_made.notify_waiters();
+        }
     }
 }

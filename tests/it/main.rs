@@ -8,6 +8,7 @@ mod workflows;
 
 mod approvals;
 mod audit;
+mod audit_chain;
 mod backends;
 mod command_line;
 mod docs;
@@ -21,7 +22,9 @@ mod limits;
 mod management;
 mod mcp;
 mod review;
+mod rules_in_force;
 mod site_policies;
+mod store_files;
 mod store_format;
 mod subjects;
 mod upstream;

@@ -2,4 +2,4 @@
 @id("hidden-labels")
 @reason("Agents do not see subjects labelled secret or hr.")
 forbid (principal, action == Action::"animus.subject.get", resource)
-when { context.via.hops > 0 && resource.labels.containsAny(["secret", "hr"]) };
+when { context.via.model && resource.labels.containsAny(["secret", "hr"]) };

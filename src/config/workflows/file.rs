@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::config::yaml::or_default;
 use crate::identity::AgentName;
 use crate::newtypes::closed_set;
+use crate::records::PhaseId;
 use crate::records::plan::{Environment, McpServer, Program, ProviderName, ServerName};
-use crate::records::workflow::{PhaseId, WorkflowRef};
+use crate::records::workflow::WorkflowRef;
 
 /// Agents, phases and workflows, in `.animus/workflows.yaml` and `.animus/workflows/*.yaml`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]

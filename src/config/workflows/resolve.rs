@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use super::file::{Definition, Mode, PhaseDefinition, WorkflowDefinition, WorkflowFile};
 use crate::error::{Error, Result};
 use crate::identity::AgentName;
+use crate::records::PhaseId;
 use crate::records::plan::{AgentWork, Phase, Program, Work};
-use crate::records::workflow::{PhaseId, WorkflowRef};
+use crate::records::workflow::WorkflowRef;
 
 pub const DEFAULT_TIMEOUT_SECS: u32 = 3600;
 

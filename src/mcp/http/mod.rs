@@ -60,14 +60,14 @@ pub fn serve(
     names: ToolNames,
     announce: impl FnOnce(Listening) -> Result<()>,
 ) -> Result<()> {
-    let config = settings(&gate.project)?;
+    let config = settings(gate.project())?;
     if config.resource.is_none() && !is_loopback(&address.ip().to_string()) {
         return Err(Error::invalid(
             "to listen beyond loopback, set `http.resource` to the URL that clients use",
         ));
     }
     super::run(tokio::runtime::Builder::new_multi_thread(), async {
-        let verifier = Verifier::start(&config, &gate.project).await?;
+        let verifier = Verifier::start(&config, gate.project()).await?;
         let server = Server::start(gate, None, names)?;
         let mut signals = Signals::new().map_err(Error::internal)?;
         let unusable = |error| Error::unavailable(format!("cannot listen on {address}: {error}"));

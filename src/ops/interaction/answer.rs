@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Lookup, Operation};
+use crate::gate::{Authorized, Lookup, Operation, ReadCx, Stop, WriteCx};
 use crate::ops::grant;
 use crate::records::interaction::{
-    Answer, Choice, Content, Interaction, InteractionId, InteractionStatus, Prompt, Ruling, Selection,
+    Choice, Consent, Content, Interaction, InteractionAnswer, InteractionId, InteractionStatus, Prompt,
+    Selection,
 };
 use crate::records::workflow::{Pause, Workflow};
 use crate::records::{Body, Title};
@@ -29,7 +30,7 @@ pub struct AnswerInput {
     /// For a question: the chosen labels, by each question's text, header or number from 1.
     answers: Option<BTreeMap<String, Selection>>,
     /// For an approval or a held call.
-    decision: Option<Ruling>,
+    decision: Option<Consent>,
     /// A note to go with `decision`.
     message: Option<Body>,
     /// A name to show as the one who answered. It grants nothing.
@@ -41,44 +42,43 @@ pub struct AnswerInput {
 
 impl Operation for Respond {
     const DECLARATION: Declaration =
-        Declaration::write("animus.interactions.answer", "Answer a question, an approval or a held call.")
+        Declaration::new("animus.interactions.answer", "Answer a question, an approval or a held call.")
+            .changes_colleagues_records()
             .open_world()
             .commands(&["agent interactions answer"])
             .flags(&[("by", "answered_by")])
             .positional(&["id"]);
+    type Context = WriteCx;
     type Input = AnswerInput;
     type Output = Option<Interaction>;
     type Target = Interaction;
 
-    fn locate(cx: &mut Cx<'_>, input: &AnswerInput) -> Result<Lookup<Interaction>> {
+    fn locate(cx: &mut ReadCx, input: &AnswerInput) -> Result<Lookup<Interaction>> {
         super::lookup(cx, &input.id)
     }
 
-    fn run(
-        cx: &mut Cx<'_>,
-        Authorized { input, target, .. }: Authorized<Self>,
-    ) -> Result<Option<Interaction>> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Option<Interaction>, Stop> {
+        let (input, target) = call.into_parts();
         if target.status != InteractionStatus::Pending {
-            return Err(Error::conflict(format!("the interaction is already {}", target.status)));
+            return Err(Error::conflict(format!("the interaction is already {}", target.status)).into());
         }
         let AnswerInput { text, answers, decision, message, answered_by, remember, .. } = input;
-        let answer = fitted(&target.content, Answer { text, answers, decision, message })?;
+        let answer = fitted(&target.content, InteractionAnswer { text, answers, decision, message })?;
         if remember {
             grant::remember(cx, &target, answer.decision)?;
         }
-        let name = cx.caller.account().map_or("operator", |account| account.user_id());
+        let name = cx.caller().account().map_or("operator", |account| account.user_id());
         let answered = Interaction {
             status: InteractionStatus::Answered,
             answer: Some(answer),
             answered_by: Some(answered_by.map_or_else(|| name.parse(), Ok)?),
-            responder: cx.caller.account().cloned(),
-            answered_at: Some(cx.now),
+            responder: cx.caller().account().cloned(),
+            answered_at: Some(cx.now()),
             ..target
         };
-        cx.store.save_interaction(&answered)?;
+        cx.store()?.save_interaction(&answered)?;
         if let Some(workflow) = suspended_by(cx, &answered)? {
-            let gate = cx.gate;
-            cx.outside(|| owner::resume(gate, &workflow))?;
+            cx.commit_then_act(|gate| owner::resume(gate, &workflow))?;
         }
         Ok(cx.visible([answered])?.pop())
     }
@@ -86,21 +86,21 @@ impl Operation for Respond {
 
 /// The workflow that waited for this answer and for nothing else. The responder need not be able
 /// to see it: it is resumed as its owner.
-fn suspended_by(cx: &Cx<'_>, answered: &Interaction) -> Result<Option<Workflow>> {
+fn suspended_by(cx: &ReadCx, answered: &Interaction) -> Result<Option<Workflow>> {
     let Some(id) = answered.workflow_id.as_ref().filter(|_| answered.suspends) else { return Ok(None) };
     let awaits_more = cx
-        .store
+        .store()?
         .interactions_of(id)?
         .iter()
         .any(|other| other.suspends && other.status == InteractionStatus::Pending);
-    let workflow = cx.store.workflow(Reach::Everything, id)?;
+    let workflow = cx.store()?.workflow(Reach::Everything, id)?;
     Ok(workflow.filter(|workflow| {
         workflow.pause == Some(Pause::Interaction) && !workflow.pause_requested && !awaits_more
     }))
 }
 
 /// The answer, if it is of the kind that was asked for, with its choices keyed by question.
-fn fitted(content: &Content, answer: Answer) -> Result<Answer> {
+fn fitted(content: &Content, answer: InteractionAnswer) -> Result<InteractionAnswer> {
     let has_words = answer.text.as_ref().is_some_and(|text| !text.trim().is_empty())
         || answer.answers.as_ref().is_some_and(|chosen| !chosen.is_empty());
     let Content::Question { question, options, questions } = content else {
@@ -123,7 +123,7 @@ fn fitted(content: &Content, answer: Answer) -> Result<Answer> {
         .answers
         .clone()
         .map(|chosen| chosen.into_iter().map(|(key, selection)| choose(prompts, &key, selection)).collect());
-    Ok(Answer { answers: answers.transpose()?, ..answer })
+    Ok(InteractionAnswer { answers: answers.transpose()?, ..answer })
 }
 
 fn choose(prompts: &[Prompt], key: &str, selection: Selection) -> Result<(String, Selection)> {

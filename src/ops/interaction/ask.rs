@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use super::raise::{self, Delivery, Wait};
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Lookup, Operation};
+use crate::gate::{Authorized, Lookup, Operation, ReadCx, Step, Stop, WriteCx};
 use crate::identity::{AgentName, Caller, WorkflowId};
 use crate::records::interaction::{
-    Answer, Content, Interaction, InteractionId, InteractionStatus, Prompt, Ruling,
+    Consent, Content, Interaction, InteractionAnswer, InteractionId, InteractionStatus, Prompt,
 };
 use crate::records::subject::SubjectId;
 use crate::records::{Body, Data, Title};
@@ -74,12 +74,12 @@ pub struct Asked {
     status: InteractionStatus,
     interaction_id: InteractionId,
     #[serde(flatten)]
-    answer: Answer,
+    answer: InteractionAnswer,
     #[serde(skip_serializing_if = "Option::is_none")]
     answered_by: Option<Title>,
     /// With `tool_name`: the answer in the form of a Claude permission prompt.
     #[serde(skip_serializing_if = "Option::is_none")]
-    behavior: Option<Ruling>,
+    behavior: Option<Consent>,
     #[serde(rename = "updatedInput", skip_serializing_if = "Option::is_none")]
     updated_input: Option<Data>,
 }
@@ -101,7 +101,8 @@ pub struct Ask;
 
 impl Operation for Ask {
     const DECLARATION: Declaration =
-        Declaration::write("animus.agent.ask", "Ask a person a question.").flags(&[("option", "options")]);
+        Declaration::new("animus.agent.ask", "Ask a person a question.").flags(&[("option", "options")]);
+    type Context = WriteCx;
     type Input = AskInput;
     type Output = Asked;
     type Target = Interaction;
@@ -123,7 +124,7 @@ impl Operation for Ask {
         input.pinned(caller)
     }
 
-    fn locate(cx: &mut Cx<'_>, input: &AskInput) -> Result<Lookup<Interaction>> {
+    fn locate(cx: &mut ReadCx, input: &AskInput) -> Result<Lookup<Interaction>> {
         let questions = input.questions.clone().unwrap_or_default();
         let together =
             || questions.iter().map(|prompt| &*prompt.question).collect::<Vec<_>>().join("\n").try_into();
@@ -134,12 +135,19 @@ impl Operation for Ask {
         )
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Asked> {
-        let asked = input.delivery().raise::<Self>(cx, &input, target)?;
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Step<Asked>, Stop> {
+        let (input, target) = call.into_parts();
+        let raised = input.delivery().raise::<Self>(cx, &input, target)?;
+        Ok(raised.and_then(move |asked| input.result(asked))?)
+    }
+}
+
+impl AskInput {
+    fn result(self, asked: Interaction) -> Result<Asked> {
         if asked.status == InteractionStatus::Expired {
             let message = format!(
                 "nobody answered within {} s; go on with your best judgement, or ask again",
-                input.timeout_secs
+                self.timeout_secs
             );
             return Err(
                 Error::unavailable(message).with_details(serde_json::json!({"interaction_id": asked.id}))
@@ -152,13 +160,14 @@ impl Operation for Ask {
 pub struct RequestApproval;
 
 impl Operation for RequestApproval {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.agent.request_approval",
         "Ask a person to approve an action. With no answer in time, it is denied.",
     )
     .aliases(&[("arguments", "input")])
-    .lifted(&["behavior", "updatedInput", "message"])
+    .repeated_fields(&["behavior", "updatedInput", "message"])
     .commands(&["agent request-approval"]);
+    type Context = WriteCx;
     type Input = ApprovalInput;
     type Output = Asked;
     type Target = Interaction;
@@ -170,19 +179,26 @@ impl Operation for RequestApproval {
         ApprovalInput { action: action.transpose()?, ..input }.pinned(caller)
     }
 
-    fn locate(cx: &mut Cx<'_>, input: &ApprovalInput) -> Result<Lookup<Interaction>> {
+    fn locate(cx: &mut ReadCx, input: &ApprovalInput) -> Result<Lookup<Interaction>> {
         let ApprovalInput { action, tool_name, input: arguments, tool_use_id, .. } = input.clone();
         let action = action.ok_or_else(|| Error::invalid("give an `action` or a `tool_name`"))?;
         input.delivery().draft(cx, Content::Approval { action, tool_name, input: arguments, tool_use_id })
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Asked> {
-        let mut asked = Asked::from(input.delivery().raise::<Self>(cx, &input, target)?);
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Step<Asked>, Stop> {
+        let (input, target) = call.into_parts();
+        let raised = input.delivery().raise::<Self>(cx, &input, target)?;
+        Ok(raised.and_then(move |asked| input.result(asked.into()))?)
+    }
+}
+
+impl ApprovalInput {
+    fn result(self, mut asked: Asked) -> Result<Asked> {
         if asked.status == InteractionStatus::Expired {
-            asked.answer.decision = Some(Ruling::Deny);
+            asked.answer.decision = Some(Consent::Deny);
         }
-        let allowed = asked.answer.decision == Some(Ruling::Allow);
-        if !allowed && (asked.answer.decision.is_some() || input.tool_name.is_some()) {
+        let allowed = asked.answer.decision == Some(Consent::Allow);
+        if !allowed && (asked.answer.decision.is_some() || self.tool_name.is_some()) {
             asked.answer.message.get_or_insert(match asked.status {
                 InteractionStatus::Pending => {
                     "A person has been asked. Stop now; you will be started again with the answer.".parse()?
@@ -191,9 +207,9 @@ impl Operation for RequestApproval {
                 InteractionStatus::Expired => "Nobody answered in time, so it is denied.".parse()?,
             });
         }
-        if input.tool_name.is_some() {
-            asked.behavior = Some(if allowed { Ruling::Allow } else { Ruling::Deny });
-            asked.updated_input = allowed.then(|| input.input.unwrap_or_default());
+        if self.tool_name.is_some() {
+            asked.behavior = Some(if allowed { Consent::Allow } else { Consent::Deny });
+            asked.updated_input = allowed.then(|| self.input.unwrap_or_default());
         }
         Ok(asked)
     }

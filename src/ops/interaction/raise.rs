@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::gate::{Cx, Lookup, Operation};
+use crate::gate::{Lookup, Operation, ReadCx, Step, Stop, WriteCx};
 use crate::identity::{AgentName, Caller, WorkflowId};
 use crate::json;
 use crate::limits;
 use crate::newtypes::closed_set;
 use crate::ops::{subject, workflow};
-use crate::records::interaction::{Content, Interaction, InteractionKind, InteractionStatus};
+use crate::records::interaction::{Content, Interaction, InteractionId, InteractionKind, InteractionStatus};
 use crate::records::subject::SubjectId;
-use crate::store::Reach;
+use crate::store::Awaited;
 
 closed_set! {
     pub Wait { Block = "block", Suspend = "suspend" }
@@ -42,9 +42,10 @@ impl Delivery {
     }
 
     /// The interaction as it would be. The records that a payload names must be visible.
-    pub fn draft(self, cx: &mut Cx<'_>, content: Content) -> Result<Lookup<Interaction>> {
-        if let Some(id) = self.workflow_id.as_ref().filter(|_| cx.caller.workflow_id.is_none()) {
-            cx.reveal(workflow::lookup(cx, id)?)?;
+    pub fn draft(self, cx: &mut ReadCx, content: Content) -> Result<Lookup<Interaction>> {
+        if let Some(id) = self.workflow_id.as_ref().filter(|_| cx.caller().workflow_id.is_none()) {
+            let lookup = workflow::lookup(cx, id)?;
+            cx.require_visible(lookup)?;
         }
         self.task_id.as_ref().map(|id| subject::visible(cx, id)).transpose()?;
         limits::BODY.check("the request", json::text(&content)?.len())?;
@@ -53,66 +54,69 @@ impl Delivery {
             agent_id,
             workflow_id,
             task_id,
-            ..Interaction::new(cx.caller, content, cx.now)
+            ..Interaction::new(cx.caller(), content, cx.now())
         }))
     }
 
     /// The interaction as it stands when the call returns.
-    pub fn raise<O: Operation<Target = Interaction>>(
+    pub fn raise<O: Operation>(
         self,
-        cx: &mut Cx<'_>,
+        cx: &mut WriteCx,
         input: &O::Input,
         draft: Interaction,
-    ) -> Result<Interaction> {
-        if self.wait == Some(Wait::Suspend) {
-            return suspend(cx, draft);
+    ) -> Result<Step<Interaction>, Stop> {
+        let suspends = self.wait == Some(Wait::Suspend);
+        let timeout = Duration::from_secs(self.timeout_secs.into());
+        let id = cx.idempotent::<O, _, Stop>(input, |cx| {
+            if suspends {
+                return Ok(suspend(cx, draft)?.id);
+            }
+            let asked = Interaction { expires_at: Some(cx.now().after(timeout)), ..draft };
+            cx.store()?.save_interaction(&asked)?;
+            Ok(asked.id)
+        })?;
+        let asked = stored(cx, &id)?;
+        if suspends {
+            return Ok(Step::Done(asked));
         }
-        let draft = Interaction {
-            expires_at: Some(cx.now.after(Duration::from_secs(self.timeout_secs.into()))),
-            ..draft
-        };
-        cx.store.save_interaction(&draft)?;
-        let (id, cancel) = (draft.id, cx.call.cancel.clone());
-        let is_over =
-            |asked: &Interaction| asked.status != InteractionStatus::Pending || cancel.is_cancelled();
-        cx.wait(|store| Ok(store.interaction(Reach::Everything, &id)?.filter(is_over)))?;
-
-        let mut asked = cx
-            .store
-            .interaction(Reach::Everything, &id)?
-            .ok_or_else(|| Error::not_found("interaction", &id))?;
-        if asked.status != InteractionStatus::Answered {
-            asked.status = InteractionStatus::Expired;
-            cx.store.save_interaction(&asked)?;
-            cx.keep()?;
-        }
-        cx.also::<O>(input, &asked)?;
-        Ok(asked)
+        Ok(Step::wait(cx, Awaited::Answer(id.clone()), asked.expires_at, move |cx| {
+            let mut asked = stored(cx, &id)?;
+            // Nobody is left to use an answer, so none should be given.
+            if asked.status != InteractionStatus::Answered {
+                asked.status = InteractionStatus::Expired;
+                cx.store()?.save_interaction(&asked)?;
+                cx.commit_now()?;
+            }
+            Ok(asked)
+        }))
     }
 }
 
+fn stored(cx: &ReadCx, id: &InteractionId) -> Result<Interaction> {
+    cx.store()?.interaction(cx.reach(), id)?.ok_or_else(|| Error::not_found("interaction", id))
+}
+
 /// A phase that is run again asks again, and then gets the answer that it was suspended for.
-fn suspend(cx: &mut Cx<'_>, mut draft: Interaction) -> Result<Interaction> {
+fn suspend(cx: &mut WriteCx, mut draft: Interaction) -> Result<Interaction, Stop> {
     let Some(workflow) = cx.suspendable(draft.workflow_id.as_ref())? else {
-        return cx.store.save_interaction(&draft).map(|()| draft);
+        cx.store()?.save_interaction(&draft)?;
+        return Ok(draft);
     };
     let mut content = draft.content.clone();
     if let Content::Approval { tool_use_id, .. } = &mut content {
         *tool_use_id = None;
     }
     let call = cx.fingerprint(&json::value(&content)?, Some(&workflow))?;
-    match cx.store.hold_of(&call)?.filter(|earlier| earlier.status != InteractionStatus::Expired) {
+    match cx.store()?.hold_of(&call)?.filter(|earlier| earlier.status != InteractionStatus::Expired) {
         Some(pending) if pending.status == InteractionStatus::Pending => Ok(pending),
-        Some(answered) => {
-            // An answer to a question stands for the phase. An approval is good for one use.
-            let spent = answered.kind() == InteractionKind::Approval;
-            cx.deliver(answered, spent)
-        }
+        Some(answered) if answered.kind() == InteractionKind::Approval => Ok(cx.deliver_once(answered)?),
+        // An answer to a question stands for the phase.
+        Some(answered) => Ok(cx.deliver(answered)?),
         None => {
-            cx.decide_pause(&workflow)?;
+            cx.authorize_pause(&workflow)?;
             draft.suspends = true;
-            cx.store.save_interaction(&draft)?;
-            cx.store.set_held_call(&draft.id, Some(&call))?;
+            cx.store()?.save_interaction(&draft)?;
+            cx.store()?.set_held_call(&draft.id, Some(&call))?;
             Ok(draft)
         }
     }

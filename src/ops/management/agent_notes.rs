@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Declaration, Gap};
 use crate::error::Result;
-use crate::gate::{Authorized, Cx, Operation, Registry, Whole};
+use crate::gate::{Authorized, Operation, ReadCx, Registry, Whole, WriteCx};
 use crate::identity::AgentName;
 use crate::limits;
 use crate::newtypes::{check_not_blank, text_type};
@@ -45,9 +45,9 @@ pub struct Entry {
 }
 
 impl Entry {
-    fn append(cx: &Cx<'_>, journal: Journal<'_>, to: Option<AgentName>, text: Note) -> Result<Self> {
-        let entry = Self { time: cx.now, from: cx.caller.calling_agent().cloned(), to, text };
-        cx.store.append(journal, &entry).map(|()| entry)
+    fn append(cx: &WriteCx, journal: Journal<'_>, to: Option<AgentName>, text: Note) -> Result<Self> {
+        let entry = Self { time: cx.now(), from: cx.caller().calling_agent().cloned(), to, text };
+        cx.store()?.append(journal, &entry).map(|()| entry)
     }
 }
 
@@ -67,15 +67,17 @@ pub struct GetMemory;
 
 impl Operation for GetMemory {
     const DECLARATION: Declaration =
-        Declaration::read("animus.agent.memory.get", "Read an agent's memory, oldest first.")
+        Declaration::new("animus.agent.memory.get", "Read an agent's memory, oldest first.")
             .gap(Gap::AgentRuntime)
             .positional(&["agent"]);
+    type Context = ReadCx;
     type Input = MemoryInput;
     type Output = Entries;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Entries> {
-        Ok(Entries { entries: cx.store.entries(Journal::Memory(&input.agent))? })
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Entries> {
+        let input = call.into_input();
+        Ok(Entries { entries: cx.store()?.entries(Journal::Memory(&input.agent))? })
     }
 }
 
@@ -91,19 +93,23 @@ pub struct AppendInput {
 pub struct AppendMemory;
 
 impl Operation for AppendMemory {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.agent.memory.append",
         "Add to an agent's memory, which keeps its newest 200 entries.",
     )
     .gap(Gap::AgentRuntime)
     .destructive()
     .positional(&["agent"]);
+    type Context = WriteCx;
     type Input = AppendInput;
     type Output = Entry;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Entry> {
-        Entry::append(cx, Journal::Memory(&input.agent), None, input.text)
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Entry> {
+        let input = call.into_input();
+        cx.idempotent::<Self, _, _>(&input, |cx| {
+            Entry::append(cx, Journal::Memory(&input.agent), None, input.text.clone())
+        })
     }
 }
 
@@ -116,17 +122,19 @@ pub struct ClearMemory;
 
 impl Operation for ClearMemory {
     const DECLARATION: Declaration =
-        Declaration::write("animus.agent.memory.clear", "Clear an agent's memory.")
+        Declaration::new("animus.agent.memory.clear", "Clear an agent's memory.")
             .gap(Gap::AgentRuntime)
             .destructive()
             .idempotent()
             .positional(&["agent"]);
+    type Context = WriteCx;
     type Input = MemoryInput;
     type Output = Cleared;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Cleared> {
-        Ok(Cleared { cleared: cx.store.clear(Journal::Memory(&input.agent))? })
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Cleared> {
+        let input = call.into_input();
+        Ok(Cleared { cleared: cx.store()?.clear(Journal::Memory(&input.agent))? })
     }
 }
 
@@ -145,18 +153,22 @@ pub struct SendInput {
 pub struct SendMessage;
 
 impl Operation for SendMessage {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.agent.message.send",
         "Send a message to a channel, which keeps its newest 1000.",
     )
     .gap(Gap::AgentRuntime)
     .destructive();
+    type Context = WriteCx;
     type Input = SendInput;
     type Output = Entry;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Entry> {
-        Entry::append(cx, Journal::Channel(&input.channel), input.to, input.text)
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Entry> {
+        let input = call.into_input();
+        cx.idempotent::<Self, _, _>(&input, |cx| {
+            Entry::append(cx, Journal::Channel(&input.channel), input.to.clone(), input.text.clone())
+        })
     }
 }
 
@@ -176,15 +188,17 @@ pub struct ListMessages;
 
 impl Operation for ListMessages {
     const DECLARATION: Declaration =
-        Declaration::read("animus.agent.message.list", "List a channel's messages, oldest first.")
+        Declaration::new("animus.agent.message.list", "List a channel's messages, oldest first.")
             .gap(Gap::AgentRuntime)
             .columns(&["time", "from", "to", "text"]);
+    type Context = ReadCx;
     type Input = MessagesInput;
     type Output = Entries;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Entries> {
-        let mut entries: Vec<Entry> = cx.store.entries(Journal::Channel(&input.channel))?;
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Entries> {
+        let input = call.into_input();
+        let mut entries: Vec<Entry> = cx.store()?.entries(Journal::Channel(&input.channel))?;
         entries.retain(|entry| {
             input.agent.is_none() || entry.to.is_none() || [&entry.from, &entry.to].contains(&&input.agent)
         });

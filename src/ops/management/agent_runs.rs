@@ -5,17 +5,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Declaration, Gap};
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Operation, Registry, Whole};
+use crate::gate::{Authorized, Operation, ReadCx, Registry, Stop, Whole, WriteCx, perform};
 use crate::identity::{AgentName, WorkflowId};
 use crate::json;
 use crate::newtypes::closed_set;
 use crate::ops::roster;
 use crate::ops::workflow::{self, control, start};
+use crate::process::leftovers;
 use crate::records::Body;
+use crate::records::RunId;
 use crate::records::plan::Plan;
-use crate::records::run::{PhaseOutput, RunId};
+use crate::records::run::PhaseOutput;
 use crate::records::workflow::{PhaseStatus, Workflow, WorkflowStatus};
-use crate::runner::processes;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Run>()?;
@@ -53,24 +54,26 @@ pub struct Run;
 
 impl Operation for Run {
     const DECLARATION: Declaration =
-        Declaration::write("animus.agent.run", "Run an agent once with a prompt, and return at once.")
+        Declaration::new("animus.agent.run", "Run an agent once with a prompt, and return at once.")
             .gap(Gap::AgentRuntime)
             .open_world()
             .positional(&["agent"]);
+    type Context = WriteCx;
     type Input = RunInput;
     type Output = AgentRun;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<AgentRun> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<AgentRun, Stop> {
+        let input = call.into_input();
         let phase = roster::config(cx)?.merged.agent_phase(&input.agent, Some(input.prompt.to_string()))?;
         let plan = Plan { description: None, input: None, phases: vec![phase] };
         let title = format!("Ad-hoc run of {}", input.agent);
-        let workflow = Workflow::new(cx.caller, WORKFLOW_REF.parse()?, title.parse()?, &plan, cx.now)?;
+        let workflow = Workflow::new(cx.caller(), WORKFLOW_REF.parse()?, title.parse()?, &plan, cx.now())?;
         let as_run = json::typed(serde_json::json!({"title": title, "workflow_ref": WORKFLOW_REF}))?;
         let draft = start::Draft { workflow, plan };
-        cx.also::<start::Run>(&as_run, &draft)?;
+        cx.authorize_also::<start::Run>(&as_run, &draft)?;
         let id = start::begin::<Self>(cx, &input, draft)?.0.id;
-        describe(cx, &id)
+        Ok(describe(cx, &id)?)
     }
 }
 
@@ -84,17 +87,17 @@ pub struct StatusInput {
 pub struct Status;
 
 impl Operation for Status {
-    const DECLARATION: Declaration = Declaration::read(
-        "animus.agent.status",
-        "Show an ad-hoc agent run, with its result once it has one.",
-    )
-    .gap(Gap::AgentRuntime)
-    .positional(&["id"]);
+    const DECLARATION: Declaration =
+        Declaration::new("animus.agent.status", "Show an ad-hoc agent run, with its result once it has one.")
+            .gap(Gap::AgentRuntime)
+            .positional(&["id"]);
+    type Context = ReadCx;
     type Input = StatusInput;
     type Output = AgentRun;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<AgentRun> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<AgentRun> {
+        let input = call.into_input();
         describe(cx, &input.id)
     }
 }
@@ -112,15 +115,17 @@ pub struct Control;
 
 impl Operation for Control {
     const DECLARATION: Declaration =
-        Declaration::write("animus.agent.control", "Pause, resume or terminate an ad-hoc agent run.")
+        Declaration::new("animus.agent.control", "Pause, resume or terminate an ad-hoc agent run.")
             .gap(Gap::AgentRuntime)
             .open_world()
             .positional(&["id"]);
+    type Context = WriteCx;
     type Input = ControlInput;
     type Output = AgentRun;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<AgentRun> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<AgentRun, Stop> {
+        let input = call.into_input();
         let run = find(cx, &input.id)?;
         let confirmed =
             control::ConfirmedInput { id: run.id.clone(), confirm: Some(run.id.to_string()), dry_run: false };
@@ -129,30 +134,31 @@ impl Operation for Control {
                 if run.processes.is_none()
                     && run.phases.iter().any(|phase| phase.status == PhaseStatus::Running) =>
             {
-                return Err(Error::conflict("the agent is just starting; try again"));
+                return Err(Error::conflict("the agent is just starting; try again").into());
             }
             AgentControl::Pause => {
-                cx.perform::<control::Pause>(confirmed)?;
-                cx.outside(|| processes::signal(&run, rustix::process::Signal::STOP))?;
+                perform::<control::Pause>(cx, confirmed)?;
+                cx.commit_then_act(|_| leftovers::signal(&run, rustix::process::Signal::STOP))?;
             }
-            AgentControl::Resume => drop(cx.perform::<control::Resume>(control::IdInput { id: run.id })?),
-            AgentControl::Terminate => drop(cx.perform::<control::Cancel>(confirmed)?),
+            AgentControl::Resume => drop(perform::<control::Resume>(cx, control::IdInput { id: run.id })?),
+            AgentControl::Terminate => drop(perform::<control::Cancel>(cx, confirmed)?),
         }
-        describe(cx, &input.id)
+        Ok(describe(cx, &input.id)?)
     }
 }
 
-fn find(cx: &mut Cx<'_>, id: &WorkflowId) -> Result<Workflow> {
-    let workflow = cx.reveal(workflow::lookup(cx, id)?)?;
+fn find(cx: &mut ReadCx, id: &WorkflowId) -> Result<Workflow> {
+    let lookup = workflow::lookup(cx, id)?;
+    let workflow = cx.require_visible(lookup)?;
     if *workflow.workflow_ref != *WORKFLOW_REF {
         return Err(Error::invalid(format!("{id} is a workflow, not an ad-hoc run; use the workflow tools")));
     }
     Ok(workflow)
 }
 
-fn describe(cx: &mut Cx<'_>, id: &WorkflowId) -> Result<AgentRun> {
+fn describe(cx: &mut ReadCx, id: &WorkflowId) -> Result<AgentRun> {
     let mut run = find(cx, id)?;
     let (agent, run_id) = run.phases.pop().map_or((None, None), |phase| (phase.agent_id, phase.run_id));
     let status = if run.pause_requested { WorkflowStatus::Paused } else { run.status };
-    Ok(AgentRun { result: cx.store.phase_outputs(id)?.pop(), id: run.id, agent, status, run_id })
+    Ok(AgentRun { result: cx.store()?.phase_outputs(id)?.pop(), id: run.id, agent, status, run_id })
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Declaration, Gap};
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Whole};
+use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
 use crate::records::dispatch::{Breach, Daemon};
 use crate::store::Journal;
 
@@ -28,14 +28,15 @@ pub struct Breaches;
 
 impl Operation for Breaches {
     const DECLARATION: Declaration =
-        Declaration::read("animus.cost.decisions", "List the times that the daily cap held dispatch.")
+        Declaration::new("animus.cost.decisions", "List the times that the daily cap held dispatch.")
             .gap(Gap::CostConfig);
+    type Context = ReadCx;
     type Input = Nothing;
     type Output = BreachList;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<BreachList> {
-        Ok(BreachList { decisions: cx.store.entries(Journal::Breaches)? })
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<BreachList> {
+        Ok(BreachList { decisions: cx.store()?.entries(Journal::Breaches)? })
     }
 }
 
@@ -49,8 +50,8 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn of(cx: &Cx<'_>, daemon: &Daemon) -> Result<Self> {
-        let spent_today_usd = cx.store.spent_since(cx.now.start_of_day())?;
+    pub fn of(cx: &ReadCx, daemon: &Daemon) -> Result<Self> {
+        let spent_today_usd = cx.store()?.spent_since(cx.now().start_of_day())?;
         Ok(Self {
             max_daily_usd: daemon.max_daily_usd,
             spent_today_usd,
@@ -63,13 +64,14 @@ pub struct GetBudget;
 
 impl Operation for GetBudget {
     const DECLARATION: Declaration =
-        Declaration::read("animus.budget.get", "Show the daily cap and today's spend.").gap(Gap::CostConfig);
+        Declaration::new("animus.budget.get", "Show the daily cap and today's spend.").gap(Gap::CostConfig);
+    type Context = ReadCx;
     type Input = Nothing;
     type Output = Budget;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Budget> {
-        Budget::of(cx, &cx.store.daemon()?)
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Budget> {
+        Budget::of(cx, &cx.store()?.daemon()?)
     }
 }
 
@@ -86,19 +88,21 @@ pub struct BudgetInput {
 pub struct SetBudget;
 
 impl Operation for SetBudget {
-    const DECLARATION: Declaration = Declaration::write("animus.budget.set", "Set or remove the daily cap.")
+    const DECLARATION: Declaration = Declaration::new("animus.budget.set", "Set or remove the daily cap.")
         .gap(Gap::CostConfig)
         .destructive()
         .idempotent();
+    type Context = WriteCx;
     type Input = BudgetInput;
     type Output = Budget;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Budget> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Budget> {
+        let input = call.into_input();
         if input.clear == input.max_daily_usd.is_some() || input.max_daily_usd.is_some_and(|cap| cap < 0.0) {
             return Err(Error::invalid("give either `max_daily_usd`, which is 0 or more, or `clear`"));
         }
-        Budget::of(cx, &cx.store.change_daemon(|daemon| daemon.max_daily_usd = input.max_daily_usd)?)
+        Budget::of(cx, &cx.store()?.change_daemon(|daemon| daemon.max_daily_usd = input.max_daily_usd)?)
     }
 }
 
@@ -113,31 +117,34 @@ pub struct GetConfig;
 
 impl Operation for GetConfig {
     const DECLARATION: Declaration =
-        Declaration::read("animus.daemon.config", "Show the daemon's settings.").gap(Gap::CostConfig);
+        Declaration::new("animus.daemon.config", "Show the daemon's settings.").gap(Gap::CostConfig);
+    type Context = ReadCx;
     type Input = Nothing;
     type Output = Settings;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Settings> {
-        Ok(Settings { pool_size: cx.store.daemon()?.pool_size })
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Settings> {
+        Ok(Settings { pool_size: cx.store()?.daemon()?.pool_size })
     }
 }
 
 pub struct SetConfig;
 
 impl Operation for SetConfig {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.daemon.config-set",
         "Change the daemon's settings. A running daemon follows at once.",
     )
     .gap(Gap::CostConfig)
     .destructive()
     .idempotent();
+    type Context = WriteCx;
     type Input = Settings;
     type Output = Settings;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Settings> {
-        cx.store.change_daemon(|daemon| daemon.pool_size = input.pool_size).map(|_| input)
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Settings> {
+        let input = call.into_input();
+        cx.store()?.change_daemon(|daemon| daemon.pool_size = input.pool_size).map(|_| input)
     }
 }

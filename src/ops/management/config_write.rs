@@ -10,7 +10,7 @@ use crate::config::workflows::file::WorkflowFile;
 use crate::config::workflows::{Finding, MANAGED, WorkflowConfig};
 use crate::config::{Project, yaml};
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Operation, Registry, Whole};
+use crate::gate::{Authorized, Operation, Registry, Whole, WriteCx};
 use crate::identity::AgentName;
 use crate::records::Data;
 use crate::records::workflow::WorkflowRef;
@@ -44,16 +44,18 @@ pub struct Set;
 
 impl Operation for Set {
     const DECLARATION: Declaration =
-        Declaration::write("animus.workflow.config.set", "Replace the managed workflow config.")
+        Declaration::new("animus.workflow.config.set", "Replace the managed workflow config.")
             .gap(Gap::ConfigWrite)
             .destructive()
             .idempotent()
             .file("config");
+    type Context = WriteCx;
     type Input = SetInput;
     type Output = Written;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Written> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written> {
+        let input = call.into_input();
         let config = parse(&input.config)?;
         edit(cx, |managed| {
             *managed = config;
@@ -75,16 +77,18 @@ pub struct SetAgent;
 
 impl Operation for SetAgent {
     const DECLARATION: Declaration =
-        Declaration::write("animus.workflow.config.agent-set", "Add or replace an agent profile.")
+        Declaration::new("animus.workflow.config.agent-set", "Add or replace an agent profile.")
             .gap(Gap::ConfigWrite)
             .destructive()
             .idempotent()
             .positional(&["id"]);
+    type Context = WriteCx;
     type Input = SetAgentInput;
     type Output = Written;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Written> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written> {
+        let input = call.into_input();
         add(cx, &serde_json::json!({"agents": {&*input.id: input.profile}}))
     }
 }
@@ -99,7 +103,7 @@ pub struct AgentInput {
 pub struct RemoveAgent;
 
 impl Operation for RemoveAgent {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.workflow.config.agent-remove",
         "Remove an agent profile from the managed config.",
     )
@@ -107,11 +111,13 @@ impl Operation for RemoveAgent {
     .destructive()
     .idempotent()
     .positional(&["id"]);
+    type Context = WriteCx;
     type Input = AgentInput;
     type Output = Written;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Written> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written> {
+        let input = call.into_input();
         remove(cx, "agents", &input.id, |managed| managed.agents.remove(&input.id).is_some())
     }
 }
@@ -129,15 +135,17 @@ pub struct SetWorkflow;
 
 impl Operation for SetWorkflow {
     const DECLARATION: Declaration =
-        Declaration::write("animus.workflow.config.workflow-set", "Add or replace a workflow.")
+        Declaration::new("animus.workflow.config.workflow-set", "Add or replace a workflow.")
             .gap(Gap::ConfigWrite)
             .destructive()
             .idempotent();
+    type Context = WriteCx;
     type Input = SetWorkflowInput;
     type Output = Written;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Written> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written> {
+        let input = call.into_input();
         add(cx, &serde_json::json!({"workflows": [input.workflow], "phases": input.phases}))
     }
 }
@@ -152,7 +160,7 @@ pub struct WorkflowInput {
 pub struct RemoveWorkflow;
 
 impl Operation for RemoveWorkflow {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.workflow.config.workflow-remove",
         "Remove a workflow from the managed config.",
     )
@@ -160,11 +168,13 @@ impl Operation for RemoveWorkflow {
     .destructive()
     .idempotent()
     .positional(&["id"]);
+    type Context = WriteCx;
     type Input = WorkflowInput;
     type Output = Written;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Written> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written> {
+        let input = call.into_input();
         remove(cx, "workflows", &input.id, |managed| {
             managed.workflows.extract_if(.., |workflow| workflow.id == input.id).count() > 0
         })
@@ -180,7 +190,7 @@ fn parse(config: &impl Serialize) -> Result<WorkflowFile> {
         .map_or(Ok(file), |keys| Err(Error::invalid(format!("`{}` is not implemented", keys.join(".")))))
 }
 
-fn add(cx: &mut Cx<'_>, config: &impl Serialize) -> Result<Written> {
+fn add(cx: &mut WriteCx, config: &impl Serialize) -> Result<Written> {
     let addition = parse(config)?;
     edit(cx, |managed| {
         managed.merge(addition);
@@ -189,17 +199,17 @@ fn add(cx: &mut Cx<'_>, config: &impl Serialize) -> Result<Written> {
 }
 
 fn remove(
-    cx: &mut Cx<'_>,
+    cx: &mut WriteCx,
     section: &'static str,
     id: &str,
     take: impl FnOnce(&mut WorkflowFile) -> bool,
 ) -> Result<Written> {
-    let project = &cx.gate.project;
+    let project = cx.project().clone();
     edit(cx, |managed| {
         if take(managed) {
             return Ok(());
         }
-        Err(match WorkflowConfig::load(project, None)?.places.get(&(section, id.to_owned())) {
+        Err(match WorkflowConfig::load(&project, None)?.places.get(&(section, id.to_owned())) {
             Some((file, line)) => {
                 Error::conflict(format!("`{id}` is written by hand at {file}:{line}; remove it there"))
             }
@@ -208,9 +218,9 @@ fn remove(
     })
 }
 
-fn edit(cx: &mut Cx<'_>, change: impl FnOnce(&mut WorkflowFile) -> Result<()>) -> Result<Written> {
-    let project = &cx.gate.project;
-    cx.outside(|| {
+fn edit(cx: &mut WriteCx, change: impl FnOnce(&mut WorkflowFile) -> Result<()>) -> Result<Written> {
+    cx.commit_then_act(|gate| {
+        let project = gate.project();
         // Two writers at once would each drop the other's change.
         let folder = project.path(Project::FOLDER);
         let _turn = File::open(&folder)

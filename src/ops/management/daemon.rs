@@ -9,7 +9,7 @@ use super::budget::Budget;
 use super::queue::Counts;
 use crate::catalog::{Declaration, Gap};
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Whole};
+use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
 use crate::records::dispatch::{EntryStatus, QueueEntry};
 use crate::records::log::{LogLevel, LogRecord, LogSource};
 use crate::runner::{daemon, detach};
@@ -37,21 +37,22 @@ pub struct Start;
 
 impl Operation for Start {
     const DECLARATION: Declaration =
-        Declaration::write("animus.daemon.start", "Start the daemon, which dispatches the queue.")
+        Declaration::new("animus.daemon.start", "Start the daemon, which dispatches the queue.")
             .gap(Gap::Daemon)
             .open_world();
+    type Context = WriteCx;
     type Input = Nothing;
     type Output = State;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<State> {
-        if daemon::is_running(cx.store)? {
+    fn run(cx: &mut WriteCx, _: Authorized<Self>) -> Result<State> {
+        if daemon::is_running(cx.store()?)? {
             return Err(Error::conflict("the daemon is already running; see `animus daemon status`"));
         }
-        cx.store.change_daemon(|daemon| daemon.process = None)?;
-        let (gate, lease) = (cx.gate, cx.store.grant_lease(daemon::LEASE)?);
+        cx.store()?.change_daemon(|daemon| daemon.process = None)?;
+        let lease = cx.store()?.grant_lease(daemon::LEASE)?;
         note(cx, "started")?;
-        cx.outside(|| detach::spawn(gate, &lease))?;
+        cx.commit_then_act(|gate| detach::spawn(gate, &lease))?;
         state(cx)
     }
 }
@@ -60,18 +61,19 @@ pub struct Stop;
 
 impl Operation for Stop {
     const DECLARATION: Declaration =
-        Declaration::write("animus.daemon.stop", "Stop the daemon. Workflows that it started go on.")
+        Declaration::new("animus.daemon.stop", "Stop the daemon. Workflows that it started go on.")
             .gap(Gap::Daemon)
             .idempotent();
+    type Context = WriteCx;
     type Input = Nothing;
     type Output = State;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<State> {
-        if daemon::is_running(cx.store)? {
+    fn run(cx: &mut WriteCx, _: Authorized<Self>) -> Result<State> {
+        if daemon::is_running(cx.store()?)? {
             note(cx, "stopped")?;
         }
-        cx.store.revoke_lease(daemon::LEASE)?;
+        cx.store()?.revoke_lease(daemon::LEASE)?;
         state(cx)
     }
 }
@@ -80,13 +82,14 @@ pub struct Status;
 
 impl Operation for Status {
     const DECLARATION: Declaration =
-        Declaration::read("animus.daemon.status", "Show whether the daemon runs, with its queue and budget.")
+        Declaration::new("animus.daemon.status", "Show whether the daemon runs, with its queue and budget.")
             .gap(Gap::Daemon);
+    type Context = ReadCx;
     type Input = Nothing;
     type Output = State;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<State> {
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<State> {
         state(cx)
     }
 }
@@ -95,14 +98,15 @@ pub struct Pause;
 
 impl Operation for Pause {
     const DECLARATION: Declaration =
-        Declaration::write("animus.daemon.pause", "Stop dispatching until resumed. Running workflows go on.")
+        Declaration::new("animus.daemon.pause", "Stop dispatching until resumed. Running workflows go on.")
             .gap(Gap::Daemon)
             .idempotent();
+    type Context = WriteCx;
     type Input = Nothing;
     type Output = State;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<State> {
+    fn run(cx: &mut WriteCx, _: Authorized<Self>) -> Result<State> {
         set_paused(cx, true)
     }
 }
@@ -110,15 +114,16 @@ impl Operation for Pause {
 pub struct Resume;
 
 impl Operation for Resume {
-    const DECLARATION: Declaration = Declaration::write("animus.daemon.resume", "Dispatch again.")
+    const DECLARATION: Declaration = Declaration::new("animus.daemon.resume", "Dispatch again.")
         .gap(Gap::Daemon)
         .idempotent()
         .open_world();
+    type Context = WriteCx;
     type Input = Nothing;
     type Output = State;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<State> {
+    fn run(cx: &mut WriteCx, _: Authorized<Self>) -> Result<State> {
         set_paused(cx, false)
     }
 }
@@ -143,43 +148,45 @@ pub struct Observation {
 pub struct Observe;
 
 impl Operation for Observe {
-    const DECLARATION: Declaration = Declaration::read(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.daemon.observe",
         "Show the daemon's state, what it has under way and its latest events.",
     )
     .gap(Gap::Daemon)
     .columns(&["time", "level", "message", "subject_id", "workflow_id"]);
+    type Context = ReadCx;
     type Input = ObserveInput;
     type Output = Observation;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Observation> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Observation> {
+        let input = call.into_input();
         let assigned =
-            cx.store.queue()?.into_iter().filter(|entry| entry.status == EntryStatus::Assigned).collect();
+            cx.store()?.queue()?.into_iter().filter(|entry| entry.status == EntryStatus::Assigned).collect();
         let events =
-            cx.store.log_tail(None, input.limit as usize, |record| record.source == LogSource::Daemon)?;
+            cx.store()?.log_tail(None, input.limit as usize, |record| record.source == LogSource::Daemon)?;
         Ok(Observation { state: state(cx)?, assigned, events })
     }
 }
 
-fn set_paused(cx: &Cx<'_>, paused: bool) -> Result<State> {
-    cx.store.change_daemon(|daemon| daemon.paused = paused)?;
+fn set_paused(cx: &WriteCx, paused: bool) -> Result<State> {
+    cx.store()?.change_daemon(|daemon| daemon.paused = paused)?;
     note(cx, if paused { "paused" } else { "resumed" })?;
     state(cx)
 }
 
-fn note(cx: &Cx<'_>, event: &str) -> Result<()> {
-    cx.store.log(LogLevel::Info, LogSource::Daemon, format!("the daemon was {event}"))
+fn note(cx: &WriteCx, event: &str) -> Result<()> {
+    cx.store()?.log(LogLevel::Info, LogSource::Daemon, format!("the daemon was {event}"))
 }
 
-fn state(cx: &Cx<'_>) -> Result<State> {
-    let (running, daemon) = (daemon::is_running(cx.store)?, cx.store.daemon()?);
+fn state(cx: &ReadCx) -> Result<State> {
+    let (running, daemon) = (daemon::is_running(cx.store()?)?, cx.store()?.daemon()?);
     Ok(State {
         running,
         paused: daemon.paused,
         pid: daemon.process.filter(|_| running).map(|process| process.id),
         pool_size: daemon.pool_size,
-        queue: Counts::of(&cx.store.queue()?),
+        queue: Counts::of(&cx.store()?.queue()?),
         budget: Budget::of(cx, &daemon)?,
     })
 }

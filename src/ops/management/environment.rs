@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Declaration, Gap};
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Whole};
+use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
 use crate::identity::{Account, WorkflowId};
 use crate::records::workflow::{Workflow, WorkflowStatus};
 use crate::runner::folders;
@@ -39,13 +39,14 @@ pub struct List;
 
 impl Operation for List {
     const DECLARATION: Declaration =
-        Declaration::read("animus.environment.list", "List the work folders.").gap(Gap::Environment);
+        Declaration::new("animus.environment.list", "List the work folders.").gap(Gap::Environment);
+    type Context = ReadCx;
     type Input = Nothing;
     type Output = Nodes;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Nodes> {
-        Ok(Nodes { nodes: nodes(cx, cx.store.workflows(cx.reach())?)? })
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Nodes> {
+        Ok(Nodes { nodes: nodes(cx, cx.store()?.workflows(cx.reach())?)? })
     }
 }
 
@@ -59,14 +60,16 @@ pub struct NodeInput {
 pub struct Get;
 
 impl Operation for Get {
-    const DECLARATION: Declaration = Declaration::read("animus.environment.get", "Show one work folder.")
+    const DECLARATION: Declaration = Declaration::new("animus.environment.get", "Show one work folder.")
         .gap(Gap::Environment)
         .positional(&["id"]);
+    type Context = ReadCx;
     type Input = NodeInput;
     type Output = Node;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Node> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Node> {
+        let input = call.into_input();
         find(cx, &input.id)
     }
 }
@@ -74,7 +77,7 @@ impl Operation for Get {
 pub struct Teardown;
 
 impl Operation for Teardown {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.environment.teardown",
         "Remove one work folder, unless its workflow is at work.",
     )
@@ -82,11 +85,13 @@ impl Operation for Teardown {
     .destructive()
     .idempotent()
     .positional(&["id"]);
+    type Context = WriteCx;
     type Input = NodeInput;
     type Output = Node;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Node> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Node> {
+        let input = call.into_input();
         let node = find(cx, &input.id)?;
         if node.status.is_active() {
             return Err(Error::conflict(format!(
@@ -119,16 +124,18 @@ pub struct Reap;
 
 impl Operation for Reap {
     const DECLARATION: Declaration =
-        Declaration::write("animus.environment.reap", "Remove the work folders of workflows that are over.")
+        Declaration::new("animus.environment.reap", "Remove the work folders of workflows that are over.")
             .gap(Gap::Environment)
             .destructive()
             .idempotent();
+    type Context = WriteCx;
     type Input = ReapInput;
     type Output = Reaped;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Reaped> {
-        let mut nodes = nodes(cx, cx.store.workflows(cx.reach())?)?;
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Reaped> {
+        let input = call.into_input();
+        let mut nodes = nodes(cx, cx.store()?.workflows(cx.reach())?)?;
         nodes.retain(|node| node.dead || (input.all && !node.status.is_active()));
         if !input.dry_run {
             remove(cx, &nodes)?;
@@ -137,9 +144,9 @@ impl Operation for Reap {
     }
 }
 
-fn nodes(cx: &Cx<'_>, workflows: impl IntoIterator<Item = Workflow>) -> Result<Vec<Node>> {
+fn nodes(cx: &ReadCx, workflows: impl IntoIterator<Item = Workflow>) -> Result<Vec<Node>> {
     let node = |workflow: Workflow| {
-        let path = folders::existing(&cx.gate.project, &workflow.id)?;
+        let path = folders::existing(cx.project(), &workflow.id)?;
         Some(Node {
             status: workflow.status,
             dead: workflow.status.is_over(),
@@ -151,13 +158,12 @@ fn nodes(cx: &Cx<'_>, workflows: impl IntoIterator<Item = Workflow>) -> Result<V
     Ok(cx.visible(workflows)?.into_iter().filter_map(node).collect())
 }
 
-fn find(cx: &Cx<'_>, id: &WorkflowId) -> Result<Node> {
-    nodes(cx, cx.store.workflow(cx.reach(), id)?)?
+fn find(cx: &ReadCx, id: &WorkflowId) -> Result<Node> {
+    nodes(cx, cx.store()?.workflow(cx.reach(), id)?)?
         .pop()
         .ok_or_else(|| Error::not_found("environment node", id))
 }
 
-fn remove(cx: &mut Cx<'_>, nodes: &[Node]) -> Result<()> {
-    let project = &cx.gate.project;
-    cx.outside(|| nodes.iter().try_for_each(|node| folders::tear_down(project, &node.id)))
+fn remove(cx: &mut WriteCx, nodes: &[Node]) -> Result<()> {
+    cx.commit_then_act(|gate| nodes.iter().try_for_each(|node| folders::tear_down(gate.project(), &node.id)))
 }

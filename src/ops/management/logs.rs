@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Declaration, Gap};
 use crate::error::Result;
-use crate::gate::{Authorized, Cx, Operation, Whole};
+use crate::gate::{Authorized, Operation, ReadCx, Whole};
 use crate::records::Moment;
 use crate::records::log::{LogLevel, LogRecord};
 
@@ -34,17 +34,19 @@ pub struct Tail;
 
 impl Operation for Tail {
     const DECLARATION: Declaration =
-        Declaration::read("animus.logs.tail", "Show the latest log records of the runners and the daemon.")
+        Declaration::new("animus.logs.tail", "Show the latest log records of the runners and the daemon.")
             .gap(Gap::Logs);
+    type Context = ReadCx;
     type Input = TailInput;
     type Output = Records;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Records> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Records> {
+        let input = call.into_input();
         let since = input.since.as_ref().map(Moment::past).transpose()?;
         Ok(Records {
             records: cx
-                .store
+                .store()?
                 .log_tail(since, input.limit as usize, |record| Some(record.level) >= input.level)?,
         })
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Declaration, Gap};
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Whole};
+use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
 use crate::identity::Caller;
 use crate::ops::{roster, subject};
 use crate::records::dispatch::{EntryStatus, QueueEntry};
@@ -33,15 +33,16 @@ pub struct List;
 
 impl Operation for List {
     const DECLARATION: Declaration =
-        Declaration::read("animus.queue.list", "List the queue in dispatch order.")
+        Declaration::new("animus.queue.list", "List the queue in dispatch order.")
             .gap(Gap::Queue)
             .columns(COLUMNS);
+    type Context = ReadCx;
     type Input = Nothing;
     type Output = Entries;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Entries> {
-        Ok(Entries { entries: cx.store.queue()? })
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Entries> {
+        Ok(Entries { entries: cx.store()?.queue()? })
     }
 }
 
@@ -69,13 +70,14 @@ pub struct Stats;
 
 impl Operation for Stats {
     const DECLARATION: Declaration =
-        Declaration::read("animus.queue.stats", "Count the queue's entries by status.").gap(Gap::Queue);
+        Declaration::new("animus.queue.stats", "Count the queue's entries by status.").gap(Gap::Queue);
+    type Context = ReadCx;
     type Input = Nothing;
     type Output = Counts;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<Counts> {
-        Ok(Counts::of(&cx.store.queue()?))
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Counts> {
+        Ok(Counts::of(&cx.store()?.queue()?))
     }
 }
 
@@ -92,32 +94,36 @@ pub struct Enqueue;
 
 impl Operation for Enqueue {
     const DECLARATION: Declaration =
-        Declaration::write("animus.queue.enqueue", "Put a subject at the end of the queue, with a workflow.")
+        Declaration::new("animus.queue.enqueue", "Put a subject at the end of the queue, with a workflow.")
             .gap(Gap::Queue)
             .aliases(&[("task_id", "subject_id")])
             .positional(&["subject_id"]);
+    type Context = WriteCx;
     type Input = EnqueueInput;
     type Output = QueueEntry;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<QueueEntry> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<QueueEntry> {
+        let input = call.into_input();
         let subject = subject::visible(cx, &input.subject_id)?;
         let workflow_ref = roster::config(cx)?.merged.workflow(input.workflow_ref.as_ref())?.id.clone();
-        if let Some(queued) = cx.store.queue_entry(&subject.id)? {
-            return Err(Error::conflict(format!(
-                "{} is already in the queue, {}",
-                subject.id, queued.status
-            )));
-        }
-        let entry = QueueEntry::new(subject.id, workflow_ref, cx.now)?;
-        cx.store.save_queue_entry(&entry).map(|()| entry)
+        cx.idempotent::<Self, _, _>(&input, |cx| {
+            if let Some(queued) = cx.store()?.queue_entry(&subject.id)? {
+                return Err(Error::conflict(format!(
+                    "{} is already in the queue, {}",
+                    subject.id, queued.status
+                )));
+            }
+            let entry = QueueEntry::new(subject.id, workflow_ref, cx.now())?;
+            cx.store()?.save_queue_entry(&entry).map(|()| entry)
+        })
     }
 
     fn normalize(input: EnqueueInput, _: &Caller) -> Result<EnqueueInput> {
         Ok(EnqueueInput { subject_id: input.subject_id.full()?, ..input })
     }
 
-    fn complete(cx: &Cx<'_>, input: EnqueueInput) -> Result<EnqueueInput> {
+    fn complete(cx: &ReadCx, input: EnqueueInput) -> Result<EnqueueInput> {
         Ok(EnqueueInput {
             workflow_ref: input.workflow_ref.or_else(|| roster::default_workflow(cx)),
             ..input
@@ -133,7 +139,7 @@ pub struct EntriesInput {
 }
 
 const fn on_entries(name: &'static str, about: &'static str) -> Declaration {
-    Declaration::write(name, about)
+    Declaration::new(name, about)
         .gap(Gap::Queue)
         .columns(COLUMNS)
         .idempotent()
@@ -146,13 +152,15 @@ pub struct Reorder;
 impl Operation for Reorder {
     const DECLARATION: Declaration =
         on_entries("animus.queue.reorder", "Move these entries to the front of the queue, in this order.");
+    type Context = WriteCx;
     type Input = EntriesInput;
     type Output = Entries;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Entries> {
-        input.entries(cx)?.iter().rev().try_for_each(|entry| cx.store.move_to_front(entry))?;
-        Ok(Entries { entries: cx.store.queue()? })
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Entries> {
+        let input = call.into_input();
+        input.entries(cx)?.iter().rev().try_for_each(|entry| cx.store()?.move_to_front(entry))?;
+        Ok(Entries { entries: cx.store()?.queue()? })
     }
 
     fn normalize(input: EntriesInput, _: &Caller) -> Result<EntriesInput> {
@@ -164,11 +172,13 @@ pub struct Hold;
 
 impl Operation for Hold {
     const DECLARATION: Declaration = on_entries("animus.queue.hold", "Keep entries from being dispatched.");
+    type Context = WriteCx;
     type Input = EntriesInput;
     type Output = Entries;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Entries> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Entries> {
+        let input = call.into_input();
         input.set_status(cx, EntryStatus::Held)
     }
 
@@ -182,11 +192,13 @@ pub struct Release;
 impl Operation for Release {
     const DECLARATION: Declaration =
         on_entries("animus.queue.release", "Let held entries be dispatched again.");
+    type Context = WriteCx;
     type Input = EntriesInput;
     type Output = Entries;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Entries> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Entries> {
+        let input = call.into_input();
         input.set_status(cx, EntryStatus::Pending)
     }
 
@@ -203,18 +215,20 @@ impl Operation for Remove {
         "Remove entries from the queue. A workflow that has started goes on.",
     )
     .destructive();
+    type Context = WriteCx;
     type Input = EntriesInput;
     type Output = Entries;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Entries> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Entries> {
+        let input = call.into_input();
         let entries = input.entries(cx)?;
         if let Some(entry) =
             entries.iter().find(|entry| entry.status == EntryStatus::Assigned && entry.workflow_id.is_none())
         {
             return Err(Error::conflict(format!("{} is being dispatched; try again", entry.subject_id)));
         }
-        entries.iter().try_for_each(|entry| cx.store.drop_queue_entry(entry))?;
+        entries.iter().try_for_each(|entry| cx.store()?.drop_queue_entry(entry))?;
         Ok(Entries { entries })
     }
 
@@ -231,21 +245,21 @@ impl EntriesInput {
         Ok(Self { subject_ids: self.subject_ids.iter().map(SubjectId::full).collect::<Result<_>>()? })
     }
 
-    fn entries(&self, cx: &Cx<'_>) -> Result<Vec<QueueEntry>> {
+    fn entries(&self, cx: &ReadCx) -> Result<Vec<QueueEntry>> {
         self.subject_ids
             .iter()
-            .map(|id| cx.store.queue_entry(id)?.ok_or_else(|| Error::not_found("queue entry", id)))
+            .map(|id| cx.store()?.queue_entry(id)?.ok_or_else(|| Error::not_found("queue entry", id)))
             .collect()
     }
 
-    fn set_status(&self, cx: &Cx<'_>, status: EntryStatus) -> Result<Entries> {
+    fn set_status(&self, cx: &WriteCx, status: EntryStatus) -> Result<Entries> {
         let mut entries = self.entries(cx)?;
         for entry in &mut entries {
             if entry.status == EntryStatus::Assigned {
                 return Err(Error::conflict(format!("{} has already been dispatched", entry.subject_id)));
             }
             (entry.status, entry.error) = (status, None);
-            cx.store.save_queue_entry(entry)?;
+            cx.store()?.save_queue_entry(entry)?;
         }
         Ok(Entries { entries })
     }

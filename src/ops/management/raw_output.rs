@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Declaration, Gap};
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Operation, Registry, Whole};
+use crate::gate::{Authorized, Operation, ReadCx, Registry, Step, Whole};
 use crate::json;
 use crate::ops::output;
-use crate::records::Time;
-use crate::records::run::{Checkpoint, Event, RunId};
+use crate::records::RunId;
+use crate::records::run::{Checkpoint, Event};
 use crate::records::workflow::PhaseStatus;
 use crate::runner::folders;
+use crate::store::Awaited;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Monitor>()?;
@@ -42,31 +43,39 @@ pub struct Progress {
     next: u32,
 }
 
+impl Progress {
+    fn of(cx: &mut ReadCx, run: &RunId, after: u32) -> Result<Self> {
+        let status = checkpoint(cx, run)?.status;
+        let events = cx.store()?.events(run, after, Some(100))?;
+        Ok(Self { status, next: events.last().map_or(after, |event| event.seq), events })
+    }
+}
+
 pub struct Monitor;
 
 impl Operation for Monitor {
-    const DECLARATION: Declaration = Declaration::read(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.output.monitor",
         "Follow a run: its state, and its events since you last asked.",
     )
     .gap(Gap::OutputRaw)
     .positional(&["run_id"]);
+    type Context = ReadCx;
     type Input = MonitorInput;
     type Output = Progress;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Progress> {
-        let until = cx.now.after(Duration::from_secs(input.wait_secs.min(3600).into()));
-        if checkpoint(cx, &input.run_id)?.completed_at.is_none() && input.wait_secs > 0 {
-            cx.wait(|store| {
-                Ok((Time::now() >= until || !store.events(&input.run_id, input.after, Some(1))?.is_empty())
-                    .then_some(()))
-            })?;
-            cx.also::<Self>(&input, &Whole)?;
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Step<Progress>> {
+        let MonitorInput { run_id, after, wait_secs } = call.into_input();
+        let progress = Progress::of(cx, &run_id, after)?;
+        if wait_secs == 0 || !progress.events.is_empty() || checkpoint(cx, &run_id)?.completed_at.is_some() {
+            return Ok(Step::Done(progress));
         }
-        let status = checkpoint(cx, &input.run_id)?.status;
-        let events = cx.store.events(&input.run_id, input.after, Some(100))?;
-        Ok(Progress { status, next: events.last().map_or(input.after, |event| event.seq), events })
+        let deadline = cx.now().after(Duration::from_secs(wait_secs.min(3600).into()));
+        Ok(Step::wait(cx, Awaited::Event { run: run_id.clone(), after }, Some(deadline), move |cx| {
+            cx.fail_if_cancelled()?;
+            Progress::of(cx, &run_id, after)
+        }))
     }
 
     fn text(progress: &Progress) -> Option<String> {
@@ -91,17 +100,24 @@ pub struct JsonLines;
 
 impl Operation for JsonLines {
     const DECLARATION: Declaration =
-        Declaration::read("animus.output.jsonl", "Read a run's whole transcript as JSON lines.")
+        Declaration::new("animus.output.jsonl", "Read a run's whole transcript as JSON lines.")
             .gap(Gap::OutputRaw)
             .positional(&["run_id"]);
+    type Context = ReadCx;
     type Input = RunInput;
     type Output = Lines;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Lines> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Lines> {
+        let input = call.into_input();
         checkpoint(cx, &input.run_id)?;
         Ok(Lines {
-            lines: cx.store.events(&input.run_id, 0, None)?.iter().map(json::text).collect::<Result<_>>()?,
+            lines: cx
+                .store()?
+                .events(&input.run_id, 0, None)?
+                .iter()
+                .map(json::text)
+                .collect::<Result<_>>()?,
         })
     }
 
@@ -126,21 +142,23 @@ pub struct Artifact {
 pub struct Artifacts;
 
 impl Operation for Artifacts {
-    const DECLARATION: Declaration = Declaration::read(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.output.artifacts",
         "List the files that a run left in its artifacts folder. Links are not followed.",
     )
     .gap(Gap::OutputRaw)
     .positional(&["run_id"]);
+    type Context = ReadCx;
     type Input = RunInput;
     type Output = Files;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Files> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Files> {
+        let input = call.into_input();
         let workflow = checkpoint(cx, &input.run_id)?.workflow_id;
-        let folder = folders::artifacts(&cx.gate.project, &workflow, &input.run_id);
+        let folder = folders::artifacts(cx.project(), &workflow, &input.run_id);
         let mut artifacts = Vec::new();
-        if folders::is_inside(&cx.gate.project, &folder) {
+        if folders::is_inside(cx.project(), &folder) {
             for entry in walkdir::WalkDir::new(&folder).sort_by_file_name() {
                 let entry = entry.map_err(Error::io("read", &folder))?;
                 if let (true, Ok(name)) = (entry.file_type().is_file(), entry.path().strip_prefix(&folder)) {
@@ -153,7 +171,8 @@ impl Operation for Artifacts {
     }
 }
 
-fn checkpoint(cx: &mut Cx<'_>, run: &RunId) -> Result<Checkpoint> {
-    cx.reveal(output::workflow_of(cx, run, None)?)?;
-    cx.store.checkpoint(run)?.ok_or_else(|| Error::not_found("run", run))
+fn checkpoint(cx: &mut ReadCx, run: &RunId) -> Result<Checkpoint> {
+    let lookup = output::workflow_of(cx, run, None)?;
+    cx.require_visible(lookup)?;
+    cx.store()?.checkpoint(run)?.ok_or_else(|| Error::not_found("run", run))
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::daemon::Observe;
 use crate::catalog::{Declaration, Gap};
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Nothing, Operation, Registry, Whole};
+use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Stop, Whole, perform};
 use crate::json;
 use crate::ops::subject;
 use serde_json::json;
@@ -19,18 +19,18 @@ pub fn register(registry: &mut Registry) -> Result<()> {
 const MIME_TYPE: &str = "application/json";
 
 /// A resource's URI, its description, and how to read it.
-type Source = (&'static str, &'static str, fn(&mut Cx<'_>) -> Result<String>);
+type Source = (&'static str, &'static str, fn(&mut ReadCx) -> Result<String, Stop>);
 
 const SOURCES: [Source; 3] = [
     ("animus://project/tasks", "The operator's tasks", |cx| subjects(cx, "task")),
     ("animus://project/requirements", "The operator's requirements", |cx| subjects(cx, "requirement")),
     ("animus://project/daemon-events", "The daemon's latest events", |cx| {
-        json::text(&json!({"events": cx.perform::<Observe>(json::typed(json!({}))?)?.events}))
+        Ok(json::text(&json!({"events": perform::<Observe>(cx, json::typed(json!({}))?)?.events}))?)
     }),
 ];
 
-fn subjects(cx: &mut Cx<'_>, kind: &str) -> Result<String> {
-    json::text(&cx.perform::<subject::List>(json::typed(json!({"kind": kind, "limit": 0}))?)?.result)
+fn subjects(cx: &mut ReadCx, kind: &str) -> Result<String, Stop> {
+    Ok(json::text(&perform::<subject::List>(cx, json::typed(json!({"kind": kind, "limit": 0}))?)?.result)?)
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -49,14 +49,14 @@ pub struct Entry {
 pub struct List;
 
 impl Operation for List {
-    const DECLARATION: Declaration = Declaration::read("animus.resources.list", "List the MCP resources.")
-        .gap(Gap::Resources)
-        .not_a_tool();
+    const DECLARATION: Declaration =
+        Declaration::new("animus.resources.list", "List the MCP resources.").gap(Gap::Resources).not_a_tool();
+    type Context = ReadCx;
     type Input = Nothing;
     type Output = Listing;
     type Target = Whole;
 
-    fn run(_: &mut Cx<'_>, _: Authorized<Self>) -> Result<Listing> {
+    fn run(_: &mut ReadCx, _: Authorized<Self>) -> Result<Listing> {
         Ok(Listing {
             resources: SOURCES.map(|(uri, name, _)| Entry { uri, name, mime_type: MIME_TYPE }).into(),
         })
@@ -86,15 +86,17 @@ pub struct Content {
 pub struct Read;
 
 impl Operation for Read {
-    const DECLARATION: Declaration = Declaration::read("animus.resources.read", "Read an MCP resource.")
+    const DECLARATION: Declaration = Declaration::new("animus.resources.read", "Read an MCP resource.")
         .gap(Gap::Resources)
         .not_a_tool()
         .positional(&["uri"]);
+    type Context = ReadCx;
     type Input = ReadInput;
     type Output = Contents;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Contents> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Contents, Stop> {
+        let input = call.into_input();
         let (.., read) = SOURCES
             .iter()
             .find(|(uri, ..)| *uri == input.uri)

@@ -46,7 +46,7 @@ fn it_is_the_policy_that_closes_each_gap() {
         });
         let folder = tempfile::tempdir().unwrap();
         let gate = ops::gate(Project::at(folder.path()).unwrap(), Path::new("animus")).unwrap();
-        gate.impose(Arc::new(Rulebook::new(sources, gate.registry.actions(), None).unwrap()));
+        gate.impose(Arc::new(Rulebook::new(sources, gate.builtin_actions(), None).unwrap()));
 
         for gap in Gap::ALL {
             let (tool, arguments, sign) = reached(*gap);

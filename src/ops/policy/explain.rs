@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Call, Cx, Gate, Operation, Whole};
+use crate::gate::{Authorized, Call, Operation, Presentation, ReadCx, ReadOnlyGate, ToolNames, Whole};
 use crate::identity::{AgentName, Caller, IdentityFlags, Origin, Surface, UserId};
 use crate::json::Object;
 use crate::policy::Rulebook;
+use crate::records::ActionName;
 use crate::records::Moment;
 use crate::records::audit::AuditKind;
-use crate::records::question::ActionName;
 use crate::review::answer::Answer;
 use crate::review::candidate::{Folder, Judges};
 use crate::review::explain::{self, Explanation};
@@ -75,34 +75,43 @@ impl ExplainInput {
 
     fn call(&self, tool: &str) -> Result<(Caller, Call)> {
         let surface = self.surface.unwrap_or(Surface::Cli);
-        let kind = if surface == Surface::Cli { AuditKind::Cli } else { AuditKind::McpTool };
-        let arguments = self.args.clone().unwrap_or_default();
-        Ok((self.identity()?.caller(surface, None)?, Call::new(kind, tool, Ok(arguments.into()))))
+        let arguments = Ok(self.args.clone().unwrap_or_default().into());
+        let call = match surface {
+            Surface::Cli => Call::new(AuditKind::Cli, tool, arguments),
+            _ => Call {
+                presentation: Presentation::Mcp(ToolNames::Dotted),
+                ..Call::new(AuditKind::McpTool, tool, arguments)
+            },
+        };
+        Ok((self.identity()?.caller(surface, None)?, call))
     }
 }
 
 impl Operation for Explain {
-    const DECLARATION: Declaration = Declaration::read(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.policy.explain",
         "Show how a call would be decided, or how an audited one was. It runs nothing.",
     )
     .operator_only()
     .positional(&["tool"]);
+    type Context = ReadCx;
     type Input = ExplainInput;
     type Output = Explanation;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Explanation> {
-        let (gate, rules) = (cx.gate, under_review(cx.gate, &cx.rules, input.policies.as_ref())?);
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Explanation> {
+        let input = call.into_input();
+        let gate = cx.read_only_gate();
+        let rules = under_review(&gate, cx.rules(), input.policies.as_ref())?;
         let describes_a_call =
             input.args.is_some() || input.surface.is_some() || input.identity()? != IdentityFlags::default();
         let mut explanation = match (&input.tool, input.audit) {
             (Some(tool), None) => {
                 let (caller, call) = input.call(tool)?;
-                cx.consult(|| explain::call(gate, rules, &caller, &call))?
+                cx.commit_then_read_outside(|gate| explain::call(gate, rules, &caller, call))?
             }
             (None, Some(seq)) if !describes_a_call => {
-                explain::audited(&Judges::new(gate, &rules)?, cx.store, seq)?
+                explain::audited(&Judges::new(&gate, &rules)?, cx.store()?, seq)?
             }
             _ => {
                 return Err(Error::invalid(
@@ -118,7 +127,7 @@ impl Operation for Explain {
         Some(explanation.to_string())
     }
 
-    fn shortfall(explanation: &Explanation) -> Option<Error> {
+    fn reported_failure(explanation: &Explanation) -> Option<Error> {
         let missed = explanation.expected.filter(|expected| explanation.answer != Some(*expected));
         missed.map(|expected| Error::conflict(format!("the answer is not `{expected}`")))
     }
@@ -141,29 +150,32 @@ pub struct ReplayInput {
 }
 
 impl Operation for ReplayAudit {
-    const DECLARATION: Declaration = Declaration::read(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.policy.replay",
         "Decide the audited calls again, and group those that flip.",
     )
     .operator_only();
+    type Context = ReadCx;
     type Input = ReplayInput;
     type Output = Replay;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Replay> {
-        let rules = under_review(cx.gate, &cx.rules, input.policies.as_ref())?;
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Replay> {
+        let input = call.into_input();
+        let gate = cx.read_only_gate();
+        let rules = under_review(&gate, cx.rules(), input.policies.as_ref())?;
         let filter = AuditFilter {
             since: input.since.as_ref().map(Moment::past).transpose()?,
             until: input.until.as_ref().map(Moment::past).transpose()?,
             ..AuditFilter::default()
         };
         // The bar draws itself only on a terminal.
-        let progress = if cx.call.wants_text {
-            ProgressBar::new(cx.store.count_audit(filter)?)
+        let progress = if cx.presentation() == Presentation::Text {
+            ProgressBar::new(cx.store()?.count_audit(filter)?)
         } else {
             ProgressBar::hidden()
         };
-        let replay = replay::replay(&Judges::new(cx.gate, &rules)?, cx.store, filter, &progress);
+        let replay = replay::replay(&Judges::new(&gate, &rules)?, cx.store()?, filter, &progress);
         progress.finish_and_clear();
         let mut replay = replay?;
         replay.strict = input.fail_on_flip;
@@ -174,14 +186,18 @@ impl Operation for ReplayAudit {
         Some(replay.to_string())
     }
 
-    fn shortfall(&Replay { strict, flipped, undecidable, .. }: &Replay) -> Option<Error> {
+    fn reported_failure(&Replay { strict, flipped, undecidable, .. }: &Replay) -> Option<Error> {
         (strict && flipped + undecidable > 0)
             .then(|| Error::conflict(format!("calls flipped: {flipped}; undecidable: {undecidable}")))
     }
 }
 
 /// The candidate's rules, or else those that decided this very call.
-pub fn under_review(gate: &Gate, site: &Arc<Rulebook>, candidate: Option<&PathBuf>) -> Result<Arc<Rulebook>> {
+pub fn under_review(
+    gate: &ReadOnlyGate,
+    site: &Arc<Rulebook>,
+    candidate: Option<&PathBuf>,
+) -> Result<Arc<Rulebook>> {
     match candidate {
         Some(folder) => Folder::named(folder)?.rules(gate).map(Arc::new),
         None => Ok(Arc::clone(site)),

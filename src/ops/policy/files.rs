@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::Declaration;
 use crate::config::Project;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Nothing, Operation, Whole};
+use crate::gate::{Authorized, Nothing, Operation, ReadCx, Whole};
 use crate::policy::Sources;
 use crate::review::candidate::Folder;
 use crate::review::lint::{self, Validation};
@@ -28,18 +28,19 @@ pub struct ValidateInput {
 
 impl Operation for Validate {
     const DECLARATION: Declaration =
-        Declaration::read("animus.policy.validate", "Check the site's policies against the schema.")
+        Declaration::new("animus.policy.validate", "Check the site's policies against the schema.")
             .operator_only()
-            .mends();
+            .builtin_policies_only();
+    type Context = ReadCx;
     type Input = ValidateInput;
     type Output = Validation;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Validation> {
-        let gate = cx.gate;
-        cx.consult(|| {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Validation> {
+        let input = call.into_input();
+        cx.commit_then_read_outside(|gate| {
             let sources = Folder::policies(input.policies.as_deref(), gate)?.sources(gate)?;
-            let (_, catalog) = sources.catalog(gate.registry.actions())?;
+            let (_, catalog) = sources.catalog(gate.builtin_actions())?;
             let mut validation = lint::validate(sources.policies, &catalog)?;
             validation.strict = input.strict;
             Ok(validation)
@@ -50,7 +51,7 @@ impl Operation for Validate {
         Some(validation.to_string())
     }
 
-    fn shortfall(validation: &Validation) -> Option<Error> {
+    fn reported_failure(validation: &Validation) -> Option<Error> {
         if !validation.errors.is_empty() {
             return Some(Error::invalid("the policies are not valid"));
         }
@@ -75,17 +76,20 @@ pub struct Policies {
 
 impl Operation for List {
     const DECLARATION: Declaration =
-        Declaration::read("animus.policy.list", "List every policy with its source and reason.")
+        Declaration::new("animus.policy.list", "List every policy with its source and reason.")
             .operator_only()
-            .mends();
+            .builtin_policies_only();
+    type Context = ReadCx;
     type Input = ListInput;
     type Output = Policies;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Policies> {
-        let gate = cx.gate;
-        let rules = cx.consult(|| Folder::policies(input.policies.as_deref(), gate)?.rules(gate))?;
-        Ok(Policies { policies: listing::policies(&rules.library)? })
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Policies> {
+        let input = call.into_input();
+        let rules = cx.commit_then_read_outside(|gate| {
+            Folder::policies(input.policies.as_deref(), gate)?.rules(gate)
+        })?;
+        Ok(Policies { policies: listing::policies(&rules.policy_index)? })
     }
 
     fn text(Policies { policies }: &Policies) -> Option<String> {
@@ -106,20 +110,20 @@ pub struct SchemaText {
 
 impl Operation for Schema {
     const DECLARATION: Declaration =
-        Declaration::read("animus.policy.schema", "Print the Cedar schema, with the pinned upstream tools.")
+        Declaration::new("animus.policy.schema", "Print the Cedar schema, with the pinned upstream tools.")
             .operator_only()
-            .mends();
+            .builtin_policies_only();
+    type Context = ReadCx;
     type Input = Nothing;
     type Output = SchemaText;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, _: Authorized<Self>) -> Result<SchemaText> {
-        let gate = cx.gate;
-        cx.consult(|| {
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<SchemaText> {
+        cx.commit_then_read_outside(|gate| {
             let (config, lock) =
-                (gate.project.read(Project::GATE_CONFIG)?, gate.project.read(Project::UPSTREAM_LOCK)?);
+                (gate.project().read(Project::GATE_CONFIG)?, gate.project().read(Project::UPSTREAM_LOCK)?);
             let (_, catalog) =
-                Sources { config, lock, ..Sources::builtin() }.catalog(gate.registry.actions())?;
+                Sources { config, lock, ..Sources::builtin() }.catalog(gate.builtin_actions())?;
             Ok(SchemaText { cedar_schema: catalog.cedar_schema() })
         })
     }

@@ -2,9 +2,11 @@
 
 mod explain;
 mod files;
-mod overview;
+mod matrix;
 mod proof;
 mod release;
+mod report;
+mod who_can;
 
 use crate::error::{Error, Result};
 use crate::gate::Registry;
@@ -17,11 +19,16 @@ pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<explain::Explain>()?;
     registry.add::<release::Test>()?;
     registry.add::<release::Apply>()?;
-    registry.add::<overview::ShowMatrix>()?;
+    registry.add::<matrix::ShowMatrix>()?;
     registry.add::<proof::Prove>()?;
     registry.add::<proof::Diff>()?;
     registry.add::<explain::ReplayAudit>()?;
-    registry.add::<overview::WriteReport>()
+    registry.add::<report::WriteReport>()?;
+    who_can::register(registry)
+}
+
+fn default_owner() -> String {
+    "acme/alice".to_owned()
 }
 
 /// Reads `--as`. It is text, so that `null` is refused and never taken for the operator.

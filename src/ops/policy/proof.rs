@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Operation, Whole};
+use crate::gate::{Authorized, Operation, ReadCx, Whole};
 use crate::review::candidate::Folder;
 use crate::review::diff::{self, Difference};
 use crate::review::proofs::Proofs;
@@ -38,21 +38,22 @@ pub struct ProveInput {
 }
 
 impl Operation for Prove {
-    const DECLARATION: Declaration = Declaration::read(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.policy.prove",
         "Prove isolation and the site's invariants for every request. Needs cvc5.",
     )
     .operator_only()
-    .mends();
+    .builtin_policies_only();
+    type Context = ReadCx;
     type Input = ProveInput;
     type Output = Proofs;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Proofs> {
-        let gate = cx.gate;
-        cx.consult(|| {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Proofs> {
+        let input = call.into_input();
+        cx.commit_then_read_outside(|gate| {
             let rules = Folder::policies(input.policies.as_deref(), gate)?.rules(gate)?;
-            let invariants = Folder::or_own(input.invariants.as_deref(), &gate.project, SITE_INVARIANTS)?;
+            let invariants = Folder::or_own(input.invariants.as_deref(), gate.project(), SITE_INVARIANTS)?;
             prove::prove(&rules, &invariants, seconds(input.timeout_secs))
         })
     }
@@ -61,7 +62,7 @@ impl Operation for Prove {
         Some(proofs.to_string())
     }
 
-    fn shortfall(proofs: &Proofs) -> Option<Error> {
+    fn reported_failure(proofs: &Proofs) -> Option<Error> {
         proofs.failure()
     }
 }
@@ -84,20 +85,21 @@ pub struct DiffInput {
 }
 
 impl Operation for Diff {
-    const DECLARATION: Declaration = Declaration::read(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.policy.diff",
         "Show what a change of policies newly allows and denies. Needs cvc5.",
     )
     .operator_only()
-    .mends()
+    .builtin_policies_only()
     .positional(&["old", "new"]);
+    type Context = ReadCx;
     type Input = DiffInput;
     type Output = Difference;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Difference> {
-        let gate = cx.gate;
-        cx.consult(|| {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Difference> {
+        let input = call.into_input();
+        cx.commit_then_read_outside(|gate| {
             let (old, new) =
                 (Folder::named(&input.old)?.rules(gate)?, Folder::named(&input.new)?.rules(gate)?);
             let mut difference = diff::diff(&old, &new, seconds(input.timeout_secs))?;
@@ -110,7 +112,7 @@ impl Operation for Diff {
         Some(difference.to_string())
     }
 
-    fn shortfall(difference: &Difference) -> Option<Error> {
+    fn reported_failure(difference: &Difference) -> Option<Error> {
         let widened: Vec<&str> = difference.widened().into_iter().map(|action| &**action).collect();
         (difference.fail_on_wider && !widened.is_empty())
             .then(|| Error::conflict(format!("the new policies are wider for {}", widened.join(", "))))

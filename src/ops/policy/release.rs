@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Operation, Whole};
+use crate::gate::{Authorized, Operation, ReadCx, Whole, WriteCx};
 use crate::review::candidate::Folder;
 use crate::review::cases::{self, TestRun};
 use crate::review::install::{PREVIOUS, Staged};
@@ -27,16 +27,17 @@ pub struct TestInput {
 
 impl Operation for Test {
     const DECLARATION: Declaration =
-        Declaration::read("animus.policy.test", "Run the YAML test cases that lie beside the policies.")
+        Declaration::new("animus.policy.test", "Run the YAML test cases that lie beside the policies.")
             .operator_only()
-            .mends();
+            .builtin_policies_only();
+    type Context = ReadCx;
     type Input = TestInput;
     type Output = TestRun;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<TestRun> {
-        let gate = cx.gate;
-        cx.consult(|| {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<TestRun> {
+        let input = call.into_input();
+        cx.commit_then_read_outside(|gate| {
             let folder = Folder::policies(input.policies.as_deref(), gate)?;
             let mut run = cases::run(gate, &folder)?;
             if run.cases == 0 {
@@ -54,7 +55,7 @@ impl Operation for Test {
         Some(run.to_string())
     }
 
-    fn shortfall(run: &TestRun) -> Option<Error> {
+    fn reported_failure(run: &TestRun) -> Option<Error> {
         let untested = run.strict && !run.unexercised.is_empty();
         run.failure().or_else(|| untested.then(|| Error::conflict("some policies have no test")))
     }
@@ -80,28 +81,30 @@ pub struct Applied {
 }
 
 impl Operation for Apply {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.policy.apply",
         "Validate and test a folder of policies, then make it the site's in one step.",
     )
     .operator_only()
     .destructive()
-    .mends()
+    .builtin_policies_only()
     .positional(&["policies"]);
+    type Context = WriteCx;
     type Input = ApplyInput;
     type Output = Applied;
     type Target = Whole;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Applied> {
-        let gate = cx.gate;
-        cx.outside(|| {
-            let staged = Staged::copy(&Folder::named(&input.policies)?, &gate.project)?;
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Applied> {
+        let input = call.into_input();
+        cx.commit_then_act(|gate| {
+            let gate = &gate.read_only();
+            let staged = Staged::copy(&Folder::named(&input.policies)?, gate.project())?;
             let sources = staged.folder.sources(gate)?;
-            let (_, catalog) = sources.catalog(gate.registry.actions())?;
+            let (_, catalog) = sources.catalog(gate.builtin_actions())?;
             let validation = lint::validate(sources.policies, &catalog)?;
             let tests = validation.errors.is_empty().then(|| cases::run(gate, &staged.folder)).transpose()?;
             let applied = tests.as_ref().is_some_and(|tests| tests.failures.is_empty());
-            let replaced = applied && staged.swap_in(&gate.project)?;
+            let replaced = applied && staged.swap_in(gate.project())?;
             Ok(Applied { applied, validation, tests, previous: replaced.then_some(PREVIOUS) })
         })
     }
@@ -112,7 +115,7 @@ impl Operation for Apply {
         Some(format!("{validation}{tests}{}{undo}", if *applied { "Applied." } else { "" }))
     }
 
-    fn shortfall(applied: &Applied) -> Option<Error> {
+    fn reported_failure(applied: &Applied) -> Option<Error> {
         let failure = applied
             .tests
             .as_ref()

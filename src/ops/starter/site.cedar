@@ -6,7 +6,7 @@
 // @id("hide-secrets-from-agents")
 // @reason("Agents do not see subjects labelled secret.")
 // forbid (principal, action == Action::"animus.subject.get", resource)
-// when { context.via.hops > 0 && resource.labels.contains("secret") };
+// when { context.via.model && resource.labels.contains("secret") };
 
 // @id("unattended-close")
 // @reason("A scheduled agent closes a task only with a person's approval.")

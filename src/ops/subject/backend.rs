@@ -1,18 +1,16 @@
 //! A subject backend's process, and JSON-RPC with it: one message a line, on its stdin and stdout.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
 use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::config::{Project, SubjectBackend};
 use crate::error::{Error, Result};
+use crate::process::{Child, IfGatewayDies, Pipes};
 use crate::records::subject::Kind;
 use crate::runner::launch;
 use crate::{json, limits};
@@ -22,9 +20,9 @@ const CONFLICT: i64 = -32009;
 const INVALID_PARAMS: i64 = -32602;
 
 /// A started backend. Dropping this ends its processes.
-pub struct Session<'a> {
+pub struct BackendProcess<'a> {
     kind: &'a Kind,
-    child: Child,
+    _child: Child,
     requests: Sender<String>,
     responses: Receiver<Vec<u8>>,
     deadline: Instant,
@@ -57,25 +55,20 @@ struct Capabilities {
     methods: Vec<String>,
 }
 
-impl<'a> Session<'a> {
+impl<'a> BackendProcess<'a> {
     pub fn start(project: &Project, kind: &'a Kind, backend: &SubjectBackend) -> Result<Self> {
         let mut command = launch::command(project, &backend.program(), None)?;
-        command
-            .current_dir(project.root())
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
-        let mut child = command.spawn().map_err(|error| broken(kind, "did not start", error))?;
-        let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
-        // Both pipes have threads, so that a backend which neither reads nor writes cannot block us.
+        command.current_dir(project.root());
+        let (child, Pipes { mut stdin, stdout, mut stderr }) = Child::start(command, IfGatewayDies::LeaveIt)
+            .map_err(|error| broken(kind, "did not start", error))?;
+        std::thread::spawn(move || std::io::copy(&mut stderr, &mut std::io::sink()));
+        // Each pipe has its thread, so that a backend which neither reads nor writes cannot block us.
         let ((requests, to_send), (received, responses)) = (channel::<String>(), sync_channel(0));
         std::thread::spawn(move || {
-            let mut stdin = stdin?;
             to_send.into_iter().try_for_each(|line| stdin.write_all(line.as_bytes()).ok())
         });
         std::thread::spawn(move || -> Option<()> {
-            let mut stdout = BufReader::new(stdout?);
+            let mut stdout = BufReader::new(stdout);
             loop {
                 let mut line = Vec::new();
                 stdout
@@ -91,7 +84,7 @@ impl<'a> Session<'a> {
         });
         let deadline = Instant::now() + Duration::from_secs(backend.timeout_secs.get().into());
         let mut session =
-            Self { kind, child, requests, responses, deadline, methods: Vec::new(), last_id: 0 };
+            Self { kind, _child: child, requests, responses, deadline, methods: Vec::new(), last_id: 0 };
         let hello: Option<Hello> = session.request("initialize", json!({"kind": kind}))?;
         session.methods = hello.map(|hello| hello.capabilities.methods).unwrap_or_default();
         Ok(session)
@@ -142,14 +135,6 @@ impl<'a> Session<'a> {
             }
             Some(Fault { message, .. }) => Err(broken(self.kind, "failed", message)),
         }
-    }
-}
-
-impl Drop for Session<'_> {
-    fn drop(&mut self) {
-        // It has answered or is past its time; either way nothing more is wanted of it.
-        let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
-        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }
 

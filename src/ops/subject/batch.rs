@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::write::{Create, CreateInput, Update, UpdateInput, Written};
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Operation, Scope};
+use crate::gate::{Authorized, Operation, Scope, Stop, WriteCx, perform};
 use crate::identity::Caller;
 use crate::json::{self, Object};
 use crate::ops::batch::{self, Items, OnError, Report};
@@ -30,9 +30,10 @@ pub struct BatchCreate;
 
 impl Operation for BatchCreate {
     const DECLARATION: Declaration =
-        Declaration::write("animus.subject.batch-create", "Create up to 100 subjects of one kind.")
+        Declaration::new("animus.subject.batch-create", "Create up to 100 subjects of one kind.")
             .file("items")
             .columns(batch::COLUMNS);
+    type Context = WriteCx;
     type Input = BatchInput<CreateInput>;
     type Output = Report<Written>;
     type Target = Scope;
@@ -41,15 +42,16 @@ impl Operation for BatchCreate {
         share_kind(arguments)
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Self::Output> {
-        cx.once::<Self, ()>(&input, |_| Ok(()))?;
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Self::Output, Stop> {
+        let input = call.into_input();
+        cx.idempotent::<Self, (), Error>(&input, |_| Ok(()))?;
         let created =
             |_: &CreateInput, written: Option<&Written>| Some(written?.result.as_ref()?.id.to_string());
-        batch::run(cx, input.items, input.on_error, created, |cx, item| cx.perform::<Create>(item))
+        batch::run(cx, input.items, input.on_error, created, perform::<Create>)
     }
 
-    fn shortfall(report: &Self::Output) -> Option<Error> {
-        report.shortfall()
+    fn reported_failure(report: &Self::Output) -> Option<Error> {
+        report.reported_failure()
     }
 }
 
@@ -57,11 +59,12 @@ pub struct BatchUpdate;
 
 impl Operation for BatchUpdate {
     const DECLARATION: Declaration =
-        Declaration::write("animus.subject.batch-update", "Change up to 100 of your subjects of one kind.")
+        Declaration::new("animus.subject.batch-update", "Change up to 100 of your subjects of one kind.")
             .destructive()
             .idempotent()
             .file("items")
             .columns(batch::COLUMNS);
+    type Context = WriteCx;
     type Input = BatchInput<UpdateInput>;
     type Output = Report<Written>;
     type Target = Scope;
@@ -74,19 +77,14 @@ impl Operation for BatchUpdate {
         Ok(BatchInput { items: input.items.try_map(|item| Update::normalize(item, caller))?, ..input })
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Self::Output> {
-        cx.once::<Self, ()>(&input, |_| Ok(()))?;
-        batch::run(
-            cx,
-            input.items,
-            input.on_error,
-            |item, _| Some(item.id.to_string()),
-            |cx, item| cx.perform::<Update>(item),
-        )
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Self::Output, Stop> {
+        let input = call.into_input();
+        cx.idempotent::<Self, (), Error>(&input, |_| Ok(()))?;
+        batch::run(cx, input.items, input.on_error, |item, _| Some(item.id.to_string()), perform::<Update>)
     }
 
-    fn shortfall(report: &Self::Output) -> Option<Error> {
-        report.shortfall()
+    fn reported_failure(report: &Self::Output) -> Option<Error> {
+        report.reported_failure()
     }
 }
 

@@ -4,10 +4,10 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::backend::{Session, broken};
+use super::backend::{BackendProcess, broken};
 use crate::config::SubjectBackend;
 use crate::error::{Error, Result};
-use crate::gate::Cx;
+use crate::gate::{ReadCx, WriteCx};
 use crate::json;
 use crate::records::subject::{Kind, Subject, SubjectId};
 use crate::store::SubjectFilter;
@@ -26,30 +26,29 @@ struct Page {
 }
 
 impl External {
-    pub fn of(cx: &Cx<'_>, kind: &Kind) -> Option<Self> {
-        cx.rules
+    pub fn of(cx: &ReadCx, kind: &Kind) -> Option<Self> {
+        cx.rules()
             .config
             .subject_backends
             .get(kind)
             .map(|backend| Self { kind: kind.clone(), backend: backend.clone() })
     }
 
-    pub fn find(&self, cx: &mut Cx<'_>, id: &SubjectId) -> Result<Option<Subject>> {
-        let (project, (verb, params)) = (&cx.gate.project, self.request(cx, "get", json!({"id": id}))?);
-        let found: Option<Subject> =
-            cx.consult(|| Session::start(project, &self.kind, &self.backend)?.call(&verb, params))?;
+    pub fn find(&self, cx: &mut ReadCx, id: &SubjectId) -> Result<Option<Subject>> {
+        let (verb, params) = self.request(cx, "get", json!({"id": id}))?;
+        let found: Option<Subject> = cx.commit_then_read_outside(|gate| {
+            BackendProcess::start(gate.project(), &self.kind, &self.backend)?.call(&verb, params)
+        })?;
         Ok(found.filter(|subject| subject.id == *id && subject.kind == self.kind))
     }
 
     /// Every visible subject that matches, oldest first. Only the whole list gives a true total.
-    pub fn list(&self, cx: &mut Cx<'_>, filter: SubjectFilter<'_>) -> Result<Vec<Subject>> {
-        let (project, (verb, mut params)) = (
-            &cx.gate.project,
-            self.request(cx, "list", json!({"status": filter.status, "query": filter.query}))?,
-        );
-        let mut subjects = cx.consult(|| {
+    pub fn list(&self, cx: &mut ReadCx, filter: SubjectFilter<'_>) -> Result<Vec<Subject>> {
+        let (verb, mut params) =
+            self.request(cx, "list", json!({"status": filter.status, "query": filter.query}))?;
+        let mut subjects = cx.commit_then_read_outside(|gate| {
             let (mut session, mut subjects) =
-                (Session::start(project, &self.kind, &self.backend)?, Vec::new());
+                (BackendProcess::start(gate.project(), &self.kind, &self.backend)?, Vec::new());
             for _ in 0..MOST_PAGES {
                 let page: Page = session
                     .call(&verb, params.clone())?
@@ -70,7 +69,7 @@ impl External {
     /// `before` is the state that was decided on. The backend must refuse if it has changed since.
     pub fn write(
         &self,
-        cx: &mut Cx<'_>,
+        cx: &mut WriteCx,
         verb: &str,
         before: Option<&Subject>,
         after: Option<&Subject>,
@@ -80,25 +79,30 @@ impl External {
         if let Some(Subject { title, description, status, priority, labels, custom, .. }) = after {
             params["fields"] = json!({"title": title, "description": description, "status": status, "priority": priority, "labels": labels, "custom": custom});
         }
-        let (project, (verb, params)) = (&cx.gate.project, self.request(cx, verb, params)?);
-        let written =
-            cx.outside(|| Session::start(project, &self.kind, &self.backend)?.call(&verb, params))?;
-        written.ok_or_else(|| {
+        let (verb, params) = self.request(cx, verb, params)?;
+        let written = cx.commit_then_act(|gate| {
+            BackendProcess::start(gate.project(), &self.kind, &self.backend)?.call(&verb, params)
+        })?;
+        let written: Subject = written.ok_or_else(|| {
             before.map_or_else(
                 || broken(&self.kind, "created nothing", "the result is null"),
                 |gone| Error::not_found("subject", &gone.id),
             )
-        })
+        })?;
+        if written.owner.as_ref() == cx.caller().account() {
+            cx.store()?.note_last_seen(&written.id, &written.facts())?;
+        }
+        Ok(written)
     }
 
     /// An actor's call is v2, and carries the actor and the request's ids.
-    fn request(&self, cx: &Cx<'_>, verb: &str, mut params: Value) -> Result<(String, Value)> {
+    fn request(&self, cx: &ReadCx, verb: &str, mut params: Value) -> Result<(String, Value)> {
         params["kind"] = json::value(&self.kind)?;
-        let Some(actor) = cx.caller.actor() else { return Ok((verb.to_owned(), params)) };
-        params["context"] = json::value(&cx.call.ids)?;
+        let Some(actor) = cx.caller().actor() else { return Ok((verb.to_owned(), params)) };
+        params["context"] = json::value(&cx.request_ids())?;
         params["context"]["actor"] = json::value(actor)?;
-        if let Some(key) = cx.call.ids.idempotency_key.as_ref().filter(|_| cx.item > 0) {
-            params["context"]["idempotency_key"] = format!("{key}#{}", cx.item).into();
+        if let Some(key) = cx.request_ids().idempotency_key.as_ref().filter(|_| cx.batch_item() > 0) {
+            params["context"]["idempotency_key"] = format!("{key}#{}", cx.batch_item()).into();
         }
         Ok((format!("v2/{verb}"), params))
     }

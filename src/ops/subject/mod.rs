@@ -14,7 +14,7 @@ use serde_json::Value;
 pub use read::List;
 
 use crate::error::Result;
-use crate::gate::{Cx, Lookup, Registry};
+use crate::gate::{Lookup, ReadCx, Registry};
 use crate::json::Object;
 use crate::records::subject::{Kind, Subject, SubjectId};
 
@@ -31,7 +31,7 @@ pub fn register(registry: &mut Registry) -> Result<()> {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Answer<T> {
+pub struct SubjectResult<T> {
     kind: Kind,
     verb: &'static str,
     /// The backend method: `<kind>/v2/<verb>` for an actor, `<kind>/<verb>` for the operator.
@@ -39,19 +39,19 @@ pub struct Answer<T> {
     pub result: T,
 }
 
-impl<T> Answer<T> {
-    fn new(cx: &Cx<'_>, kind: Kind, verb: &'static str, result: T) -> Self {
-        Self { method: source::method(cx.caller, &kind, verb), kind, verb, result }
+impl<T> SubjectResult<T> {
+    fn new(cx: &ReadCx, kind: Kind, verb: &'static str, result: T) -> Self {
+        Self { method: source::method(cx.caller(), &kind, verb), kind, verb, result }
     }
 }
 
 /// A subject that another operation names by its full id, which must be visible to the caller.
-pub fn visible(cx: &mut Cx<'_>, id: &SubjectId) -> Result<Subject> {
+pub fn visible(cx: &mut ReadCx, id: &SubjectId) -> Result<Subject> {
     let lookup = lookup(cx, &id.kind()?, id)?;
-    cx.reveal(lookup)
+    cx.require_visible(lookup)
 }
 
-fn lookup(cx: &mut Cx<'_>, kind: &Kind, id: &SubjectId) -> Result<Lookup<Subject>> {
+fn lookup(cx: &mut ReadCx, kind: &Kind, id: &SubjectId) -> Result<Lookup<Subject>> {
     Ok(Lookup::named("subject", id, source::find(cx, kind, id)?))
 }
 

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, source};
+use super::{SubjectResult, source};
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Lookup, Operation, Scope};
+use crate::gate::{Authorized, Lookup, Operation, ReadCx, Scope};
 use crate::identity::Caller;
 use crate::json::Object;
 use crate::records::Title;
@@ -25,7 +25,7 @@ pub struct ListInput {
     status: Option<SubjectStatus>,
     /// Only subjects with this text in their id, title or description, in any letter case.
     query: Option<Title>,
-    /// The most subjects to return; 0 is all of them.
+    /// The most subjects to return; 0 is as many as fit in one answer.
     #[serde(default = "default_limit")]
     limit: u32,
     /// The `next_cursor` of the page before.
@@ -37,13 +37,12 @@ fn default_limit() -> u32 {
 }
 
 impl Operation for List {
-    const DECLARATION: Declaration = Declaration::read(
-        "animus.subject.list",
-        "List your subjects (work items) of one kind, oldest first.",
-    )
-    .columns(&["id", "status", "priority", "labels", "title"]);
+    const DECLARATION: Declaration =
+        Declaration::new("animus.subject.list", "List your subjects (work items) of one kind, oldest first.")
+            .columns(&["id", "status", "priority", "labels", "title"]);
+    type Context = ReadCx;
     type Input = ListInput;
-    type Output = Answer<source::Page>;
+    type Output = SubjectResult<source::Page>;
     type Target = Scope;
 
     /// An empty search box, or a first page's empty cursor, is no filter.
@@ -55,7 +54,8 @@ impl Operation for List {
         Ok(())
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Self::Output> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Self::Output> {
+        let input = call.into_input();
         let after = input.cursor.as_deref().map_or(Ok(0), str::parse::<u32>);
         let after = after.map_err(|_| Error::invalid("cursor: it is not the `next_cursor` of a page"))?;
         let filter = SubjectFilter { kind: &input.kind, status: input.status, query: input.query.as_deref() };
@@ -65,7 +65,7 @@ impl Operation for List {
             after.into(),
             if input.limit == 0 { usize::MAX } else { input.limit as usize },
         )?;
-        Ok(Answer::new(cx, input.kind, "list", page))
+        Ok(SubjectResult::new(cx, input.kind, "list", page))
     }
 }
 
@@ -83,11 +83,12 @@ pub struct GetInput {
 
 impl Operation for Get {
     const DECLARATION: Declaration =
-        Declaration::read("animus.subject.get", "Get one of your subjects by its id.")
-            .brief()
+        Declaration::new("animus.subject.get", "Get one of your subjects by its id.")
+            .runs_inline()
             .positional(&["id"]);
+    type Context = ReadCx;
     type Input = GetInput;
-    type Output = Answer<Subject>;
+    type Output = SubjectResult<Subject>;
     type Target = Subject;
 
     fn prepare(arguments: &mut Object) -> Result<()> {
@@ -98,12 +99,13 @@ impl Operation for Get {
         Ok(GetInput { id: input.id.qualified(&input.kind)?, ..input })
     }
 
-    fn locate(cx: &mut Cx<'_>, input: &GetInput) -> Result<Lookup<Subject>> {
+    fn locate(cx: &mut ReadCx, input: &GetInput) -> Result<Lookup<Subject>> {
         super::lookup(cx, &input.kind, &input.id)
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Self::Output> {
-        Ok(Answer::new(cx, input.kind, "get", target))
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Self::Output> {
+        let (input, target) = call.into_parts();
+        Ok(SubjectResult::new(cx, input.kind, "get", target))
     }
 }
 
@@ -118,16 +120,18 @@ pub struct NextInput {
 }
 
 impl Operation for Next {
-    const DECLARATION: Declaration = Declaration::read(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.subject.next",
         "Get your ready subject of highest priority, oldest first, or null.",
     );
+    type Context = ReadCx;
     type Input = NextInput;
-    type Output = Answer<Option<Subject>>;
+    type Output = SubjectResult<Option<Subject>>;
     type Target = Scope;
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Self::Output> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Self::Output> {
+        let input = call.into_input();
         let next = source::next(cx, &input.kind)?;
-        Ok(Answer::new(cx, input.kind, "next", next))
+        Ok(SubjectResult::new(cx, input.kind, "next", next))
     }
 }

@@ -5,8 +5,9 @@ use serde::Serialize;
 
 use super::external::External;
 use crate::error::{Error, Result};
-use crate::gate::Cx;
+use crate::gate::{ReadCx, WriteCx};
 use crate::identity::Caller;
+use crate::ops::page::Room;
 use crate::records::subject::{Kind, Priority, Subject, SubjectId, SubjectStatus};
 use crate::store::SubjectFilter;
 
@@ -25,15 +26,15 @@ pub fn method(caller: &Caller, kind: &Kind, verb: &str) -> String {
     }
 }
 
-pub fn find(cx: &mut Cx<'_>, kind: &Kind, id: &SubjectId) -> Result<Option<Subject>> {
+pub fn find(cx: &mut ReadCx, kind: &Kind, id: &SubjectId) -> Result<Option<Subject>> {
     match External::of(cx, kind) {
         Some(external) => external.find(cx, id),
-        None => cx.store.subject(cx.caller.account(), kind, id),
+        None => cx.store()?.subject(cx.caller().account(), kind, id),
     }
 }
 
 /// A cursor is the position of the last subject shown, so it tells nothing of hidden ones.
-pub fn page(cx: &mut Cx<'_>, filter: SubjectFilter<'_>, after: i64, limit: usize) -> Result<Page> {
+pub fn page(cx: &mut ReadCx, filter: SubjectFilter<'_>, after: i64, limit: usize) -> Result<Page> {
     let (mut total, mut shown, mut more) = (0, Vec::new(), false);
     let listed = scan(cx, filter, |position, _| {
         total += 1;
@@ -43,12 +44,22 @@ pub fn page(cx: &mut Cx<'_>, filter: SubjectFilter<'_>, after: i64, limit: usize
             more |= position > after;
         }
     })?;
-    let subjects = shown.iter().map(|position| listed.load(cx, *position)).collect::<Result<_>>()?;
-    Ok(Page { subjects, next_cursor: shown.last().filter(|_| more).map(ToString::to_string), total })
+    let mut room = Room::new(cx);
+    let mut subjects = Vec::new();
+    for position in &shown {
+        let subject = listed.load(cx, *position)?;
+        if !room.takes(&subject)? {
+            more = true;
+            break;
+        }
+        subjects.push(subject);
+    }
+    let next_cursor = shown[..subjects.len()].last().filter(|_| more).map(ToString::to_string);
+    Ok(Page { subjects, next_cursor, total })
 }
 
 /// The ready subject of highest priority, oldest first. One without a priority comes last.
-pub fn next(cx: &mut Cx<'_>, kind: &Kind) -> Result<Option<Subject>> {
+pub fn next(cx: &mut ReadCx, kind: &Kind) -> Result<Option<Subject>> {
     let mut best = None;
     let listed = scan(
         cx,
@@ -62,31 +73,31 @@ pub fn next(cx: &mut Cx<'_>, kind: &Kind) -> Result<Option<Subject>> {
 }
 
 /// The id of a subject as it would be. A backend chooses its own only when it creates one.
-pub fn new_id(cx: &Cx<'_>, kind: &Kind) -> Result<SubjectId> {
+pub fn new_id(cx: &ReadCx, kind: &Kind) -> Result<SubjectId> {
     match External::of(cx, kind) {
         Some(_) => format!("{kind}:new").parse(),
-        None => cx.store.next_subject_id(cx.caller.account(), kind),
+        None => cx.store()?.next_subject_id(cx.caller().account(), kind),
     }
 }
 
-pub fn create(cx: &mut Cx<'_>, subject: Subject) -> Result<Subject> {
+pub fn create(cx: &mut WriteCx, subject: Subject) -> Result<Subject> {
     match External::of(cx, &subject.kind) {
         Some(external) => external.write(cx, "create", None, Some(&subject)),
-        None => cx.store.save_subject(&subject).map(|()| subject),
+        None => cx.store()?.save_subject(&subject).map(|()| subject),
     }
 }
 
-pub fn update(cx: &mut Cx<'_>, verb: &str, before: &Subject, after: Subject) -> Result<Subject> {
+pub fn update(cx: &mut WriteCx, verb: &str, before: &Subject, after: Subject) -> Result<Subject> {
     match External::of(cx, &before.kind) {
         Some(external) => external.write(cx, verb, Some(before), Some(&after)),
-        None => cx.store.save_subject(&after).map(|()| after),
+        None => cx.store()?.save_subject(&after).map(|()| after),
     }
 }
 
-pub fn delete(cx: &mut Cx<'_>, subject: &Subject) -> Result<()> {
+pub fn delete(cx: &mut WriteCx, subject: &Subject) -> Result<()> {
     match External::of(cx, &subject.kind) {
         Some(external) => external.write(cx, "delete", Some(subject), None).map(drop),
-        None => cx.store.delete_subject(subject),
+        None => cx.store()?.delete_subject(subject),
     }
 }
 
@@ -100,7 +111,7 @@ enum Listed<'a> {
 
 /// Visits the position and priority of each visible subject that matches, oldest first.
 fn scan<'a>(
-    cx: &mut Cx<'_>,
+    cx: &mut ReadCx,
     filter: SubjectFilter<'a>,
     mut visit: impl FnMut(i64, Option<Priority>),
 ) -> Result<Listed<'a>> {
@@ -109,8 +120,8 @@ fn scan<'a>(
         (1..).zip(&subjects).for_each(|(position, subject)| visit(position, subject.priority));
         return Ok(Listed::Fetched(subjects));
     }
-    let mut sees = cx.sight()?;
-    cx.store.scan_subjects(cx.caller.account(), filter, |number, facts| {
+    let mut sees = cx.visibility_filter()?;
+    cx.store()?.scan_subjects(cx.caller().account(), filter, |number, facts| {
         let row = (number, facts);
         if sees(&row)? {
             visit(number, row.1.priority);
@@ -121,10 +132,10 @@ fn scan<'a>(
 }
 
 impl Listed<'_> {
-    fn load(&self, cx: &Cx<'_>, position: i64) -> Result<Subject> {
+    fn load(&self, cx: &ReadCx, position: i64) -> Result<Subject> {
         let subject = match self {
             Self::Stored(kind) => {
-                cx.store.subject(cx.caller.account(), kind, &SubjectId::numbered(kind, position))?
+                cx.store()?.subject(cx.caller().account(), kind, &SubjectId::numbered(kind, position))?
             }
             Self::Fetched(subjects) => {
                 usize::try_from(position - 1).ok().and_then(|index| subjects.get(index)).cloned()

@@ -3,17 +3,17 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, source};
+use super::{SubjectResult, source};
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Lookup, Operation};
+use crate::gate::{Authorized, Lookup, Operation, ReadCx, Stop, WriteCx};
 use crate::identity::Caller;
 use crate::json::Object;
 use crate::records::subject::{Kind, Labels, Priority, Subject, SubjectId, SubjectStatus};
 use crate::records::{Body, Data, Time, Title};
 
 /// The subject as written, or null if the write has put it out of the caller's sight.
-pub type Written = Answer<Option<Subject>>;
+pub type Written = SubjectResult<Option<Subject>>;
 
 pub struct Create;
 
@@ -41,12 +41,13 @@ pub struct CreateInput {
 
 impl Operation for Create {
     const DECLARATION: Declaration =
-        Declaration::write("animus.subject.create", "Create a subject (a work item such as a task).");
+        Declaration::new("animus.subject.create", "Create a subject (a work item such as a task).");
+    type Context = WriteCx;
     type Input = CreateInput;
     type Output = Written;
     type Target = Subject;
 
-    fn locate(cx: &mut Cx<'_>, input: &CreateInput) -> Result<Lookup<Subject>> {
+    fn locate(cx: &mut ReadCx, input: &CreateInput) -> Result<Lookup<Subject>> {
         let CreateInput { kind, title, status, priority, labels, body, data } = input.clone();
         Ok(Lookup::Given(Subject {
             id: source::new_id(cx, &kind)?,
@@ -57,13 +58,14 @@ impl Operation for Create {
             priority,
             labels,
             custom: data.unwrap_or_default(),
-            owner: cx.caller.account().cloned(),
-            created_at: cx.now,
-            updated_at: cx.now,
+            owner: cx.caller().account().cloned(),
+            created_at: cx.now(),
+            updated_at: cx.now(),
         }))
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Written> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written, Stop> {
+        let (input, target) = call.into_parts();
         // Starting at another status is the same as starting ready and moving there.
         if target.status != SubjectStatus::default() {
             decide_status(
@@ -72,7 +74,7 @@ impl Operation for Create {
                 target.status,
             )?;
         }
-        write::<Self>(cx, &input, "create", |cx| source::create(cx, target))
+        Ok(write::<Self>(cx, &input, "create", |cx| source::create(cx, target))?)
     }
 }
 
@@ -102,10 +104,11 @@ pub struct UpdateInput {
 
 impl Operation for Update {
     const DECLARATION: Declaration =
-        Declaration::write("animus.subject.update", "Change the given fields of one of your subjects.")
+        Declaration::new("animus.subject.update", "Change the given fields of one of your subjects.")
             .destructive()
             .idempotent()
             .positional(&["id"]);
+    type Context = WriteCx;
     type Input = UpdateInput;
     type Output = Written;
     type Target = Subject;
@@ -132,15 +135,16 @@ impl Operation for Update {
         Ok(UpdateInput { id: input.id.qualified(&input.kind)?, ..input })
     }
 
-    fn locate(cx: &mut Cx<'_>, input: &UpdateInput) -> Result<Lookup<Subject>> {
+    fn locate(cx: &mut ReadCx, input: &UpdateInput) -> Result<Lookup<Subject>> {
         super::lookup(cx, &input.kind, &input.id)
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Written> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written, Stop> {
+        let (input, target) = call.into_parts();
         if let Some(status) = input.status {
             decide_status(cx, &target, status)?;
         }
-        let (change, old) = (input.clone(), touched(&target, cx.now));
+        let (change, old) = (input.clone(), touched(&target, cx.now()));
         let changed = Subject {
             title: change.title.unwrap_or(old.title),
             status: change.status.unwrap_or(old.status),
@@ -150,7 +154,7 @@ impl Operation for Update {
             custom: old.custom.merged(change.data.unwrap_or_default())?,
             ..old
         };
-        write::<Self>(cx, &input, "update", |cx| source::update(cx, "update", &target, changed))
+        Ok(write::<Self>(cx, &input, "update", |cx| source::update(cx, "update", &target, changed))?)
     }
 }
 
@@ -170,10 +174,11 @@ pub struct StatusInput {
 
 impl Operation for SetStatus {
     const DECLARATION: Declaration =
-        Declaration::write("animus.subject.status", "Set the status of one of your subjects.")
+        Declaration::new("animus.subject.status", "Set the status of one of your subjects.")
             .destructive()
             .idempotent()
             .positional(&["id"]);
+    type Context = WriteCx;
     type Input = StatusInput;
     type Output = Written;
     type Target = Subject;
@@ -186,12 +191,13 @@ impl Operation for SetStatus {
         Ok(StatusInput { id: input.id.qualified(&input.kind)?, ..input })
     }
 
-    fn locate(cx: &mut Cx<'_>, input: &StatusInput) -> Result<Lookup<Subject>> {
+    fn locate(cx: &mut ReadCx, input: &StatusInput) -> Result<Lookup<Subject>> {
         super::lookup(cx, &input.kind, &input.id)
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Written> {
-        let changed = Subject { status: input.status, ..touched(&target, cx.now) };
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written> {
+        let (input, target) = call.into_parts();
+        let changed = Subject { status: input.status, ..touched(&target, cx.now()) };
         write::<Self>(cx, &input, "status", |cx| source::update(cx, "status", &target, changed))
     }
 }
@@ -214,16 +220,17 @@ pub struct DeleteInput {
 #[derive(Serialize, JsonSchema)]
 pub struct Deletion {
     #[serde(flatten)]
-    answer: Answer<Subject>,
+    answer: SubjectResult<Subject>,
     deleted: bool,
 }
 
 impl Operation for Delete {
     const DECLARATION: Declaration =
-        Declaration::write("animus.subject.delete", "Delete one of your subjects.")
+        Declaration::new("animus.subject.delete", "Delete one of your subjects.")
             .destructive()
             .idempotent()
             .positional(&["id"]);
+    type Context = WriteCx;
     type Input = DeleteInput;
     type Output = Deletion;
     type Target = Subject;
@@ -237,17 +244,20 @@ impl Operation for Delete {
     }
 
     /// A repeated delete is decided on the subject as it was.
-    fn locate(cx: &mut Cx<'_>, input: &DeleteInput) -> Result<Lookup<Subject>> {
+    fn locate(cx: &mut ReadCx, input: &DeleteInput) -> Result<Lookup<Subject>> {
         let present = source::find(cx, &input.kind, &input.id)?;
-        let repeated = || cx.recall::<Self, Subject>(input).ok().flatten();
+        let repeated = || cx.first_result::<Self, Subject>(input).ok().flatten();
         Ok(Lookup::named("subject", &input.id, present.or_else(repeated)))
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, mut target, .. }: Authorized<Self>) -> Result<Deletion> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Deletion> {
+        let (input, mut target) = call.into_parts();
         if input.yes {
-            target = cx.once::<Self, _>(&input, |cx| source::delete(cx, &target).map(|()| target.clone()))?;
+            target = cx.idempotent::<Self, _, Error>(&input, |cx| {
+                source::delete(cx, &target).map(|()| target.clone())
+            })?;
         }
-        Ok(Deletion { answer: Answer::new(cx, input.kind, "delete", target), deleted: input.yes })
+        Ok(Deletion { answer: SubjectResult::new(cx, input.kind, "delete", target), deleted: input.yes })
     }
 
     fn text(Deletion { answer, deleted }: &Deletion) -> Option<String> {
@@ -260,8 +270,11 @@ impl Operation for Delete {
     }
 }
 
-fn decide_status(cx: &mut Cx<'_>, subject: &Subject, status: SubjectStatus) -> Result<()> {
-    cx.also::<SetStatus>(&StatusInput { kind: subject.kind.clone(), id: subject.id.clone(), status }, subject)
+fn decide_status(cx: &mut ReadCx, subject: &Subject, status: SubjectStatus) -> Result<(), Stop> {
+    cx.authorize_also::<SetStatus>(
+        &StatusInput { kind: subject.kind.clone(), id: subject.id.clone(), status },
+        subject,
+    )
 }
 
 /// `updated_at` always moves forward, so that it tells any two states of a subject apart.
@@ -272,21 +285,21 @@ fn touched(subject: &Subject, now: Time) -> Subject {
 /// Writes once for each idempotency key. A repeat shows the first result only if the subject, as
 /// it is now, is visible too.
 fn write<O: Operation>(
-    cx: &mut Cx<'_>,
+    cx: &mut WriteCx,
     input: &O::Input,
     verb: &'static str,
-    work: impl FnOnce(&mut Cx<'_>) -> Result<Subject>,
+    work: impl FnOnce(&mut WriteCx) -> Result<Subject>,
 ) -> Result<Written> {
-    let (subject, present) = match cx.recall::<O, Subject>(input)? {
+    let (subject, present) = match cx.first_result::<O, Subject>(input)? {
         Some(first) => {
             let present = source::find(cx, &first.kind, &first.id)?;
             (first, present)
         }
-        None => (cx.once::<O, _>(input, work)?, None),
+        None => (cx.idempotent::<O, _, Error>(input, work)?, None),
     };
     let visible = {
-        let mut sees = cx.sight::<Subject>()?;
+        let mut sees = cx.visibility_filter::<Subject>()?;
         sees(&subject)? && present.as_ref().map_or(Ok(true), sees)?
     };
-    Ok(Answer::new(cx, subject.kind.clone(), verb, visible.then_some(subject)))
+    Ok(SubjectResult::new(cx, subject.kind.clone(), verb, visible.then_some(subject)))
 }

@@ -7,14 +7,15 @@ pub use super::read::IdInput;
 use super::view::{COLUMNS, View};
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Lookup, Operation};
+use crate::gate::{Authorized, Lookup, Operation, ReadCx, WriteCx};
 use crate::identity::WorkflowId;
+use crate::process::leftovers;
 use crate::records::interaction::InteractionStatus;
 use crate::records::run::DecisionKind;
 use crate::records::subject::SubjectStatus;
 use crate::records::workflow::{PhaseStatus, Workflow, WorkflowStatus};
-use crate::runner::progress::{Ending, Progress};
-use crate::runner::{folders, owner, processes};
+use crate::runner::progress::Ending;
+use crate::runner::{folders, owner};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -42,23 +43,24 @@ pub struct Changed {
 pub struct Pause;
 
 impl Operation for Pause {
-    const DECLARATION: Declaration = Declaration::write(
-        "animus.workflow.pause",
-        "Pause one of your workflows when its running phase ends.",
-    )
-    .idempotent()
-    .positional(&["id"])
-    .columns(COLUMNS);
+    const DECLARATION: Declaration =
+        Declaration::new("animus.workflow.pause", "Pause one of your workflows when its running phase ends.")
+            .idempotent()
+            .positional(&["id"])
+            .columns(COLUMNS);
+    type Context = WriteCx;
     type Input = ConfirmedInput;
     type Output = Changed;
     type Target = Workflow;
 
-    fn locate(cx: &mut Cx<'_>, input: &ConfirmedInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadCx, input: &ConfirmedInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.id)
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Changed> {
-        confirmed(cx, &input, target, "It would pause when its running phase ends.", |_, mut progress| {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Changed> {
+        let (input, target) = call.into_parts();
+        confirmed(cx, &input, target, "It would pause when its running phase ends.", |cx, workflow| {
+            let mut progress = super::progress(cx, workflow)?;
             if !std::mem::replace(&mut progress.workflow.pause_requested, true) {
                 progress.decide(DecisionKind::Pause, None)?;
             }
@@ -70,7 +72,7 @@ impl Operation for Pause {
 pub struct Cancel;
 
 impl Operation for Cancel {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.workflow.cancel",
         "Cancel one of your workflows: end its running phase and remove its work folder.",
     )
@@ -78,22 +80,24 @@ impl Operation for Cancel {
     .idempotent()
     .positional(&["id"])
     .columns(COLUMNS);
+    type Context = WriteCx;
     type Input = ConfirmedInput;
     type Output = Changed;
     type Target = Workflow;
 
-    fn locate(cx: &mut Cx<'_>, input: &ConfirmedInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadCx, input: &ConfirmedInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.id)
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Changed> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Changed> {
+        let (input, target) = call.into_parts();
         confirmed(
             cx,
             &input,
             target,
             "Its running phase would be ended and its work folder removed.",
-            |cx, mut progress| {
-                let (gate, before) = (cx.gate, progress.workflow.clone());
+            |cx, before| {
+                let mut progress = super::progress(cx, before.clone())?;
                 match before.current_phase().map(|phase| phase.status) {
                     Some(PhaseStatus::Running | PhaseStatus::Waiting) => {
                         progress.end_phase(
@@ -104,11 +108,12 @@ impl Operation for Cancel {
                     _ => progress.decide(DecisionKind::Cancel, None)?,
                 }
                 progress.conclude(WorkflowStatus::Cancelled)?;
-                let cancelled = progress.save()?;
-                cx.outside(|| {
+                let mut cancelled = progress.save()?;
+                super::decide_subject_status(cx, &mut cancelled, SubjectStatus::Cancelled)?;
+                cx.commit_then_act(|gate| {
                     let moved = owner::move_subject(gate, &cancelled, SubjectStatus::Cancelled);
-                    processes::end_phase(&before);
-                    folders::tear_down(&gate.project, &cancelled.id).and(moved)
+                    leftovers::end_phase(&before);
+                    folders::tear_down(gate.project(), &cancelled.id).and(moved)
                 })?;
                 Ok(cancelled)
             },
@@ -119,22 +124,24 @@ impl Operation for Cancel {
 pub struct Resume;
 
 impl Operation for Resume {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.workflow.resume",
         "Resume one of your paused workflows, as whoever started it.",
     )
     .open_world()
     .positional(&["id"])
     .columns(COLUMNS);
+    type Context = WriteCx;
     type Input = IdInput;
     type Output = Option<View>;
     type Target = Workflow;
 
-    fn locate(cx: &mut Cx<'_>, input: &IdInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadCx, input: &IdInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.id)
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { target, .. }: Authorized<Self>) -> Result<Option<View>> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Option<View>> {
+        let target = call.into_target();
         if target.status != WorkflowStatus::Paused && !target.pause_requested {
             return Err(Error::conflict(format!("the workflow is {}, not paused", target.status)));
         }
@@ -143,30 +150,31 @@ impl Operation for Resume {
                 "the workflow waits at a manual phase; approve or reject that phase",
             ));
         }
-        let asked = cx.store.interactions_of(&target.id)?;
+        let asked = cx.store()?.interactions_of(&target.id)?;
         if asked.iter().any(|asked| asked.status == InteractionStatus::Pending && asked.belongs_to(&target)) {
             return Err(Error::conflict("the workflow waits for the answer to an interaction; answer it"));
         }
-        let progress =
-            Progress::new(cx.store, Workflow { pause_requested: false, ..target }, cx.caller.account());
+        let progress = super::progress(cx, Workflow { pause_requested: false, ..target })?;
         progress.decide(DecisionKind::Resume, None)?;
         let resumed = if progress.workflow.status.is_active() {
             // The pause has not taken effect and is only withdrawn. An ad-hoc agent was stopped by it.
             let running = progress.save()?;
-            cx.outside(|| processes::signal(&running, rustix::process::Signal::CONT)).map(|()| running)
+            cx.commit_then_act(|_| leftovers::signal(&running, rustix::process::Signal::CONT))
+                .map(|()| running)
         } else {
-            super::go_on(cx, progress)
+            let paused = progress.workflow;
+            super::go_on(cx, paused)
         }?;
         View::if_visible(cx, resumed)
     }
 }
 
-fn confirmed<'a>(
-    cx: &mut Cx<'a>,
+fn confirmed(
+    cx: &mut WriteCx,
     input: &ConfirmedInput,
     workflow: Workflow,
     preview: &'static str,
-    change: impl FnOnce(&mut Cx<'a>, Progress<'a>) -> Result<Workflow>,
+    change: impl FnOnce(&mut WriteCx, Workflow) -> Result<Workflow>,
 ) -> Result<Changed> {
     if !input.dry_run && input.confirm.as_deref() != Some(&input.id) {
         return Err(Error::invalid(format!(
@@ -177,11 +185,7 @@ fn confirmed<'a>(
     if workflow.status.is_over() {
         return Err(Error::conflict(format!("the workflow is already {}", workflow.status)));
     }
-    let workflow = if input.dry_run {
-        workflow
-    } else {
-        change(cx, Progress::new(cx.store, workflow, cx.caller.account()))?
-    };
+    let workflow = if input.dry_run { workflow } else { change(cx, workflow)? };
     Ok(Changed {
         workflow: View::if_visible(cx, workflow)?,
         dry_run: input.dry_run,

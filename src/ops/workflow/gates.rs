@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 use super::view::{COLUMNS, View};
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Lookup, Operation};
+use crate::gate::{Authorized, Lookup, Operation, ReadCx, WriteCx};
 use crate::identity::WorkflowId;
 use crate::records::Body;
+use crate::records::PhaseId;
 use crate::records::run::DecisionKind;
 use crate::records::subject::SubjectStatus;
-use crate::records::workflow::{PhaseId, PhaseStatus, Workflow, WorkflowStatus};
+use crate::records::workflow::{PhaseStatus, Workflow, WorkflowStatus};
 use crate::runner::owner;
 use crate::runner::progress::{Ending, Progress};
 
@@ -29,7 +30,7 @@ pub struct ApproveInput {
 }
 
 impl Operation for Approve {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.workflow.phase.approve",
         "Approve the manual phase that one of your workflows waits at, so that it goes on.",
     )
@@ -37,21 +38,24 @@ impl Operation for Approve {
     .aliases(&[("phase", "phase_id"), ("note", "feedback")])
     .flags(&[("id", "workflow_id")])
     .columns(COLUMNS);
+    type Context = WriteCx;
     type Input = ApproveInput;
     type Output = Option<View>;
     type Target = Workflow;
 
-    fn locate(cx: &mut Cx<'_>, input: &ApproveInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadCx, input: &ApproveInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.workflow_id)
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Option<View>> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Option<View>> {
+        let (input, target) = call.into_parts();
         let mut progress = at_gate(cx, target, &input.phase_id)?;
         progress.end_phase(
             Ending::completed(input.feedback.as_deref().unwrap_or_default().to_owned()),
             DecisionKind::Approve,
         )?;
-        let approved = super::go_on(cx, progress)?;
+        let approved = progress.workflow;
+        let approved = super::go_on(cx, approved)?;
         View::if_visible(cx, approved)
     }
 }
@@ -70,7 +74,7 @@ pub struct RejectInput {
 }
 
 impl Operation for Reject {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.workflow.phase.reject",
         "Reject the manual phase that one of your workflows waits at, which fails the workflow.",
     )
@@ -78,30 +82,33 @@ impl Operation for Reject {
     .aliases(&[("phase", "phase_id"), ("note", "reason"), ("feedback", "reason")])
     .flags(&[("id", "workflow_id")])
     .columns(COLUMNS);
+    type Context = WriteCx;
     type Input = RejectInput;
     type Output = Option<View>;
     type Target = Workflow;
 
-    fn locate(cx: &mut Cx<'_>, input: &RejectInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadCx, input: &RejectInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.workflow_id)
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Option<View>> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Option<View>> {
+        let (input, target) = call.into_parts();
         let mut progress = at_gate(cx, target, &input.phase_id)?;
         progress.end_phase(
             Ending::failed(PhaseStatus::Failed, format!("it was rejected: {}", input.reason)),
             DecisionKind::Reject,
         )?;
         progress.conclude(WorkflowStatus::Failed)?;
-        let (gate, rejected) = (cx.gate, progress.save()?);
-        cx.outside(|| owner::move_subject(gate, &rejected, SubjectStatus::Blocked))?;
+        let mut rejected = progress.save()?;
+        super::decide_subject_status(cx, &mut rejected, SubjectStatus::Blocked)?;
+        cx.commit_then_act(|gate| owner::move_subject(gate, &rejected, SubjectStatus::Blocked))?;
         View::if_visible(cx, rejected)
     }
 }
 
-fn at_gate<'a>(cx: &Cx<'a>, workflow: Workflow, id: &PhaseId) -> Result<Progress<'a>> {
+fn at_gate<'a>(cx: &'a WriteCx, workflow: Workflow, id: &PhaseId) -> Result<Progress<'a>> {
     match workflow.phase(id)?.status {
-        PhaseStatus::Waiting => Ok(Progress::new(cx.store, workflow, cx.caller.account())),
+        PhaseStatus::Waiting => super::progress(cx, workflow),
         status => Err(Error::conflict(format!("phase `{id}` is {status}, not waiting for approval"))),
     }
 }

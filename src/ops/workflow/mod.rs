@@ -6,9 +6,13 @@ mod read;
 pub mod start;
 mod view;
 
+use serde_json::json;
+
 use crate::error::Result;
-use crate::gate::{Cx, Lookup, Registry};
-use crate::identity::WorkflowId;
+use crate::gate::{Lookup, ReadCx, Registry, Ruling, WriteCx};
+use crate::identity::{StoredCaller, WorkflowId};
+use crate::records::run::DecisionKind;
+use crate::records::subject::SubjectStatus;
 use crate::records::workflow::Workflow;
 use crate::runner::detach;
 use crate::runner::progress::Progress;
@@ -28,14 +32,43 @@ pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<gates::Reject>()
 }
 
-pub fn lookup(cx: &Cx<'_>, id: &WorkflowId) -> Result<Lookup<Workflow>> {
-    Ok(Lookup::named("workflow", id, cx.store.workflow(cx.reach(), id)?))
+pub fn lookup(cx: &ReadCx, id: &WorkflowId) -> Result<Lookup<Workflow>> {
+    Ok(Lookup::named("workflow", id, cx.store()?.workflow(cx.reach(), id)?))
+}
+
+fn progress(cx: &WriteCx, workflow: Workflow) -> Result<Progress<'_>> {
+    Ok(Progress::new(cx.store()?, workflow, cx.caller().account()))
 }
 
 /// Saves the workflow as a new runner's, and starts that runner.
-fn go_on(cx: &mut Cx<'_>, mut progress: Progress<'_>) -> Result<Workflow> {
-    let (gate, lease) = (cx.gate, progress.hand_over()?);
+fn go_on(cx: &mut WriteCx, mut workflow: Workflow) -> Result<Workflow> {
+    if let Some(status) = workflow.imminent_subject_status() {
+        decide_subject_status(cx, &mut workflow, status)?;
+    }
+    let mut progress = progress(cx, workflow)?;
+    let lease = progress.hand_over()?;
     let workflow = progress.save()?;
-    cx.outside(|| detach::spawn(gate, &lease))?;
+    cx.commit_then_act(|gate| detach::spawn(gate, &lease))?;
     Ok(workflow)
+}
+
+/// A workflow's subject is moved as the workflow's stored identity. A move that this call causes at
+/// once must be allowed to this caller too, or else the subject stays as it is.
+fn decide_subject_status(cx: &mut WriteCx, workflow: &mut Workflow, status: SubjectStatus) -> Result<()> {
+    workflow.withheld_status = None;
+    let Some(id) =
+        workflow.subject_id.as_ref().filter(|_| StoredCaller::of(cx.caller()) != workflow.identity)
+    else {
+        return Ok(());
+    };
+    let facts = cx.store()?.last_known_subject(workflow.owner().as_ref(), id)?;
+    let input = json!({"kind": facts.kind, "id": id, "status": status});
+    if let Ruling::Deny(denial) =
+        cx.authorize_consequence("animus.subject.status", facts.resource(id), input)?
+    {
+        workflow.withheld_status = Some(status);
+        let note = format!("the subject was not set to {status}: {denial}");
+        progress(cx, workflow.clone())?.decide(DecisionKind::Refused, Some(note))?;
+    }
+    Ok(())
 }

@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 use super::view::{COLUMNS, View};
 use crate::catalog::Declaration;
 use crate::error::Result;
-use crate::gate::{Authorized, Cx, Lookup, Operation, Scope};
+use crate::gate::{Authorized, Lookup, Operation, ReadCx, Scope};
 use crate::identity::WorkflowId;
 use crate::newtypes::closed_set;
 use crate::ops::page::{self, Listing};
+use crate::records::PhaseId;
 use crate::records::run::{Checkpoint, WorkflowDecision};
 use crate::records::subject::SubjectId;
-use crate::records::workflow::{PhaseId, Workflow, WorkflowRef, WorkflowStatus};
+use crate::records::workflow::{Workflow, WorkflowRef, WorkflowStatus};
 
 closed_set! {
     #[derive(Default)]
@@ -43,11 +44,11 @@ macro_rules! paged_input {
         }
 
         impl $name {
-            fn bounded(self, cx: &Cx<'_>) -> Result<Self> {
+            fn bounded(self, cx: &ReadCx) -> Result<Self> {
                 page::bounded(cx, self.limit, self.max_tokens).map(|(limit, max_tokens)| Self { limit, max_tokens, ..self })
             }
 
-            fn page<T: Serialize>(&self, cx: &Cx<'_>, all: Vec<T>) -> Result<Listing<T>> {
+            fn page<T: Serialize>(&self, cx: &ReadCx, all: Vec<T>) -> Result<Listing<T>> {
                 page::of(cx, all, self.limit, self.offset, self.max_tokens)
             }
         }
@@ -79,17 +80,19 @@ pub struct List;
 
 impl Operation for List {
     const DECLARATION: Declaration =
-        Declaration::read("animus.workflow.list", "List your workflows.").columns(COLUMNS);
+        Declaration::new("animus.workflow.list", "List your workflows.").columns(COLUMNS);
+    type Context = ReadCx;
     type Input = ListInput;
     type Output = Listing<View>;
     type Target = Scope;
 
-    fn complete(cx: &Cx<'_>, input: ListInput) -> Result<ListInput> {
+    fn complete(cx: &ReadCx, input: ListInput) -> Result<ListInput> {
         ListInput { subject_id: input.subject_id.map(|id| id.full()).transpose()?, ..input }.bounded(cx)
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Self::Output> {
-        let newest_first = cx.store.workflows(cx.reach())?.into_iter().rev();
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Self::Output> {
+        let input = call.into_input();
+        let newest_first = cx.store()?.workflows(cx.reach())?.into_iter().rev();
         let mut workflows = cx.visible(newest_first.filter(|workflow| input.matches(workflow)))?;
         match input.sort {
             WorkflowSort::StartedAt => {}
@@ -135,71 +138,76 @@ pub struct IdInput {
 
 impl Operation for Get {
     const DECLARATION: Declaration =
-        Declaration::read("animus.workflow.get", "Get one of your workflows, with its phases.")
-            .brief()
+        Declaration::new("animus.workflow.get", "Get one of your workflows, with its phases.")
+            .runs_inline()
             .positional(&["id"])
             .columns(COLUMNS);
+    type Context = ReadCx;
     type Input = IdInput;
     type Output = View;
     type Target = Workflow;
 
-    fn locate(cx: &mut Cx<'_>, input: &IdInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadCx, input: &IdInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.id)
     }
 
-    fn run(_: &mut Cx<'_>, call: Authorized<Self>) -> Result<View> {
-        Ok(call.target.into())
+    fn run(_: &mut ReadCx, call: Authorized<Self>) -> Result<View> {
+        Ok(call.into_target().into())
     }
 }
 
 pub struct Decisions;
 
 impl Operation for Decisions {
-    const DECLARATION: Declaration = Declaration::read(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.workflow.decisions",
         "List what was decided in one of your workflows, oldest first.",
     )
     .positional(&["id"])
     .columns(&["time", "phase_id", "decision", "by", "reason"]);
+    type Context = ReadCx;
     type Input = HistoryInput;
     type Output = Listing<WorkflowDecision>;
     type Target = Workflow;
 
-    fn complete(cx: &Cx<'_>, input: HistoryInput) -> Result<HistoryInput> {
+    fn complete(cx: &ReadCx, input: HistoryInput) -> Result<HistoryInput> {
         input.bounded(cx)
     }
 
-    fn locate(cx: &mut Cx<'_>, input: &HistoryInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadCx, input: &HistoryInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.id)
     }
 
-    fn run(cx: &mut Cx<'_>, call: Authorized<Self>) -> Result<Self::Output> {
-        call.input.page(cx, cx.store.decisions(&call.target.id)?)
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Self::Output> {
+        let (input, target) = call.into_parts();
+        input.page(cx, cx.store()?.decisions(&target.id)?)
     }
 }
 
 pub struct Checkpoints;
 
 impl Operation for Checkpoints {
-    const DECLARATION: Declaration = Declaration::read(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.workflow.checkpoints.list",
         "List the runs of the phases of one of your workflows, oldest first.",
     )
     .positional(&["id"])
     .columns(&["phase_id", "run_id", "status", "started_at", "completed_at"]);
+    type Context = ReadCx;
     type Input = HistoryInput;
     type Output = Listing<Checkpoint>;
     type Target = Workflow;
 
-    fn complete(cx: &Cx<'_>, input: HistoryInput) -> Result<HistoryInput> {
+    fn complete(cx: &ReadCx, input: HistoryInput) -> Result<HistoryInput> {
         input.bounded(cx)
     }
 
-    fn locate(cx: &mut Cx<'_>, input: &HistoryInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadCx, input: &HistoryInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.id)
     }
 
-    fn run(cx: &mut Cx<'_>, call: Authorized<Self>) -> Result<Self::Output> {
-        call.input.page(cx, cx.store.checkpoints(&call.target.id)?)
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Self::Output> {
+        let (input, target) = call.into_parts();
+        input.page(cx, cx.store()?.checkpoints(&target.id)?)
     }
 }

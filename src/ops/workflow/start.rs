@@ -9,19 +9,19 @@ use serde_json::Value;
 use super::view::{COLUMNS, View};
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Cx, Lookup, Operation, Record, Scope};
+use crate::gate::{Authorized, Lookup, Operation, ReadCx, Record, Scope, Step, Stop, WriteCx};
 use crate::identity::Caller;
 use crate::json::{self, Object};
 use crate::limits;
 use crate::ops::batch::{self, Items, OnError, Report};
 use crate::ops::{roster, subject};
+use crate::records::access::{Resource, ResourceType};
 use crate::records::plan::Plan;
-use crate::records::question::{Resource, ResourceType};
 use crate::records::subject::SubjectId;
 use crate::records::workflow::{Workflow, WorkflowRef};
 use crate::records::{Body, Title};
 use crate::runner::detach;
-use crate::store::{Lease, Reach};
+use crate::store::{Awaited, Lease};
 
 /// `execute` takes the arguments of `run`, and one more.
 macro_rules! run_input {
@@ -74,13 +74,14 @@ impl Record for Draft {
 pub struct Run;
 
 impl Operation for Run {
-    const DECLARATION: Declaration = Declaration::write(
+    const DECLARATION: Declaration = Declaration::new(
         "animus.workflow.run",
         "Start a workflow for a subject or a title, and return at once.",
     )
     .open_world()
     .aliases(ALIASES)
     .columns(COLUMNS);
+    type Context = WriteCx;
     type Input = RunInput;
     type Output = Option<View>;
     type Target = Draft;
@@ -99,11 +100,11 @@ impl Operation for Run {
         Ok(RunInput { subject_id: input.subject_id.map(|id| id.full()).transpose()?, input_json, ..input })
     }
 
-    fn complete(cx: &Cx<'_>, input: RunInput) -> Result<RunInput> {
+    fn complete(cx: &ReadCx, input: RunInput) -> Result<RunInput> {
         Ok(RunInput { workflow_ref: input.workflow_ref.or_else(|| roster::default_workflow(cx)), ..input })
     }
 
-    fn locate(cx: &mut Cx<'_>, input: &RunInput) -> Result<Lookup<Draft>> {
+    fn locate(cx: &mut ReadCx, input: &RunInput) -> Result<Lookup<Draft>> {
         let subject = input.subject_id.as_ref().map(|id| subject::visible(cx, id)).transpose()?;
         let config = roster::config(cx)?.merged;
         let definition = config.workflow(input.workflow_ref.as_ref())?;
@@ -118,12 +119,13 @@ impl Operation for Run {
             input.title.clone().or(title).ok_or_else(|| Error::internal("the input was not normalized"))?;
         let workflow = Workflow {
             subject_id: input.subject_id.clone(),
-            ..Workflow::new(cx.caller, definition.id.clone(), title, &plan, cx.now)?
+            ..Workflow::new(cx.caller(), definition.id.clone(), title, &plan, cx.now())?
         };
         Ok(Lookup::Given(Draft { workflow, plan }))
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, target, .. }: Authorized<Self>) -> Result<Option<View>> {
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Option<View>> {
+        let (input, target) = call.into_parts();
         Ok(begin::<Self>(cx, &input, target)?.1)
     }
 }
@@ -143,10 +145,11 @@ pub struct RunsInput {
 
 impl Operation for RunMultiple {
     const DECLARATION: Declaration =
-        Declaration::write("animus.workflow.run-multiple", "Start up to 100 workflows.")
+        Declaration::new("animus.workflow.run-multiple", "Start up to 100 workflows.")
             .open_world()
             .file("runs")
             .columns(batch::COLUMNS);
+    type Context = WriteCx;
     type Input = RunsInput;
     type Output = Report<Option<View>>;
     type Target = Scope;
@@ -160,21 +163,23 @@ impl Operation for RunMultiple {
         Ok(RunsInput { runs: input.runs.try_map(|run| Run::normalize(run, caller))?, ..input })
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, .. }: Authorized<Self>) -> Result<Self::Output> {
-        cx.once::<Self, ()>(&input, |_| Ok(()))?;
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Self::Output, Stop> {
+        let input = call.into_input();
+        cx.idempotent::<Self, (), Error>(&input, |_| Ok(()))?;
         let mut leases = Vec::new();
         let target = |run: &RunInput, view: Option<&Option<View>>| {
             run.subject_id.as_deref().or_else(|| Some(&*view?.as_ref()?.id)).map(str::to_owned)
         };
         let report = batch::run(cx, input.runs, input.on_error, target, |cx, run| {
-            let Authorized { input, target, .. } = cx.authorize::<Run>(run)?;
+            let (input, target) = cx.authorize::<Run>(run)?.into_parts();
             Ok(enrol::<Run>(cx, &input, target, &mut leases)?.1)
         })?;
-        launch(cx, &leases).map(|()| report)
+        launch(cx, &leases)?;
+        Ok(report)
     }
 
-    fn shortfall(report: &Self::Output) -> Option<Error> {
-        report.shortfall()
+    fn reported_failure(report: &Self::Output) -> Option<Error> {
+        report.reported_failure()
     }
 }
 
@@ -188,10 +193,11 @@ pub struct Execute;
 
 impl Operation for Execute {
     const DECLARATION: Declaration =
-        Declaration::write("animus.workflow.execute", "Start a workflow, and wait until it ends or pauses.")
+        Declaration::new("animus.workflow.execute", "Start a workflow, and wait until it ends or pauses.")
             .open_world()
             .aliases(ALIASES)
             .columns(COLUMNS);
+    type Context = WriteCx;
     type Input = ExecuteInput;
     type Output = Option<View>;
     type Target = Draft;
@@ -200,25 +206,27 @@ impl Operation for Execute {
         Run::normalize(input.run(), caller).map(|run| input.with(run))
     }
 
-    fn complete(cx: &Cx<'_>, input: ExecuteInput) -> Result<ExecuteInput> {
+    fn complete(cx: &ReadCx, input: ExecuteInput) -> Result<ExecuteInput> {
         Run::complete(cx, input.run()).map(|run| input.with(run))
     }
 
-    fn locate(cx: &mut Cx<'_>, input: &ExecuteInput) -> Result<Lookup<Draft>> {
+    fn locate(cx: &mut ReadCx, input: &ExecuteInput) -> Result<Lookup<Draft>> {
         Run::locate(cx, &input.run())
     }
 
-    fn run(cx: &mut Cx<'_>, Authorized { input, mut target, .. }: Authorized<Self>) -> Result<Option<View>> {
-        cx.also::<Run>(&input.run(), &target)?;
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Step<Option<View>>, Stop> {
+        let (input, mut target) = call.into_parts();
+        cx.authorize_also::<Run>(&input.run(), &target)?;
         for phase in &mut target.plan.phases {
             phase.timeout_secs =
                 phase.timeout_secs.min(input.phase_timeout_secs.map_or(u32::MAX, Into::into));
         }
         let id = begin::<Self>(cx, &input, target)?.0.id;
-        let settled = cx.wait(|store| {
-            Ok(store.workflow(Reach::Everything, &id)?.filter(|workflow| !workflow.status.is_active()))
-        })?;
-        View::if_visible(cx, settled)
+        Ok(Step::wait(cx, Awaited::Standstill(id.clone()), None, move |cx| {
+            cx.fail_if_cancelled()?;
+            let workflow = cx.store()?.workflow(cx.reach(), &id)?;
+            Ok(cx.visible(workflow)?.pop().map(View::from))
+        }))
     }
 }
 
@@ -235,7 +243,7 @@ impl ExecuteInput {
 
 /// Stores the workflow and starts its runner.
 pub fn begin<O: Operation>(
-    cx: &mut Cx<'_>,
+    cx: &mut WriteCx,
     input: &O::Input,
     draft: Draft,
 ) -> Result<(Workflow, Option<View>)> {
@@ -247,21 +255,20 @@ pub fn begin<O: Operation>(
 /// Stores the workflow, once for each idempotency key. A repeat shows the first result only if
 /// the workflow is visible as it is now.
 fn enrol<O: Operation>(
-    cx: &mut Cx<'_>,
+    cx: &mut WriteCx,
     input: &O::Input,
     draft: Draft,
     leases: &mut Vec<Lease>,
 ) -> Result<(Workflow, Option<View>)> {
-    let first = cx.once::<O, Workflow>(input, |cx| {
-        cx.store.add_workflow(&draft.workflow, &draft.plan)?;
-        leases.push(cx.store.grant_lease(&draft.workflow.id)?);
+    let first = cx.idempotent::<O, Workflow, Error>(input, |cx| {
+        cx.store()?.add_workflow(&draft.workflow, &draft.plan)?;
+        leases.push(cx.store()?.grant_lease(&draft.workflow.id)?);
         Ok(draft.workflow)
     })?;
-    let view = cx.visible(cx.store.workflow(cx.reach(), &first.id)?)?.pop().map(|_| first.clone().into());
+    let view = cx.visible(cx.store()?.workflow(cx.reach(), &first.id)?)?.pop().map(|_| first.clone().into());
     Ok((first, view))
 }
 
-fn launch(cx: &mut Cx<'_>, leases: &[Lease]) -> Result<()> {
-    let gate = cx.gate;
-    cx.outside(|| leases.iter().try_for_each(|lease| detach::spawn(gate, lease)))
+fn launch(cx: &mut WriteCx, leases: &[Lease]) -> Result<()> {
+    cx.commit_then_act(|gate| leases.iter().try_for_each(|lease| detach::spawn(gate, lease)))
 }

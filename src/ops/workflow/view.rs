@@ -4,11 +4,12 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::error::Result;
-use crate::gate::Cx;
+use crate::gate::ReadCx;
 use crate::identity::{Account, AgentName, TenantId, UserId, WorkflowId};
 use crate::newtypes::closed_set;
+use crate::records::PhaseId;
 use crate::records::subject::SubjectId;
-use crate::records::workflow::{PhaseId, PhaseState, Workflow, WorkflowRef, WorkflowStatus};
+use crate::records::workflow::{PhaseState, Workflow, WorkflowRef, WorkflowStatus};
 use crate::records::{Time, Title};
 
 closed_set! {
@@ -44,7 +45,7 @@ pub struct View {
 
 impl View {
     /// For the result of a change: null if the change has put the workflow out of sight.
-    pub fn if_visible(cx: &Cx<'_>, workflow: Workflow) -> Result<Option<Self>> {
+    pub fn if_visible(cx: &ReadCx, workflow: Workflow) -> Result<Option<Self>> {
         Ok(cx.visible([workflow])?.pop().map(Self::from))
     }
 }

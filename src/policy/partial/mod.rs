@@ -8,37 +8,38 @@ use cedar_policy::{Authorizer, Decision, Effect, Request, RestrictedExpression a
 
 pub use review::denial_by_scope;
 
+use super::context_use::ContextUse;
 use super::decide::{Citation, Verdict};
-use super::entities::{World, entity_type};
-use super::reads::Reads;
+use super::entities::{EntityBuilder, entity_type};
 use super::request;
 use super::rulebook::Rulebook;
 use crate::catalog::Action;
 use crate::error::Result;
 use crate::identity::Caller;
 use crate::newtypes::ClosedSet;
-use crate::records::question::{Resource, ResourceType};
+use crate::records::access::{Resource, ResourceType};
 
 impl Rulebook {
     /// The denial that this caller gets for the action whatever the input, the record, the time
     /// or the approval. None if some such call might be allowed.
     pub fn certain_denial(&self, caller: &Caller, action: &Action) -> Result<Option<Verdict>> {
-        let slice = self.library.slice(caller.account(), action)?;
+        let slice = self.policy_index.slice(caller.account(), action)?;
         let policies = &slice.policies;
-        let mut world = World::default();
-        let request = Request::builder().principal(world.principal(caller)?).action(world.action(action)?);
+        let mut builder = EntityBuilder::default();
+        let request =
+            Request::builder().principal(builder.principal(caller)?).action(builder.action(action)?);
         let request = match action.resources {
-            [ResourceType::Project] => request.resource(world.resource(&Resource::project())?),
+            [ResourceType::Project] => request.resource(builder.resource(&Resource::project())?),
             [record] => request.unknown_resource_with_type(entity_type(record.as_str())?),
-            _ => request.resource(world.resource(&Resource::scope_of(caller))?),
+            _ => request.resource(builder.resource(&Resource::scope_of(caller))?),
         };
-        let (request, entities) = (request, world.finish()?);
+        let (request, entities) = (request, builder.finish()?);
 
         // An attribute's value can be unknown, but not whether it is there, so each case is tried.
         let cases = [(false, false), (true, false), (false, true), (true, true)];
         let mut cited = Vec::new();
         let matters = |(approved, with_path): &(bool, bool)| {
-            (!approved || slice.reads.has(Reads::APPROVAL)) && (!with_path || action.takes_paths)
+            (!approved || slice.context_use.has(ContextUse::APPROVAL)) && (!with_path || action.takes_paths)
         };
         for (approved, with_path) in cases.into_iter().filter(matters) {
             let unknown = |name, there: bool| (name, there.then(|| Expression::new_unknown(name)));

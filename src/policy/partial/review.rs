@@ -10,32 +10,32 @@ use crate::error::{Error, Result};
 use crate::identity::Caller;
 use crate::newtypes::ClosedSet;
 use crate::policy::decide::{self, Citation, Verdict};
-use crate::policy::entities::{World, entity_type};
+use crate::policy::entities::{EntityBuilder, entity_type};
 use crate::policy::input::Hashes;
 use crate::policy::{Rulebook, request};
+use crate::records::access::{AccessRequest, ResourceType};
 use crate::records::audit::{HASH_KEY, PolicyName};
-use crate::records::question::{Question, ResourceType};
 
 /// The attributes that some records of a type have and others do not.
 const OPTIONAL: [&str; 4] = ["priority", "current_phase", "agent", "tool"];
 
 impl Rulebook {
-    /// Decides a question from the audit trail. None if the answer depends on a value that was kept
-    /// only as a hash, or if the question no longer fits the catalog.
-    pub fn decide_recorded(&self, caller: &Caller, question: &Question) -> Result<Option<Verdict>> {
-        let Some(action) = self.catalog.find(&question.action) else { return Ok(None) };
-        let Ok((request, entities)) = request::build(caller, action, question, Hashes::Unknown) else {
+    /// Decides a request from the audit trail. None if the answer depends on a value that was kept
+    /// only as a hash, or if the request no longer fits the catalog.
+    pub fn decide_recorded(&self, caller: &Caller, asked: &AccessRequest) -> Result<Option<Verdict>> {
+        let Some(action) = self.catalog.find(&asked.action) else { return Ok(None) };
+        let Ok((request, entities)) = request::build(caller, action, asked, Hashes::Unknown) else {
             return Ok(None);
         };
-        let policies = &self.library.slice(caller.account(), action)?.policies;
-        if !question.input.to_string().contains(HASH_KEY) {
+        let policies = &self.policy_index.slice(caller.account(), action)?.policies;
+        if !asked.input.to_string().contains(HASH_KEY) {
             return decide::evaluate(&request, policies, &entities).map(Some);
         }
         // Cedar reads nothing from a context that holds both an unknown and a datetime, so the
         // time is given in a second step.
         let request = blurred(&request, |name| name == "now")?.build();
         let first = Authorizer::new().is_authorized_partial(&request, policies, &entities);
-        let now = Expression::new_datetime(question.now.to_string());
+        let now = Expression::new_datetime(asked.now.to_string());
         let response = first.reauthorize_with_bindings([("now", &now)], &Authorizer::new(), &entities);
         let response = response.map_err(Error::internal)?;
         let mut cited: Vec<_> =
@@ -54,11 +54,11 @@ impl Rulebook {
         Ok(Some(Verdict { allowed, policies }))
     }
 
-    /// The policies that leave a question's answer open when only the caller, the action and the
+    /// The policies that leave a request's answer open when only the caller, the action and the
     /// record's owner are known. Empty if the answer is the same whatever the rest is.
-    pub fn open_policies(&self, caller: &Caller, question: &Question) -> Result<Vec<PolicyName>> {
-        let action = self.action(&question.action)?;
-        let (request, entities) = request::build(caller, action, question, Hashes::Literal)?;
+    pub fn open_policies(&self, caller: &Caller, asked: &AccessRequest) -> Result<Vec<PolicyName>> {
+        let action = self.action(&asked.action)?;
+        let (request, entities) = request::build(caller, action, asked, Hashes::Literal)?;
         let record = request.resource().and_then(|uid| entities.get(uid)).ok_or_else(incomplete)?;
         let (uid, attributes, parents) = record.clone().into_inner();
         let attributes = attributes.into_iter().map(blur(|name| !["owner", "responders"].contains(&name)));
@@ -67,7 +67,7 @@ impl Rulebook {
             Entity::new_with_tags(uid, attributes.chain(optional), parents, []).map_err(Error::internal)?;
         let entities = entities.upsert_entities([record], None).map_err(Error::internal)?;
         let request = blurred(&request, |name| !["via", "direct", "approval"].contains(&name))?.build();
-        let policies = &self.library.slice(caller.account(), action)?.policies;
+        let policies = &self.policy_index.slice(caller.account(), action)?.policies;
         let response = Authorizer::new().is_authorized_partial(&request, policies, &entities);
         let open = response.nontrivial_residuals().filter(|_| response.decision().is_none());
         open.map(|policy| AsRef::<str>::as_ref(policy.id()).parse()).collect()
@@ -83,15 +83,15 @@ pub fn denial_by_scope(
     action: &Action,
     resource: ResourceType,
 ) -> Result<Option<Vec<String>>> {
-    let mut world = World::default();
+    let mut builder = EntityBuilder::default();
     let request = Request::builder()
-        .action(world.action(action)?)
+        .action(builder.action(action)?)
         .unknown_resource_with_type(entity_type(resource.as_str())?);
     let request = match operator {
-        true => request.principal(world.principal(&Caller::operator())?),
+        true => request.principal(builder.principal(&Caller::operator())?),
         false => request.unknown_principal_with_type(entity_type("Account")?),
     };
-    let (request, entities) = (request.build(), world.finish()?.partial());
+    let (request, entities) = (request.build(), builder.finish()?.partial());
     let ask = |policies: Vec<Policy>| {
         let policies = PolicySet::from_policies(policies).map_err(Error::internal)?;
         Ok::<_, Error>(Authorizer::new().is_authorized_partial(&request, &policies, &entities))

@@ -11,8 +11,8 @@ use crate::identity::{Actor, AgentName, Caller, IdentityFlags, Origin, Surface, 
 use crate::json::{self, Object};
 use crate::policy::validate::suggestion;
 use crate::records::Time;
+use crate::records::access::{Resource, ResourceType};
 use crate::records::audit::PolicyName;
-use crate::records::question::{Resource, ResourceType};
 use crate::review::answer::Answer;
 use crate::review::sample;
 

@@ -16,11 +16,12 @@ use crate::catalog::Action;
 use crate::config::yaml;
 use crate::error::{Error, Result};
 use crate::files;
-use crate::gate::Gate;
+use crate::gate::ReadOnlyGate;
 use crate::policy::Rulebook;
 use crate::policy::validate::suggestion;
+use crate::records::ActionName;
+use crate::records::access::{AccessRequest, Approval, Resource};
 use crate::records::audit::PolicyName;
-use crate::records::question::{ActionName, Approval, Question, Resource};
 use format::{Case, Suite};
 
 #[derive(Default, Serialize, JsonSchema)]
@@ -50,7 +51,7 @@ pub struct Failure {
 }
 
 /// Every YAML file below the folder is a file of tests.
-pub fn run(gate: &Gate, folder: &Folder) -> Result<TestRun> {
+pub fn run(gate: &ReadOnlyGate, folder: &Folder) -> Result<TestRun> {
     let rules = folder.rules(gate)?;
     let judges = Judges::new(gate, &rules)?;
     let mut run = TestRun::default();
@@ -64,7 +65,7 @@ pub fn run(gate: &Gate, folder: &Folder) -> Result<TestRun> {
                 .map_err(|error| error.within(format!("{file}: case `{}`", case.name)))?;
         }
     }
-    for policy in listing::policies(&rules.library)? {
+    for policy in listing::policies(&rules.policy_index)? {
         if !run.exercised.contains(&policy.id) {
             if policy.builtin { &mut run.unexercised_builtin } else { &mut run.unexercised }.push(policy.id);
         }
@@ -93,7 +94,7 @@ impl TestRun {
                 for &actor in &tried {
                     let caller = suite.caller(actor)?;
                     let plain = sample::question(action, &caller, record.clone(), case.args.clone())?;
-                    let question = Question {
+                    let question = AccessRequest {
                         now: case.now.unwrap_or(plain.now),
                         approval: approval.clone(),
                         path: case.path.as_deref().map(sample::path),

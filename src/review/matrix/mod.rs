@@ -19,8 +19,9 @@ use crate::json::Object;
 use crate::newtypes::{ClosedSet, closed_set};
 use crate::policy::Rulebook;
 use crate::policy::decide::Citation;
+use crate::records::ActionName;
+use crate::records::access::{AccessRequest, Resource, ResourceType};
 use crate::records::audit::PolicyName;
-use crate::records::question::{ActionName, Question, Resource, ResourceType};
 
 closed_set! {
     pub Role {
@@ -127,7 +128,7 @@ impl Cell {
         };
         let caller = role.caller(owner)?;
         let plain = sample::question(action, &caller, Some(resource), Object::new())?;
-        let question = Question { path: action.takes_paths.then(|| sample::path("example")), ..plain };
+        let question = AccessRequest { path: action.takes_paths.then(|| sample::path("example")), ..plain };
         let finding = answer::ask(rules, &caller, question)?;
         let mut depends_on = Vec::new();
         for question in finding.asked.iter().rev() {

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use super::parse;
 use crate::error::{Error, Result};
-use crate::policy::library::Library;
+use crate::policy::index::PolicyIndex;
 
 /// Each is a forbid of the requests that it leaves out.
 pub struct Assumptions {
@@ -20,11 +20,11 @@ pub struct Assumptions {
 }
 
 impl Assumptions {
-    pub fn about(libraries: &[&Library]) -> Result<Self> {
+    pub fn about(libraries: &[&PolicyIndex]) -> Result<Self> {
         let mut spelt = BTreeSet::new();
-        for library in libraries {
-            for entry in &library.entries {
-                spelt.extend(library.policy(entry)?.entity_literals());
+        for policy_index in libraries {
+            for entry in &policy_index.entries {
+                spelt.extend(policy_index.policy(entry)?.entity_literals());
             }
         }
         let mut real = read(include_str!("real.cedar"))?;

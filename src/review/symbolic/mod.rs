@@ -14,8 +14,8 @@ use crate::catalog::{Action, Catalog};
 use crate::error::{Error, Result};
 use crate::newtypes::{ClosedSet, closed_set};
 use crate::policy::entities::{entity_type, uid};
-use crate::policy::library::{Entry, Library};
-use crate::records::question::ResourceType;
+use crate::policy::index::{Entry, PolicyIndex};
+use crate::records::access::ResourceType;
 
 /// The time for one query whose answer is only advice.
 pub const BRIEF: Duration = Duration::from_secs(5);
@@ -65,14 +65,14 @@ impl<'a> RequestKind<'a> {
 
 /// The policies, of these entries, that have the action in their scope.
 pub fn covering<'a>(
-    library: &Library,
+    policy_index: &PolicyIndex,
     entries: impl IntoIterator<Item = &'a Entry>,
     action: &Action,
 ) -> Result<Vec<Policy>> {
     entries
         .into_iter()
         .filter(|entry| entry.covers(action))
-        .map(|entry| library.policy(entry).cloned())
+        .map(|entry| policy_index.policy(entry).cloned())
         .collect()
 }
 

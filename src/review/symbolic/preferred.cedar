@@ -36,6 +36,7 @@ unless
   !(context has approval) &&
   !context.via.agent_account &&
   !context.via.management &&
+  !(context.via has client) &&
   context.via.hops <= 1 &&
   (if context.via has agent
    then

@@ -23,13 +23,26 @@ forbid (principal, action, resource)
 when { context.via.agent_account && context.via.hops == 0 };
 
 forbid (principal, action, resource)
+unless
+{
+  context.via.model ==
+  (context.via.hops > 0 || (context.via.surface != Surface::"cli" && !context.via.management))
+};
+
+forbid (principal, action, resource)
 when { context.via.management && (context.via.hops > 0 || context.via.surface == Surface::"http") };
 
 forbid (principal, action, resource)
 unless { context.now >= datetime("1970-01-01") && context.now < datetime("9999-01-01") };
 
 forbid (principal is Operator, action, resource)
-unless { context.claims.isEmpty() && !context.via.agent_account && context.via.surface != Surface::"http" };
+unless
+{
+  context.claims.isEmpty() &&
+  !context.via.agent_account &&
+  !(context.via has client) &&
+  context.via.surface != Surface::"http"
+};
 
 forbid (principal is Operator, action, resource)
 unless { principal == Operator::"operator" };

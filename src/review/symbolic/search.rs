@@ -9,7 +9,7 @@ use super::assumptions::Assumptions;
 use super::solver::Solver;
 use super::{RequestKind, numbered, parse, permit_all};
 use crate::error::{Error, Result};
-use crate::policy::library::Library;
+use crate::policy::index::PolicyIndex;
 use crate::policy::{Verdict, decide};
 use crate::review::view::RequestView;
 
@@ -30,8 +30,8 @@ pub struct Example(Env);
 
 impl Search {
     /// `libraries` hold every policy that will be asked about. `patience` is for each query.
-    pub fn start(schema: &Schema, libraries: &[&Library], patience: Duration) -> Result<Self> {
-        Ok(Self { solver: Solver::start(schema, patience)?, assumptions: Assumptions::about(libraries)? })
+    pub fn start(schema: &Schema, libraries: &[&PolicyIndex], timeout: Duration) -> Result<Self> {
+        Ok(Self { solver: Solver::start(schema, timeout)?, assumptions: Assumptions::about(libraries)? })
     }
 
     /// Whether some request is allowed by `inner` and not by `outer`.

@@ -19,11 +19,11 @@ pub struct Solver {
     compiler: CedarSymCompiler<LocalSolver>,
     runtime: Runtime,
     schema: CompiledSchema,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Solver {
-    pub fn start(schema: &Schema, patience: Duration) -> Result<Self> {
+    pub fn start(schema: &Schema, timeout: Duration) -> Result<Self> {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
         let program = std::env::var_os(PROGRAM).unwrap_or_else(|| "cvc5".into());
@@ -41,7 +41,7 @@ impl Solver {
             compiler: CedarSymCompiler::new(process).map_err(Error::internal)?,
             runtime,
             schema: CompiledSchema::new(schema).map_err(Error::internal)?,
-            patience,
+            timeout,
         })
     }
 
@@ -57,27 +57,27 @@ impl Solver {
             |set| CompiledPolicySet::compile(set, &env, &self.schema).map_err(|error| failed(kind, &error));
         let (inner, outer) = (compile(inner)?, compile(outer)?);
         let query = self.compiler.check_implies_with_counterexample_opt(&inner, &outer);
-        wait(&self.runtime, self.patience, kind, query)
+        wait(&self.runtime, self.timeout, kind, query)
     }
 
     pub fn never_errors(&mut self, kind: RequestKind<'_>, policy: &Policy) -> Result<bool> {
         let policy = CompiledPolicy::compile(policy, &kind.env()?, &self.schema)
             .map_err(|error| failed(kind, &error))?;
-        wait(&self.runtime, self.patience, kind, self.compiler.check_never_errors_opt(&policy))
+        wait(&self.runtime, self.timeout, kind, self.compiler.check_never_errors_opt(&policy))
     }
 }
 
 fn wait<T>(
     runtime: &Runtime,
-    patience: Duration,
+    timeout: Duration,
     kind: RequestKind<'_>,
     query: impl Future<Output = cedar_policy_symcc::err::Result<T>>,
 ) -> Result<T> {
-    match runtime.block_on(async { tokio::time::timeout(patience, query).await }) {
+    match runtime.block_on(async { tokio::time::timeout(timeout, query).await }) {
         Ok(answer) => answer.map_err(|error| failed(kind, &error)),
         Err(_) => Err(Error::unavailable(format!(
             "the solver timed out after {} s on {}",
-            patience.as_secs(),
+            timeout.as_secs(),
             kind.action.name
         ))),
     }

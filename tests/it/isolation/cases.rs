@@ -11,7 +11,15 @@ pub fn site() -> Site {
 
 pub fn all() -> Vec<Case> {
     let own = [workflows(), inbox(), subjects(), others(), super::gaps::cases()];
-    own.into_iter().chain([crate::review::cases(), crate::upstream::cases()]).flatten().collect()
+    own.into_iter()
+        .chain([
+            crate::review::cases(),
+            crate::review::who_can::cases(),
+            crate::audit_chain::cases(),
+            crate::upstream::cases(),
+        ])
+        .flatten()
+        .collect()
 }
 
 fn subjects() -> Vec<Case> {

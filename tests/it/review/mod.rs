@@ -3,9 +3,12 @@
 mod cases;
 mod explain;
 mod files;
-mod overview;
+mod matrix;
 mod replay;
+mod report;
 mod solver;
+mod warnings;
+pub mod who_can;
 
 use serde_json::{Value, json};
 

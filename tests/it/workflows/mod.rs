@@ -1,7 +1,9 @@
 //! Workflows: their config, their runner and their agents.
 
 mod agents;
+mod claude;
 mod config;
 mod control;
 mod lists;
 mod runner;
+mod side_doors;

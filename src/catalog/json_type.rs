@@ -1,0 +1,210 @@
+//! Reads a JSON Schema as the one form that each of its values has. It is total and bounded:
+//! what has no single form, or is too large to follow, is opaque.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::cedar_type::types;
+use crate::json::Object;
+
+const DEEPEST: usize = 32;
+/// Roughly the bytes that one schema's forms may take, however often its parts are referred to.
+const BUDGET: usize = 256 * 1024;
+const NODE_COST: usize = 32;
+
+pub(super) const FREE_FORM: Kind = Kind::Opaque("it is free-form JSON");
+pub(super) const MIXED: Kind = Kind::Opaque("it can be of several types");
+const TOO_LARGE: Kind = Kind::Opaque("its schema is too large or too deep");
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct JsonType {
+    pub kind: Kind,
+    pub nullable: bool,
+    pub default: Option<Value>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Kind {
+    Null,
+    Bool,
+    Integer,
+    Number,
+    Text,
+    Choice {
+        title: Option<String>,
+        members: Vec<String>,
+    },
+    List(Box<JsonType>),
+    /// `open` if the schema invites members that it does not name.
+    Object {
+        members: Vec<Member>,
+        open: bool,
+    },
+    Opaque(&'static str),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Member {
+    pub name: String,
+    pub json_type: JsonType,
+    pub required: bool,
+}
+
+impl JsonType {
+    pub fn of(schema: &Object) -> Self {
+        Reader { root: schema, budget: BUDGET, within: Vec::new() }.object(schema)
+    }
+}
+
+impl From<Kind> for JsonType {
+    fn from(kind: Kind) -> Self {
+        Self { nullable: matches!(kind, Kind::Null | Kind::Opaque(_)), kind, default: None }
+    }
+}
+
+/// What a `$ref` names, if it is a JSON pointer into the same schema.
+pub fn referent<'a>(root: &'a Object, reference: &str) -> Option<&'a Object> {
+    let pointer = percent_encoding::percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?;
+    if pointer.is_empty() {
+        return Some(root);
+    }
+    let pointer = pointer.strip_prefix('/')?;
+    let (first, rest) = pointer.split_at(pointer.find('/').unwrap_or(pointer.len()));
+    root.get(&first.replace("~1", "/").replace("~0", "~"))?.pointer(rest)?.as_object()
+}
+
+struct Reader<'a> {
+    root: &'a Object,
+    budget: usize,
+    /// The schemas being read, outermost first.
+    within: Vec<&'a Object>,
+}
+
+impl<'a> Reader<'a> {
+    fn value(&mut self, schema: &'a Value) -> JsonType {
+        schema.as_object().map_or(FREE_FORM.into(), |schema| self.object(schema))
+    }
+
+    fn object(&mut self, schema: &'a Object) -> JsonType {
+        if self.within.iter().any(|outer| std::ptr::eq(*outer, schema)) {
+            return Kind::Opaque("its schema is recursive").into();
+        }
+        if self.within.len() >= DEEPEST || self.budget == 0 || !self.spend(cost(schema)) {
+            return TOO_LARGE.into();
+        }
+        self.within.push(schema);
+        let mut json_type = self.own(schema);
+        if let Some(reference) = schema.get("$ref").and_then(Value::as_str) {
+            let unknown = Kind::Opaque("its `$ref` is not a pointer into the same schema");
+            json_type =
+                json_type.and(referent(self.root, reference).map_or(unknown.into(), |to| self.object(to)));
+        }
+        for part in list(schema, "allOf") {
+            json_type = json_type.and(self.value(part));
+        }
+        for key in ["anyOf", "oneOf"] {
+            if let Some(either) =
+                list(schema, key).iter().map(|branch| self.value(branch)).reduce(JsonType::or)
+            {
+                json_type = json_type.and(either);
+            }
+        }
+        self.within.pop();
+        if let Some(default) = schema.get("default").filter(|default| !default.is_null()) {
+            json_type.default = Some(default.clone());
+        }
+        json_type.nullable |= schema.get("nullable") == Some(&Value::Bool(true));
+        json_type
+    }
+
+    /// What the schema says by itself, apart from the schemas that it combines.
+    fn own(&mut self, schema: &'a Object) -> JsonType {
+        let listed = schema.get("const").map_or(list(schema, "enum"), std::slice::from_ref);
+        let mut names: Vec<&str> = types(schema).collect();
+        if names.is_empty() {
+            names = listed.iter().map(type_of).collect();
+        }
+        if names.is_empty() && schema.contains_key("properties") {
+            names.push("object");
+        }
+        names.sort_unstable();
+        names.dedup();
+        let kind = |name: &str| match name {
+            "null" => Kind::Null,
+            "boolean" => Kind::Bool,
+            "integer" => Kind::Integer,
+            "number" => Kind::Number,
+            "string" if listed.iter().any(Value::is_string) => Kind::Choice {
+                title: schema.get("title").and_then(Value::as_str).map(str::to_owned),
+                members: listed.iter().filter_map(Value::as_str).map(str::to_owned).collect(),
+            },
+            "string" => Kind::Text,
+            "array" if schema.contains_key("prefixItems") => MIXED,
+            "array" => {
+                Kind::List(Box::new(schema.get("items").map_or(FREE_FORM.into(), |item| self.value(item))))
+            }
+            "object" => self.members(schema),
+            _ => FREE_FORM,
+        };
+        names.into_iter().map(kind).map(JsonType::from).reduce(JsonType::or).unwrap_or(FREE_FORM.into())
+    }
+
+    fn members(&mut self, schema: &'a Object) -> Kind {
+        let properties = schema.get("properties").and_then(Value::as_object);
+        let others = schema.get("additionalProperties");
+        let closed = others == Some(&Value::Bool(false)) && !schema.contains_key("patternProperties");
+        // At the top, `properties: {}` is a tool without arguments. Below, it is any object.
+        let is_top = self.within.len() == 1;
+        if !closed && properties.is_none_or(|properties| properties.is_empty() && !is_top) {
+            return FREE_FORM;
+        }
+        let required: HashSet<_> = list(schema, "required").iter().filter_map(Value::as_str).collect();
+        let invites = others.is_some()
+            || ["patternProperties", "anyOf", "oneOf", "if", "dependentSchemas"]
+                .iter()
+                .any(|key| schema.contains_key(*key))
+            || required.iter().any(|name| properties.is_none_or(|known| !known.contains_key(*name)));
+        let member = |(name, property): (&String, &'a Value)| Member {
+            name: name.clone(),
+            json_type: self.value(property),
+            required: required.contains(name.as_str()),
+        };
+        Kind::Object {
+            members: properties.into_iter().flatten().map(member).collect(),
+            open: invites && !closed,
+        }
+    }
+
+    fn spend(&mut self, cost: usize) -> bool {
+        let enough = cost <= self.budget;
+        self.budget = self.budget.saturating_sub(cost);
+        enough
+    }
+}
+
+/// What reading this schema copies and visits, apart from the schemas below it.
+fn cost(schema: &Object) -> usize {
+    let copied = ["type", "title", "enum", "const", "default", "required", "$ref"].map(|key| schema.get(key));
+    let names = schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Object::keys);
+    NODE_COST
+        + copied.into_iter().flatten().map(|value| value.to_string().len()).sum::<usize>()
+        + names.map(|name| NODE_COST + name.len()).sum::<usize>()
+        + ["allOf", "anyOf", "oneOf"].iter().map(|key| list(schema, key).len()).sum::<usize>()
+}
+
+fn list<'a>(schema: &'a Object, key: &str) -> &'a [Value] {
+    schema.get(key).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+fn type_of(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Number(number) if number.is_f64() => "number",
+        Value::Number(_) => "integer",
+        Value::String(_) => "string",
+        Value::Array(_) => "array",
+        Value::Object(_) => "object",
+    }
+}

@@ -1,0 +1,154 @@
+//! A call's audit record, and committing it with whatever the call has changed.
+
+use serde_json::{Value, json};
+
+use super::call::{Call, Reply};
+use super::state::{Gate, ReadCx, Transaction};
+use crate::catalog::Access;
+use crate::error::{Error, Result};
+use crate::identity::{Caller, StoredCaller};
+use crate::newtypes::clip;
+use crate::records::Time;
+use crate::records::audit::{AuditEntry, Decided, Decision, HASH_KEY, Outcome};
+use crate::store::{AuditRow, Durability};
+use crate::{json, limits};
+
+const LONGEST_KEPT_STRING: usize = 4096;
+
+/// How a call stands, for its record.
+#[derive(Clone, Copy)]
+pub enum Standing<'a> {
+    /// It is about to act outside the store, or to wait.
+    UnderWay,
+    Replied(&'a Reply),
+    Failed(&'a Error),
+}
+
+/// Whether a call's record is still to be written.
+#[must_use]
+pub enum Recording {
+    /// It went into the call's own transaction.
+    Committed,
+    /// The call goes on, and has done nothing that needs a record yet.
+    NotDue,
+    Pending(AuditRow),
+}
+
+impl<'a> Standing<'a> {
+    pub fn of(result: &'a Result<Reply>) -> Self {
+        result.as_ref().map_or_else(Self::Failed, Self::Replied)
+    }
+}
+
+impl ReadCx {
+    /// Ends the transaction. A change commits with the call's record, or not at all. A call that
+    /// changed nothing leaves its record to the audit writer, so that reading holds no write lock.
+    pub(super) fn commit(&mut self, standing: Standing<'_>) -> Result<Recording> {
+        let transaction = self.transaction.take();
+        let row = self.audit_row(standing)?;
+        let committed = std::mem::replace(&mut self.log.committed, self.log.decided.len());
+        let Some(Transaction::Write(transaction)) = transaction else { return Ok(Recording::Pending(row)) };
+        self.note_backends_subjects(&transaction, self.log.decided.get(committed..).unwrap_or_default())?;
+        let seq = transaction.save_audit(&row)?;
+        transaction.commit()?;
+        self.record.get_or_insert((seq, self.now));
+        Ok(Recording::Committed)
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        self.transaction.take();
+    }
+
+    /// Returns once the record is committed. That of a call which may change something waits for the disk.
+    pub(super) async fn finish_recording(&mut self, recording: Recording) -> Result<()> {
+        let Recording::Pending(row) = recording else { return Ok(()) };
+        let writes =
+            self.rules.catalog.find(&self.call.tool).is_some_and(|action| action.access == Access::Write);
+        let durability = if writes { Durability::PowerCut } else { Durability::Crash };
+        let seq = self.gate.write_audit(row, durability).await?;
+        self.record.get_or_insert((seq, self.now));
+        Ok(())
+    }
+
+    fn audit_row(&self, standing: Standing<'_>) -> Result<AuditRow> {
+        let (outcome, error) = match standing {
+            Standing::UnderWay => (Outcome::Unknown, None),
+            Standing::Replied(reply) => (Outcome::Ok, reply.reported_failure.as_ref()),
+            Standing::Failed(error) => (error.code().into(), Some(error)),
+        };
+        let (decision, settling) = self.log.decision(outcome);
+        let time = self.record.map_or(self.now, |(_, time)| time);
+        let held = self.log.held.as_ref().map(ToString::to_string);
+        let entry = AuditEntry {
+            decision,
+            resource: settling.map(|decided| decided.request.resource.to_string()),
+            policies: self.log.policies(settling),
+            policy_set_hash: Some(self.rules.hash.clone()),
+            approver: self.approval.as_ref().map(|given| given.approval.clone()),
+            approval_id: self.approval.as_ref().map(|given| given.id.clone()).or(held),
+            ..undecided(&self.caller, &self.call, time, outcome, error)
+        };
+        AuditRow::new(self.record.map(|(seq, _)| seq), &entry, &self.redacted(&self.log.decided))
+    }
+
+    /// The requests as the audit trail may keep them.
+    pub(super) fn redacted(&self, requests: &[Decided]) -> Vec<Decided> {
+        let mut requests = requests.to_vec();
+        for decided in &mut requests {
+            redact(&mut decided.request.input, &self.rules.config.audit.redact);
+        }
+        requests
+    }
+}
+
+impl Gate {
+    pub(super) async fn write_audit(&self, row: AuditRow, durability: Durability) -> Result<i64> {
+        let alone = self.0.executor.calls_in_flight() <= self.0.watcher.waiting() + 1;
+        self.0.audit.write(row, durability, alone).await
+    }
+}
+
+/// The audit entry of a call about which nothing was decided.
+pub fn undecided(
+    caller: &Caller,
+    call: &Call,
+    time: Time,
+    outcome: Outcome,
+    error: Option<&Error>,
+) -> AuditEntry {
+    AuditEntry {
+        time,
+        kind: call.kind,
+        user_id: caller.account().map(|account| account.user_id.clone()),
+        tenant_id: caller.account().and_then(|account| account.tenant_id.clone()),
+        identity: StoredCaller::of(caller),
+        action: clip(&call.tool, limits::ID.max).to_owned(),
+        resource: None,
+        decision: Decision::None,
+        policies: Vec::new(),
+        policy_set_hash: None,
+        approver: None,
+        approval_id: None,
+        outcome,
+        cause: error.map(|error| clip(error.cause(), LONGEST_KEPT_STRING).to_owned()),
+        ids: call.ids.clone(),
+    }
+}
+
+fn redact(value: &mut Value, private: &[String]) {
+    let hash = |value: &mut Value| *value = json!({HASH_KEY: json::fingerprint(value.take())});
+    match value {
+        Value::String(text) if text.len() > LONGEST_KEPT_STRING => hash(value),
+        Value::Array(items) => items.iter_mut().for_each(|item| redact(item, private)),
+        Value::Object(members) => {
+            for (name, member) in members {
+                if private.contains(name) && !member.is_null() {
+                    hash(member)
+                } else {
+                    redact(member, private)
+                }
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,229 @@
+//! Opening a gate, and the ways in which a call enters it.
+
+use std::cell::OnceCell;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde_json::Value;
+use tokio::runtime::{Builder, Runtime};
+
+use super::audit::undecided;
+use super::audit_writer::AuditWriter;
+use super::call::{Call, Reply};
+use super::decision_log::DecisionLog;
+use super::executor::{self, Executor};
+use super::rules::CurrentRules;
+use super::state::{Gate, ReadCx, ReadOnlyGate, Registry, RunKind, Shared, WriteCx};
+use super::upstreams::Upstreams;
+use super::watcher::Watcher;
+use crate::catalog::{Access, Action};
+use crate::config::Project;
+use crate::error::Result;
+use crate::identity::{Caller, Party};
+use crate::policy::Rulebook;
+use crate::records::Time;
+use crate::records::audit::AuditKind;
+use crate::store::{AuditRow, Durability, ReadTx, Store};
+use crate::turns::block_on;
+
+impl Gate {
+    /// Decides, runs and audits one call of a tool, such as `animus.subject.get`. It blocks.
+    pub fn call(&self, caller: &Caller, tool: &str, arguments: Value) -> Result<Value> {
+        self.invoke(caller, Call::new(AuditKind::Cli, tool, Ok(arguments)))?.data.into_value()
+    }
+
+    /// As [`Self::call`], without blocking. It works under any async runtime. Dropping the future
+    /// cancels a call that is waiting; the call is audited all the same.
+    pub async fn call_async(&self, caller: &Caller, tool: &str, arguments: Value) -> Result<Value> {
+        let call = Call::new(AuditKind::Cli, tool, Ok(arguments));
+        let _cancel_on_drop = call.cancel.clone().drop_guard();
+        self.submit(Arc::new(caller.clone()), call).await?.data.into_value()
+    }
+
+    pub(crate) fn new(
+        project: Project,
+        registry: &'static Registry,
+        program: &Path,
+        upstreams: Arc<dyn Upstreams>,
+    ) -> Self {
+        let store = Store::new(&project);
+        let to_close = Arc::clone(&upstreams);
+        let executor = Executor::new(move || {
+            let upstreams = Arc::clone(&to_close);
+            Box::pin(async move { upstreams.close().await })
+        });
+        Self(Arc::new(Shared {
+            project,
+            registry,
+            program: program.to_owned(),
+            rules: CurrentRules::default(),
+            audit: AuditWriter::new(store.clone()),
+            watcher: Watcher::new(store.clone()),
+            store,
+            upstreams,
+            executor,
+        }))
+    }
+
+    /// Starts the call as a task, which runs to its end and is audited even if nobody awaits it.
+    pub(crate) fn submit(
+        &self,
+        caller: Arc<Caller>,
+        call: Call,
+    ) -> impl Future<Output = Result<Reply>> + use<> {
+        self.0.executor.spawn(Box::pin(self.share().run(caller, call, RunKind::Task)))
+    }
+
+    /// Makes the call and blocks. A built-in one runs on this thread, and starts no runtime.
+    pub(crate) fn invoke(&self, caller: &Caller, call: Call) -> Result<Reply> {
+        let caller = Arc::new(caller.clone());
+        match self.0.registry.find(&call.tool) {
+            Some(_) => block_on(self.share().run(caller, call, RunKind::Blocking)),
+            None => block_on(self.submit(caller, call)),
+        }
+    }
+
+    async fn run(self, caller: Arc<Caller>, call: Call, run: RunKind) -> Result<Reply> {
+        let rules = match self.rules_for(&call.tool) {
+            Ok(rules) => rules,
+            Err(error) => {
+                let entry = undecided(&caller, &call, Time::now(), error.code().into(), Some(&error));
+                self.write_audit(AuditRow::new(None, &entry, &[])?, Durability::Crash).await?;
+                return Err(error);
+            }
+        };
+        let builtin = self.0.registry.find(&call.tool);
+        let cx = self.context(caller, call, rules, run);
+        match builtin {
+            Some((action, handler)) => cx.call_builtin(action, handler).await,
+            None => cx.relay().await,
+        }
+    }
+
+    pub(super) fn context(
+        self,
+        caller: Arc<Caller>,
+        call: Call,
+        rules: Arc<Rulebook>,
+        run: RunKind,
+    ) -> WriteCx {
+        let builtin = self.0.registry.find(&call.tool);
+        WriteCx(Box::new(ReadCx {
+            access: builtin.map_or(Access::Read, |(action, _)| action.access),
+            gate: self,
+            caller,
+            call,
+            rules,
+            now: Time::now(),
+            began: Instant::now(),
+            item: 0,
+            transaction: OnceCell::new(),
+            approval: None,
+            log: DecisionLog::default(),
+            record: None,
+            has_acted: false,
+            run,
+            thread: None,
+        }))
+    }
+
+    /// The rules that decide this tool now.
+    pub(super) fn rules_for(&self, tool: &str) -> Result<Arc<Rulebook>> {
+        if self.0.registry.ignores_site_policies(tool) {
+            return self.0.rules.builtin(self.builtin_actions());
+        }
+        self.rules()
+    }
+
+    /// The site's rules, at most a moment old.
+    pub(crate) fn rules(&self) -> Result<Arc<Rulebook>> {
+        self.0.rules.site(self.project(), self.builtin_actions())
+    }
+
+    /// Reads the site's files now, so that calls need not. They go on meanwhile.
+    pub(crate) fn refresh_rules(&self) -> Result<Arc<Rulebook>> {
+        self.0.rules.refresh(self.project(), self.builtin_actions())
+    }
+
+    /// Decides by these rules from now on. Only tests can go without a guardrail.
+    #[cfg(test)]
+    pub(crate) fn impose(&self, rules: Arc<Rulebook>) {
+        self.0.rules.impose(rules);
+    }
+
+    /// Another handle to the same gate.
+    pub(crate) fn share(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+
+    pub(crate) fn project(&self) -> &Project {
+        &self.0.project
+    }
+
+    pub(crate) fn program(&self) -> &Path {
+        &self.0.program
+    }
+
+    pub(crate) fn builtin_actions(&self) -> &'static [Action] {
+        self.0.registry.actions()
+    }
+
+    /// For bookkeeping outside any call, such as a runner's.
+    pub(crate) fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub(crate) fn read_only(&self) -> ReadOnlyGate {
+        ReadOnlyGate(self.share())
+    }
+
+    /// The runtime of a server, on which this gate's calls then run.
+    pub(crate) fn server_runtime(&self, builder: Builder) -> Result<Runtime> {
+        let runtime = executor::runtime(builder)?;
+        let _entered = runtime.enter();
+        self.0.executor.adopt_current_runtime();
+        Ok(runtime)
+    }
+
+    /// For a server that is stopping: waits until every call has recorded its outcome.
+    pub(crate) async fn calls_ended(&self) {
+        self.0.executor.calls_ended().await;
+    }
+
+    /// For a server that is stopping: stops the upstreams.
+    pub(crate) async fn close(&self) {
+        self.0.executor.close().await;
+    }
+
+    /// Does a surface's slow work away from the async workers, in the caller's tenant's turn.
+    pub(crate) async fn on_handler_thread<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        self.0.executor.on_handler_thread(&Party::of(caller.account()), |_turn| work()).await
+    }
+
+    /// Runs async work on the gate's runtime, from a thread that may block.
+    pub(crate) fn block_on<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        block_on(self.0.executor.spawn(work))
+    }
+}
+
+impl ReadOnlyGate {
+    pub fn project(&self) -> &Project {
+        self.0.project()
+    }
+
+    pub fn builtin_actions(&self) -> &'static [Action] {
+        self.0.builtin_actions()
+    }
+
+    pub fn read_store(&self) -> Result<ReadTx> {
+        self.0.store().read()
+    }
+}

@@ -1,0 +1,173 @@
+//! A call of an upstream's tool, from end to end. Each stage that fails has recorded the failure.
+
+use std::sync::Arc;
+
+use super::audit::Standing;
+use super::builtin::Committed;
+use super::call::Reply;
+use super::ruling::{Ruling, Stop};
+use super::state::WriteCx;
+use super::upstreams::{Allowed, Cleared, Delivery, Reservation, UpstreamRequest};
+use crate::catalog::{Action, UpstreamTool};
+use crate::config::upstream::Tenancy;
+use crate::error::{Error, ErrorCode, Result};
+use crate::policy::{Approvers, Verdict};
+use crate::records::access::{AccessRequest, Facts, Resource};
+
+enum Admission {
+    Cleared(Cleared),
+    /// The rules have changed under the call. Nothing was spent, and it starts again.
+    Outdated,
+}
+
+impl WriteCx {
+    pub(super) async fn relay(mut self) -> Result<Reply> {
+        loop {
+            // All the waiting comes first, and spends nothing.
+            let (cx, tool, reservation) = self.reserve().await?;
+            // The decision is the last thing before the effect. It spends the call's approval, if
+            // it needs one, and puts the call on record.
+            let (cx, admission) = cx.admit(tool).await?;
+            match admission {
+                Admission::Cleared(cleared) => {
+                    let delivery = reservation.send(cleared).await;
+                    return cx.record_delivery(delivery).await;
+                }
+                Admission::Outdated => self = cx,
+            }
+        }
+    }
+
+    /// Gets a connection. If that means waiting, or starting a process, the call is screened first.
+    async fn reserve(self) -> Result<(Self, Arc<UpstreamTool>, Box<dyn Reservation>)> {
+        let upstreams = Arc::clone(&self.gate.0.upstreams);
+        if let Ok((_, tool)) = self.upstream_tool()
+            && let Some(reservation) = upstreams.ready(tool, self.caller.account())
+        {
+            let tool = Arc::clone(tool);
+            return Ok((self, tool, reservation));
+        }
+        let (mut cx, tool) = self.screen().await?;
+        let (caller, cancel) = (Arc::clone(&cx.caller), cx.call.cancel.clone());
+        let reserved = cancel.run_until_cancelled(upstreams.reserve(&tool, caller.account())).await;
+        let error = match reserved.unwrap_or_else(|| Err(Error::cancelled())) {
+            Ok(reservation) => return Ok((cx, tool, reservation)),
+            Err(error) => cx.as_told(error),
+        };
+        if error.code() == ErrorCode::Forbidden {
+            cx.log.ruled_out = Some(Verdict { allowed: false, policies: Vec::new() });
+        }
+        cx.stage(move |cx| cx.conclude_failed(error)).await.map(|(_, never)| never)
+    }
+
+    /// Denies or holds a call before anything is started for it. An allow is rolled back.
+    async fn screen(self) -> Result<(Self, Arc<UpstreamTool>)> {
+        self.stage(|cx| match cx.attempt_with_approvals(Self::decide_upstream_call) {
+            Ok(Ruling::Allow(allowed)) => Ok(cx.conclude_unrecorded(allowed.tool)),
+            refused => Ok(cx.conclude(refused, |_| Standing::UnderWay)?.map(|allowed| allowed.tool)),
+        })
+        .await
+    }
+
+    async fn admit(self, reserved_for: Arc<UpstreamTool>) -> Result<(Self, Admission)> {
+        let (cx, allowed) = self
+            .stage(move |cx| match cx.attempt_with_approvals(Self::decide_upstream_call) {
+                Ok(Ruling::Allow(allowed)) if !allowed.tool.is_same_as(&reserved_for) => {
+                    Ok(cx.conclude_unrecorded(None))
+                }
+                ruling => Ok(cx.conclude(ruling, |_| Standing::UnderWay)?.map(Some)),
+            })
+            .await?;
+        // An approval is spent under the store's lock, after the wait for it. Any other call has
+        // waited for its record since it was decided.
+        let still_stands =
+            cx.approval.is_some() || cx.gate.rules().is_ok_and(|now| Arc::ptr_eq(&now, &cx.rules));
+        let admission = match allowed.filter(|_| still_stands) {
+            Some(allowed) => Admission::Cleared(Cleared::new(allowed, &cx.caller, &cx.call)?),
+            None => Admission::Outdated,
+        };
+        Ok((cx, admission))
+    }
+
+    async fn record_delivery(self, delivery: Delivery) -> Result<Reply> {
+        let conclude = |cx: &mut Self| {
+            let result = match delivery {
+                Delivery::Sent(result) => result,
+                Delivery::NotSent(error) => cx.refund_approval().and(Err(error)),
+            };
+            let result = result.map_err(|error| cx.as_told(error));
+            Ok(Committed { recording: cx.commit(Standing::of(&result))?, result })
+        };
+        self.stage(conclude).await.map(|(_, reply)| reply)
+    }
+
+    /// Takes one step, on a handler thread if it may block, and waits until its record is committed.
+    async fn stage<T: Send + 'static>(
+        self,
+        step: impl FnOnce(&mut Self) -> Result<Committed<T>> + Send + 'static,
+    ) -> Result<(Self, T)> {
+        let is_quick = |(action, tool): (&Action, &Arc<UpstreamTool>)| {
+            tool.upstream.paths.is_none() && !self.rules.may_hold(&self.caller, action)
+        };
+        let quick =
+            self.call.is_small() && self.approval.is_none() && self.upstream_tool().map_or(true, is_quick);
+        let (mut cx, committed) = self.blocking(quick, step).await?;
+        let Committed { result, recording } = committed?;
+        cx.finish_recording(recording).await?;
+        Ok((cx, result?))
+    }
+
+    /// Checks the arguments, and decides the call once for each of its paths.
+    pub(super) fn decide_upstream_call(&mut self) -> Result<Allowed, Stop> {
+        let (action, tool) = self.upstream_tool()?;
+        let tool = Arc::clone(tool);
+        let upstreams = &self.gate.0.upstreams;
+        let UpstreamRequest { arguments, input, paths } = upstreams.request(
+            &self.rules.catalog,
+            &tool,
+            self.caller.account(),
+            self.call.argument_object()?,
+        )?;
+        let resource = match tool.upstream.tenancy {
+            Tenancy::Partitioned => Resource::scope_of(&self.caller),
+            Tenancy::Shared => Resource { id: tool.server.to_string(), facts: Facts::SharedUpstream },
+        };
+        let request = self.request(&action.name, resource, input, true)?;
+        self.log.begin(&arguments);
+
+        let mut requests: Vec<_> =
+            paths.into_iter().map(|path| AccessRequest { path: Some(path), ..request.clone() }).collect();
+        self.put_unapprovable_first(&mut requests)?;
+        let last = requests.pop().unwrap_or(request);
+        for request in requests {
+            let _ = self.decide(request)?.or_stop()?;
+        }
+        Ok(Allowed { tool, arguments, _permit: self.decide(last)?.or_stop()? })
+    }
+
+    /// So that nobody is asked to approve a call that must still be denied for another of its paths.
+    fn put_unapprovable_first(&self, requests: &mut [AccessRequest]) -> Result<()> {
+        for position in 1..requests.len() {
+            let request = &requests[position];
+            if !self.rules.decide(&self.caller, request)?.allowed
+                && self.rules.approvers(&self.caller, request)? == Approvers::Nobody
+            {
+                requests.swap(0, position);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn upstream_tool(&self) -> Result<(&Action, &Arc<UpstreamTool>)> {
+        let catalog = &self.rules.catalog;
+        let found =
+            catalog.find(&self.call.tool).and_then(|action| Some((action, catalog.upstream_tool(action)?)));
+        found.ok_or_else(|| Error::no_such_tool(&self.call.tool))
+    }
+
+    /// What a server printed, or where it is, is for the operator and the audit trail.
+    fn as_told(&self, error: Error) -> Error {
+        if self.caller.is_operator() { error.told_in_full() } else { error }
+    }
+}

@@ -1,0 +1,131 @@
+//! What the gate asks of whoever talks to upstream servers, and the proof that it gives them.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::call::{Call, Presentation, Reply};
+use super::progress::Progress;
+use super::ruling::Permit;
+use crate::catalog::{Catalog, UpstreamTool};
+use crate::error::{Error, Result};
+use crate::identity::{Account, Caller};
+use crate::json::{self, Object};
+use crate::records::access::PathFacts;
+
+/// The rest of a client's `_meta` stays behind: no policy has seen it.
+const TRACING_KEYS: [&str; 2] = ["traceparent", "tracestate"];
+
+pub trait Upstreams: Send + Sync {
+    /// Checks the arguments against the pin, and resolves their paths. It starts nothing.
+    fn request(
+        &self,
+        catalog: &Catalog,
+        tool: &Arc<UpstreamTool>,
+        owner: Option<&Account>,
+        arguments: Object,
+    ) -> Result<UpstreamRequest>;
+
+    /// A reservation, if there is nothing to wait for.
+    fn ready(&self, tool: &Arc<UpstreamTool>, owner: Option<&Account>) -> Option<Box<dyn Reservation>>;
+
+    /// Does all the waiting: for a turn, for a process, and for its list of tools. It is
+    /// `forbidden` if the server no longer offers the tool as it was pinned.
+    fn reserve<'a>(
+        &'a self,
+        tool: &'a Arc<UpstreamTool>,
+        owner: Option<&'a Account>,
+    ) -> BoxFuture<'a, Result<Box<dyn Reservation>>>;
+
+    /// Stops every upstream, and waits until their processes are gone.
+    fn close(&self) -> BoxFuture<'_, ()>;
+}
+
+/// A connection on which one call can be sent at once.
+pub trait Reservation: Send {
+    fn send(self: Box<Self>, cleared: Cleared) -> BoxFuture<'static, Delivery>;
+}
+
+pub struct UpstreamRequest {
+    /// What the upstream is to get.
+    pub arguments: Value,
+    /// The same as policies see it.
+    pub input: Value,
+    pub paths: Vec<PathFacts>,
+}
+
+pub enum Delivery {
+    /// The upstream got the call, or may have.
+    Sent(Result<Reply>),
+    /// It is certain that nothing reached the upstream.
+    NotSent(Error),
+}
+
+/// Proof that Cedar allowed this very call, and that the audit trail knows of it.
+#[must_use]
+pub struct Cleared {
+    tool: Arc<UpstreamTool>,
+    arguments: Value,
+    meta: Object,
+    presentation: Presentation,
+    cancel: CancellationToken,
+    progress: Option<Progress>,
+}
+
+/// A call that Cedar has allowed for each of its paths, and that is not yet on record.
+pub(super) struct Allowed {
+    pub tool: Arc<UpstreamTool>,
+    pub arguments: Value,
+    pub _permit: Permit,
+}
+
+impl Cleared {
+    pub(super) fn new(
+        Allowed { tool, arguments, .. }: Allowed,
+        caller: &Caller,
+        call: &Call,
+    ) -> Result<Self> {
+        let ids = json::object(json::value(&call.ids)?, "the ids")?;
+        let traced = TRACING_KEYS.iter().filter_map(|key| call.meta.get_key_value(*key));
+        let meta = traced
+            .filter(|(_, value)| value.is_string())
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .chain(ids.into_iter().map(|(name, id)| (format!("animus/{name}"), id)))
+            .chain([("animus/actor".to_owned(), json::value(&caller.actor())?)]);
+        Ok(Self {
+            tool,
+            arguments,
+            meta: meta.collect(),
+            presentation: call.presentation,
+            cancel: call.cancel.clone(),
+            progress: call.progress.clone(),
+        })
+    }
+
+    pub fn tool(&self) -> &UpstreamTool {
+        &self.tool
+    }
+
+    pub fn arguments(&self) -> &Value {
+        &self.arguments
+    }
+
+    /// The `_meta` that goes with the call.
+    pub fn meta(&self) -> &Object {
+        &self.meta
+    }
+
+    pub fn presentation(&self) -> Presentation {
+        self.presentation
+    }
+
+    pub fn cancel(&self) -> &CancellationToken {
+        &self.cancel
+    }
+
+    pub fn progress(&self) -> Option<&Progress> {
+        self.progress.as_ref()
+    }
+}

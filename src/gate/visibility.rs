@@ -1,0 +1,143 @@
+//! Which records a caller may see. A record is visible if its family's read action allows it, and
+//! no site policy hides a subject that it is about. No approval makes a hidden record visible.
+
+use serde_json::json;
+
+use super::state::{Gate, ReadCx};
+use super::target::{AboutSubjects, Lookup, Record, Target};
+use crate::error::{Error, Result};
+use crate::identity::{Account, Caller};
+use crate::policy::{Rulebook, Verdict, VisibilityCache};
+use crate::records::Time;
+use crate::records::access::{AccessRequest, Facts};
+use crate::records::audit::Decided;
+use crate::records::interaction::Reference;
+use crate::records::subject::{Subject, SubjectId};
+use crate::records::workflow::Workflow;
+use crate::store::{Reach, ReadTx, WriteTx};
+
+/// The request for a subject, and the denial by which a site policy hides it.
+type Hidden = (AccessRequest, Verdict);
+
+impl ReadCx {
+    /// The record, if it exists and the caller may see it. Hidden and absent look the same.
+    pub fn require_visible<T: Target>(&mut self, lookup: Lookup<T>) -> Result<T> {
+        let (record, missing) = match lookup {
+            Lookup::Given(target) => return Ok(target),
+            Lookup::Named { record: None, missing } => {
+                return Err(missing.because("no such record is within the caller's reach"));
+            }
+            Lookup::Named { record: Some(record), missing } => (record, missing),
+        };
+        let (read, input) =
+            record.read_request().ok_or_else(|| Error::internal("only a record can be named"))?;
+        let request = self.request(read, record.resource_for(&self.caller), input, false)?;
+        let verdict = self.rules.decide(&self.caller, &request)?;
+        self.log.note(request, &verdict);
+        if !verdict.allowed {
+            return Err(missing.because(format!("the record is hidden: {}", verdict.refusal(read).cause())));
+        }
+        if let Some((request, verdict)) = self.hidden_subject(record.about_subjects())? {
+            self.log.note(request, &verdict);
+            let denial = verdict.refusal(Subject::READ);
+            return Err(missing.because(format!("the record's subject is hidden: {}", denial.cause())));
+        }
+        Ok(record)
+    }
+
+    /// A test of which records the caller may see, for lists and results.
+    pub fn visibility_filter<T: Record>(&self) -> Result<impl FnMut(&T) -> Result<bool>> {
+        let mut cache = VisibilityCache::new(&self.rules, &self.caller, T::READ)?;
+        Ok(move |record: &T| {
+            let request = || self.request(T::READ, record.resource(), record.read_input(), false);
+            Ok(cache.passes(&record.facts(), request)?
+                && self.hidden_subject(Record::about_subjects(record))?.is_none())
+        })
+    }
+
+    /// Those of the records that the caller may see.
+    pub fn visible<T: Record>(&self, records: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
+        let mut sees = self.visibility_filter::<T>()?;
+        records
+            .into_iter()
+            .filter_map(|record| sees(&record).map(|seen| seen.then_some(record)).transpose())
+            .collect()
+    }
+
+    /// A list cannot ask a backend about the subject of each record, so a call that stores anything
+    /// keeps what it saw of the backends' subjects.
+    pub(super) fn note_backends_subjects(&self, transaction: &WriteTx, decided: &[Decided]) -> Result<()> {
+        for Decided { request, .. } in
+            decided.iter().filter(|decided| *decided.request.action == *Subject::READ)
+        {
+            if let (Facts::Subject(facts), Some(id)) = (&request.resource.facts, request.input["id"].as_str())
+                && self.rules.config.subject_backends.contains_key(&facts.kind)
+            {
+                transaction.note_last_seen(&id.parse()?, facts)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn hidden_subject(&self, record: Option<AboutSubjects<'_>>) -> Result<Option<Hidden>> {
+        match record {
+            Some(record) if self.rules.site_may_forbid(&self.caller, Subject::READ)? => {
+                hidden_subject(&self.rules, &self.caller, self.store()?, self.now, record)
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+impl Gate {
+    /// Whether a site policy hides the workflow's subject from this caller.
+    pub(crate) fn hides_subject_of(&self, workflow: &Workflow, caller: &Caller) -> Result<bool> {
+        let record = AboutSubjects::Workflow(workflow);
+        Ok(hidden_subject(&*self.rules()?, caller, &self.store().read()?, Time::now(), record)?.is_some())
+    }
+}
+
+/// Only a site's policies count here. The guardrails hide every subject from its owner's
+/// colleagues, who may still have to answer an interaction about it.
+fn hidden_subject(
+    rules: &Rulebook,
+    caller: &Caller,
+    store: &ReadTx,
+    now: Time,
+    record: AboutSubjects<'_>,
+) -> Result<Option<Hidden>> {
+    for (owner, id) in subjects_of(store, record)? {
+        let facts = store.last_known_subject(owner.as_ref(), &id)?;
+        let request = AccessRequest {
+            action: Subject::READ.parse()?,
+            input: json!({"kind": facts.kind, "id": id}),
+            resource: facts.resource(&id),
+            direct: false,
+            now,
+            approval: None,
+            path: None,
+        };
+        if let Some(verdict) = rules.denial_by_site(caller, &request)? {
+            return Ok(Some((request, verdict)));
+        }
+    }
+    Ok(None)
+}
+
+fn subjects_of(store: &ReadTx, record: AboutSubjects<'_>) -> Result<Vec<(Option<Account>, SubjectId)>> {
+    let of_workflow = |workflow: &Workflow| Some((workflow.owner(), workflow.subject_id.clone()?));
+    let interaction = match record {
+        AboutSubjects::Workflow(workflow) => return Ok(of_workflow(workflow).into_iter().collect()),
+        AboutSubjects::Interaction(interaction) => interaction,
+    };
+    // The operator's interactions can be about anyone's workflow.
+    let reach = interaction.actor.as_ref().map_or(Reach::Everything, |owner| Reach::Partition(Some(owner)));
+    let mut subjects = Vec::new();
+    for reference in interaction.references() {
+        subjects.extend(match reference {
+            Reference::Subject(id) => Some((interaction.actor.clone(), id)),
+            Reference::Workflow(id) => store.workflow(reach, &id)?.as_ref().and_then(of_workflow),
+        });
+    }
+    Ok(subjects)
+}

@@ -1,0 +1,117 @@
+//! The reviewer's report.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::default_owner;
+use super::explain::under_review;
+use super::proof::{default_timeout, seconds};
+use crate::catalog::Declaration;
+use crate::error::{Error, Result};
+use crate::files;
+use crate::gate::{Authorized, Operation, Whole, WriteCx};
+use crate::records::audit::Decision;
+use crate::review::candidate::{Folder, Judges};
+use crate::review::listing;
+use crate::review::matrix::Matrix;
+use crate::review::proofs::Proofs;
+use crate::review::prove::{self, SITE_INVARIANTS};
+use crate::review::report::Report;
+use crate::store::AuditFilter;
+
+const RECENT_DENIALS: u32 = 50;
+
+pub struct WriteReport;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReportInput {
+    /// The HTML file to write.
+    out: PathBuf,
+    /// A folder of policies to use in place of the site's.
+    policies: Option<PathBuf>,
+    /// A folder of invariants to use in place of `.animus/invariants`.
+    invariants: Option<PathBuf>,
+    /// The owner of the matrix's records: `TENANT/USER`, or an actor's JSON.
+    #[serde(rename = "as", default = "default_owner")]
+    owner: String,
+    /// Do without the solver. The page then says that nothing is proved.
+    #[serde(default)]
+    skip_proofs: bool,
+    /// How long the solver may take over one query.
+    #[serde(default = "default_timeout")]
+    timeout_secs: NonZeroU32,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Written {
+    out: PathBuf,
+    /// Whether every invariant was proved.
+    proved: bool,
+    #[serde(skip)]
+    failure: Option<Error>,
+}
+
+impl Operation for WriteReport {
+    const DECLARATION: Declaration = Declaration::new(
+        "animus.policy.report",
+        "Write one HTML page for a reviewer: the matrix, proofs, gaps and recent denials.",
+    )
+    .operator_only()
+    .destructive()
+    .idempotent();
+    type Context = WriteCx;
+    type Input = ReportInput;
+    type Output = Written;
+    type Target = Whole;
+
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written> {
+        let input = call.into_input();
+        let written = cx.now();
+        let site = std::sync::Arc::clone(cx.rules());
+        cx.commit_then_act(|gate| {
+            let gate = &gate.read_only();
+            let rules = under_review(gate, &site, input.policies.as_ref())?;
+            let matrix = Matrix::new(&Judges::new(gate, &rules)?, &super::actor(&input.owner)?)?;
+            let invariants = Folder::or_own(input.invariants.as_deref(), gate.project(), SITE_INVARIANTS)?;
+            let proofs = match input.skip_proofs {
+                true => Err(Error::unavailable("the proofs were skipped")),
+                false => prove::prove(&rules, &invariants, seconds(input.timeout_secs)),
+            };
+            let mut denials = Vec::new();
+            for decision in [Decision::Deny, Decision::Held] {
+                let filter = AuditFilter { decision: Some(decision), ..AuditFilter::default() };
+                denials.extend(gate.read_store()?.audit_records(filter, Some(RECENT_DENIALS), true)?);
+            }
+            denials.sort_by_key(|record| std::cmp::Reverse(record.seq));
+            denials.truncate(RECENT_DENIALS as usize);
+            let report = Report {
+                written,
+                policy_set_hash: &rules.hash,
+                catalog: &rules.catalog,
+                policies: &listing::policies(&rules.policy_index)?,
+                matrix: &matrix,
+                proofs: &proofs,
+                denials: &denials,
+            };
+            files::replace(&input.out, report.html()?.as_bytes())?;
+            let failure = proofs.as_ref().map_or_else(|error| Some(error.clone()), Proofs::failure);
+            Ok(Written {
+                out: input.out,
+                proved: failure.is_none(),
+                failure: failure.filter(|_| !input.skip_proofs),
+            })
+        })
+    }
+
+    fn text(written: &Written) -> Option<String> {
+        Some(format!("Wrote {}", written.out.display()))
+    }
+
+    fn reported_failure(written: &Written) -> Option<Error> {
+        written.failure.clone()
+    }
+}

@@ -1,0 +1,76 @@
+//! What a policy reads, found from its syntax tree.
+
+use cedar_policy::{EntityUid, Policy};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::{Error, Result};
+use crate::records::access::ResourceType;
+
+/// Each chain of attributes that the policy reads or tests on `context`. A bare `context` is
+/// the empty chain.
+pub fn context_paths(policy: &Policy) -> Result<Vec<Vec<String>>> {
+    let mut paths = Vec::new();
+    collect(&policy.to_json().map_err(Error::internal)?["conditions"], &mut paths);
+    Ok(paths)
+}
+
+/// Which of the parts of a request that cost something some policies could read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ContextUse(u8);
+
+impl ContextUse {
+    pub const NOW: Self = Self(1);
+    pub const APPROVAL: Self = Self(2);
+    /// Which record it is, beyond its attributes.
+    pub const RECORD_ID: Self = Self(4);
+    pub const EVERYTHING: Self = Self(u8::MAX);
+
+    /// A record's id reaches a policy in two ways only: as an entity that the policy spells out,
+    /// and through the input of the action that reads the record.
+    pub fn of(policy: &Policy) -> Self {
+        let Ok(paths) = context_paths(policy) else { return Self::EVERYTHING };
+        let of_context = paths.iter().map(|path| match path.first().map(String::as_str) {
+            None => Self::EVERYTHING,
+            Some("now") => Self::NOW,
+            Some("input") => Self::RECORD_ID,
+            Some("approval") => Self::APPROVAL,
+            Some(_) => Self::default(),
+        });
+        let is_record = |uid: &EntityUid| uid.type_name().basename().parse::<ResourceType>().is_ok();
+        let spelt = policy.entity_literals().iter().any(is_record).then_some(Self::RECORD_ID);
+        of_context.chain(spelt).fold(Self::default(), Self::and)
+    }
+
+    pub fn and(self, more: Self) -> Self {
+        Self(self.0 | more.0)
+    }
+
+    pub fn has(self, part: Self) -> bool {
+        self.0 & part.0 != 0
+    }
+}
+
+fn collect(node: &Value, paths: &mut Vec<Vec<String>>) {
+    if let Some(path) = chain(node) {
+        return paths.push(path);
+    }
+    match node {
+        Value::Array(items) => items.iter().for_each(|item| collect(item, paths)),
+        Value::Object(members) => members.values().for_each(|member| collect(member, paths)),
+        _ => {}
+    }
+}
+
+fn chain(node: &Value) -> Option<Vec<String>> {
+    if node.get("Var").is_some_and(|name| name == "context") {
+        return Some(Vec::new());
+    }
+    let access = node.get(".").or_else(|| node.get("has"))?;
+    let mut path = chain(access.get("left")?)?;
+    match access.get("attr")? {
+        Value::String(name) => path.push(name.clone()),
+        names => path.extend(names.as_array()?.iter().filter_map(Value::as_str).map(str::to_owned)),
+    }
+    Some(path)
+}

@@ -1,0 +1,1 @@
+//! The rules that were in force at an earlier time.

@@ -1,0 +1,1 @@
+//! Each way in which an action can be allowed.

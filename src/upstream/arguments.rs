@@ -1,0 +1,23 @@
+//! A client's arguments as the upstream is to get them, and as policies are to see them.
+
+use super::instance::UpstreamInstance;
+use super::paths::{self, Base};
+use crate::catalog::{Catalog, UpstreamTool};
+use crate::error::Result;
+use crate::gate::UpstreamRequest;
+use crate::json::Object;
+
+pub fn request(
+    catalog: &Catalog,
+    tool: &UpstreamTool,
+    instance: &UpstreamInstance,
+    arguments: Object,
+) -> Result<UpstreamRequest> {
+    let mut arguments = tool.check(arguments)?;
+    let mut paths = Vec::new();
+    if let Some(declared) = &tool.upstream.paths {
+        paths::check_declared(catalog, &tool.server, declared)?;
+        paths = Base::new(instance, declared)?.resolve_arguments(&mut arguments)?;
+    }
+    Ok(UpstreamRequest { input: arguments.clone(), arguments, paths })
+}

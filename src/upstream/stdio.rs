@@ -1,0 +1,141 @@
+//! An upstream that is a program: started with only what the config lists, and never left behind.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::time::{sleep, timeout};
+use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
+use tokio_util::sync::CancellationToken;
+
+use super::inbox::{Inbox, TransportError};
+use super::instance::{ProcessScope, UpstreamInstance};
+use super::masks::Secrets;
+use crate::config::upstream::Program;
+use crate::error::{Error, Result};
+use crate::newtypes::clip;
+use crate::process::{Child, IfGatewayDies};
+use crate::rpc::Lines;
+
+const LONGEST_LOG_LINE: usize = 64 * 1024;
+const STDERR_TAIL: usize = 1024;
+/// How long a server that has stopped reading may keep us from reading what it writes.
+const TO_REPLY: Duration = Duration::from_secs(1);
+
+pub struct Pipe {
+    /// None once it has been closed, which asks the server to exit.
+    stdin: tokio::sync::Mutex<Option<ChildStdin>>,
+    /// The end of what the server wrote to stderr, masked.
+    stderr_tail: Mutex<String>,
+}
+
+impl Pipe {
+    pub fn start(
+        instance: &UpstreamInstance,
+        program: &Program,
+        scope: &ProcessScope,
+    ) -> Result<(Arc<Self>, Arc<Inbox>)> {
+        let mut secrets = Secrets::default();
+        let command = command(instance, program, &mut secrets)?;
+        let inbox = Inbox::new(secrets.masks()?);
+        instance.create_folder()?;
+        let start = || -> std::io::Result<_> {
+            let (child, pipes) = Child::start(command, IfGatewayDies::KillIt)?;
+            let stdin = ChildStdin::from_std(pipes.stdin)?;
+            Ok((child, stdin, ChildStdout::from_std(pipes.stdout)?, ChildStderr::from_std(pipes.stderr)?))
+        };
+        let (child, stdin, stdout, stderr) = start().map_err(Error::io("run", program.command.as_ref()))?;
+        let pipe = Arc::new(Self { stdin: Some(stdin).into(), stderr_tail: Mutex::default() });
+        scope.tasks.spawn(Arc::clone(&pipe).supervise(child, Arc::clone(&inbox), scope.stop.clone()));
+        tokio::spawn(Arc::clone(&pipe).read_stdout(stdout, Arc::clone(&inbox)));
+        tokio::spawn(Arc::clone(&pipe).read_stderr(stderr, Arc::clone(&inbox), instance.server.to_string()));
+        Ok((pipe, inbox))
+    }
+
+    /// If this is cancelled halfway, the pipe is closed: the next message would follow a broken one.
+    pub async fn send(&self, message: &[u8]) -> Result<(), TransportError> {
+        let mut turn = self.stdin.lock().await;
+        let mut stdin = turn.take().ok_or_else(|| TransportError::NotSent("it has stopped".to_owned()))?;
+        // A message counts only with its last byte, the line break.
+        stdin.write_all(message).await.map_err(|error| TransportError::NotSent(error.to_string()))?;
+        *turn = Some(stdin);
+        Ok(())
+    }
+
+    pub async fn stderr_tail(&self) -> String {
+        // A dying child's stderr can arrive just after its stdout has closed.
+        sleep(Duration::from_millis(50)).await;
+        self.stderr_tail.lock().trim().to_owned()
+    }
+
+    async fn supervise(self: Arc<Self>, mut child: Child, inbox: Arc<Inbox>, stop: CancellationToken) {
+        if stop.run_until_cancelled(child.exited()).await.is_some() {
+            // Its last answer may still be in the pipe.
+            sleep(Duration::from_millis(20)).await;
+        }
+        stop.cancel();
+        inbox.close();
+        let _ = self.stdin.try_lock().map(|mut stdin| stdin.take());
+        child.stop().await;
+    }
+
+    async fn read_stdout(self: Arc<Self>, stdout: ChildStdout, inbox: Arc<Inbox>) {
+        let mut lines = Lines::new(stdout);
+        while let Ok(Some(line)) = lines.next().await {
+            if let Some(reply) = inbox.receive(line).await {
+                let _ = timeout(TO_REPLY, self.send(&reply)).await;
+            }
+            // A server that floods us must leave the other tasks their turn.
+            tokio::task::coop::consume_budget().await;
+        }
+        inbox.close();
+    }
+
+    /// Reads to the end, so that the child never blocks on its stderr.
+    async fn read_stderr(self: Arc<Self>, stderr: ChildStderr, inbox: Arc<Inbox>, upstream: String) {
+        let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LONGEST_LOG_LINE);
+        let mut lines = FramedRead::new(stderr, codec);
+        while let Some(Ok(line)) = lines.next().await {
+            let line = inbox.masks.text(String::from_utf8_lossy(&line).trim_end());
+            tracing::info!(upstream, "{line:?}");
+            let mut tail = self.stderr_tail.lock();
+            *tail += &format!(" {}", clip(line.trim(), STDERR_TAIL));
+            let excess = tail.ceil_char_boundary(tail.len().saturating_sub(STDERR_TAIL));
+            tail.drain(..excess);
+        }
+        let _ = tokio::io::copy(&mut lines.into_inner(), &mut tokio::io::sink()).await;
+    }
+}
+
+fn command(instance: &UpstreamInstance, program: &Program, secrets: &mut Secrets) -> Result<Command> {
+    let mut command = Command::new(locate(instance, &program.command)?);
+    command.env_clear().current_dir(instance.project.root());
+    command.envs(program.pass_env.iter().filter_map(|name| Some((&**name, std::env::var_os(&**name)?))));
+    for (name, template) in &program.env {
+        command.env(&**name, secrets.expand(template, |text| instance.fill(text))?);
+    }
+    for argument in &program.args {
+        command.arg(instance.fill(argument)?);
+    }
+    Ok(command)
+}
+
+/// A bare name is sought on the gateway's `PATH`, which the child need not have.
+fn locate(instance: &UpstreamInstance, command: &str) -> Result<PathBuf> {
+    if command.contains('/') {
+        return Ok(instance.project.path(command));
+    }
+    let runs = |file: &PathBuf| {
+        file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut candidates =
+        std::env::split_paths(&path).filter_map(|folder| std::path::absolute(folder.join(command)).ok());
+    candidates.find(runs).ok_or_else(|| Error::unavailable(format!("`{command}` is not on PATH")))
+}

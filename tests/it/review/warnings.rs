@@ -1,0 +1,1 @@
+//! What `policy validate` says of policies that cannot do what was meant.

@@ -1,0 +1,5 @@
+//! `policy who-can`.
+
+pub fn cases() -> Vec<crate::isolation::Case> {
+    Vec::new()
+}

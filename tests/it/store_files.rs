@@ -1,0 +1,1 @@
+//! A store that is moved, deleted, restored or erased.

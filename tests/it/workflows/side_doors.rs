@@ -1,0 +1,1 @@
+//! What a workflow must not let a caller see or change.
