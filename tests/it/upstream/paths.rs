@@ -95,10 +95,15 @@ fn a_link_made_while_a_call_waits_its_turn_stops_the_call() {
     turn.lock().unwrap();
     std::thread::scope(|scope| {
         let call = scope.spawn(|| site.call(ALICE, "mock.open", json!({"path": "later"})));
-        eventually("the decision", || site.audit("mock.open").pop());
+        // The kernel lists a process that waits for a lock with `->`, and the file by its inode.
+        let inode = format!(":{} ", std::os::unix::fs::MetadataExt::ino(&turn.metadata().unwrap()));
+        let waits = |line: &str| line.contains("->") && line.contains(&inode);
+        eventually("the call to wait", || {
+            std::fs::read_to_string("/proc/locks").unwrap().lines().any(waits).then_some(())
+        });
         symlink(".env", folder.join("later")).unwrap();
         turn.unlock().unwrap();
-        call.join().unwrap().fails("conflict", "changed its meaning");
+        call.join().unwrap().denied_by("no-dotenv");
     });
     assert_eq!(mock.calls().len(), 0);
 }
