@@ -1,5 +1,7 @@
 //! Pinned upstream tools as actions of the catalog.
 
+mod misnamed;
+
 use std::sync::{Arc, OnceLock};
 
 use jsonschema::Validator;
@@ -28,6 +30,7 @@ pub struct UpstreamTool {
     pub pin: Definition<Unparsed>,
     parsed: OnceLock<Result<(Definition, JsonType)>>,
     validator: OnceLock<Result<Validator>>,
+    guards: OnceLock<Result<()>>,
 }
 
 impl UpstreamTool {
@@ -51,6 +54,15 @@ impl UpstreamTool {
         json_type.conform(&mut arguments)?;
         validator::check(compiled, &arguments)?;
         Ok(arguments)
+    }
+
+    /// Fails while a setting that guards its upstream's arguments is misspelt.
+    pub fn check_guards(&self, catalog: &Catalog) -> Result<()> {
+        self.guards.get_or_init(|| catalog.check_guards(&self.server)).clone()
+    }
+
+    fn json_type(&self) -> Result<&JsonType> {
+        self.parsed().map(|(_, json_type)| json_type)
     }
 
     fn parsed(&self) -> Result<&(Definition, JsonType)> {
@@ -128,6 +140,7 @@ impl Catalog {
                 pin,
                 parsed: OnceLock::new(),
                 validator: OnceLock::new(),
+                guards: OnceLock::new(),
             });
             self.upstream.push(tool.action(action.clone()));
             self.tools.insert(action, tool);

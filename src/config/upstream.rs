@@ -35,6 +35,7 @@ pub struct Upstream {
     pub prefix: Option<String>,
     pub read: BTreeSet<String>,
     pub paths: Option<Paths>,
+    pub fill_defaults: BTreeSet<String>,
     pub timeout: Duration,
     pub longest_call: Duration,
     pub idle: Duration,
@@ -110,6 +111,10 @@ struct UpstreamEntry {
     #[serde(deserialize_with = "or_default")]
     read: BTreeSet<String>,
     paths: Option<Paths>,
+    /// The arguments whose declared default is sent when a call leaves them out, each as
+    /// `tool.argument`, by the server's own names.
+    #[serde(deserialize_with = "or_default")]
+    fill_defaults: BTreeSet<String>,
     /// How long the server may go without an answer or progress. The default is 60.
     timeout_secs: Option<NonZeroU32>,
     /// How long one call may take in all, whatever its progress. The default is a day.
@@ -158,6 +163,7 @@ impl TryFrom<UpstreamEntry> for Upstream {
             prefix: entry.prefix,
             read: entry.read,
             paths,
+            fill_defaults: entry.fill_defaults,
             timeout: Duration::from_secs(number(entry.timeout_secs, 60).into()),
             longest_call: Duration::from_secs(number(entry.max_call_secs, 86_400).into()),
             idle: Duration::from_secs(number(entry.idle_secs, 300).into()),

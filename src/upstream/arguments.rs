@@ -1,7 +1,7 @@
 //! A client's arguments as the upstream is to get them, and as policies are to see them.
 
 use super::instance::UpstreamInstance;
-use super::paths::{self, Base};
+use super::paths::Base;
 use crate::catalog::{Catalog, UpstreamTool};
 use crate::error::Result;
 use crate::gate::UpstreamRequest;
@@ -13,10 +13,10 @@ pub fn request(
     instance: &UpstreamInstance,
     arguments: Object,
 ) -> Result<UpstreamRequest> {
+    tool.check_guards(catalog)?;
     let mut arguments = tool.check(arguments)?;
     let mut paths = Vec::new();
     if let Some(declared) = &tool.upstream.paths {
-        paths::check_declared(catalog, &tool.server, declared)?;
         paths = Base::new(instance, declared)?.resolve_arguments(&mut arguments)?;
     }
     Ok(UpstreamRequest { input: arguments.clone(), arguments, paths })

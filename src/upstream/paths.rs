@@ -7,9 +7,8 @@ use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
 use super::instance::UpstreamInstance;
-use crate::catalog::{Catalog, looks_like};
-use crate::config::Project;
-use crate::config::upstream::{Paths, UpstreamName};
+use crate::catalog::looks_like;
+use crate::config::upstream::Paths;
 use crate::error::{Error, Result};
 use crate::limits::Limit;
 use crate::records::access::PathFacts;
@@ -23,21 +22,6 @@ pub struct Base<'a> {
     /// The folder as the config spells it, which is how the server may spell it too.
     written: PathBuf,
     real: PathBuf,
-}
-
-/// A misspelt name in `paths.arguments` would leave the real argument unguarded.
-pub fn check_declared(catalog: &Catalog, server: &UpstreamName, declared: &Paths) -> Result<()> {
-    let actions = || catalog.actions().filter(|action| action.family() == &**server);
-    for argument in &declared.arguments {
-        let steps: Vec<_> = argument.split('.').collect();
-        if !actions().any(|action| action.input_type.may_hold(&steps)) {
-            return Err(Error::unavailable(format!(
-                "{}: upstream `{server}`: no tool has the argument `{argument}` that `paths` names",
-                Project::GATE_CONFIG
-            )));
-        }
-    }
-    Ok(())
 }
 
 impl<'a> Base<'a> {

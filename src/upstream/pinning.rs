@@ -9,7 +9,6 @@ use similar::TextDiff;
 
 use super::instance::UpstreamInstance;
 use super::listing::Listing;
-use super::paths;
 use super::pool::Pool;
 use crate::catalog::lock::{Definition, Lock, Tools};
 use crate::catalog::{Catalog, validator};
@@ -85,17 +84,19 @@ pub fn propose(gate: &Gate, only: Option<&UpstreamName>) -> Result<Proposal> {
 
     let lock = lock.text()?;
     let catalog = Catalog::new(builtin, &config, Some(&lock))?;
-    let mut declared = config.upstreams.iter().filter(|(name, _)| chosen(name));
-    let objection = declared
-        .try_for_each(|(name, upstream)| {
-            upstream.paths.as_ref().map_or(Ok(()), |declared| paths::check_declared(&catalog, name, declared))
-        })
+    let names = config.upstreams.keys().filter(|name| chosen(name));
+    let objection = as_one(names.flat_map(|name| catalog.misnamed_settings_of(name)))
         .and_then(|()| validate::check(sources.policies, &catalog)?.valid())
         .err()
         .map(|error| {
             error.with_code(ErrorCode::Conflict).within("nothing was pinned, because with these tools")
         });
     Ok(Proposal { lock, upstreams, objection })
+}
+
+fn as_one(errors: impl Iterator<Item = Error>) -> Result<()> {
+    let messages: Vec<_> = errors.map(|error| error.to_string()).collect();
+    if messages.is_empty() { Ok(()) } else { Err(Error::invalid(messages.join("\n"))) }
 }
 
 /// With a process of its own, so that it sees the server as it is now installed.
