@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::further::Further;
 use crate::error::{Error, Result};
 use crate::json::Object;
 use crate::newtypes::{ClosedSet, closed_set};
@@ -79,6 +80,8 @@ pub struct Declaration {
     pub runs_inline: bool,
     /// It may change a record of another user of the tenant, so it locks the whole tenant.
     pub changes_colleagues_records: bool,
+    /// The other actions that its handler decides. The gate adds those that its own record needs.
+    pub further: &'static [Further],
     /// Pairs of an alias and the argument that it stands for.
     pub aliases: &'static [(&'static str, &'static str)],
     /// Further command lines for it, beside the one that its name spells.
@@ -106,6 +109,7 @@ impl Declaration {
             builtin_policies_only: false,
             runs_inline: false,
             changes_colleagues_records: false,
+            further: &[],
             aliases: &[],
             commands: &[],
             positional: &[],
@@ -155,6 +159,10 @@ impl Declaration {
 
     pub const fn changes_colleagues_records(self) -> Self {
         Self { changes_colleagues_records: true, ..self }
+    }
+
+    pub const fn further(self, further: &'static [Further]) -> Self {
+        Self { further, ..self }
     }
 
     pub const fn aliases(self, aliases: &'static [(&'static str, &'static str)]) -> Self {

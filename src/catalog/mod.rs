@@ -5,6 +5,7 @@ pub mod cedar_type;
 mod combine;
 mod conform;
 mod declaration;
+pub mod further;
 mod json_schema;
 mod json_type;
 pub mod lock;

@@ -15,7 +15,7 @@ impl Registry {
         let action =
             Action::builtin::<O::Input, O::Output>(O::DECLARATION, O::Context::ACCESS, O::Target::TYPES)?;
         self.actions.push(action);
-        self.handlers.push(handle::<O>);
+        self.handlers.push(if cfg!(debug_assertions) { handle_as_declared::<O> } else { handle::<O> });
         Ok(())
     }
 
@@ -33,14 +33,31 @@ impl Registry {
     }
 }
 
+/// Makes every test of an operation a test of its declaration too.
+fn handle_as_declared<O: Operation>(cx: &mut WriteCx) -> Result<Step<Reply>, Stop> {
+    let result = handle::<O>(cx);
+    let action = cx.rules.action(O::DECLARATION.name)?;
+    let mut further = cx.log.decided.iter().map(|decided| &decided.request).filter(|request| !request.direct);
+    match further.find(|request| cx.rules.catalog.further_entry(action, &request.action).is_none()) {
+        Some(request) => {
+            let message = format!("{} decides {}, and does not declare it", action.name, request.action);
+            Err(Error::internal(message).fatal().into())
+        }
+        None => result,
+    }
+}
+
 /// Parse, load and decide, run.
 fn handle<O: Operation>(cx: &mut WriteCx) -> Result<Step<Reply>, Stop> {
     let mut arguments = plain(cx.call.argument_object()?, &O::DECLARATION, cx.project())?;
     O::prepare(&mut arguments)?;
     let input = O::normalize(json::typed(arguments.into())?, cx.caller())?;
     let authorized = cx.authorize::<O>(input)?;
-    // Only the actor-bound operations decide anything further, so a dry run runs no other handler.
-    if cx.run == RunKind::Dry && O::DECLARATION.audience != Audience::ActorBound {
+    // A dry run has nothing more to learn from an operator's handler that decides nothing further.
+    if cx.run == RunKind::Dry
+        && O::DECLARATION.audience != Audience::ActorBound
+        && O::DECLARATION.further.is_empty()
+    {
         cx.end_dry_run()?;
     }
     let presentation = cx.presentation();

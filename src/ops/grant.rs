@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Declaration;
+use crate::catalog::further::{Further, On, When};
 use crate::error::{Error, Result};
 use crate::gate::{Authorized, Lookup, Operation, ReadCx, Registry, Scope, Stop, WriteCx};
 use crate::identity::{Account, Caller, GrantScope};
@@ -16,6 +17,12 @@ use crate::records::{Data, Moment, Time};
 
 const LONGEST: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 const USUAL: &str = "30d";
+
+/// What [`remember`] decides.
+pub const REMEMBERED: Further =
+    Further::new(Create::DECLARATION.name, On::Other("the new standing approval"))
+        .when(When::True("remember"))
+        .fixed(&[("expires", USUAL)]);
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Create>()?;

@@ -1,16 +1,13 @@
 //! What a caller would be told about one action on a record that need not exist.
 
 use crate::catalog::Action;
+pub use crate::catalog::further::read_action;
 use crate::error::Result;
-use crate::gate::Record;
 use crate::identity::Caller;
 use crate::json::Object;
 use crate::newtypes::closed_set;
 use crate::policy::{Approvers, Rulebook, Verdict};
 use crate::records::access::{AccessRequest, ResourceType};
-use crate::records::grant::Grant;
-use crate::records::interaction::Interaction;
-use crate::records::subject::Subject;
 
 closed_set! {
     pub Answer {
@@ -54,22 +51,8 @@ pub fn ask(rules: &Rulebook, caller: &Caller, question: AccessRequest) -> Result
     Ok(Finding { answer, verdict, asked })
 }
 
-/// The type of stored record that the action's arguments name. A create names none.
 pub fn named_record(action: &Action) -> Option<ResourceType> {
-    let &[record] = action.resources else { return None };
-    let takes = |name: &str| action.input_type.at(&[name.to_owned()]).is_some();
-    let named = takes("id") || record == ResourceType::Workflow && (takes("workflow_id") || takes("run_id"));
-    (named && read_action(record).is_some()).then_some(record)
-}
-
-pub fn read_action(record: ResourceType) -> Option<&'static str> {
-    match record {
-        ResourceType::Subject => Some(Subject::READ),
-        ResourceType::Workflow => Some("animus.workflow.get"),
-        ResourceType::Interaction => Some(Interaction::READ),
-        ResourceType::Grant => Some(Grant::READ),
-        ResourceType::Project | ResourceType::Partition | ResourceType::SharedUpstream => None,
-    }
+    action.named_record()
 }
 
 fn sight(rules: &Rulebook, question: &AccessRequest) -> Result<Option<AccessRequest>> {

@@ -43,6 +43,7 @@ pub struct AnswerInput {
 impl Operation for Respond {
     const DECLARATION: Declaration =
         Declaration::new("animus.interactions.answer", "Answer a question, an approval or a held call.")
+            .further(&[grant::REMEMBERED])
             .changes_colleagues_records()
             .open_world()
             .commands(&["agent interactions answer"])

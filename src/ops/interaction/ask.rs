@@ -100,8 +100,9 @@ impl From<Interaction> for Asked {
 pub struct Ask;
 
 impl Operation for Ask {
-    const DECLARATION: Declaration =
-        Declaration::new("animus.agent.ask", "Ask a person a question.").flags(&[("option", "options")]);
+    const DECLARATION: Declaration = Declaration::new("animus.agent.ask", "Ask a person a question.")
+        .further(raise::FURTHER)
+        .flags(&[("option", "options")]);
     type Context = WriteCx;
     type Input = AskInput;
     type Output = Asked;
@@ -164,6 +165,7 @@ impl Operation for RequestApproval {
         "animus.agent.request_approval",
         "Ask a person to approve an action. With no answer in time, it is denied.",
     )
+    .further(raise::FURTHER)
     .aliases(&[("arguments", "input")])
     .repeated_fields(&["behavior", "updatedInput", "message"])
     .commands(&["agent request-approval"]);

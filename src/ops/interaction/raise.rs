@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::catalog::further::{Further, On, SUBJECT_GET, WORKFLOW_GET, WORKFLOW_PAUSE, When};
 use crate::error::{Error, Result};
 use crate::gate::{Lookup, Operation, ReadCx, Step, Stop, WriteCx};
 use crate::identity::{AgentName, Caller, WorkflowId};
@@ -12,6 +13,14 @@ use crate::ops::{subject, workflow};
 use crate::records::interaction::{Content, Interaction, InteractionId, InteractionKind, InteractionStatus};
 use crate::records::subject::SubjectId;
 use crate::store::Awaited;
+
+/// What raising an interaction decides.
+pub const FURTHER: &[Further] = &[
+    Further::visible(WORKFLOW_GET, On::Named("workflow_id")),
+    Further::visible(SUBJECT_GET, On::SubjectBehindNamed("workflow_id")),
+    Further::visible(SUBJECT_GET, On::Named("task_id")),
+    Further::new(WORKFLOW_PAUSE, On::Named("workflow_id")).when(When::Is("wait", "suspend")),
+];
 
 closed_set! {
     pub Wait { Block = "block", Suspend = "suspend" }

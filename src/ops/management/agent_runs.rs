@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::further::{Further, On, SUBJECT_GET, WORKFLOW_GET, When};
 use crate::catalog::{Declaration, Gap};
 use crate::error::{Error, Result};
 use crate::gate::{Authorized, Operation, ReadCx, Registry, Stop, Whole, WriteCx, perform};
@@ -25,6 +26,9 @@ pub fn register(registry: &mut Registry) -> Result<()> {
 }
 
 const WORKFLOW_REF: &str = "agent-run";
+
+const RUN_IS_VISIBLE: Further = Further::visible(WORKFLOW_GET, On::Named("id"));
+const SUBJECT_IS_VISIBLE: Further = Further::visible(SUBJECT_GET, On::SubjectBehindNamed("id"));
 
 closed_set! {
     pub AgentControl { Pause = "pause", Resume = "resume", Terminate = "terminate" }
@@ -55,6 +59,11 @@ pub struct Run;
 impl Operation for Run {
     const DECLARATION: Declaration =
         Declaration::new("animus.agent.run", "Run an agent once with a prompt, and return at once.")
+            .further(&[
+                Further::new(start::Run::DECLARATION.name, On::Other("the new workflow"))
+                    .fixed(&[("workflow_ref", WORKFLOW_REF)]),
+                Further::visible(WORKFLOW_GET, On::Other("the new workflow")),
+            ])
             .gap(Gap::AgentRuntime)
             .open_world()
             .positional(&["agent"]);
@@ -89,6 +98,7 @@ pub struct Status;
 impl Operation for Status {
     const DECLARATION: Declaration =
         Declaration::new("animus.agent.status", "Show an ad-hoc agent run, with its result once it has one.")
+            .further(&[RUN_IS_VISIBLE, SUBJECT_IS_VISIBLE])
             .gap(Gap::AgentRuntime)
             .positional(&["id"]);
     type Context = ReadCx;
@@ -116,6 +126,16 @@ pub struct Control;
 impl Operation for Control {
     const DECLARATION: Declaration =
         Declaration::new("animus.agent.control", "Pause, resume or terminate an ad-hoc agent run.")
+            .further(&[
+                RUN_IS_VISIBLE,
+                SUBJECT_IS_VISIBLE,
+                Further::new(control::Pause::DECLARATION.name, On::Named("id"))
+                    .when(When::Is("action", "pause")),
+                Further::new(control::Resume::DECLARATION.name, On::Named("id"))
+                    .when(When::Is("action", "resume")),
+                Further::new(control::Cancel::DECLARATION.name, On::Named("id"))
+                    .when(When::Is("action", "terminate")),
+            ])
             .gap(Gap::AgentRuntime)
             .open_world()
             .positional(&["id"]);

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::further::{Further, On, SUBJECT_GET};
 use crate::catalog::{Declaration, Gap};
 use crate::error::{Error, Result};
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
@@ -95,6 +96,7 @@ pub struct Enqueue;
 impl Operation for Enqueue {
     const DECLARATION: Declaration =
         Declaration::new("animus.queue.enqueue", "Put a subject at the end of the queue, with a workflow.")
+            .further(&[Further::visible(SUBJECT_GET, On::Named("subject_id"))])
             .gap(Gap::Queue)
             .aliases(&[("task_id", "subject_id")])
             .positional(&["subject_id"]);

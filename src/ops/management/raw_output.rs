@@ -6,6 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::further::{Further, On, SUBJECT_GET, WORKFLOW_GET};
 use crate::catalog::{Declaration, Gap};
 use crate::error::{Error, Result};
 use crate::gate::{Authorized, Operation, ReadCx, Registry, Step, Whole};
@@ -16,6 +17,12 @@ use crate::records::run::{Checkpoint, Event};
 use crate::records::workflow::PhaseStatus;
 use crate::runner::folders;
 use crate::store::Awaited;
+
+/// What [`checkpoint`] decides.
+const RUN_IS_VISIBLE: &[Further] = &[
+    Further::visible(WORKFLOW_GET, On::Named("run_id")),
+    Further::visible(SUBJECT_GET, On::SubjectBehindNamed("run_id")),
+];
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Monitor>()?;
@@ -59,6 +66,7 @@ impl Operation for Monitor {
         "Follow a run: its state, and its events since you last asked.",
     )
     .gap(Gap::OutputRaw)
+    .further(RUN_IS_VISIBLE)
     .positional(&["run_id"]);
     type Context = ReadCx;
     type Input = MonitorInput;
@@ -102,6 +110,7 @@ impl Operation for JsonLines {
     const DECLARATION: Declaration =
         Declaration::new("animus.output.jsonl", "Read a run's whole transcript as JSON lines.")
             .gap(Gap::OutputRaw)
+            .further(RUN_IS_VISIBLE)
             .positional(&["run_id"]);
     type Context = ReadCx;
     type Input = RunInput;
@@ -147,6 +156,7 @@ impl Operation for Artifacts {
         "List the files that a run left in its artifacts folder. Links are not followed.",
     )
     .gap(Gap::OutputRaw)
+    .further(RUN_IS_VISIBLE)
     .positional(&["run_id"]);
     type Context = ReadCx;
     type Input = RunInput;

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::daemon::Observe;
+use crate::catalog::further::{Further, On, When};
 use crate::catalog::{Declaration, Gap};
 use crate::error::{Error, Result};
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Stop, Whole, perform};
@@ -18,13 +19,19 @@ pub fn register(registry: &mut Registry) -> Result<()> {
 
 const MIME_TYPE: &str = "application/json";
 
+const TASKS: &str = "animus://project/tasks";
+const REQUIREMENTS: &str = "animus://project/requirements";
+const DAEMON_EVENTS: &str = "animus://project/daemon-events";
+
+const LISTS_SUBJECTS: Further = Further::new(subject::List::DECLARATION.name, On::Other("the project"));
+
 /// A resource's URI, its description, and how to read it.
 type Source = (&'static str, &'static str, fn(&mut ReadCx) -> Result<String, Stop>);
 
 const SOURCES: [Source; 3] = [
-    ("animus://project/tasks", "The operator's tasks", |cx| subjects(cx, "task")),
-    ("animus://project/requirements", "The operator's requirements", |cx| subjects(cx, "requirement")),
-    ("animus://project/daemon-events", "The daemon's latest events", |cx| {
+    (TASKS, "The operator's tasks", |cx| subjects(cx, "task")),
+    (REQUIREMENTS, "The operator's requirements", |cx| subjects(cx, "requirement")),
+    (DAEMON_EVENTS, "The daemon's latest events", |cx| {
         Ok(json::text(&json!({"events": perform::<Observe>(cx, json::typed(json!({}))?)?.events}))?)
     }),
 ];
@@ -87,6 +94,12 @@ pub struct Read;
 
 impl Operation for Read {
     const DECLARATION: Declaration = Declaration::new("animus.resources.read", "Read an MCP resource.")
+        .further(&[
+            LISTS_SUBJECTS.when(When::Is("uri", TASKS)).fixed(&[("kind", "task")]),
+            LISTS_SUBJECTS.when(When::Is("uri", REQUIREMENTS)).fixed(&[("kind", "requirement")]),
+            Further::new(Observe::DECLARATION.name, On::Other("the project"))
+                .when(When::Is("uri", DAEMON_EVENTS)),
+        ])
         .gap(Gap::Resources)
         .not_a_tool()
         .positional(&["uri"]);

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::write::{Create, CreateInput, Update, UpdateInput, Written};
 use crate::catalog::Declaration;
+use crate::catalog::further::Further;
 use crate::error::{Error, Result};
 use crate::gate::{Authorized, Operation, Scope, Stop, WriteCx, perform};
 use crate::identity::Caller;
@@ -31,6 +32,7 @@ pub struct BatchCreate;
 impl Operation for BatchCreate {
     const DECLARATION: Declaration =
         Declaration::new("animus.subject.batch-create", "Create up to 100 subjects of one kind.")
+            .further(&[Further::each_item(Create::DECLARATION.name, "items")])
             .file("items")
             .columns(batch::COLUMNS);
     type Context = WriteCx;
@@ -60,6 +62,7 @@ pub struct BatchUpdate;
 impl Operation for BatchUpdate {
     const DECLARATION: Declaration =
         Declaration::new("animus.subject.batch-update", "Change up to 100 of your subjects of one kind.")
+            .further(&[Further::each_item(Update::DECLARATION.name, "items")])
             .destructive()
             .idempotent()
             .file("items")

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{SubjectResult, source};
 use crate::catalog::Declaration;
+use crate::catalog::further::{Further, On, When};
 use crate::error::{Error, Result};
 use crate::gate::{Authorized, Lookup, Operation, ReadCx, Stop, WriteCx};
 use crate::identity::Caller;
@@ -41,7 +42,9 @@ pub struct CreateInput {
 
 impl Operation for Create {
     const DECLARATION: Declaration =
-        Declaration::new("animus.subject.create", "Create a subject (a work item such as a task).");
+        Declaration::new("animus.subject.create", "Create a subject (a work item such as a task).")
+            .further(&[Further::new(SetStatus::DECLARATION.name, On::NewSubject)
+                .when(When::IsNot("status", "ready"))]);
     type Context = WriteCx;
     type Input = CreateInput;
     type Output = Written;
@@ -105,6 +108,7 @@ pub struct UpdateInput {
 impl Operation for Update {
     const DECLARATION: Declaration =
         Declaration::new("animus.subject.update", "Change the given fields of one of your subjects.")
+            .further(&[Further::new(SetStatus::DECLARATION.name, On::Same).when(When::Given("status"))])
             .destructive()
             .idempotent()
             .positional(&["id"]);

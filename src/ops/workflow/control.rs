@@ -76,6 +76,7 @@ impl Operation for Cancel {
         "animus.workflow.cancel",
         "Cancel one of your workflows: end its running phase and remove its work folder.",
     )
+    .further(&[super::MOVES_SUBJECT.fixed(&[("status", "cancelled")])])
     .destructive()
     .idempotent()
     .positional(&["id"])
@@ -128,6 +129,7 @@ impl Operation for Resume {
         "animus.workflow.resume",
         "Resume one of your paused workflows, as whoever started it.",
     )
+    .further(&[super::MAY_MOVE_SUBJECT])
     .open_world()
     .positional(&["id"])
     .columns(COLUMNS);

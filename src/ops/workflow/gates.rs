@@ -34,6 +34,7 @@ impl Operation for Approve {
         "animus.workflow.phase.approve",
         "Approve the manual phase that one of your workflows waits at, so that it goes on.",
     )
+    .further(&[super::MAY_MOVE_SUBJECT])
     .open_world()
     .aliases(&[("phase", "phase_id"), ("note", "feedback")])
     .flags(&[("id", "workflow_id")])
@@ -78,6 +79,7 @@ impl Operation for Reject {
         "animus.workflow.phase.reject",
         "Reject the manual phase that one of your workflows waits at, which fails the workflow.",
     )
+    .further(&[super::MOVES_SUBJECT.fixed(&[("status", "blocked")])])
     .destructive()
     .aliases(&[("phase", "phase_id"), ("note", "reason"), ("feedback", "reason")])
     .flags(&[("id", "workflow_id")])

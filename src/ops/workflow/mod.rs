@@ -8,6 +8,7 @@ mod view;
 
 use serde_json::json;
 
+use crate::catalog::further::{Further, IfDenied, On, When};
 use crate::error::Result;
 use crate::gate::{Lookup, ReadCx, Registry, Ruling, WriteCx};
 use crate::identity::{StoredCaller, WorkflowId};
@@ -16,6 +17,17 @@ use crate::records::subject::SubjectStatus;
 use crate::records::workflow::Workflow;
 use crate::runner::detach;
 use crate::runner::progress::Progress;
+
+const SUBJECT_STATUS: &str = "animus.subject.status";
+
+/// What [`decide_subject_status`] decides, for a control that ends a workflow.
+const MOVES_SUBJECT: Further = Further::new(SUBJECT_STATUS, On::SubjectBehind)
+    .when(When::Stored("another identity started the workflow"))
+    .if_denied(IfDenied::SubjectStays);
+
+/// What [`go_on`] decides.
+const MAY_MOVE_SUBJECT: Further =
+    MOVES_SUBJECT.when(When::Stored("another identity started the workflow, which now begins or ends"));
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<start::Run>()?;
@@ -63,9 +75,7 @@ fn decide_subject_status(cx: &mut WriteCx, workflow: &mut Workflow, status: Subj
     };
     let facts = cx.store()?.last_known_subject(workflow.owner().as_ref(), id)?;
     let input = json!({"kind": facts.kind, "id": id, "status": status});
-    if let Ruling::Deny(denial) =
-        cx.authorize_consequence("animus.subject.status", facts.resource(id), input)?
-    {
+    if let Ruling::Deny(denial) = cx.authorize_consequence(SUBJECT_STATUS, facts.resource(id), input)? {
         workflow.withheld_status = Some(status);
         let note = format!("the subject was not set to {status}: {denial}");
         progress(cx, workflow.clone())?.decide(DecisionKind::Refused, Some(note))?;

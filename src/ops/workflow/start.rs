@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::view::{COLUMNS, View};
 use crate::catalog::Declaration;
+use crate::catalog::further::{Further, On, SUBJECT_GET};
 use crate::error::{Error, Result};
 use crate::gate::{Authorized, Lookup, Operation, ReadCx, Record, Scope, Step, Stop, WriteCx};
 use crate::identity::Caller;
@@ -52,6 +53,8 @@ run_input!(ExecuteInput {
 
 const ALIASES: &[(&str, &str)] = &[("task_id", "subject_id")];
 
+const SUBJECT_IS_VISIBLE: Further = Further::visible(SUBJECT_GET, On::Named("subject_id"));
+
 /// A workflow as it would be.
 pub struct Draft {
     pub workflow: Workflow,
@@ -79,6 +82,7 @@ impl Operation for Run {
         "Start a workflow for a subject or a title, and return at once.",
     )
     .open_world()
+    .further(&[SUBJECT_IS_VISIBLE])
     .aliases(ALIASES)
     .columns(COLUMNS);
     type Context = WriteCx;
@@ -146,6 +150,7 @@ pub struct RunsInput {
 impl Operation for RunMultiple {
     const DECLARATION: Declaration =
         Declaration::new("animus.workflow.run-multiple", "Start up to 100 workflows.")
+            .further(&[Further::each_item(Run::DECLARATION.name, "runs")])
             .open_world()
             .file("runs")
             .columns(batch::COLUMNS);
@@ -194,6 +199,7 @@ pub struct Execute;
 impl Operation for Execute {
     const DECLARATION: Declaration =
         Declaration::new("animus.workflow.execute", "Start a workflow, and wait until it ends or pauses.")
+            .further(&[SUBJECT_IS_VISIBLE, Further::new(Run::DECLARATION.name, On::Same)])
             .open_world()
             .aliases(ALIASES)
             .columns(COLUMNS);
