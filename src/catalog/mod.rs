@@ -103,6 +103,11 @@ impl Action {
         *self.name == *name || self.groups.iter().any(|group| group == name)
     }
 
+    /// Whether every call must have this argument, under its own name or an alias.
+    pub fn requires(&self, argument: &str) -> bool {
+        json_schema::requires(&self.input_schema, argument)
+    }
+
     /// Whether clients can call it as a tool. MCP's resource requests are actions but not tools.
     pub fn is_tool(&self) -> bool {
         self.declaration.is_none_or(|declaration| declaration.is_tool)

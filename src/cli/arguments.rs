@@ -36,10 +36,8 @@ struct Flag<'a> {
 
 pub fn add(mut command: Command, action: &Action) -> Command {
     let Some(declaration) = action.declaration else { return command };
-    let required = action.input_schema.get("required").and_then(Value::as_array);
     for flag in flags(action) {
-        let help =
-            flag.help(required.is_some_and(|required| required.iter().any(|name| name == flag.argument)));
+        let help = flag.help(action.requires(flag.argument));
         let other_names = declaration
             .flags
             .iter()

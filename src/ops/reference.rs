@@ -100,9 +100,7 @@ fn describe(action: &Action, page: &mut String) {
                 .collect(),
         };
         let default = match &property["default"] {
-            _ if schema["required"].as_array().is_some_and(|required| required.contains(&json!(name))) => {
-                "required".to_owned()
-            }
+            _ if action.requires(name) => "required".to_owned(),
             Value::Null => String::new(),
             default => format!("`{default}`"),
         };

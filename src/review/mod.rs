@@ -11,6 +11,7 @@ mod invariants;
 pub mod lint;
 pub mod listing;
 pub mod matrix;
+pub mod outside;
 pub mod proofs;
 pub mod prove;
 pub mod replay;

@@ -32,6 +32,8 @@ pub struct Proofs {
     pub request_types: usize,
     /// Upstream servers whose data the gateway does not partition.
     pub outside_isolation_proof: BTreeSet<String>,
+    /// Everything that the proof does not cover, in sentences.
+    pub outside: Vec<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -127,13 +129,7 @@ impl fmt::Display for Proofs {
             "\n{proved} of {invariants} proved, over {}.",
             count(self.request_types, "request type")
         )?;
-        if !self.outside_isolation_proof.is_empty() {
-            writeln!(
-                f,
-                "Outside the isolation proof, as all tenants share them: {}.",
-                list(&self.outside_isolation_proof)
-            )?;
-        }
-        Ok(())
+        writeln!(f, "\nOutside the proof:")?;
+        self.outside.iter().try_for_each(|sentence| writeln!(f, "- {sentence}"))
     }
 }

@@ -7,10 +7,9 @@ use cedar_policy::{Effect, Policy};
 use super::candidate::Folder;
 use super::proofs::{Counterexample, Proof, ProofStatus, Proofs};
 use super::symbolic::{Among, RequestKind, Search, covering, permit_all};
-use super::{invariants, listing, warnings};
+use super::{invariants, listing, outside, warnings};
 use crate::error::{Error, Result};
 use crate::policy::{Rulebook, validate};
-use crate::records::access::ResourceType;
 
 /// Where a site keeps its own invariants. A candidate set of policies cannot replace them.
 pub const SITE_INVARIANTS: &str = ".animus/invariants";
@@ -66,12 +65,11 @@ pub fn prove(rules: &Rulebook, site_invariants: &Folder, timeout: Duration) -> R
         }
     }
     proofs.push(errors);
-    let shared =
-        rules.catalog.actions().filter(|action| action.resources.contains(&ResourceType::SharedUpstream));
     Ok(Proofs {
         invariants: proofs,
         request_types: RequestKind::all(&rules.catalog).count(),
-        outside_isolation_proof: shared.map(|action| action.family().to_owned()).collect(),
+        outside_isolation_proof: outside::shared_upstreams(rules),
+        outside: outside::outside_the_proof(rules),
     })
 }
 

@@ -51,25 +51,43 @@ pub struct Row {
 #[derive(Serialize, JsonSchema)]
 pub struct Cell {
     pub caller: Role,
+    /// Where the call arrives.
+    pub surface: Surface,
     /// Null where there is no such call: some resources always have an owner.
     pub answer: Option<Answer>,
     /// The deciding policies, for a plain record and plain arguments.
     pub policies: Vec<Citation>,
-    /// Policies that could answer otherwise for other arguments, attributes, claims or times.
+    /// The further action whose denial gave the answer, if it was not the row's own.
+    pub further: Option<ActionName>,
+    /// Policies that could answer otherwise for other arguments, attributes, claims or times, or for
+    /// an agent with another name, chain or surface.
     pub depends_on: Vec<PolicyName>,
 }
 
 impl Role {
     pub fn meaning(self) -> &'static str {
         match self {
-            Self::Owner => "the record's owner, in the portal",
-            Self::SameTenant => "another user of the owner's tenant",
-            Self::OtherTenant => "a user of the same name in another tenant",
-            Self::Unowned => "an actor, on a record that has no owner",
+            Self::Owner => "the record's owner, on the portal's command line",
+            Self::SameTenant => "another user of the owner's tenant, on the command line",
+            Self::OtherTenant => "a user of the same name in another tenant, on the command line",
+            Self::Unowned => "an actor on the command line, on a record that has no owner",
             Self::Agent => "the owner's agent, over MCP",
-            Self::UnattendedAgent => "the owner's agent, started by a schedule",
-            Self::Operator => "the operator, whose subjects are the unowned ones",
+            Self::UnattendedAgent => "the owner's agent, started by a schedule, over MCP",
+            Self::Operator => "the operator, whose subjects are the unowned ones, on the command line",
         }
+    }
+
+    pub fn surface(self) -> Surface {
+        if self.is_agent() { Surface::Mcp } else { Surface::Cli }
+    }
+
+    /// The title of its column.
+    pub fn heading(self) -> String {
+        format!("{self} ({})", self.surface())
+    }
+
+    fn is_agent(self) -> bool {
+        matches!(self, Self::Agent | Self::UnattendedAgent)
     }
 
     fn caller(self, owner: &Actor) -> Result<Caller> {
@@ -82,14 +100,13 @@ impl Role {
             Self::Operator => None,
             Self::Owner | Self::Unowned | Self::Agent | Self::UnattendedAgent => Some(owner.clone()),
         };
-        let is_agent = matches!(self, Self::Agent | Self::UnattendedAgent);
         let flags = IdentityFlags {
             actor,
-            agent_id: is_agent.then(|| "assistant".parse()).transpose()?,
+            agent_id: self.is_agent().then(|| "assistant".parse()).transpose()?,
             grant_scope: (self == Self::UnattendedAgent).then(|| "schedule:nightly".to_owned()),
             ..IdentityFlags::default()
         };
-        flags.caller(if is_agent { Surface::Mcp } else { Surface::Cli }, None)
+        flags.caller(self.surface(), None)
     }
 
     fn resource(self, action: &Action, owner: &Account) -> Result<Option<Resource>> {
@@ -124,7 +141,14 @@ impl Matrix {
 impl Cell {
     fn new(rules: &Rulebook, action: &Action, role: Role, owner: &Actor) -> Result<Self> {
         let Some(resource) = role.resource(action, owner.account())? else {
-            return Ok(Self { caller: role, answer: None, policies: Vec::new(), depends_on: Vec::new() });
+            return Ok(Self {
+                caller: role,
+                surface: role.surface(),
+                answer: None,
+                further: None,
+                policies: Vec::new(),
+                depends_on: Vec::new(),
+            });
         };
         let caller = role.caller(owner)?;
         let plain = sample::question(action, &caller, Some(resource), Object::new())?;
@@ -142,7 +166,9 @@ impl Cell {
         depends_on.dedup();
         Ok(Self {
             caller: role,
+            surface: role.surface(),
             answer: Some(finding.answer),
+            further: finding.asked.last().filter(|asked| !asked.direct).map(|asked| asked.action.clone()),
             policies: finding.verdict.policies,
             depends_on,
         })

@@ -31,7 +31,8 @@ impl Matrix {
     }
 
     fn table(&self) -> String {
-        let header = ["action"].into_iter().chain(Role::ALL.iter().map(|role| role.as_str()));
+        let headings: Vec<_> = Role::ALL.iter().map(|role| role.heading()).collect();
+        let header = ["action"].into_iter().chain(headings.iter().map(String::as_str));
         let row = |row: &Row| {
             [row.action.to_string()].into_iter().chain(row.cells.iter().map(ToString::to_string)).collect()
         };
@@ -42,7 +43,7 @@ impl Matrix {
     fn markdown(&self) -> String {
         let legend: String =
             Role::ALL.iter().map(|role| format!("- **{role}**: {}\n", role.meaning())).collect();
-        let titles: String = Role::ALL.iter().map(|role| format!(" {role} |")).collect();
+        let titles: String = Role::ALL.iter().map(|role| format!(" {} |", role.heading())).collect();
         let mut page = format!(
             "# Who can do what\n\nWritten by `animus policy matrix --format markdown`. Each cell is what the policies say to one \
              caller about a record, or the partition, of the owner's.\n\n{legend}\n`not-found` means that the record is hidden \

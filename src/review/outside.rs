@@ -1,0 +1,46 @@
+//! What a proof of the policies does not cover.
+
+use std::collections::BTreeSet;
+
+use super::wording::list;
+use crate::policy::Rulebook;
+use crate::records::access::ResourceType;
+
+const ALWAYS: [&str; 5] = [
+    "Who the caller is. The host's flags, a token's claims and each record's stored owner are taken to be true.",
+    "The gateway's own code, and anyone who can read the project's files or run `animus` as the operator.",
+    "What a workflow's programs and agents do outside the gateway. What a workflow does later, such as \
+     setting its subject's status, is decided as whoever started it.",
+    "What policies cannot read: free-form JSON arguments, results, and the text of records.",
+    "Failures that no policy causes: a bad argument, an absent record, or a record in the wrong state.",
+];
+
+/// One or two sentences for each thing that is outside the proof of these rules. It needs no solver.
+pub fn outside_the_proof(rules: &Rulebook) -> Vec<String> {
+    let shared = shared_upstreams(rules);
+    let partitioned: Vec<_> =
+        rules.config.upstreams.keys().filter(|name| !shared.contains(&***name)).collect();
+    let backends = &rules.config.subject_backends;
+    let configured = [
+        (!shared.is_empty()).then(|| {
+            format!(
+                "The data of {}: all tenants share it, so it is outside the isolation proof.",
+                list(&shared)
+            )
+        }),
+        (!partitioned.is_empty()).then(|| {
+            format!("Whether the servers of {} keep to each partition's own folder.", list(&partitioned))
+        }),
+        (!backends.is_empty()).then(|| {
+            format!("Whether the backends of {} state each subject's owner truly.", list(backends.keys()))
+        }),
+    ];
+    configured.into_iter().flatten().chain(ALWAYS.map(str::to_owned)).collect()
+}
+
+/// The upstream servers whose data the gateway does not partition.
+pub fn shared_upstreams(rules: &Rulebook) -> BTreeSet<String> {
+    let shared =
+        rules.catalog.actions().filter(|action| action.resources.contains(&ResourceType::SharedUpstream));
+    shared.map(|action| action.family().to_owned()).collect()
+}
