@@ -3,7 +3,13 @@
 //! Each page is played in a new project. A block fenced as `console` is a shell session: its `$`
 //! lines are run and the rest is their output, in which `…` stands for any text. A block whose
 //! fence ends in `title="path"` is first written to that path.
+//!
+//! A command must exit with 0, unless its output has `error:` at the start of a line or a failed
+//! JSON envelope. Then it must fail, with the exit code of that error.
 
+mod links;
+
+use std::ops::RangeInclusive;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -14,12 +20,19 @@ use crate::support::*;
 const NEEDS_PROGRAMS: &str = "<!-- needs outside programs -->";
 const END: &str = "<<<end of command>>>";
 
+/// Each page's path in the repository, and its text.
 fn pages() -> Vec<(String, String)> {
-    let docs = std::fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs
+    let docs = walkdir::WalkDir::new(repository("docs")).into_iter().map(|entry| entry.unwrap().into_path());
+    let pages: Vec<_> = docs
         .chain([repository("README.md")])
-        .filter(|path| path.extension().is_some_and(|extension| extension == "md"));
-    pages.map(|path| (path.display().to_string(), std::fs::read_to_string(path).unwrap())).collect()
+        .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
+        .map(|path| {
+            let name = path.strip_prefix(repository("")).unwrap().display().to_string();
+            (name, std::fs::read_to_string(path).unwrap())
+        })
+        .collect();
+    assert!(pages.len() > 10, "only {} pages were found", pages.len());
+    pages
 }
 
 /// Each fenced block's info string and text.
@@ -43,7 +56,8 @@ fn shell(site: &Site, script: &str) -> String {
     String::from_utf8(bash.stdin(std::process::Stdio::null()).output().unwrap().stdout).unwrap()
 }
 
-fn play(name: &str, page: &str) {
+/// How many commands it ran, or the first that did not do what the page says.
+fn play(page: &str) -> Result<usize, String> {
     let (mut script, mut steps) = (String::new(), Vec::new());
     for (info, text) in blocks(page) {
         if let Some((_, path)) = info.split_once(" title=") {
@@ -54,21 +68,70 @@ fn play(name: &str, page: &str) {
             for step in format!("\n{text}").split("\n$ ").skip(1) {
                 let joined = step.replace("\\\n", "");
                 let (command, expected) = joined.split_once('\n').unwrap_or((&joined, ""));
-                script += &format!("{command}\necho '{END}'\n");
+                // The last `exit` keeps `$?` for the page's next command.
+                script += &format!(
+                    "{command}\nCODES=\"$? ${{PIPESTATUS[*]}}\"; echo \"{END}$CODES{END}\"; (exit ${{CODES%% *}})\n"
+                );
                 steps.push((command.to_owned(), expected.to_owned()));
             }
         }
     }
-    let output = shell(&Site::new(), &script);
-    assert_eq!(output.matches(END).count(), steps.len(), "{name}: {output}");
-    for ((command, expected), printed) in steps.iter().zip(output.split(END)) {
-        let squeeze = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-        let failed = printed.contains("error:") && !expected.contains("error:");
-        assert!(
-            !failed && fits(&squeeze(expected), &squeeze(printed)),
-            "{name}\n$ {command}\nprinted:{printed}\nexpected:\n{expected}"
-        );
+    let prompts = page.lines().filter(|line| line.trim_start().starts_with("$ ")).count();
+    if prompts != steps.len() {
+        return Err(format!("{prompts} lines start with `$`, but {} are in `console` blocks", steps.len()));
     }
+    let output = shell(&Site::new(), &script);
+    let parts: Vec<_> = output.split(END).collect();
+    if parts.len() != 2 * steps.len() + 1 {
+        return Err(format!("the shell ended early:\n{output}"));
+    }
+    for ((command, expected), part) in steps.iter().zip(parts.chunks(2)) {
+        let printed = part[0];
+        let codes: Vec<u8> = part[1].split(' ').map(|code| code.parse().unwrap()).collect();
+        let exited_as_shown = match failure_codes(expected) {
+            // In a pipeline, the command that fails need not be the last.
+            Some(failure) => codes.iter().any(|code| failure.contains(code)) || command.contains("$?"),
+            None => codes[0] == 0 && !printed.contains("error:"),
+        };
+        let squeeze = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        if !exited_as_shown || !fits(&squeeze(expected), &squeeze(printed)) {
+            let code = codes[0];
+            return Err(format!(
+                "$ {command}\nexited with {code} and printed:{printed}\nexpected:\n{expected}"
+            ));
+        }
+    }
+    Ok(steps.len())
+}
+
+/// The exit codes that go with the failure that this output shows, if it shows one.
+fn failure_codes(output: &str) -> Option<RangeInclusive<u8>> {
+    const ANY: RangeInclusive<u8> = 2..=6;
+    if output.contains(r#""animus.cli.v1","ok":false"#) {
+        let stated = output.split_once(r#""exit_code":"#).and_then(|(_, rest)| rest.get(..1)?.parse().ok());
+        return Some(stated.map_or(ANY, |code| code..=code));
+    }
+    let error = output.lines().rfind(|line| line.starts_with("error:"))?;
+    Some(if error.contains(" is denied") {
+        6..=6
+    } else if error.contains(" not found: ") {
+        3..=3
+    } else {
+        ANY
+    })
+}
+
+/// Plays each page, and gives the number of commands that ran.
+fn play_all<'a>(pages: impl Iterator<Item = (&'a str, &'a str)>) -> usize {
+    let (mut commands, mut failures) = (0, Vec::new());
+    for (name, page) in pages {
+        match play(page) {
+            Ok(count) => commands += count,
+            Err(failure) => failures.push(format!("{name}\n{failure}")),
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+    commands
 }
 
 fn fits(pattern: &str, text: &str) -> bool {
@@ -79,17 +142,37 @@ fn fits(pattern: &str, text: &str) -> bool {
 
 #[test]
 fn the_commands_in_the_docs_print_what_the_docs_say() {
-    for (name, page) in pages() {
-        play(&name, page.split(NEEDS_PROGRAMS).next().unwrap());
-    }
+    let pages = pages();
+    let plain = pages.iter().map(|(name, page)| (&**name, page.split(NEEDS_PROGRAMS).next().unwrap()));
+    let commands = play_all(plain);
+    assert!(commands >= 40, "only {commands} commands were found");
 }
 
 #[test]
 #[ignore = "needs cvc5, curl, Node.js and `npm ci` in tests/node"]
 fn the_commands_that_need_outside_programs_print_what_the_docs_say() {
-    for (name, page) in pages().iter().filter(|(_, page)| page.contains(NEEDS_PROGRAMS)) {
-        play(name, page);
+    let pages = pages();
+    let marked = pages.iter().filter(|(_, page)| page.contains(NEEDS_PROGRAMS));
+    let commands = play_all(marked.map(|(name, page)| (&**name, &**page)));
+    assert!(commands >= 20, "only {commands} commands were found");
+}
+
+#[test]
+fn a_page_whose_command_prints_or_exits_otherwise_fails() {
+    let session = |lines: &str| play(&format!("# Page\n\n```console\n{lines}\n```\n"));
+    assert_eq!(session("$ echo one two\none …\n$ echo error: no; (exit 4)\nerror: no\n$ echo $?\n4"), Ok(3));
+    for (lines, complaint) in [
+        ("$ echo one\ntwo", "printed:one"),
+        ("$ false", "exited with 1"),
+        ("$ no-such-program\n…", "exited with 127"),
+        ("$ echo error: no\nerror: no", "exited with 0"),
+        ("$ echo error: it is denied; (exit 2)\nerror: it is denied", "exited with 2"),
+        ("$ exit\n$ true", "ended early"),
+    ] {
+        let failure = session(lines).unwrap_err();
+        assert!(failure.contains(complaint), "{failure}");
     }
+    assert!(play("# Page\n\n```consol\n$ false\n```\n").unwrap_err().contains("`console` blocks"));
 }
 
 #[test]
