@@ -45,6 +45,15 @@ fn the_conformance_suite_passes_for_the_capabilities_that_are_advertised() {
     assert_eq!((run.len(), skipped.len()), (14, 18), "{listed}");
 
     let said = node("conformance.mjs", &[&[&*served.base, &token], &run[..]].concat());
-    assert_eq!(said.matches(" 0 failed").count(), run.len(), "{said}");
+    // Each scenario ends with a line such as `Passed: 2/2, 0 failed, 0 warnings`.
+    let passed = |line: &str| {
+        let (passed, rest) = line.split_once("Passed: ")?.1.split_once('/')?;
+        assert!(rest.starts_with(&format!("{passed}, 0 failed")), "{said}");
+        passed.parse::<usize>().ok()
+    };
+    let passed: Vec<_> = said.lines().filter_map(passed).collect();
+    assert_eq!(passed.len(), run.len(), "{said}");
+    assert!(!passed.contains(&0), "a scenario checked nothing: {said}");
+    assert!(passed.iter().sum::<usize>() >= 20, "fewer than 20 checks passed: {said}");
     assert_eq!(served.site.audit("test_simple_text")[0]["user_id"], "alice");
 }
