@@ -60,6 +60,7 @@ mod json;
 mod limits;
 mod newtypes;
 mod turns;
+mod visible;
 
 use std::path::Path;
 

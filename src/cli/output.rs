@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::render;
 use crate::error::{Error, Result};
 use crate::gate::Reply;
+use crate::visible;
 
 const SCHEMA: &str = "animus.cli.v1";
 
@@ -22,19 +23,20 @@ pub fn reply(Reply { data, text, reported_failure }: Reply, format: Format, colu
     match (format, reported_failure) {
         (Format::Text, reported_failure) => {
             let text = text.unwrap_or_else(|| render::value(&data, columns));
-            print(&format!("{}\n", render::printable(text.trim_end())))?;
+            print(&format!("{}\n", visible::escaped(text.trim_end())))?;
             reported_failure.map_or(Ok(()), Err)
         }
         (_, Some(reported_failure)) => Err(reported_failure.with_details(data)),
-        (Format::Json, None) => print(&format!("{}\n", json!({"schema": SCHEMA, "ok": true, "data": data}))),
+        (Format::Json, None) => print(&json_line(&json!({"schema": SCHEMA, "ok": true, "data": data}))),
         (Format::JsonLines, None) => print(
-            &records(&data)
-                .unwrap_or(std::slice::from_ref(&data))
-                .iter()
-                .map(|record| format!("{record}\n"))
-                .collect::<String>(),
+            &records(&data).unwrap_or(std::slice::from_ref(&data)).iter().map(json_line).collect::<String>(),
         ),
     }
+}
+
+/// People read JSON on a terminal too.
+fn json_line(value: &Value) -> String {
+    visible::escaped_json(&value.to_string()) + "\n"
 }
 
 /// The list that a result is about: itself, or its first list.
@@ -56,9 +58,9 @@ pub fn print(text: &str) -> Result<()> {
 
 pub fn failure(error: &Error, format: Format) {
     let line = match format {
-        Format::Text => format!("error: {}\n", render::printable(error.message())),
+        Format::Text => format!("error: {}\n", visible::escaped(error.message())),
         Format::Json | Format::JsonLines => {
-            format!("{}\n", json!({"schema": SCHEMA, "ok": false, "error": error}))
+            json_line(&json!({"schema": SCHEMA, "ok": false, "error": error}))
         }
     };
     // With stderr gone too, the exit code is all that is left to say it.

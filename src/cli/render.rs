@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::json::Object;
 use crate::newtypes::clip;
+use crate::visible;
 
 const WIDEST_CELL: usize = 100;
 
@@ -20,20 +21,10 @@ pub fn value(value: &Value, columns: &[&str]) -> String {
     }
 }
 
-/// Users' text must not be able to drive the operator's terminal.
-pub fn printable(text: &str) -> String {
-    text.chars().fold(String::with_capacity(text.len()), |mut safe, character| {
-        match character {
-            '\n' | '\t' => safe.push(character),
-            _ if character.is_control() => safe.extend(character.escape_default()),
-            _ => safe.push(character),
-        }
-        safe
-    })
-}
-
 fn record(members: &Object, columns: &[&str]) -> String {
     let width = members.keys().map(String::len).max().unwrap_or_default() + 1;
+    // A value's further lines are indented, so that none of them can pass for a field.
+    let next_line = format!("\n{:width$} ", "");
     let lines =
         members.iter().filter(|(name, _)| *name != "schema").filter_map(|(name, member)| match member {
             Value::Array(items) if items.first().is_some_and(Value::is_object) => {
@@ -41,7 +32,7 @@ fn record(members: &Object, columns: &[&str]) -> String {
             }
             _ => Some(cell(member))
                 .filter(|text| !text.is_empty())
-                .map(|text| format!("{:<width$} {text}\n", format!("{name}:"))),
+                .map(|text| format!("{:<width$} {}\n", format!("{name}:"), text.replace('\n', &next_line))),
         });
     lines.collect::<String>().trim_matches('\n').to_owned()
 }
@@ -58,7 +49,7 @@ fn table(rows: &[Value], columns: &[&str]) -> String {
     table.load_style(presets::NOTHING).set_header(columns.iter().map(|column| column.to_uppercase()));
     for row in rows {
         table.add_row(columns.iter().map(|column| {
-            let text = printable(&cell(&row[column])).replace(['\n', '\t'], " ");
+            let text = visible::escaped(&cell(&row[column])).replace(['\n', '\t'], " ");
             if text.len() > WIDEST_CELL { format!("{}…", clip(&text, WIDEST_CELL)) } else { text }
         }));
     }

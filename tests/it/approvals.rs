@@ -4,7 +4,7 @@ use crate::interactions::pending;
 use crate::support::*;
 
 const ASK_FIRST: &str = r#"@id("ask-first") forbid(principal, action == Action::"animus.subject.create", resource)
-    when { context.via.hops > 0 } unless { context has approval };"#;
+    when { context.via.model } unless { context has approval };"#;
 
 fn site() -> Site {
     let site = Site::with_workflows();
@@ -94,7 +94,7 @@ fn an_answer_stands_for_ten_minutes() {
 #[test]
 fn a_batch_is_held_whole() {
     let site = site();
-    site.policy(&ASK_FIRST.replace("context.via.hops > 0", r#"context.input.title == "risky""#));
+    site.policy(&ASK_FIRST.replace("context.via.model", r#"context.input.title == "risky""#));
     let batch = || {
         site.call(
             ALICE,
@@ -213,4 +213,64 @@ fn a_gate_can_be_held_for_someone_other_than_its_owner() {
     site.line(BOB, &format!("interactions answer {id} --allow")).ok();
     approve("--responder alice --responder bob").ok();
     site.until(&workflow, "completed");
+}
+
+#[test]
+fn a_call_is_held_wherever_a_model_may_be_driving_and_nowhere_else() {
+    let site = site();
+    let arguments = || json!({"title": "t"});
+    for model in [["--hop", "writer"], ["--agent-account", "bot"]] {
+        held(site.call(&with(ALICE, &model), "subject.create", arguments()));
+    }
+    held(site.call(&["--hop", "writer"], "subject.create", arguments()));
+    for client in [ALICE, OPERATOR, &with(ALICE, &["--agent-id", "writer"])] {
+        held(Client::start(&site, client).call("subject.create", arguments()));
+    }
+
+    for person in [ALICE, OPERATOR, &with(ALICE, &["--grant-scope", "schedule:nightly"])] {
+        site.call(person, "subject.create", arguments()).ok();
+    }
+    for person in [ALICE, OPERATOR] {
+        Client::start(&site, &with(person, &["--management"])).call("subject.create", arguments()).ok();
+    }
+}
+
+#[test]
+fn the_approver_is_shown_invisible_characters_escaped_and_json_keeps_their_value() {
+    let site = site();
+    let hidden = ['\u{202e}', '\u{2066}', '\u{200b}', '\u{e0041}', '\u{1b}', '\u{9b}', '\u{7f}', '\r'];
+    let title = format!("Größe ❤\u{fe0f} {}.", String::from_iter(hidden));
+    let id = held(site.call(&with(ALICE, &["--hop", "writer"]), "subject.create", json!({"title": title})));
+    site.task(ALICE, &title);
+    let commands = [
+        format!("interactions show {id}"),
+        format!("interactions show {id} --json"),
+        "interactions list".to_owned(),
+        format!("interactions answer {id} --deny"),
+        "subject get TASK-001".to_owned(),
+        "subject list".to_owned(),
+    ];
+    for command in commands {
+        let shown = site.text(ALICE, &command.split(' ').collect::<Vec<_>>());
+        let escape = if command.ends_with("--json") { r"\u202e" } else { r"\u{202e}" };
+        assert!(!shown.contains(hidden) && shown.contains(&format!("Größe ❤\u{fe0f} {escape}")), "{shown}");
+    }
+    assert_eq!(site.line(ALICE, &format!("interactions show {id}")).ok()["arguments"]["title"], title);
+
+    for format in [&[][..], &["--json"]] {
+        let failed =
+            site.command(&with(ALICE, format), &["interactions", "show", "a\u{202e}b"]).output().unwrap();
+        let shown = String::from_utf8(failed.stderr).unwrap();
+        assert!(shown.contains("202e") && !shown.contains(hidden), "{shown}");
+    }
+}
+
+#[test]
+fn a_line_of_an_argument_cannot_pass_for_a_field() {
+    let site = Site::new();
+    site.call(ALICE, "subject.create", json!({"title": "t", "body": "text\nstatus: done"})).ok();
+    let shown = site.text(ALICE, &["subject", "get", "TASK-001"]);
+    let statuses: Vec<_> =
+        shown.lines().filter_map(|line| line.strip_prefix("status:")).map(str::trim).collect();
+    assert_eq!(statuses, ["ready"], "{shown}");
 }
