@@ -47,8 +47,12 @@ impl ReadCx {
         let transaction = self.transaction.take();
         let row = self.audit_row(standing)?;
         let committed = std::mem::replace(&mut self.log.committed, self.log.decided.len());
-        let Some(Transaction::Write(transaction)) = transaction else { return Ok(Recording::Pending(row)) };
-        self.note_backends_subjects(&transaction, self.log.decided.get(committed..).unwrap_or_default())?;
+        let decided = self.log.decided.get(committed..).unwrap_or_default();
+        let Some(Transaction::Write(transaction)) = transaction else {
+            drop(transaction);
+            return self.note_changed_subjects(decided).map(|()| Recording::Pending(row));
+        };
+        self.note_backends_subjects(&transaction, decided)?;
         let seq = transaction.save_audit(&row)?;
         transaction.commit()?;
         self.record.get_or_insert((seq, self.now));

@@ -12,9 +12,9 @@ use crate::records::Time;
 use crate::records::access::{AccessRequest, Facts};
 use crate::records::audit::Decided;
 use crate::records::interaction::Reference;
-use crate::records::subject::{Subject, SubjectId};
+use crate::records::subject::{Subject, SubjectFacts, SubjectId};
 use crate::records::workflow::Workflow;
-use crate::store::{Reach, ReadTx, WriteTx};
+use crate::store::{Lock, Reach, ReadTx, WriteTx};
 
 /// The request for a subject, and the denial by which a site policy hides it.
 type Hidden = (AccessRequest, Verdict);
@@ -64,19 +64,38 @@ impl ReadCx {
             .collect()
     }
 
-    /// A list cannot ask a backend about the subject of each record, so a call that stores anything
-    /// keeps what it saw of the backends' subjects.
+    /// A list cannot ask a backend about the subject of each record, so a call keeps what it saw of
+    /// the backends' subjects.
     pub(super) fn note_backends_subjects(&self, transaction: &WriteTx, decided: &[Decided]) -> Result<()> {
-        for Decided { request, .. } in
-            decided.iter().filter(|decided| *decided.request.action == *Subject::READ)
-        {
-            if let (Facts::Subject(facts), Some(id)) = (&request.resource.facts, request.input["id"].as_str())
-                && self.rules.config.subject_backends.contains_key(&facts.kind)
-            {
-                transaction.note_last_seen(&id.parse()?, facts)?;
+        self.backends_subjects(decided)
+            .try_for_each(|(id, facts)| transaction.note_last_seen(&id.parse()?, facts))
+    }
+
+    /// The same for a call that stores nothing else. It takes the write lock only for a change.
+    pub(super) fn note_changed_subjects(&self, decided: &[Decided]) -> Result<()> {
+        for (id, facts) in self.backends_subjects(decided) {
+            let id: SubjectId = id.parse()?;
+            let owner = facts.owner.as_ref();
+            let known = self.gate.store().read()?.last_known_subject(owner, &id)?;
+            if known != *facts {
+                self.gate.store().change(Lock::of(owner), |store| store.note_last_seen(&id, facts))?;
             }
         }
         Ok(())
+    }
+
+    fn backends_subjects<'a>(
+        &self,
+        decided: &'a [Decided],
+    ) -> impl Iterator<Item = (&'a str, &'a SubjectFacts)> {
+        let reads =
+            decided.iter().map(|decided| &decided.request).filter(|asked| *asked.action == *Subject::READ);
+        reads.filter_map(|read| match &read.resource.facts {
+            Facts::Subject(facts) if self.rules.config.subject_backends.contains_key(&facts.kind) => {
+                Some((read.input["id"].as_str()?, facts))
+            }
+            _ => None,
+        })
     }
 
     pub(super) fn hidden_subject(&self, record: Option<AboutSubjects<'_>>) -> Result<Option<Hidden>> {

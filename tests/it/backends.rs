@@ -149,3 +149,30 @@ fn a_backend_that_hangs_or_prints_rubbish_is_unavailable() {
     hung.line(ALICE, "subject get ticket:T-1").fails("unavailable", "did not answer");
     eventually("the backend to end", || (!is_alive(hung.pid("pid"))).then_some(()));
 }
+
+#[test]
+fn a_backends_hidden_subject_hides_its_workflow_even_once_it_is_deleted() {
+    let site = site(r#"exec "$0" tickets.json"#);
+    site.line(OPERATOR, "init").ok();
+    site.policy(crate::workflows::side_doors::HIDE_PHI);
+    let id = site.line(ALICE, "subject create --kind ticket --title t").ok()["result"]["id"].take();
+    site.call(ALICE, "workflow.execute", json!({"subject_id": id})).ok();
+    let listed = |who: Who| each(&site.line(who, "workflow list").ok(), "id").len();
+    let agent = with(ALICE, &["--hop", "writer"]);
+    assert_eq!(listed(&agent), 1);
+
+    for (labels, visible) in [(json!(["phi"]), 0), (json!([]), 1)] {
+        site.call(ALICE, "subject.update", json!({"id": id, "labels": labels})).ok();
+        assert_eq!(listed(&agent), visible);
+    }
+
+    // A change that is made in the backend itself counts once the gateway has read the subject.
+    let mut tickets: Value = serde_json::from_str(&site.read("tickets.json")).unwrap();
+    tickets[0]["labels"] = json!(["phi"]);
+    site.write("tickets.json", tickets.to_string());
+    site.call(&agent, "subject.get", json!({"id": id})).err("not_found");
+    assert_eq!(listed(&agent), 0);
+
+    site.call(ALICE, "subject.delete", json!({"id": id, "yes": true})).ok();
+    assert_eq!([listed(&agent), listed(ALICE)], [0, 1]);
+}

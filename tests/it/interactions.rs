@@ -169,3 +169,47 @@ fn an_approval_is_answered_only_by_a_person_and_reads_as_a_permission_prompt() {
         }
     }
 }
+
+#[test]
+fn an_idempotency_key_makes_one_record_and_other_input_with_it_is_a_conflict() {
+    let site = Site::with_workflows();
+    site.task(OPERATOR, "first");
+    site.task(OPERATOR, "second");
+    // Each command ends in a value that can be TASK-001 or TASK-002.
+    let cases = [
+        (ALICE, "agent ask --wait suspend --question", "interactions list", "interactions"),
+        (BOB, "agent request-approval --wait suspend --action", "interactions list", "interactions"),
+        (CAROL, "grant create --tool animus.subject.get --expires 7d --scope", "grant list", "grants"),
+        (OPERATOR, "agent memory append writer --text", "agent memory get writer", "entries"),
+        (OPERATOR, "agent message send --text", "agent message list", "entries"),
+        (OPERATOR, "queue enqueue", "queue list", "entries"),
+    ];
+    for (number, (who, command, list, field)) in cases.into_iter().enumerate() {
+        let run = |value: &str, key: &str| {
+            site.line(who, &format!("{command} {value} --idempotency-key {key}{number}"))
+        };
+        let count = || site.line(who, list).ok()[field].as_array().unwrap().len();
+        let results = std::thread::scope(|scope| {
+            [(); 3].map(|()| scope.spawn(|| run("TASK-001", "a"))).map(|racer| racer.join().unwrap().ok())
+        });
+        assert!(results.iter().all(|result| *result == results[0]), "{command}: {results:?}");
+        run("TASK-002", "a").fails("conflict", "idempotency key");
+        assert_eq!(count(), 1, "{command}");
+        run("TASK-002", "b").ok();
+        assert_eq!(count(), 2, "{command}");
+    }
+}
+
+#[test]
+fn a_blocking_question_that_is_repeated_with_its_key_gets_the_first_answer() {
+    let site = Site::new();
+    let ask = || site.line(ALICE, "agent ask --question Go? --idempotency-key k").ok();
+    let first = std::thread::scope(|scope| {
+        let asking = scope.spawn(ask);
+        site.line(ALICE, &format!("interactions answer {} --text yes", pending(&site, ALICE))).ok();
+        asking.join().unwrap()
+    });
+    assert_eq!(first["status"], "answered");
+    assert_eq!(ask(), first);
+    assert_eq!(site.line(ALICE, "interactions list --all").ok()["count"], 1);
+}

@@ -6,4 +6,4 @@ mod config;
 mod control;
 mod lists;
 mod runner;
-mod side_doors;
+pub mod side_doors;
