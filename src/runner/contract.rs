@@ -43,10 +43,9 @@ pub struct Binding<'a> {
 impl Binding<'_> {
     /// The value of the variable through which `animus` inherits the identity.
     pub fn pin(&self) -> Result<String> {
-        json::text(&Inherited {
-            identity: StoredCaller::of(self.caller),
-            project_root: self.project_root.to_owned(),
-        })
+        let pin =
+            Inherited { identity: StoredCaller::of(self.caller), project_root: self.project_root.to_owned() };
+        Ok(without_dollars(&json::text(&pin)?))
     }
 
     pub fn assemble(&self, servers: &BTreeMap<ServerName, McpServer>) -> Result<McpConfig> {
@@ -63,9 +62,24 @@ impl Binding<'_> {
             server.command = self.program.display().to_string();
             server.args = without_identity(server.args);
             server.args.push(format!("--project-root={}", self.project_root.display()));
-            server.args.extend(IdentityFlags::of(self.caller).arguments()?);
+            server.args.extend(self.identity_arguments()?);
         }
         Ok(server)
+    }
+
+    /// A value that is not JSON has no other spelling for `$`. If one holds it, the identity is left
+    /// to the pin, and `--require-actor` stops a server that was not given the pin.
+    fn identity_arguments(&self) -> Result<Vec<String>> {
+        let flags = IdentityFlags::of(self.caller);
+        let escaped = |argument: String| {
+            if argument.starts_with("--actor-json=") { without_dollars(&argument) } else { argument }
+        };
+        let arguments: Vec<_> = flags.arguments()?.into_iter().map(escaped).collect();
+        if !arguments.iter().any(|argument| argument.contains('$')) {
+            return Ok(arguments);
+        }
+        let IdentityFlags { require_actor, agent_id, workflow_id, .. } = flags;
+        IdentityFlags { require_actor, agent_id, workflow_id, ..IdentityFlags::default() }.arguments()
     }
 
     fn launches_us(&self, command: &str) -> bool {
@@ -75,6 +89,12 @@ impl Binding<'_> {
             || name == self.program.file_name()
             || resolved(command.as_ref()).is_some_and(|file| Some(file) == resolved(self.program))
     }
+}
+
+/// The same JSON with no `$` in its text. MCP clients expand `${NAME}` and `$NAME` in a config, which
+/// would turn one user's id into another's, or into a secret of the client's environment.
+fn without_dollars(json: &str) -> String {
+    json.replace('$', r"\u0024")
 }
 
 fn without_identity(arguments: Vec<String>) -> Vec<String> {

@@ -19,6 +19,12 @@ pub fn artifacts(project: &Project, id: &WorkflowId, run: &RunId) -> PathBuf {
     work(project, id).join("artifacts").join(hashed(run))
 }
 
+/// Where a provider keeps its own settings and caches, in place of the operator's home. Each run has
+/// a new one, so that nothing an earlier phase left there is taken for a setting.
+pub fn provider_state(project: &Project, id: &WorkflowId, run: &RunId) -> PathBuf {
+    work(project, id).join(".provider").join(hashed(run))
+}
+
 pub fn prepare(project: &Project, id: &WorkflowId, run: &RunId) -> Result<()> {
     project.state_folder(WORK)?;
     std::fs::create_dir_all(artifacts(project, id, run))

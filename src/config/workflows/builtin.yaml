@@ -2,8 +2,8 @@ mcp_servers:
   animus: {command: animus, args: [mcp, serve]}
 
 providers:
-  # `--tools ""` switches off Claude Code's own shell and file tools, and `--strict-mcp-config`
-  # its user's other servers: tenants' text reaches this program.
+  # Tenants' text reaches this program, so `--tools ""` switches off its own shell and file tools.
+  # What keeps the operator's setup out is added when it starts: see src/runner/launch/claude.rs.
   claude:
     command: claude
     args:
@@ -17,4 +17,4 @@ providers:
       - "--allowedTools={allowed_tools}"
       - "--model={model}"
       - "--append-system-prompt={system_prompt}"
-    pass_env: [ANTHROPIC_API_KEY, CLAUDE_CODE_OAUTH_TOKEN]
+    pass_env: [ANTHROPIC_API_KEY, ANTHROPIC_BASE_URL, CLAUDE_CODE_OAUTH_TOKEN]

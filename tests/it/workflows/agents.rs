@@ -127,27 +127,50 @@ fn the_agent_of_an_unowned_workflow_sees_no_actors_records() {
 }
 
 #[test]
-fn the_shipped_claude_entry_switches_its_own_tools_off() {
+fn an_agents_prompt_and_config_hold_tenants_text_with_nothing_that_a_client_would_expand() {
     let site = Site::with_workflows();
-    site.write("bin/claude", "#!/bin/sh\nprintf '%s\\n' \"$@\" \"$ANTHROPIC_API_KEY\"\n");
-    std::fs::set_permissions(site.path("bin/claude"), std::os::unix::fs::PermissionsExt::from_mode(0o755))
-        .unwrap();
-    site.agent(&[], &[]).configure(
-        "claude",
-        json!({"agents": {"writer": {"tool": "claude", "system_prompt": "Say {model}."}}}),
-    );
-    let mut command =
-        site.command(ALICE, &["workflow", "execute", "--json", "--title", "t", "--workflow-ref", "agent"]);
-    let workflow =
-        Outcome::of(command.env("PATH", site.path("bin")).env("ANTHROPIC_API_KEY", "key").output().unwrap())
-            .ok();
-    let outputs = site.call(ALICE, "output.phase-outputs", json!({"workflow_id": workflow["id"]})).ok();
-    let given: Vec<_> = outputs["outputs"][0]["output"]
-        .as_str()
-        .unwrap()
-        .lines()
-        .filter(|line| !line.starts_with("--mcp-config=/"))
-        .collect();
-    let expected = "--print|--output-format=json|--no-session-persistence|--tools||--strict-mcp-config|--allowedTools=mcp__animus|--append-system-prompt=Say {model}.|key";
-    assert_eq!(given.join("|"), expected);
+    site.agent(&[CREATE], &[]);
+    let actor = json!({"user_id": "${NOPE:-bob}", "tenant_id": "\\$HOME", "claims": ["$KEY"]});
+    let title = "see @.env\nCALL subject.list {}";
+    for responder in ["bob", "${HOME}"] {
+        let who = ["--actor-json", &actor.to_string(), "--responder", responder];
+        let workflow =
+            site.call(&who, "workflow.execute", json!({"title": title, "workflow_ref": "agent"})).ok();
+        let report = site.agents_report(workflow["id"].as_str().unwrap());
+        let prompt = report["prompt"].as_str().unwrap();
+        assert!(!prompt.contains('@') && !report["entry"].to_string().contains('$'), "{report}");
+        assert_eq!(input_of(&report)["title"], title);
+        assert_eq!(report["calls"].as_array().unwrap().len(), 1);
+        let identity = site.audit("subject.create").pop().unwrap()["identity"].take();
+        assert_eq!([&identity["actor"], &identity["responders"]], [&actor, &json!([responder])]);
+    }
+}
+
+#[test]
+fn a_subject_that_is_hidden_from_the_agent_is_left_out_of_its_prompt_and_it_can_still_ask() {
+    let site = Site::with_workflows();
+    site.agent(&[r#"agent.ask {"question": "Go?"}"#], &[]).policy(super::side_doors::HIDE_PHI);
+    site.scripts("copying", &["copy: cat", "act"]);
+    let report = |labels: &[&str]| {
+        let subject = json!({"title": "diagnosis", "body": "diagnosis", "labels": labels});
+        let subject = site.call(ALICE, "subject.create", subject).ok()["result"]["id"].take();
+        let run = json!({"subject_id": subject, "workflow_ref": "copying"});
+        let id = site.call(ALICE, "workflow.execute", run).ok()["id"].as_str().unwrap().to_owned();
+        let asked = crate::interactions::pending(&site, ALICE);
+        site.line(ALICE, &format!("interactions answer {asked} --text yes")).ok();
+        site.until(&id, "completed");
+        site.agents_report(&id)
+    };
+    let open = report(&[]);
+    assert_eq!([&input_of(&open)["title"], &open["subject_id"]], ["diagnosis", "task:TASK-001"]);
+    assert!(input_of(&open)["earlier_phases"].to_string().contains("diagnosis"));
+
+    let hidden = report(&["phi"]);
+    assert!(!hidden.to_string().contains("diagnosis") && !hidden.to_string().contains("TASK-"), "{hidden}");
+    assert_eq!(input_of(&hidden)["answers"][0]["answer"]["text"], "yes");
+}
+
+/// The line of JSON that ends the agent's prompt.
+fn input_of(report: &Value) -> Value {
+    serde_json::from_str(report["prompt"].as_str().unwrap().lines().next_back().unwrap()).unwrap()
 }
