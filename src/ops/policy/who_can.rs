@@ -1,8 +1,57 @@
 //! Who can do an action.
 
-use crate::error::Result;
-use crate::gate::Registry;
+use std::path::PathBuf;
 
-pub fn register(_: &mut Registry) -> Result<()> {
-    Ok(())
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::Declaration;
+use crate::error::Result;
+use crate::gate::{Authorized, Operation, ReadCx, Registry, Whole};
+use crate::identity::TenantId;
+use crate::records::ActionName;
+use crate::review::candidate::{Folder, Judges};
+use crate::review::who_can::WhoCan;
+
+pub fn register(registry: &mut Registry) -> Result<()> {
+    registry.add::<ShowWhoCan>()
+}
+
+struct ShowWhoCan;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WhoCanInput {
+    /// The action, such as `animus.subject.delete`.
+    action: ActionName,
+    /// Answer for this tenant's accounts, and for the operator.
+    tenant: Option<TenantId>,
+    /// A folder of policies to use in place of the site's.
+    policies: Option<PathBuf>,
+}
+
+impl Operation for ShowWhoCan {
+    const DECLARATION: Declaration = Declaration::new(
+        "animus.policy.who-can",
+        "Say in words each way in which an action can be allowed: to whom, on what conditions, and by which policies.",
+    )
+    .operator_only()
+    .builtin_policies_only()
+    .positional(&["action"]);
+    type Context = ReadCx;
+    type Input = WhoCanInput;
+    type Output = WhoCan;
+    type Target = Whole;
+
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<WhoCan> {
+        let input = call.into_input();
+        cx.commit_then_read_outside(|gate| {
+            let rules = Folder::policies(input.policies.as_deref(), gate)?.rules(gate)?;
+            WhoCan::new(&Judges::new(gate, &rules)?, &input.action, input.tenant.as_deref())
+        })
+    }
+
+    fn text(found: &WhoCan) -> Option<String> {
+        Some(found.to_string())
+    }
 }
