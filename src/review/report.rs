@@ -1,88 +1,125 @@
 //! One HTML page for a reviewer. It holds everything that it shows, and the template escapes it.
 
+mod blame;
+mod denials;
+mod grid;
+pub(super) mod invisible;
+
+use std::borrow::Borrow;
+use std::path::Path;
+
 use askama::Template;
 
+pub use denials::Denials;
+pub use grid::Grid;
+
+use super::answer::Answer;
 use super::listing::Listed;
-use super::matrix::{Cell, Matrix, Role};
-use super::proofs::Proofs;
-use super::wording::list;
-use crate::catalog::{Catalog, Gap};
+use super::matrix::Role;
+use super::proofs::{Proof, ProofStatus, Proofs};
+use crate::catalog::Gap;
 use crate::error::{Error, Result};
 use crate::newtypes::ClosedSet;
-use crate::records::ActionName;
-use crate::records::Time;
-use crate::records::audit::{AuditRecord, PolicyName};
+use crate::policy::Rulebook;
+use crate::policy::decide::Citation;
+use crate::records::access::ResourceType;
+use crate::records::{ActionName, Time};
 
+/// The page refers to a policy by its position in `policies`, so that no id has to be made safe
+/// for a link or a script.
 #[derive(Template)]
 #[template(path = "report.html")]
 pub struct Report<'a> {
     pub written: Time,
-    pub policy_set_hash: &'a str,
-    pub catalog: &'a Catalog,
+    /// The folder of policies that was tried in place of the site's.
+    pub candidate: Option<&'a Path>,
+    pub rules: &'a Rulebook,
+    /// In the order of the rules' index.
     pub policies: &'a [Listed],
-    pub matrix: &'a Matrix,
+    pub grid: &'a Grid,
     /// The proofs, or why there are none.
     pub proofs: &'a Result<Proofs>,
-    /// Newest first.
-    pub denials: &'a [AuditRecord],
+    pub denials: &'a Denials,
 }
 
 struct GapRow<'a> {
-    id: &'static str,
-    reason: &'a str,
+    position: usize,
+    policy: &'a Listed,
     actions: Vec<&'a ActionName>,
 }
 
 impl Report<'_> {
     pub fn html(&self) -> Result<String> {
-        self.render().map_err(Error::internal)
+        Ok(invisible::marked_in_html(&self.render().map_err(Error::internal)?))
+    }
+
+    fn invariants(&self) -> impl Iterator<Item = &Proof> {
+        self.proofs.iter().flat_map(|proofs| &proofs.invariants)
+    }
+
+    fn failed(&self) -> Vec<&Proof> {
+        self.invariants().filter(|proof| proof.status != ProofStatus::Proved).collect()
+    }
+
+    fn proved(&self) -> Vec<&Proof> {
+        self.invariants().filter(|proof| proof.status == ProofStatus::Proved).collect()
+    }
+
+    fn outside_the_proof(&self) -> Vec<String> {
+        let actions = self.rules.catalog.actions();
+        let shared = actions.filter(|action| action.resources.contains(&ResourceType::SharedUpstream));
+        let shared: std::collections::BTreeSet<_> = shared.map(|action| action.family()).collect();
+        let always = [
+            "Who the caller is: the host authenticates, and the gateway believes it.",
+            "The operator, and whoever else can read or write the project's files.",
+            "What a workflow's programs and an upstream server do once a call is allowed.",
+            "The gateway's own code, which builds each request and acts on the answer.",
+        ];
+        let shared = shared.iter().map(|name| format!("The upstream `{name}`, which all tenants share."));
+        shared.chain(always.map(str::to_owned)).collect()
     }
 
     fn roles(&self) -> &'static [Role] {
         Role::ALL
     }
 
+    fn answers(&self) -> &'static [Answer] {
+        Answer::ALL
+    }
+
     fn gaps(&self) -> Vec<GapRow<'_>> {
         let row = |gap: &Gap| {
             let id = gap.as_str();
-            let forbid = self.policies.iter().find(|policy| *policy.id == *id);
-            let actions = self.catalog.actions().filter(|action| action.is_in(id));
-            GapRow {
-                id,
-                reason: forbid.and_then(|policy| policy.reason.as_deref()).unwrap_or_default(),
-                actions: actions.map(|action| &action.name).collect(),
-            }
+            let (position, policy) =
+                self.policies.iter().enumerate().find(|(_, policy)| *policy.id == *id)?;
+            let actions = self.rules.catalog.actions().filter(|action| action.is_in(id));
+            Some(GapRow { position, policy, actions: actions.map(|action| &action.name).collect() })
         };
-        Gap::ALL.iter().map(row).collect()
+        Gap::ALL.iter().filter_map(row).collect()
     }
 
-    fn answer(&self, cell: &Cell) -> &'static str {
-        cell.answer.map_or("none", ClosedSet::as_str)
+    /// The site's policies come first, as a reviewer has not seen those before.
+    fn policy_groups(&self) -> [(&'static str, Vec<(usize, &Listed)>); 2] {
+        let (builtin, own) = self.policies.iter().enumerate().partition(|(_, policy)| policy.builtin);
+        let title = if self.candidate.is_some() { "The candidate's" } else { "This site's" };
+        [(title, own), ("Built in", builtin)]
     }
 
-    fn deciding(&self, cell: &Cell) -> String {
-        self.positions(cell.policies.iter().map(|policy| &policy.id))
+    /// One digit for each action of the catalog: 1 if it is in the policy's scope.
+    fn scope(&self, position: usize) -> String {
+        let entry = self.rules.policy_index.entries.get(position);
+        let covered =
+            self.rules.catalog.actions().map(|action| entry.is_some_and(|entry| entry.covers(action)));
+        covered.map(|covered| if covered { '1' } else { '0' }).collect()
     }
 
-    /// The policies, beside the deciding ones, that could change the answer.
-    fn open(&self, cell: &Cell) -> String {
-        self.positions(
-            cell.depends_on.iter().filter(|name| cell.policies.iter().all(|policy| policy.id != **name)),
-        )
+    fn position_of(&self, cited: &Citation) -> Option<usize> {
+        self.policies.iter().position(|policy| policy.id == cited.id)
     }
 
-    /// The page refers to a policy by its position, so that no id has to be made safe for a script.
-    fn positions<'n>(&self, names: impl IntoIterator<Item = &'n PolicyName>) -> String {
-        let found =
-            names.into_iter().filter_map(|name| self.policies.iter().position(|policy| policy.id == *name));
-        found.map(|position| position.to_string()).collect::<Vec<_>>().join(" ")
-    }
-
-    /// What the grid's filter searches, beside the action's name.
-    fn policy_names(&self, cells: &[Cell]) -> String {
-        let names = cells
-            .iter()
-            .flat_map(|cell| cell.policies.iter().map(|policy| &policy.id).chain(&cell.depends_on));
-        list(names.collect::<std::collections::BTreeSet<_>>())
+    /// `2026-01-05 12:00:00 UTC`
+    fn clock(&self, time: impl Borrow<Time>) -> String {
+        let exact = time.borrow().to_string().replace('T', " ");
+        format!("{} UTC", exact.split('.').next().unwrap_or_default())
     }
 }

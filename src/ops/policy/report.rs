@@ -13,16 +13,11 @@ use crate::catalog::Declaration;
 use crate::error::{Error, Result};
 use crate::files;
 use crate::gate::{Authorized, Operation, Whole, WriteCx};
-use crate::records::audit::Decision;
-use crate::review::candidate::{Folder, Judges};
+use crate::review::candidate::Folder;
 use crate::review::listing;
-use crate::review::matrix::Matrix;
 use crate::review::proofs::Proofs;
 use crate::review::prove::{self, SITE_INVARIANTS};
-use crate::review::report::Report;
-use crate::store::AuditFilter;
-
-const RECENT_DENIALS: u32 = 50;
+use crate::review::report::{Denials, Grid, Report};
 
 pub struct WriteReport;
 
@@ -58,7 +53,7 @@ pub struct Written {
 impl Operation for WriteReport {
     const DECLARATION: Declaration = Declaration::new(
         "animus.policy.report",
-        "Write one HTML page for a reviewer: the matrix, proofs, gaps and recent denials.",
+        "Write one HTML page for a reviewer: the verdict of the proofs, the matrix and recent denials.",
     )
     .operator_only()
     .destructive()
@@ -75,27 +70,21 @@ impl Operation for WriteReport {
         cx.commit_then_act(|gate| {
             let gate = &gate.read_only();
             let rules = under_review(gate, &site, input.policies.as_ref())?;
-            let matrix = Matrix::new(&Judges::new(gate, &rules)?, &super::actor(&input.owner)?)?;
+            let policies = listing::policies(&rules.policy_index)?;
+            let grid = Grid::new(gate, &rules, &policies, &super::actor(&input.owner)?)?;
             let invariants = Folder::or_own(input.invariants.as_deref(), gate.project(), SITE_INVARIANTS)?;
             let proofs = match input.skip_proofs {
                 true => Err(Error::unavailable("the proofs were skipped")),
                 false => prove::prove(&rules, &invariants, seconds(input.timeout_secs)),
             };
-            let mut denials = Vec::new();
-            for decision in [Decision::Deny, Decision::Held] {
-                let filter = AuditFilter { decision: Some(decision), ..AuditFilter::default() };
-                denials.extend(gate.read_store()?.audit_records(filter, Some(RECENT_DENIALS), true)?);
-            }
-            denials.sort_by_key(|record| std::cmp::Reverse(record.seq));
-            denials.truncate(RECENT_DENIALS as usize);
             let report = Report {
                 written,
-                policy_set_hash: &rules.hash,
-                catalog: &rules.catalog,
-                policies: &listing::policies(&rules.policy_index)?,
-                matrix: &matrix,
+                candidate: input.policies.as_deref(),
+                rules: &rules,
+                policies: &policies,
+                grid: &grid,
                 proofs: &proofs,
-                denials: &denials,
+                denials: &Denials::recent(gate, &site)?,
             };
             files::replace(&input.out, report.html()?.as_bytes())?;
             let failure = proofs.as_ref().map_or_else(|error| Some(error.clone()), Proofs::failure);

@@ -1,0 +1,97 @@
+//! The latest calls that were denied or held, each with why.
+
+use super::blame;
+use crate::error::Result;
+use crate::gate::ReadOnlyGate;
+use crate::policy::Rulebook;
+use crate::policy::decide::Citation;
+use crate::records::ActionName;
+use crate::records::access::AccessRequest;
+use crate::records::audit::{AuditRecord, Decision, Outcome, PolicyName};
+use crate::review::answer::Answer;
+use crate::store::{AuditFilter, ReadTx};
+
+const MOST_SHOWN: u32 = 50;
+
+pub struct Denials {
+    /// Newest first.
+    pub(super) shown: Vec<Denial>,
+    /// Whether the trail holds more.
+    pub(super) cut: bool,
+}
+
+pub(super) struct Denial {
+    pub record: AuditRecord,
+    pub causes: Vec<Citation>,
+    /// The action that was refused, if the call only decided it on the way.
+    pub further_action: Option<ActionName>,
+    pub by_earlier_rules: bool,
+}
+
+impl Denials {
+    /// `site` is the rules in force, even when the report is about a candidate.
+    pub fn recent(gate: &ReadOnlyGate, site: &Rulebook) -> Result<Self> {
+        let store = gate.read_store()?;
+        let mut records = Vec::new();
+        for decision in [Decision::Deny, Decision::Held] {
+            let filter = AuditFilter { decision: Some(decision), ..AuditFilter::default() };
+            records.extend(store.audit_records(filter, Some(MOST_SHOWN + 1), true)?);
+        }
+        records.sort_by_key(|record| std::cmp::Reverse(record.seq));
+        let cut = records.len() > MOST_SHOWN as usize;
+        records.truncate(MOST_SHOWN as usize);
+        let explained = |record: AuditRecord| {
+            let refused = refused_request(&store, record.seq)?;
+            Denial::new(record, refused, site)
+        };
+        Ok(Self { shown: records.into_iter().map(explained).collect::<Result<_>>()?, cut })
+    }
+}
+
+impl Denial {
+    fn new(record: AuditRecord, refused: Option<AccessRequest>, site: &Rulebook) -> Result<Self> {
+        let entry = &record.entry;
+        let by_earlier_rules = entry.policy_set_hash.as_ref().is_some_and(|hash| *hash != site.hash);
+        let other_causes = match &refused {
+            Some(refused) if entry.decision == Decision::Deny && !by_earlier_rules => {
+                blame::other_causes(site, &entry.identity.caller()?, refused)?
+            }
+            _ => None,
+        };
+        let recorded = || entry.policies.iter().map(|id| as_recorded(id, entry.cause.as_deref())).collect();
+        let further_action = refused.map(|refused| refused.action).filter(|action| **action != *entry.action);
+        Ok(Self { causes: other_causes.unwrap_or_else(recorded), further_action, by_earlier_rules, record })
+    }
+
+    pub fn answer(&self) -> Answer {
+        match (self.record.entry.decision, self.record.entry.outcome) {
+            (Decision::Held, _) => Answer::NeedsApproval,
+            (_, Outcome::NotFound) => Answer::NotFound,
+            _ => Answer::Deny,
+        }
+    }
+
+    pub fn is_unpermitted(&self) -> bool {
+        self.causes.is_empty() && self.answer() != Answer::NeedsApproval
+    }
+}
+
+/// The request that ended the call. None if it was erased, or the call was refused without one.
+fn refused_request(store: &ReadTx, seq: i64) -> Result<Option<AccessRequest>> {
+    let filter =
+        AuditFilter { after_seq: Some(seq - 1), before_seq: Some(seq + 1), ..AuditFilter::default() };
+    let mut refused = None;
+    store.each_audit(filter, |_, requests| {
+        refused = requests.and_then(|mut requests| requests.pop()).filter(|last| !last.allowed);
+        Ok(())
+    })?;
+    Ok(refused.map(|decided| decided.request))
+}
+
+/// The policy with the reason that it gave at the time, which the record's cause quotes.
+fn as_recorded(id: &PolicyName, cause: Option<&str>) -> Citation {
+    let quoted = cause.and_then(|cause| cause.split_once(&format!("`{id}`: ")));
+    let reason = quoted.and_then(|(_, rest)| rest.split(" And by `").next());
+    let reason = reason.and_then(|reason| reason.split(" The call is held as ").next());
+    Citation { id: id.clone(), reason: reason.map(str::to_owned), error: None }
+}
