@@ -105,10 +105,12 @@ function openCell(cell) {
   const caller = cell.parentElement?.dataset.caller;
   const column = all("th", header).find((title) => title.dataset.caller === caller);
   const deciding = titledPolicies("Decided by", cited(cell, "deciding"));
+  const further = cell.dataset.further ? [element("p", `The call also decides ${cell.dataset.further}, and that gives the answer.`)] : [];
   one("#cell-title").textContent = cell.ariaLabel;
   one("#cell-body").replaceChildren(
     element("p", cell.closest("tr")?.dataset.about ?? "", "soft"),
-    element("p", `The caller: ${column?.querySelector("small")?.textContent}.`, "soft"),
+    element("p", `The caller: ${column?.title}.`, "soft"),
+    ...further,
     ...(deciding.length ? deciding : [element("h3", withoutPolicy[cell.dataset.answer ?? ""] ?? "No policy permits it.")]),
     ...titledPolicies("Other calls may be decided by", cited(cell, "open")),
   );

@@ -3,7 +3,7 @@
 mod blame;
 mod denials;
 mod grid;
-pub(super) mod invisible;
+mod invisible;
 
 use std::borrow::Borrow;
 use std::path::Path;
@@ -16,13 +16,13 @@ pub use grid::Grid;
 use super::answer::Answer;
 use super::listing::Listed;
 use super::matrix::Role;
+use super::outside::outside_the_proof;
 use super::proofs::{Proof, ProofStatus, Proofs};
 use crate::catalog::Gap;
 use crate::error::{Error, Result};
 use crate::newtypes::ClosedSet;
 use crate::policy::Rulebook;
 use crate::policy::decide::Citation;
-use crate::records::access::ResourceType;
 use crate::records::{ActionName, Time};
 
 /// The page refers to a policy by its position in `policies`, so that no id has to be made safe
@@ -66,17 +66,7 @@ impl Report<'_> {
     }
 
     fn outside_the_proof(&self) -> Vec<String> {
-        let actions = self.rules.catalog.actions();
-        let shared = actions.filter(|action| action.resources.contains(&ResourceType::SharedUpstream));
-        let shared: std::collections::BTreeSet<_> = shared.map(|action| action.family()).collect();
-        let always = [
-            "Who the caller is: the host authenticates, and the gateway believes it.",
-            "The operator, and whoever else can read or write the project's files.",
-            "What a workflow's programs and an upstream server do once a call is allowed.",
-            "The gateway's own code, which builds each request and acts on the answer.",
-        ];
-        let shared = shared.iter().map(|name| format!("The upstream `{name}`, which all tenants share."));
-        shared.chain(always.map(str::to_owned)).collect()
+        outside_the_proof(self.rules)
     }
 
     fn roles(&self) -> &'static [Role] {

@@ -154,6 +154,8 @@ const scenarios = {
     const tapped = cell(page, "files.write_file", "agent");
     const target = await tapped.boundingBox();
     assert.ok(target.width >= 24 && target.height >= 24);
+    const heading = await box(page, 'thead [data-caller="agent"]');
+    assert.ok(Math.abs(heading.left - target.x) < 3 && Math.abs(heading.width - target.width) < 3, "a heading is over its column");
     await tapped.tap();
     assert.match(await page.getByRole("dialog").textContent(), /A person approves each change to a file/);
     const dialog = await box(page, "dialog");

@@ -45,6 +45,8 @@ pub(super) struct GridCell {
     answer: Option<Answer>,
     starred: bool,
     pub deciding: Vec<usize>,
+    /// The further action that those policies decide, if not the row's own.
+    pub further: Option<ActionName>,
     /// The policies, beside the deciding ones, that could change the answer.
     pub open: Vec<usize>,
 }
@@ -119,6 +121,7 @@ impl GridCell {
             caller: cell.caller,
             answer: cell.answer,
             starred: cell.to_string().ends_with('*'),
+            further: blamed.further.clone(),
             open: open.collect(),
             deciding,
         }

@@ -133,6 +133,21 @@ fn who_can_answers_for_one_tenant() {
 }
 
 #[test]
+fn who_can_words_office_hours_and_a_second_persons_approval() {
+    let hours = "the time of day (UTC) is at or after 09:00 and the time of day (UTC) is before 17:00";
+    assert_says(
+        &example_site("office-hours"),
+        "animus.subject.create",
+        &format!("the call is not unattended, or ({hours})"),
+    );
+    assert_says(
+        &example_site("four-eyes"),
+        "animus.workflow.phase.approve",
+        "a person has approved the call and the approval is not a standing one and the approver is not the caller [four-eyes]",
+    );
+}
+
+#[test]
 fn who_can_words_an_upstreams_approvals_and_paths() {
     let site = Site::new();
     for file in ["gate.yaml", "upstreams.lock", "policies/files.cedar"] {
