@@ -180,7 +180,11 @@ impl fmt::Display for WhoCan {
                 format!("{}.", position + 1),
                 callers::phrases(&way.callers).join("\n    ")
             )?;
-            let always = if way.conditions.is_empty() { ", with no condition" } else { "" };
+            let always = if way.conditions.is_empty() && way.only_within.is_empty() {
+                ", with no condition"
+            } else {
+                ""
+            };
             writeln!(f, "      permitted by {}{always}", way.permit)?;
             if !way.only_within.is_empty() {
                 writeln!(f, "      only as a part of {}", list(&way.only_within))?;

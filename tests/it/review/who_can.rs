@@ -404,7 +404,8 @@ fn a_real_call_is_allowed_exactly_when_it_fits_a_way_of_who_can() {
         let tenant = draw(runner, any::<bool>()).then_some("acme");
         for action in ACTIONS {
             let tool = format!("animus.subject.{action}");
-            let found = site.call(OPERATOR, "policy.who-can", json!({"action": tool, "tenant": tenant})).ok();
+            let found =
+                site.call(OPERATOR, "animus.policy.who-can", json!({"action": tool, "tenant": tenant})).ok();
             let is_covered = |caller: &Caller| tenant.is_none() || caller.tenant != Some("globex");
             for (_, caller, subject, input) in
                 trials.iter().filter(|trial| trial.0 == action && is_covered(&trial.1))
