@@ -119,6 +119,14 @@ pub fn is_large(value: &Value) -> bool {
     room_after(value, limits::SMALL_MESSAGE).is_none()
 }
 
+pub fn count_values(value: &Value) -> usize {
+    1 + match value {
+        Value::Array(items) => items.iter().map(count_values).sum(),
+        Value::Object(members) => members.values().map(count_values).sum(),
+        _ => 0,
+    }
+}
+
 /// Builds a value, counting each one against what is left of [`limits::JSON_VALUES`].
 struct Builder<'a> {
     values_left: &'a mut usize,

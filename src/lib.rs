@@ -28,6 +28,8 @@ mod cli;
 
 mod mcp;
 
+mod http;
+
 mod ops;
 
 mod review;

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::prelude::*;
 
 use super::output::Format;
@@ -119,12 +119,8 @@ impl Globals {
             None if is_server && self.format() == Format::Text => LevelFilter::WARN,
             None => return Ok(()),
         };
-        // The transport reports a line that is not JSON, and drops, only at the debug level.
-        let dropped_messages = if level == LevelFilter::OFF { level } else { LevelFilter::DEBUG };
-        let filter =
-            Targets::new().with_default(level).with_target("rmcp::transport::async_rw", dropped_messages);
         let stderr = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
-        tracing_subscriber::registry().with(stderr).with(filter).try_init().map_err(Error::internal)
+        tracing_subscriber::registry().with(stderr).with(level).try_init().map_err(Error::internal)
     }
 
     pub fn identity(&self) -> Result<IdentityFlags> {

@@ -47,7 +47,7 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<()> {
         });
     }
     let (gate, caller) = globals.open(identity, Surface::Mcp)?;
-    mcp::serve_stdio(gate, caller, tool_names)
+    mcp::stdio::serve(gate, caller, tool_names)
 }
 
 pub fn flags(globals: &Globals, matches: &ArgMatches) -> Result<(ServeFlags, IdentityFlags)> {

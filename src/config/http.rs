@@ -84,13 +84,17 @@ fn named<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Cla
 pub struct HttpLimits {
     /// Requests in flight for one account.
     pub calls_per_actor: NonZeroU32,
-    /// Requests in flight in all.
+    /// Requests in flight for one tenant. By default a tenant may have all of `calls`.
+    pub calls_per_tenant: Option<NonZeroU32>,
+    /// Requests in flight in all. A quarter as many again are kept for tenants that have few.
     pub calls: NonZeroU32,
     /// Sessions of one account, and likewise its notification streams.
     pub sessions_per_actor: NonZeroU32,
-    /// Sessions in all, and likewise notification streams.
+    /// Sessions of one tenant, and likewise its streams. By default it may have all of `sessions`.
+    pub sessions_per_tenant: Option<NonZeroU32>,
+    /// Sessions in all, and likewise streams. A quarter as many again are kept for tenants that have few.
     pub sessions: NonZeroU32,
-    /// Open connections. More wait to be accepted.
+    /// Open connections. A silent one gives way to a new one; else the new one waits.
     pub connections: NonZeroU32,
     /// Seconds that calls in flight have to finish when the server is told to stop.
     pub shutdown_secs: u32,
@@ -101,8 +105,10 @@ impl Default for HttpLimits {
         let count = |count| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
         Self {
             calls_per_actor: count(32),
+            calls_per_tenant: None,
             calls: count(512),
             sessions_per_actor: count(32),
+            sessions_per_tenant: None,
             sessions: count(2048),
             connections: count(4096),
             shutdown_secs: 10,

@@ -1,55 +1,40 @@
 //! MCP's resources, each request decided as an action like any other.
 
-use rmcp::ErrorData;
-use rmcp::model::{CacheScope, ListResourcesResult, ReadResourceResult};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::server::{Context, Server, protocol_error};
-use super::tool_call::request;
-use crate::error::{ErrorCode, Result};
+use super::answer::Listed;
+use super::message::Method;
+use super::tool_call::Asking;
+use crate::error::ErrorCode;
+use crate::gate::Gate;
 use crate::identity::Caller;
-use crate::json;
 use crate::records::audit::AuditKind;
+use crate::rpc::{self, RpcCode, RpcError};
 
 const LIST: &str = "animus.resources.list";
 const READ: &str = "animus.resources.read";
 
-impl Server {
-    pub fn offers_resources(&self, caller: &Caller) -> bool {
-        let denial = self.gate.rules().and_then(|rules| rules.certain_denial(caller, rules.action(LIST)?));
-        matches!(denial, Ok(None))
-    }
+pub fn are_offered(gate: &Gate, caller: &Caller) -> bool {
+    let denial = gate.rules().and_then(|rules| rules.certain_denial(caller, rules.action(LIST)?));
+    matches!(denial, Ok(None))
+}
 
-    /// A denied list is empty. Its audit record says why.
-    pub async fn resources(&self, context: &Context) -> Result<ListResourcesResult, ErrorData> {
-        let mut listed: ListResourcesResult = match self.ask(LIST, json!({}), context).await? {
-            Err(error) if error.code() == ErrorCode::Forbidden => ListResourcesResult::default(),
-            listed => listed.and_then(json::typed).map_err(protocol_error)?,
-        };
-        (listed.cache_scope, listed.ttl_ms) = (Some(CacheScope::Private), Some(0));
-        Ok(listed)
-    }
-
-    pub async fn resource(&self, uri: String, context: &Context) -> Result<ReadResourceResult, ErrorData> {
-        let mut read: ReadResourceResult = self
-            .ask(READ, json!({"uri": uri}), context)
-            .await?
-            .and_then(json::typed)
-            .map_err(protocol_error)?;
-        (read.cache_scope, read.ttl_ms) = (Some(CacheScope::Private), Some(0));
-        Ok(read)
-    }
-
-    async fn ask(
-        &self,
-        action: &str,
-        arguments: Value,
-        context: &Context,
-    ) -> Result<Result<Value>, ErrorData> {
-        let call = request(AuditKind::McpResource, action, Ok(arguments), context);
-        self.with_caller(context, move |gate, caller| {
-            Ok(gate.invoke(caller, call).and_then(|reply| reply.data.into_value()))
-        })
-        .await
-    }
+/// A denied list is empty. Its audit record says why.
+pub async fn answer(gate: &Gate, mut asking: Asking) -> Result<Vec<u8>, RpcError> {
+    let method = asking.request.method;
+    let (action, arguments) = match method {
+        Method::ReadResource => (READ, json!({"uri": asking.request.params["uri"]})),
+        _ => (LIST, json!({})),
+    };
+    let call = asking.call(AuditKind::McpResource, action, Ok(arguments));
+    let result = match gate.submit(asking.caller, call).await.and_then(|reply| reply.data.into_value()) {
+        Ok(result) => result,
+        Err(error) if error.code() == ErrorCode::Forbidden && action == LIST => json!({"resources": []}),
+        Err(error) if error.code() == ErrorCode::NotFound && !asking.revision.has_sessions() => {
+            return Err(RpcError::with_code(RpcCode::INVALID_PARAMS, &error));
+        }
+        Err(error) => return Err(error.into()),
+    };
+    let result = if method == Method::ListResourceTemplates { json!({"resourceTemplates": []}) } else { result };
+    Ok(rpc::success(&asking.request.id, &Listed::new(result, asking.revision))?)
 }

@@ -1,214 +1,181 @@
-//! The MCP handler: who a request is from, and telling clients when the tools change.
+//! Answers a request, whichever transport it came by.
 
-use std::borrow::Cow;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, ErrorCode, Implementation, ListResourceTemplatesResult,
-    ListResourcesResult, ListToolsResult, PaginatedRequestParams, ProtocolVersion, ReadResourceRequestParams,
-    ReadResourceResponse, ServerCapabilities, ServerConfig, SubscriptionFilter, Tool,
-};
-use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
-use rmcp::{ErrorData, RoleServer, ServerHandler};
-use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
+use serde_json::{Value, json};
+use tokio::runtime::Builder;
+use tokio_util::sync::CancellationToken;
 
-use super::{malformed, tools};
-use crate::error::{self, Error, Result};
-use crate::gate::{Gate, ToolNames};
-use crate::identity::Caller;
+use super::answer::{Answer, Listed};
+use super::changes::{Changes, RuleWatcher};
+use super::message::{Method, Request};
+use super::tool_call::{self, Asking};
+use super::{resources, tools};
+use crate::error::{Error, Result};
+use crate::gate::{Gate, Progress, ToolNames};
+use crate::identity::{Caller, Surface};
+use crate::newtypes::{ClosedSet, clip};
+use crate::rpc::{self, Revision, RpcCode, RpcError};
 
-const WATCH: Duration = Duration::from_millis(300);
+/// How long the calls that a stopping server has cancelled get to record their outcome.
+const TIME_TO_RECORD: Duration = Duration::from_secs(2);
 
-/// Earlier versions have batches, or another transport, and no resource servers.
-const HTTP_VERSIONS: &[ProtocolVersion] =
-    &[ProtocolVersion::V_2025_06_18, ProtocolVersion::V_2025_11_25, ProtocolVersion::V_2026_07_28];
-
-pub type Context = RequestContext<RoleServer>;
-
-#[derive(Clone)]
 pub struct Server {
-    pub gate: Arc<Gate>,
+    pub gate: Gate,
     pub names: ToolNames,
-    /// The one caller of a stdio server. Over HTTP each request brings its own, verified.
-    pinned: Option<Arc<Caller>>,
-    changes: watch::Receiver<()>,
-    /// The one task that tells this session's client of changes. It ends with the session.
-    notifier: Arc<OnceLock<AbortOnDropHandle<()>>>,
+    revisions: &'static [Revision],
+    rules: RuleWatcher,
+    stopping: CancellationToken,
 }
 
 impl Server {
-    /// A broken policy file does not stop the server: its calls say so until the file is mended.
-    pub fn start(gate: Gate, pinned: Option<Caller>, names: ToolNames) -> Result<Self> {
-        let gate = Arc::new(gate);
-        let mut seen = gate.rules().ok();
-        if let Some(rules) = &seen {
+    /// Serves on a runtime that the gate's calls share. `serve` must end by calling [`Self::stop`].
+    /// A broken policy file does not keep a server from starting: its calls say so until it is mended.
+    pub fn run(
+        gate: Gate,
+        names: ToolNames,
+        revisions: &'static [Revision],
+        builder: Builder,
+        serve: impl AsyncFnOnce(Arc<Self>) -> Result<()>,
+    ) -> Result<()> {
+        if let Ok(rules) = gate.rules() {
             tools::check_names(&rules.catalog, names)?;
         }
-        let (changed, changes) = watch::channel(());
-        let watched = Arc::downgrade(&gate);
-        tokio::spawn(async move {
-            while !changed.is_closed() {
-                tokio::time::sleep(WATCH).await;
-                let Some(gate) = watched.upgrade() else { return };
-                let now = tokio::task::spawn_blocking(move || gate.refresh_rules().ok()).await.ok().flatten();
-                if now.as_ref().map(Arc::as_ptr) != seen.as_ref().map(Arc::as_ptr) {
-                    seen = now;
-                    changed.send_replace(());
-                }
-            }
+        let runtime = gate.server_runtime(builder)?;
+        let served = runtime.block_on(async {
+            let rules = RuleWatcher::start(gate.share());
+            let stopping = CancellationToken::new();
+            let served = serve(Arc::new(Self { gate: gate.share(), names, revisions, rules, stopping })).await;
+            gate.close().await;
+            served
         });
-        Ok(Self { gate, names, pinned: pinned.map(Arc::new), changes, notifier: Arc::default() })
+        runtime.shutdown_timeout(Duration::from_millis(500));
+        served
     }
 
-    /// The same server for one more client.
-    pub fn for_session(&self) -> Self {
-        Self { notifier: Arc::default(), ..self.clone() }
+    /// Cancels every call, and waits until each is on record and its client is `answered`.
+    pub async fn stop(&self, answered: impl Future) {
+        self.stopping.cancel();
+        let ended = async { tokio::join!(self.gate.calls_ended(), answered) };
+        let _ = tokio::time::timeout(TIME_TO_RECORD + Duration::from_secs(1), ended).await;
     }
 
-    /// Runs blocking work for the request's caller, off the protocol's thread.
-    pub async fn with_caller<T: Send + 'static>(
-        &self,
-        context: &Context,
-        work: impl FnOnce(&Gate, &Caller) -> Result<T, ErrorData> + Send + 'static,
-    ) -> Result<T, ErrorData> {
-        let verified = || {
-            context.extensions.get::<axum::http::request::Parts>()?.extensions.get::<Arc<Caller>>().cloned()
-        };
-        let caller = self
-            .pinned
-            .clone()
-            .or_else(verified)
-            .ok_or_else(|| ErrorData::invalid_request("the request has no verified caller", None))?;
-        let gate = Arc::clone(&self.gate);
-        tokio::task::spawn_blocking(move || work(&gate, &caller))
-            .await
-            .map_err(|error| protocol_error(Error::internal(error)))?
+    /// What cancels one request.
+    pub fn cancellation(&self) -> CancellationToken {
+        self.stopping.child_token()
     }
 
-    pub fn caller(&self, context: &Context) -> Result<Arc<Caller>, ErrorData> {
-        let verified = || {
-            context.extensions.get::<axum::http::request::Parts>()?.extensions.get::<Arc<Caller>>().cloned()
-        };
-        self.pinned
-            .clone()
-            .or_else(verified)
-            .ok_or_else(|| ErrorData::invalid_request("the request has no verified caller", None))
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.is_cancelled()
     }
 
-    fn changes_from_now(&self) -> watch::Receiver<()> {
-        let mut changes = self.changes.clone();
-        changes.mark_unchanged();
-        changes
+    pub fn changes(&self) -> Changes {
+        self.rules.subscribe()
     }
-}
 
-/// For requests that have no result in which to carry a failure.
-pub fn protocol_error(error: Error) -> ErrorData {
-    let code = match error.code() {
-        error::ErrorCode::InvalidInput => ErrorCode::INVALID_PARAMS,
-        error::ErrorCode::NotFound => ErrorCode::RESOURCE_NOT_FOUND,
-        error::ErrorCode::Forbidden => ErrorCode::INVALID_REQUEST,
-        _ => ErrorCode::INTERNAL_ERROR,
-    };
-    ErrorData::new(code, error.to_string(), serde_json::to_value(&error).ok())
-}
-
-impl ServerHandler for Server {
-    fn get_info(&self) -> ServerConfig {
-        let mut capabilities =
-            ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build();
-        if self.pinned.as_ref().is_some_and(|caller| self.offers_resources(caller)) {
-            capabilities.resources = Some(rmcp::model::ResourcesCapability::default());
+    /// The revision that a request names for itself, if it does. Others belong to a session.
+    pub fn stated_revision(&self, request: &Request) -> Result<Option<Revision>, RpcError> {
+        let Some(stated) = request.meta.get(rpc::META_VERSION) else { return Ok(None) };
+        let revision = self.served(stated.as_str().unwrap_or_default())?;
+        if !revision.has_sessions() && !request.meta.get(rpc::META_CAPABILITIES).is_some_and(Value::is_object) {
+            return Err(missing_from_meta(rpc::META_CAPABILITIES));
         }
-        ServerConfig::new(capabilities)
-            .with_server_info(Implementation::new("animus-gate", env!("CARGO_PKG_VERSION")))
+        Ok(Some(revision))
     }
 
-    fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
-        Cow::Borrowed(if self.pinned.is_some() { ProtocolVersion::KNOWN_VERSIONS } else { HTTP_VERSIONS })
-    }
-
-    /// The HTTP transport checks `Mcp-Param-*` headers against this schema. No client is shown it.
-    fn get_tool(&self, name: &str) -> Option<Tool> {
-        let rules = self.gate.rules().ok()?;
-        let action = tools::resolve(&rules.catalog, self.names, name)?;
-        Some(Tool::new(name.to_owned(), "", action.input_schema.clone()))
-    }
-
-    async fn list_tools(
-        &self,
-        _: Option<PaginatedRequestParams>,
-        context: Context,
-    ) -> Result<ListToolsResult, ErrorData> {
-        let names = self.names;
-        self.with_caller(&context, move |gate, caller| {
-            tools::list(gate, caller, names).map_err(protocol_error)
+    pub fn served(&self, requested: &str) -> Result<Revision, RpcError> {
+        self.revisions.iter().copied().find(|revision| revision.as_str() == requested).ok_or_else(|| RpcError {
+            data: Some(json!({"requested": clip(requested, 64), "supported": self.revisions})),
+            ..RpcError::new(RpcCode::UNSUPPORTED_REVISION, "this protocol version is not served")
         })
-        .await
     }
 
-    async fn call_tool(
+    /// Answers anything but a subscription, which has no answer until it ends.
+    pub async fn answer(
         &self,
-        request: CallToolRequestParams,
-        context: Context,
-    ) -> Result<CallToolResponse, ErrorData> {
-        let arguments = match context.meta.get(malformed::MARK) {
-            Some(_) => Err(Error::invalid("tools/call takes a `name`, and `arguments` as a JSON object")),
-            None => Ok(request.arguments.unwrap_or_default().into()),
+        caller: Arc<Caller>,
+        request: Request,
+        revision: Revision,
+        cancel: CancellationToken,
+        progress: Option<Progress>,
+    ) -> Answer {
+        tracing::trace!(method = ?request.method, %revision, "answering a request");
+        let id = request.id.clone();
+        let given_up = async {
+            cancel.cancelled().await;
+            self.stopping.cancelled().await;
+            tokio::time::sleep(TIME_TO_RECORD).await;
         };
-        self.call(request.name.into_owned(), arguments, &context).await.map(Into::into)
-    }
-
-    async fn list_resources(
-        &self,
-        _: Option<PaginatedRequestParams>,
-        context: Context,
-    ) -> Result<ListResourcesResult, ErrorData> {
-        self.resources(&context).await
-    }
-
-    async fn list_resource_templates(
-        &self,
-        _: Option<PaginatedRequestParams>,
-        context: Context,
-    ) -> Result<ListResourceTemplatesResult, ErrorData> {
-        self.resources(&context).await.map(|_| ListResourceTemplatesResult::default())
-    }
-
-    async fn read_resource(
-        &self,
-        request: ReadResourceRequestParams,
-        context: Context,
-    ) -> Result<ReadResourceResponse, ErrorData> {
-        self.resource(request.uri, &context).await.map(Into::into)
-    }
-
-    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
-        let mut changes = self.changes_from_now();
-        let peer = context.peer;
-        let notify = async move {
-            while changes.changed().await.is_ok() && peer.notify_tool_list_changed().await.is_ok() {}
+        let asking = Asking { caller, request, revision, cancel: cancel.clone(), progress };
+        let line = tokio::select! {
+            biased;
+            line = self.dispatch(asking) => line,
+            () = given_up => Err(stopped()),
         };
-        self.notifier.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(notify)));
+        Answer::new(&id, line)
     }
 
-    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
-        Some(requested.clone())
-    }
-
-    async fn listen(&self, subscription: SubscriptionContext) -> Result<(), ErrorData> {
-        let mut changes = self.changes_from_now();
-        let forward = async {
-            while changes.changed().await.is_ok() {
-                // Refused if the client did not ask for this kind of notice.
-                let _ = subscription.sink().notify_tool_list_changed().await;
+    async fn dispatch(&self, asking: Asking) -> Result<Vec<u8>, RpcError> {
+        let Asking { caller, request, revision, .. } = &asking;
+        match request.method {
+            Method::CallTool => {
+                let is_cut_off = || self.is_stopping().then(stopped);
+                tool_call::answer(&self.gate, self.names, asking, is_cut_off).await
             }
-        };
-        tokio::select! {
-            () = subscription.cancelled() => Ok(()),
-            () = forward => Ok(()),
+            Method::ListTools => {
+                let (gate, names) = (self.gate.share(), self.names);
+                let (owner, id, revision) = (Arc::clone(caller), request.id.clone(), *revision);
+                let list = move || tools::list(&gate, &owner, names, &id, revision);
+                Ok(self.gate.on_handler_thread(caller, list).await??)
+            }
+            Method::ListResources | Method::ListResourceTemplates | Method::ReadResource => {
+                Box::pin(resources::answer(&self.gate, asking)).await
+            }
+            Method::Initialize => Ok(rpc::success(&request.id, &self.greeting(caller, request)?)?),
+            Method::Discover => Ok(rpc::success(&request.id, &self.description(caller))?),
+            Method::Ping if revision.has_sessions() => Ok(rpc::success(&request.id, &json!({}))?),
+            Method::Ping | Method::Listen | Method::Unknown => {
+                Err(RpcError::new(RpcCode::METHOD_NOT_FOUND, "the server has no such method"))
+            }
         }
     }
+
+    /// A client that asks for a revision that is not served is offered one that is.
+    fn greeting(&self, caller: &Caller, request: &Request) -> Result<Value> {
+        let wanted = request.params["protocolVersion"].as_str();
+        let wanted = wanted.ok_or_else(|| Error::invalid("initialize takes a `protocolVersion`"))?;
+        let agreed = self.served(wanted).ok().filter(|revision| revision.has_sessions());
+        Ok(json!({
+            "protocolVersion": agreed.unwrap_or(Revision::NEWEST_WITH_SESSIONS),
+            "capabilities": self.capabilities(caller),
+            "serverInfo": rpc::implementation(),
+        }))
+    }
+
+    fn description(&self, caller: &Caller) -> Listed<Value> {
+        let description = json!({
+            "supportedVersions": self.revisions,
+            "capabilities": self.capabilities(caller),
+            "_meta": {"io.modelcontextprotocol/serverInfo": rpc::implementation()},
+        });
+        Listed::new(description, Revision::NEWEST)
+    }
+
+    fn capabilities(&self, caller: &Caller) -> Value {
+        let mut capabilities = json!({"tools": {"listChanged": true}});
+        // Only the operator can have them, and there is none over HTTP.
+        if caller.surface != Surface::Http && resources::are_offered(&self.gate, caller) {
+            capabilities["resources"] = json!({});
+        }
+        capabilities
+    }
+}
+
+pub fn missing_from_meta(key: &str) -> RpcError {
+    Error::invalid(format!("a request outside a session needs `{key}` in its `_meta`")).into()
+}
+
+pub fn stopped() -> RpcError {
+    Error::unavailable("the server is stopping; the request was cancelled, and may have taken effect").into()
 }

@@ -1,123 +1,179 @@
 //! MCP's `tools/call`.
 
-use rmcp::ErrorData;
-use rmcp::model::CallToolResult;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
-use super::server::{Context, Server, protocol_error};
+use super::answer::Complete;
+use super::message::Request;
 use super::tools;
-use crate::error::{Error, Result};
-use crate::gate::{Call, Gate, Presentation, Progress, Reply};
+use crate::error::{Error, ErrorCode, Result};
+use crate::gate::{Call, Gate, Presentation, Progress, Reply, ReplyData, ToolNames};
 use crate::identity::Caller;
-use crate::json::{self, Object};
+use crate::json::{self, Object, RawObject};
 use crate::records::audit::{AuditKind, RequestIds};
-use crate::upstream;
+use crate::rpc::{self, Id, Revision, RpcError};
+use crate::{limits, upstream};
 
-impl Server {
-    pub async fn call(
-        &self,
-        served: String,
-        arguments: Result<Value>,
-        context: &Context,
-    ) -> Result<CallToolResult, ErrorData> {
-        let mut call = request(AuditKind::McpTool, &served, arguments, context);
-        call.presentation = Presentation::Mcp(self.names);
-        let _ends_with_request = call.cancel.clone().drop_guard();
-        let progress = context
-            .meta
-            .get_progress_token()
-            .map(|token| (token, call.progress.insert(Progress::default()).clone()));
-        let mut answer = std::pin::pin!(answer(&self.gate, self.caller(context)?, &served, call, self.names));
-        let Some((token, reports)) = progress else { return answer.await };
-        let send = async |mut report: Object| {
-            report.insert("progressToken".to_owned(), json!(token));
-            if let Ok(report) = json::typed(report.into()) {
-                let _ = context.peer.notify_progress(report).await;
-            }
-        };
-        let result = loop {
-            tokio::select! { result = &mut answer => break result, report = reports.next() => send(report).await }
-        };
-        while let Some(report) = reports.try_next() {
-            send(report).await;
-        }
-        result
-    }
+/// A request, with all that a call of the gate needs.
+pub struct Asking {
+    pub caller: Arc<Caller>,
+    pub request: Request,
+    pub revision: Revision,
+    pub cancel: CancellationToken,
+    pub progress: Option<Progress>,
 }
 
-async fn answer(
+/// What a name is served as, which settles the form of the answer.
+#[derive(Clone, Copy)]
+enum Served {
+    Nothing,
+    Builtin { repeated_fields: &'static [&'static str] },
+    Upstream { has_output_schema: bool },
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Envelope<'a> {
+    content: [Text<'a>; 1],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    structured_content: Option<&'a RawValue>,
+    is_error: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "text")]
+struct Text<'a> {
+    text: &'a str,
+}
+
+/// `is_cut_off` gives the error to send in place of a failure that the server's own end has caused.
+pub async fn answer(
     gate: &Gate,
-    caller: std::sync::Arc<Caller>,
-    served: &str,
-    mut call: Call,
-    names: crate::gate::ToolNames,
-) -> Result<CallToolResult, ErrorData> {
-    let rules = gate.rules();
-    let catalog = rules.as_ref().map(|rules| &rules.catalog);
-    let action = catalog.map(|catalog| tools::resolve(catalog, names, served));
-    match action {
-        Ok(Some(action)) => call.tool = action.name.to_string(),
-        Ok(None) => call.arguments = Err(Error::invalid("no tool is served under this name")),
-        Err(_) => {}
-    }
-    let is_builtin = || gate.builtin_actions().iter().any(|action| names.spells(&action.name, served));
-    match (action, gate.submit(caller, call).await) {
-        (Ok(None), Err(error)) => Err(protocol_error(error)),
-        (Ok(Some(action)), result) if action.declaration.is_none() => {
-            relayed(served, result, action.output_schema.is_some())
-        }
-        (Err(_), result) if !is_builtin() => relayed(served, result, true),
-        (action, result) => {
-            let declaration = action.ok().flatten().and_then(|action| action.declaration.as_ref());
-            Ok(envelope(served, result, declaration.map_or(&[], |declaration| declaration.repeated_fields)))
-        }
-    }
-}
+    names: ToolNames,
+    mut asking: Asking,
+    is_cut_off: impl FnOnce() -> Option<RpcError>,
+) -> Result<Vec<u8>, RpcError> {
+    let (name, arguments) = read_params(asking.request.params.take());
+    let mut call = asking.call(AuditKind::McpTool, &name, arguments);
+    call.presentation = Presentation::Mcp(names);
+    let served = resolve(gate, names, &mut call);
 
-/// An upstream's own answer, or the gateway's refusal. Clients check any structured content
-/// against the tool's output schema, so a tool that has one is refused in text alone.
-fn relayed(tool: &str, result: Result<Reply>, has_schema: bool) -> Result<CallToolResult, ErrorData> {
-    let error = match result {
-        Ok(reply) => return reply.data.into_value().and_then(json::typed).map_err(protocol_error),
-        Err(error) => error,
-    };
-    if let Some(own) = upstream::protocol_error(&error) {
-        return Err(own);
+    let Asking { caller, request: Request { id, .. }, revision, .. } = asking;
+    let result = gate.submit(Arc::clone(&caller), call).await;
+    let is_unavailable = result.as_ref().is_err_and(|error| error.code() == ErrorCode::Unavailable);
+    if let Some(error) = is_unavailable.then(is_cut_off).flatten() {
+        return Err(error);
     }
-    let mut refusal = envelope(tool, Err(error), &[]);
-    refusal.structured_content.take_if(|_| has_schema);
-    Ok(refusal)
-}
-
-/// A call with the request's ids and cancellation.
-pub fn request(kind: AuditKind, tool: &str, arguments: Result<Value>, context: &Context) -> Call {
-    let meta: Object = context.meta.iter().map(|(key, value)| (key.clone(), value.clone())).collect();
-    let ids = RequestIds::read(|name| match meta.get(&format!("animus/{name}")) {
-        None | Some(Value::Null) => Ok(None),
-        Some(Value::String(id)) => Ok(Some(id.clone())),
-        Some(_) => Err(Error::invalid(format!("_meta `animus/{name}` must be a string"))),
+    let is_large = result.as_ref().is_ok_and(|reply| match &reply.data {
+        ReplyData::Builtin(data) => json::is_large(data),
+        ReplyData::Relayed(members) => members.bytes() > limits::SMALL_MESSAGE,
     });
-    let arguments = ids.clone().and(arguments);
-    Call {
-        ids: ids.unwrap_or_default(),
-        cancel: context.ct.child_token(),
-        meta,
-        ..Call::new(kind, tool, arguments)
+    let write = move || response(&id, revision, &name, served, result);
+    if is_large { gate.on_handler_thread(&caller, write).await? } else { write() }
+}
+
+impl Asking {
+    /// A call with the request's ids, cancellation and progress.
+    pub fn call(&mut self, kind: AuditKind, tool: &str, arguments: Result<Value>) -> Call {
+        let meta = std::mem::take(&mut self.request.meta);
+        let ids = RequestIds::read(|name| match meta.get(&format!("animus/{name}")) {
+            None | Some(Value::Null) => Ok(None),
+            Some(Value::String(id)) => Ok(Some(id.clone())),
+            Some(_) => Err(Error::invalid(format!("_meta `animus/{name}` must be a string"))),
+        });
+        let mut call = Call::new(kind, tool, ids.clone().and(arguments));
+        call.ids = ids.unwrap_or_default();
+        call.cancel = self.cancel.clone();
+        call.progress = self.progress.take();
+        call.meta = meta;
+        call
     }
 }
 
-fn envelope(tool: &str, result: Result<Reply>, repeated_fields: &[&str]) -> CallToolResult {
-    match result.and_then(|reply| reply.data.into_value()) {
-        Ok(data) => {
-            let mut content = Object::from_iter([("tool".to_owned(), tool.into())]);
-            content.extend(
-                repeated_fields.iter().filter_map(|name| Some(((*name).to_owned(), data.get(name)?.clone()))),
-            );
-            content.insert("result".to_owned(), data);
-            CallToolResult::structured(content.into())
-        }
-        Err(error) => CallToolResult::structured_error(
-            json!({"tool": tool, "exit_code": error.code().exit_code(), "error": error}),
+/// Parameters that are malformed are still a call, so that it is refused and audited.
+fn read_params(mut params: Value) -> (String, Result<Value>) {
+    let has_meta = params.get("_meta").is_some();
+    let mut take = |name| params.get_mut(name).map(Value::take).unwrap_or_default();
+    match (take("name"), take("arguments")) {
+        (Value::String(name), Value::Null) if !has_meta => (name, Ok(Object::new().into())),
+        (Value::String(name), arguments @ Value::Object(_)) if !has_meta => (name, Ok(arguments)),
+        (name, _) => (
+            name.as_str().unwrap_or_default().to_owned(),
+            Err(Error::invalid("tools/call takes a `name`, and `arguments` and `_meta` as JSON objects")),
         ),
     }
+}
+
+/// Puts the action's own name in the call. While the rules are broken no upstream's tools are known.
+fn resolve(gate: &Gate, names: ToolNames, call: &mut Call) -> Served {
+    let Ok(rules) = gate.rules() else {
+        let is_builtin = gate.builtin_actions().iter().any(|action| names.spells(&action.name, &call.tool));
+        return if is_builtin {
+            Served::Builtin { repeated_fields: &[] }
+        } else {
+            Served::Upstream { has_output_schema: true }
+        };
+    };
+    let Some(action) = tools::resolve(&rules.catalog, names, &call.tool) else {
+        call.arguments = Err(Error::invalid("no tool is served under this name"));
+        return Served::Nothing;
+    };
+    call.tool = action.name.to_string();
+    match &action.declaration {
+        Some(declaration) => Served::Builtin { repeated_fields: declaration.repeated_fields },
+        None => Served::Upstream { has_output_schema: action.output_schema.is_some() },
+    }
+}
+
+fn response(
+    id: &Id,
+    revision: Revision,
+    tool: &str,
+    served: Served,
+    result: Result<Reply>,
+) -> Result<Vec<u8>, RpcError> {
+    let is_error = result.is_err();
+    let content = match (result.map(|reply| reply.data), served) {
+        (Ok(ReplyData::Relayed(members)), _) => return Ok(rpc::success(id, &relayed(members, revision)?)?),
+        (Ok(ReplyData::Builtin(data)), Served::Builtin { repeated_fields }) => success(tool, data, repeated_fields),
+        (Ok(ReplyData::Builtin(data)), _) => success(tool, data, &[]),
+        (Err(error), Served::Nothing) => return Err(error.into()),
+        (Err(error), _) => match upstream::protocol_error(&error) {
+            Some(own) => return Err(own),
+            None => json!({"tool": tool, "exit_code": error.code().exit_code(), "error": error}),
+        },
+    };
+    let content = to_raw_value(&content).map_err(Error::internal)?;
+    // Clients check any structured content against the tool's output schema, so an upstream's tool
+    // that has one is refused in text alone.
+    let is_structured = !matches!(served, Served::Upstream { has_output_schema: true });
+    let envelope = Envelope {
+        content: [Text { text: content.get() }],
+        structured_content: is_structured.then_some(&*content),
+        is_error,
+    };
+    Ok(rpc::success(id, &Complete::new(envelope, revision))?)
+}
+
+fn success(tool: &str, data: Value, repeated_fields: &[&str]) -> Value {
+    let mut content = Object::from_iter([("tool".to_owned(), tool.into())]);
+    content.extend(repeated_fields.iter().filter_map(|name| Some(((*name).to_owned(), data.get(name)?.clone()))));
+    content.insert("result".to_owned(), data);
+    content.into()
+}
+
+/// An upstream's own result, in the form that the client's revision allows.
+fn relayed(RawObject(mut members): RawObject, revision: Revision) -> Result<Complete<RawObject>> {
+    members.remove("resultType");
+    if revision.has_sessions() {
+        members.retain(|name, value| name != "structuredContent" || value.get().starts_with('{'));
+    }
+    if !members.contains_key("content") {
+        members.insert("content".to_owned(), to_raw_value(&json!([])).map_err(Error::internal)?);
+    }
+    Ok(Complete::new(RawObject(members), revision))
 }

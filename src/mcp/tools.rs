@@ -1,24 +1,50 @@
 //! The catalog as MCP's `tools/list`, and served names back to actions.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use rmcp::model::{CacheScope, ListToolsResult, Tool, ToolAnnotations};
+use serde::Serialize;
 
+use super::answer::Listed;
 use crate::catalog::{Access, Action, Catalog};
 use crate::error::{Error, Result};
 use crate::gate::{Gate, ToolNames};
 use crate::identity::Caller;
+use crate::json::Object;
+use crate::rpc::{self, Id, Revision};
 
-pub fn list(gate: &Gate, caller: &Caller, names: ToolNames) -> Result<ListToolsResult> {
+#[derive(Serialize)]
+struct Tools<'a> {
+    tools: Vec<Tool<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Tool<'a> {
+    name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    title: Option<&'a str>,
+    description: &'a str,
+    input_schema: &'a Object,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output_schema: Option<&'a Object>,
+    annotations: Annotations,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Annotations {
+    read_only_hint: bool,
+    destructive_hint: bool,
+    idempotent_hint: bool,
+    open_world_hint: bool,
+}
+
+/// The whole response. It evaluates every policy, so it is no work for an async worker.
+pub fn list(gate: &Gate, caller: &Caller, names: ToolNames, id: &Id, revision: Revision) -> Result<Vec<u8>> {
     let rules = gate.rules()?;
     check_names(&rules.catalog, names)?;
-    let mut result = ListToolsResult::with_all_items(
-        rules.tools_for(caller)?.into_iter().map(|action| describe(&rules.catalog, action, names)).collect(),
-    );
-    // The list depends on the caller and on policies that may change at any time.
-    (result.cache_scope, result.ttl_ms) = (Some(CacheScope::Private), Some(0));
-    Ok(result)
+    let tools = rules.tools_for(caller)?.into_iter().map(|action| describe(&rules.catalog, action, names));
+    rpc::success(id, &Listed::new(Tools { tools: tools.collect() }, revision))
 }
 
 /// The one tool that is served under this name.
@@ -42,17 +68,18 @@ pub fn check_names(catalog: &Catalog, names: ToolNames) -> Result<()> {
     Ok(())
 }
 
-fn describe(catalog: &Catalog, action: &Action, names: ToolNames) -> Tool {
-    let mut tool =
-        Tool::new(names.spell(&action.name), action.description.clone(), action.input_schema.clone());
-    tool.title = catalog.upstream_tool(action).and_then(|upstream| upstream.pin.title.clone());
-    tool.output_schema = action.output_schema.clone().map(Arc::new);
-    let annotations = ToolAnnotations::new().read_only(action.access == Access::Read);
-    tool.annotations = Some(
-        annotations
-            .destructive(action.hints.destructive)
-            .idempotent(action.hints.idempotent)
-            .open_world(action.hints.open_world),
-    );
-    tool
+fn describe<'a>(catalog: &'a Catalog, action: &'a Action, names: ToolNames) -> Tool<'a> {
+    Tool {
+        name: names.spell(&action.name),
+        title: catalog.upstream_tool(action).and_then(|upstream| upstream.pin.title.as_deref()),
+        description: &action.description,
+        input_schema: &action.input_schema,
+        output_schema: action.output_schema.as_ref(),
+        annotations: Annotations {
+            read_only_hint: action.access == Access::Read,
+            destructive_hint: action.hints.destructive,
+            idempotent_hint: action.hints.idempotent,
+            open_world_hint: action.hints.open_world,
+        },
+    }
 }

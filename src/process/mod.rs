@@ -2,5 +2,7 @@
 
 mod child;
 pub mod leftovers;
+mod open_files;
 
 pub use child::{Child, IfGatewayDies, Pipes};
+pub use open_files::raise_open_file_limit;

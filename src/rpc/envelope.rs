@@ -27,6 +27,10 @@ impl Envelope {
         envelope
     }
 
+    pub fn request_id(self) -> Option<Id> {
+        self.id.filter(|_| self.has_method)
+    }
+
     pub fn read(&mut self, piece: &[u8]) {
         for &byte in piece {
             match (self.in_string, byte, self.depth) {

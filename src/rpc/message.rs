@@ -1,9 +1,9 @@
 //! Writing messages. Each is one line, so it suits stdio and an event stream alike.
 
-use rmcp::ErrorData;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value, json};
 
+use super::error::RpcError;
 use crate::error::{Error, Result};
 
 /// The `_meta` keys with which each request describes its client, in the revisions without sessions.
@@ -53,7 +53,7 @@ pub fn success(id: &Id, result: &impl Serialize) -> Result<Vec<u8>> {
     Message { result: Some(result), ..Message::new(Some(id)) }.line()
 }
 
-pub fn failure(id: Option<&Id>, error: &ErrorData) -> Result<Vec<u8>> {
+pub fn failure(id: Option<&Id>, error: &RpcError) -> Result<Vec<u8>> {
     Message { error: Some(error), ..Message::new(id) }.line()
 }
 

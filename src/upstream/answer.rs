@@ -1,7 +1,5 @@
 //! An upstream's results and errors as the gate's replies and errors, with nothing lost.
 
-use rmcp::ErrorData;
-use rmcp::model::ErrorCode as RpcCode;
 use serde_json::{Value, json};
 
 use super::inbox::Response;
@@ -10,6 +8,7 @@ use crate::error::{Error, ErrorCode, Result};
 use crate::gate::{Presentation, Reply, ReplyData};
 use crate::json::{self, RawObject};
 use crate::limits;
+use crate::rpc::{RpcCode, RpcError};
 
 /// Where an error's details hold the upstream's own JSON-RPC error.
 const OWN_ERROR: &str = "upstream_error";
@@ -57,7 +56,7 @@ fn refusal(instance: &UpstreamInstance, own: Value) -> Error {
 }
 
 /// The upstream's own JSON-RPC error, if that is what this is.
-pub fn protocol_error(error: &Error) -> Option<ErrorData> {
+pub fn protocol_error(error: &Error) -> Option<RpcError> {
     json::typed(error.details()?.get(OWN_ERROR)?.clone()).ok()
 }
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use reqwest::header::HeaderMap;
-use rmcp::model::ProtocolVersion;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -20,7 +19,7 @@ use crate::config::upstream::Endpoint;
 use crate::error::{Error, Result};
 use crate::gate::Progress;
 use crate::json::{Object, RawObject};
-use crate::rpc::{self, Id, headers};
+use crate::rpc::{self, Revision, Id, headers};
 
 /// A short `timeout_secs` is meant for calls. Starting a runtime can take longer.
 const SHORTEST_START: Duration = Duration::from_secs(30);
@@ -123,18 +122,18 @@ impl Connection {
     }
 
     async fn handshake(&self) -> Result<(), Failure> {
-        let newest = ProtocolVersion::V_2026_07_28;
+        let newest = Revision::NEWEST.to_string();
         if self.lifecycle == Lifecycle::PerRequest {
             self.settle_version(newest.as_str());
             let found = self.ask("server/discover", json!({})).await?;
             let shared = found
-                .get::<Vec<ProtocolVersion>>("supportedVersions")
+                .get::<Vec<String>>("supportedVersions")
                 .is_some_and(|all| all.contains(&newest));
             return shared
                 .then_some(())
                 .ok_or_else(|| Failure::Refused("it knows no revision that we do".to_owned()));
         }
-        let hello = json!({"protocolVersion": ProtocolVersion::V_2025_11_25, "capabilities": {}, "clientInfo": rpc::implementation()});
+        let hello = json!({"protocolVersion": Revision::NEWEST_WITH_SESSIONS, "capabilities": {}, "clientInfo": rpc::implementation()});
         let version = self.ask("initialize", hello).await?.get::<String>("protocolVersion");
         self.settle_version(&version.ok_or_else(|| Failure::Refused("it names no revision".to_owned()))?);
         self.notify("notifications/initialized", &json!({}), self.start_timeout())
@@ -188,7 +187,7 @@ impl Connection {
             meta.insert("progressToken".to_owned(), json!(expected.id));
         }
         if self.lifecycle == Lifecycle::PerRequest {
-            meta.insert(rpc::META_VERSION.to_owned(), json!(ProtocolVersion::V_2026_07_28));
+            meta.insert(rpc::META_VERSION.to_owned(), json!(Revision::NEWEST));
             meta.insert(rpc::META_CAPABILITIES.to_owned(), json!({}));
             meta.insert(rpc::META_CLIENT.to_owned(), rpc::implementation());
             more = routing();

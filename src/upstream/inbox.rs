@@ -6,8 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use rmcp::ErrorData;
-use rmcp::model::ErrorCode;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -18,7 +16,7 @@ use super::masks::Masks;
 use crate::gate::Progress;
 use crate::json::{Object, RawObject};
 use crate::limits;
-use crate::rpc::{self, Envelope, Id, Line};
+use crate::rpc::{self, Envelope, Id, Line, RpcCode, RpcError};
 
 pub enum Response {
     Result(RawObject),
@@ -113,7 +111,7 @@ impl Inbox {
             (Some("ping"), Some(id)) => return rpc::success(&id, &json!({})).ok(),
             (Some(_), Some(id)) => {
                 let refusal =
-                    ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "this client only calls tools", None);
+                    RpcError::new(RpcCode::METHOD_NOT_FOUND, "this client only calls tools");
                 return rpc::failure(Some(&id), &refusal).ok();
             }
             (Some("notifications/tools/list_changed"), None) => {

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rmcp::model::Tool;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -15,10 +14,11 @@ use super::connection::Connection;
 use super::masks::Masks;
 use crate::catalog::lock::{Definition, Tools};
 use crate::config::upstream::PARTITION_DIR;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::newtypes::clip;
 use crate::{json, limits};
 
+const ANNOTATIONS: [&str; 5] = ["title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];
 const MOST_PAGES: usize = 1000;
 /// How long a list of tools is believed, for servers that change it without saying so.
 const STANDS: Duration = Duration::from_secs(10);
@@ -111,8 +111,16 @@ impl Listing {
     }
 }
 
-/// By way of the client's own type, so that a tool reads the same whether its page did or not.
+/// Of the annotations, only those that MCP defines are pinned, so a server may add others.
 fn definition(tool: Value) -> Result<Definition> {
     json::check_depth(&tool)?;
-    json::typed(json::value(&json::typed::<Tool>(tool)?)?)
+    if !tool["name"].is_string() {
+        return Err(Error::invalid("it has no name"));
+    }
+    let mut definition: Definition = json::typed(tool)?;
+    if let Some(stated) = &mut definition.annotations {
+        let known = ANNOTATIONS.iter().filter_map(|name| stated.remove_entry(*name));
+        *stated = known.filter(|(_, value)| !value.is_null()).collect();
+    }
+    Ok(definition)
 }

@@ -76,5 +76,5 @@ fn a_server_logs_a_bad_message_and_goes_on() {
 
     assert_eq!(each(&site.audit("subject.create").into(), "outcome"), ["invalid_input", "ok"]);
     let log = site.read("server.log");
-    assert!(log.contains("unparsable") && log.contains("maximum line length"), "{log}");
+    assert!(log.contains("invalid JSON") && log.contains("over the limit of 8 MiB"), "{log}");
 }

@@ -1,141 +1,202 @@
-//! The MCP endpoint: what a request passes before rmcp's server sees it.
+//! The MCP endpoint, for requests whose tokens have been verified.
 
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
-use axum::extract::Request;
-use axum::http::Method;
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
-use axum::response::Response;
-use futures::StreamExt;
-use rmcp::transport::common::http_header::{EVENT_STREAM_MIME_TYPE, HEADER_SESSION_ID};
-use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
-use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
-use tokio_util::task::task_tracker::TaskTrackerToken;
+use axum::extract::{Request as HttpRequest, State};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method as HttpMethod, StatusCode};
+use axum::response::{IntoResponse, Response};
+use futures::{Stream, StreamExt};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
-use super::Shutdown;
-use super::message::{self, Purpose};
-use super::quota::{Quota, Share};
-use super::refusal::{Refusal, single};
+use super::exchange::Exchange;
+use super::post::{self, Posted};
+use super::response::{self, refused, rejected};
 use super::sessions::{InUse, Sessions};
-use super::token::{Verified, Verifier};
-use crate::config::http::HttpLimits;
 use crate::error::Error;
-use crate::identity::Caller;
-use crate::limits;
+use crate::http::token::Verified;
+use crate::http::{Activity, Limits, Refusal, Share, Upload, single};
+use crate::limits::{Limit, SMALL_MESSAGE};
+use crate::mcp::answer::Reports;
+use crate::mcp::message::{Message, Method, Rejected, Request};
 use crate::mcp::server::Server;
+use crate::rpc::{Envelope, Revision, headers};
+
+const INITIALIZE: Limit = Limit::new(64 * 1024, "64 KiB");
+const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 
 pub struct Endpoint {
-    verifier: Verifier,
-    sessions: Arc<Sessions>,
-    calls: Arc<Quota>,
-    streams: Arc<Quota>,
-    bytes: Arc<Quota>,
-    service: StreamableHttpService<Server, LocalSessionManager>,
-    shutdown: Shutdown,
+    pub server: Arc<Server>,
+    limits: Limits,
+    sessions: Sessions,
+    draining: CancellationToken,
 }
 
-/// What a request holds until both its work and its response have ended. In a session a call
-/// outlives a dropped connection, so hanging up does not make room for another.
-struct Held {
-    _slot: Option<Share>,
-    _bytes: Share,
-    _session: Option<InUse>,
-    _awaited: TaskTrackerToken,
+/// Who sends a request, on which connection and in which session.
+struct Sender {
+    verified: Arc<Verified>,
+    connection: Activity,
+    session: Option<InUse>,
 }
 
 impl Endpoint {
-    pub fn new(server: Server, verifier: Verifier, bounds: HttpLimits, shutdown: Shutdown) -> Self {
-        let [calls_per_actor, calls, sessions_per_actor, most_sessions] =
-            [bounds.calls_per_actor, bounds.calls, bounds.sessions_per_actor, bounds.sessions]
-                .map(|count| count.get() as usize);
-        let sessions = Arc::new(Sessions::new(sessions_per_actor, most_sessions));
-        // Host and Origin have been checked for every route, before the token.
-        let config = StreamableHttpServerConfig::default()
-            .disable_allowed_hosts()
-            .with_max_request_body_bytes(limits::MESSAGE.max)
-            .with_cancellation_token(shutdown.ending.clone());
-        Self {
-            service: StreamableHttpService::new(move || Ok(server.for_session()), sessions.manager(), config),
-            calls: Quota::new("calls in flight", calls_per_actor, calls),
-            streams: Quota::new("notification streams", sessions_per_actor, most_sessions),
-            bytes: Quota::new(
-                "bytes of requests in flight",
-                4 * limits::MESSAGE.max,
-                32 * limits::MESSAGE.max,
-            ),
-            verifier,
-            sessions,
-            shutdown,
+    pub fn new(server: Arc<Server>, limits: Limits, draining: CancellationToken) -> Self {
+        Self { server, sessions: Sessions::new(Arc::clone(&limits.sessions)), limits, draining }
+    }
+
+    pub async fn answer(State(endpoint): State<Arc<Self>>, request: HttpRequest) -> Result<Response, Refusal> {
+        let (mut parts, body) = request.into_parts();
+        let layered = parts.extensions.remove::<Arc<Verified>>().zip(parts.extensions.remove());
+        let (verified, connection) =
+            layered.ok_or_else(|| Refusal::Fault(Error::internal("the request has no verified caller")))?;
+        let session_id = single(&parts.headers, &headers::SESSION)?;
+        let session = session_id.map(|id| endpoint.sessions.enter(id, &verified.caller)).transpose()?;
+        let sender = Sender { verified, connection, session };
+        match (parts.method, session_id) {
+            (HttpMethod::POST, _) => endpoint.post(sender, &parts.headers, body).await,
+            (HttpMethod::GET, _) => endpoint.get(sender, &parts.headers),
+            (HttpMethod::DELETE, Some(id)) => {
+                endpoint.sessions.end(id);
+                Ok(StatusCode::NO_CONTENT.into_response())
+            }
+            (_, Some(_)) => Err(Refusal::WrongMethod("GET, POST, DELETE")),
+            (_, None) => Err(Refusal::WrongMethod("POST")),
         }
     }
 
-    pub fn can_verify(&self) -> bool {
-        self.verifier.has_keys()
-    }
-
-    pub async fn answer(&self, request: Request) -> Result<Response, Refusal> {
-        let (mut parts, body) = request.into_parts();
-        let Verified { caller, account, lifetime } = self.verifier.verify(&parts.headers).await?;
-        // Nothing past this point has the token, so nothing can log it or pass it on.
-        parts.headers.remove(AUTHORIZATION);
-        let session = single(&parts.headers, HEADER_SESSION_ID)?;
-        let session = session.map(|id| self.sessions.enter(id, &caller)).transpose()?;
-
-        let mut bytes = self.bytes.take(&account, 0)?;
-        let (purpose, body) = match parts.method {
-            Method::POST => message::read(&parts.headers, body, &mut bytes).await?,
-            Method::GET => (Purpose::Listen, Bytes::new()),
-            _ => (Purpose::Notify, Bytes::new()),
+    async fn post(&self, sender: Sender, sent: &HeaderMap, body: Body) -> Result<Response, Refusal> {
+        post::check_media_types(sent)?;
+        let mut envelope = Envelope::default();
+        let uploaded = self.limits.upload(&sender.verified.account, body, |piece| envelope.read(piece)).await;
+        let Upload { bytes, share: mut size } = match uploaded {
+            Ok(upload) => upload,
+            Err(refusal) => return Ok(refused(envelope.request_id(), refusal)),
         };
-        let slot = match purpose {
-            Purpose::Initialize | Purpose::Call => Some(self.calls.take(&account, 1)?),
-            Purpose::Listen => Some(self.streams.take(&account, 1)?),
-            // A caller at its limit must still be able to cancel.
-            Purpose::Notify => None,
+        let _busy = sender.connection.busy();
+        let length = bytes.len();
+        let posted = if length <= SMALL_MESSAGE {
+            post::parse(&bytes, true)
+        } else {
+            let parse = move || (post::parse(&bytes, false), size);
+            let parsed = self.server.gate.on_handler_thread(&sender.verified.caller, parse).await;
+            let posted;
+            (posted, size) = parsed.map_err(Refusal::Fault)?;
+            posted
         };
-        let awaited = self.shutdown.requests.token();
-        let held = Arc::new(Held { _slot: slot, _bytes: bytes, _session: session, _awaited: awaited });
-        parts.extensions.insert(Arc::clone(&held));
-        parts.extensions.insert(Arc::clone(&caller));
-
-        let request = Request::from_parts(parts, Body::from(body));
-        let response = match purpose {
-            Purpose::Initialize => self.initialize(request, caller).await?,
-            _ => self.service.handle(request).await.map(Body::new),
+        let (request, method_name, weight) = match posted {
+            Ok(Posted { message: Message::Request(request), method_name, weight }) => (request, method_name, weight),
+            Ok(Posted { message, .. }) => return Ok(notified(&sender, &message)),
+            Err(unreadable) => return Ok(rejected(unreadable)),
         };
-        let draining = self.shutdown.draining.clone();
-        Ok(holding(response, held, async move {
-            match purpose {
-                Purpose::Listen => drop(tokio::time::timeout(lifetime, draining.cancelled()).await),
-                _ => std::future::pending().await,
-            }
-        }))
-    }
 
-    /// A task of its own, so that a client that hangs up leaves no session uncounted.
-    async fn initialize(&self, request: Request, caller: Arc<Caller>) -> Result<Response, Refusal> {
-        let (service, sessions) = (self.service.clone(), Arc::clone(&self.sessions));
-        let opening = tokio::spawn(async move {
-            let response = service.handle(request).await.map(Body::new);
-            if let Some(id) = single(response.headers(), HEADER_SESSION_ID)? {
-                sessions.admit(id.into(), caller).await?;
-            }
-            Ok(response)
+        let id = Some(request.id.clone());
+        let revision = post::revision(&self.server, sent, &request).and_then(|revision| {
+            post::check_routing_headers(&self.server, sent, (&request, &method_name), revision).map(|()| revision)
         });
-        opening.await.map_err(|error| Refusal::Fault(Error::internal(error)))?
+        let served = match (revision, size.grow(weight)) {
+            (Err(error), _) => return Ok(rejected(Rejected { id, error })),
+            (_, Err(refusal)) => Err(refusal),
+            _ if request.method == Method::Initialize && length > INITIALIZE.max => {
+                Err(Refusal::TooLarge("the initialize message", INITIALIZE))
+            }
+            (Ok(revision), Ok(())) => self.request(sender, request, revision, size).await,
+        };
+        Ok(served.unwrap_or_else(|refusal| refused(id, refusal)))
+    }
+
+    async fn request(
+        &self,
+        sender: Sender,
+        request: Request,
+        revision: Revision,
+        size: Share,
+    ) -> Result<Response, Refusal> {
+        match (request.method, revision.has_sessions(), &sender.session) {
+            (Method::Initialize, ..) => self.initialize(&sender.verified, request, revision).await,
+            (Method::Listen, false, _) => self.listen(sender, self.server.changes().subscription(&request)),
+            (_, true, None) => {
+                Err(Refusal::Malformed("send `initialize` first, and then its Mcp-Session-Id".to_owned()))
+            }
+            _ => {
+                let session = sender.session.as_deref().cloned();
+                let busy = sender.connection.busy();
+                let exchange = self.start(sender, request, revision, size)?;
+                Ok(exchange.respond(revision, busy, || session.map(|session| session.resumable(None))).await)
+            }
+        }
+    }
+
+    /// In a session a request outlives its connection.
+    fn start(&self, sender: Sender, request: Request, revision: Revision, size: Share) -> Result<Exchange, Refusal> {
+        let Sender { verified, session: in_use, .. } = sender;
+        let call = self.limits.calls.take(&verified.account, 1)?;
+        let server = Arc::clone(&self.server);
+        let cancel = server.cancellation();
+        let session = in_use.as_deref().cloned();
+        let entry = session.as_ref().map(|session| session.requests.add(&request.id, &cancel));
+        let (answered, answer) = oneshot::channel();
+        let reports = Reports::of(&request);
+        let progress = reports.progress();
+        let exchange = Exchange { answer, reports, _cancel: session.is_none().then(|| cancel.clone().drop_guard()) };
+        tokio::spawn(async move {
+            let answer = server.answer(Arc::clone(&verified.caller), request, revision, cancel, progress).await;
+            // Before the client can know of the answer, so that it finds its session idle.
+            drop((entry, in_use));
+            drop(answered.send((answer, [call, size])));
+            session.inspect(|session| session.forget_unclaimed_answers());
+        });
+        Ok(exchange)
+    }
+
+    async fn initialize(&self, verified: &Verified, request: Request, revision: Revision) -> Result<Response, Refusal> {
+        let (caller, cancel) = (Arc::clone(&verified.caller), self.server.cancellation());
+        let answer = self.server.answer(caller, request, revision, cancel, None).await;
+        let opened = answer.code.is_none().then(|| self.sessions.open(verified, self.server.changes()));
+        let mut response = response::json(StatusCode::OK, answer.line);
+        if let Some(id) = opened.transpose()? {
+            let id = HeaderValue::try_from(id).map_err(|error| Refusal::Fault(Error::internal(error)))?;
+            response.headers_mut().insert(headers::SESSION, id);
+        }
+        Ok(response)
+    }
+
+    /// A session's notifications, or the rest of a stream that broke.
+    fn get(&self, sender: Sender, sent: &HeaderMap) -> Result<Response, Refusal> {
+        let session = sender.session.as_deref().cloned().ok_or(Refusal::WrongMethod("POST"))?;
+        if !post::accepts(sent, headers::EVENT_STREAM) {
+            return Err(Refusal::NotAcceptable(headers::EVENT_STREAM));
+        }
+        let Some(event_id) = single(sent, &LAST_EVENT_ID)? else {
+            let notices = session.changes.clone().notices();
+            return self.listen(sender, notices.take_until(session.ended.clone().cancelled_owned()));
+        };
+        let found = event_id.parse().ok().and_then(|id| Some((id, session.resume(id)?)));
+        let (id, exchange) = found.ok_or_else(|| {
+            Refusal::Malformed("no request in flight has a broken stream with this Last-Event-ID".to_owned())
+        })?;
+        let revision = single(sent, &headers::VERSION)?.and_then(|stated| stated.parse().ok());
+        let resumable = Some(session.resumable(Some(id)));
+        Ok(exchange.stream(None, revision.unwrap_or(Revision::June2025), sender.connection.busy(), resumable))
+    }
+
+    /// A stream that has no end of its own ends with its token, or when the server stops.
+    fn listen(
+        &self,
+        sender: Sender,
+        notices: impl Stream<Item = Vec<u8>> + Send + 'static,
+    ) -> Result<Response, Refusal> {
+        let stream = self.limits.streams.take(&sender.verified.account, 1)?;
+        let end = tokio::time::timeout(sender.verified.lifetime(), self.draining.clone().cancelled_owned());
+        let events = notices.map(|line| Bytes::from(response::event(&line))).take_until(end);
+        Ok(response::events(events, (stream, sender.connection.busy(), sender.session)))
     }
 }
 
-/// Makes an event stream keep `held` for as long as it is open, and end at `end`.
-fn holding(response: Response, held: Arc<Held>, end: impl Future<Output = ()> + Send + 'static) -> Response {
-    if response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != EVENT_STREAM_MIME_TYPE) {
-        return response;
+/// A notification takes no share of the calls: a caller at its limit must still be able to cancel.
+fn notified(sender: &Sender, message: &Message) -> Response {
+    if let (Message::Cancel(id), Some(session)) = (message, &sender.session) {
+        session.requests.cancel(id);
     }
-    response.map(|body| {
-        Body::from_stream(body.into_data_stream().take_until(async move {
-            end.await;
-            drop(held);
-        }))
-    })
+    StatusCode::ACCEPTED.into_response()
 }

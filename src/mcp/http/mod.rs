@@ -1,56 +1,47 @@
 //! MCP over Streamable HTTP, as an OAuth resource server for many actors: starting and stopping.
 
-mod claims;
-mod connections;
 mod endpoint;
-mod key_set;
-mod keys;
-mod message;
-mod quota;
-mod refusal;
-mod resource;
-mod routes;
+mod exchange;
+mod post;
+mod response;
 mod sessions;
-mod token;
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
+use axum::extract::{Request, State};
+use axum::http::{Method, StatusCode};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get};
+use axum::{Json, Router};
+use futures::FutureExt;
 use serde::Serialize;
-use tokio::net::TcpListener;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use serde_json::json;
+use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use super::server::Server;
+use super::signals::Signals;
 use crate::config::http::{HttpConfig, is_loopback};
 use crate::config::{GateConfig, Project, yaml};
 use crate::error::{Error, Result};
 use crate::gate::{Gate, ToolNames};
-use connections::{Activity, Connections};
+use crate::http::token::{self, Verifier};
+use crate::http::{Limits, Listener, ProtectedResource, Refusal, origin};
+use crate::rpc::Revision;
 use endpoint::Endpoint;
-use resource::Resource;
-use token::Verifier;
 
-/// How long cancelled calls have to record their outcome.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+/// Earlier revisions have batches, or another transport, and no resource servers.
+const REVISIONS: &[Revision] = &[Revision::June2025, Revision::November2025, Revision::July2026];
 
 /// Where a server can be reached.
 #[derive(Serialize)]
 pub struct Listening {
     pub address: SocketAddr,
     pub url: String,
-}
-
-/// The two steps of stopping, and the requests that it waits for.
-#[derive(Clone, Default)]
-struct Shutdown {
-    /// No new connections, and notification streams end.
-    draining: CancellationToken,
-    /// Calls still in flight are cancelled.
-    ending: CancellationToken,
-    requests: TaskTracker,
 }
 
 /// Serves until SIGTERM or SIGINT. `announce` is called once connections are being accepted.
@@ -66,29 +57,61 @@ pub fn serve(
             "to listen beyond loopback, set `http.resource` to the URL that clients use",
         ));
     }
-    super::run(tokio::runtime::Builder::new_multi_thread(), async {
-        let verifier = Verifier::start(&config, gate.project()).await?;
-        let server = Server::start(gate, None, names)?;
-        let mut signals = Signals::new().map_err(Error::internal)?;
-        let unusable = |error| Error::unavailable(format!("cannot listen on {address}: {error}"));
-        let listener = TcpListener::bind(address).await.map_err(unusable)?;
-        let address = listener.local_addr().map_err(unusable)?;
-        let resource = Resource::new(&config, address)?;
-        let url = resource.url().to_owned();
+    Server::run(gate, names, REVISIONS, Builder::new_multi_thread(), async |server| {
+        let verifier = Verifier::start(&config, server.gate.project()).await?;
+        let mut signals = Signals::new()?;
+        let listener = Listener::bind(address, config.limits.connections)?;
+        let resource = ProtectedResource::new(&config, listener.address)?;
+        let listening = Listening { address: listener.address, url: resource.url().to_owned() };
 
-        let shutdown = Shutdown::default();
-        let endpoint = Endpoint::new(server.clone(), verifier, config.limits, shutdown.clone());
-        let routes =
-            routes::router(server, resource, endpoint).into_make_service_with_connect_info::<Activity>();
-        let serving = axum::serve(Connections::new(listener, config.limits.connections), routes)
-            .with_graceful_shutdown(shutdown.draining.clone().cancelled_owned());
-        shutdown.requests.spawn(serving.into_future());
-        announce(Listening { address, url })?;
+        // Once this is cancelled there are no new connections, and notification streams end.
+        let draining = CancellationToken::new();
+        let endpoint = Endpoint::new(Arc::clone(&server), Limits::new(&config.limits), draining.clone());
+        let router = router(Arc::new(resource), Arc::new(verifier), Arc::new(endpoint));
+        let answered = tokio::spawn(listener.serve(router, draining.clone())).map(drop).shared();
+        announce(listening)?;
 
         signals.next().await;
-        shutdown.run(Duration::from_secs(config.limits.shutdown_secs.into()), &mut signals).await;
+        draining.cancel();
+        let finished = async { tokio::join!(answered.clone(), server.gate.calls_ended()) };
+        // A second signal ends the grace period early.
+        tokio::select! {
+            _ = tokio::time::timeout(Duration::from_secs(config.limits.shutdown_secs.into()), finished) => {}
+            () = signals.next() => {}
+        }
+        server.stop(answered).await;
         Ok(())
     })
+}
+
+/// A request meets the layers from the last to the first. Anyone may ask for `/health`.
+fn router(resource: Arc<ProtectedResource>, verifier: Arc<Verifier>, endpoint: Arc<Endpoint>) -> Router {
+    let health = get(health).with_state((Arc::clone(&endpoint.server), Arc::clone(&verifier)));
+    let mcp = any(Endpoint::answer)
+        .layer(from_fn_with_state((verifier, Arc::clone(&resource)), token::verify))
+        .layer(from_fn_with_state(Arc::clone(&resource), route))
+        .layer(from_fn_with_state(resource, origin::check))
+        .layer(from_fn(response::describe_refusal))
+        .with_state(endpoint);
+    Router::new().route("/health", health).fallback_service(mcp)
+}
+
+/// The resource's paths come from the settings, so they are compared as text, not made patterns.
+async fn route(State(resource): State<Arc<ProtectedResource>>, request: Request, next: Next) -> Response {
+    match (request.method(), request.uri().path()) {
+        (&Method::GET, path) if resource.is_metadata(path) => Json(resource.metadata()).into_response(),
+        (_, path) if resource.is_endpoint(path) => next.run(request).await,
+        _ => Refusal::NoRoute.into_response(),
+    }
+}
+
+/// The asker is unknown, so the answer gives no cause.
+async fn health(State((server, verifier)): State<(Arc<Server>, Arc<Verifier>)>) -> Response {
+    if server.gate.rules().is_ok() && verifier.has_keys() {
+        Json(json!({"status": "ok"})).into_response()
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "unavailable"}))).into_response()
+    }
 }
 
 /// Read apart from the policies, so that a broken one does not keep the server from starting.
@@ -100,36 +123,4 @@ fn settings(project: &Project) -> Result<HttpConfig> {
             "--http verifies every caller, so {file} needs an `http` section with `issuer`, `jwks` and `resource`"
         ))
     })
-}
-
-impl Shutdown {
-    /// A second signal ends the grace period early.
-    async fn run(&self, grace: Duration, signals: &mut Signals) {
-        self.draining.cancel();
-        self.requests.close();
-        tokio::select! {
-            _ = tokio::time::timeout(grace, self.requests.wait()) => {}
-            () = signals.next() => {}
-        }
-        self.ending.cancel();
-        let _ = tokio::time::timeout(LAST_WORDS, self.requests.wait()).await;
-    }
-}
-
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
-    }
 }

@@ -65,7 +65,7 @@ fn another_actors_session_reads_as_one_that_does_not_exist() {
     let renewed = served.key.token(json!({"roles": ["editor"]}));
     served.in_session(Method::POST, &renewed, &session).json(&create(1)).answer().result();
     assert_eq!(served.site.audit("subject.create")[0]["identity"]["actor"]["claims"], json!(["editor"]));
-    assert_eq!(served.in_session(Method::DELETE, &renewed, &session).answer().status, 202);
+    assert_eq!(served.in_session(Method::DELETE, &renewed, &session).answer().status, 204);
     assert_eq!(served.in_session(Method::POST, &renewed, &session).json(&create(2)).answer().status, 404);
 }
 

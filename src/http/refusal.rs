@@ -1,15 +1,12 @@
-//! Why a request never reached the gate, as an HTTP status and a JSON-RPC error.
+//! Why a request never reached the gate, as an HTTP status and an error.
 
-use axum::Json;
-use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
-use axum::http::{HeaderMap, StatusCode};
+use axum::Extension;
+use axum::http::header::{ALLOW, RETRY_AFTER};
+use axum::http::{HeaderMap, HeaderName, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Response};
-use rmcp::model::{ErrorCode as RpcCode, JsonRpcError, RequestId};
 
-use super::resource::Resource;
 use crate::error::{Error, ErrorCode};
 use crate::limits::Limit;
-use crate::mcp::server::protocol_error;
 use crate::newtypes::clip;
 
 /// No text in one of these comes from a token.
@@ -25,19 +22,23 @@ pub enum Refusal {
     /// Another actor's session is unknown too.
     UnknownSession,
     NotJsonType,
-    Unparsable(Error),
+    /// The methods that are served.
+    WrongMethod(&'static str),
+    /// The media types that the client must accept.
+    NotAcceptable(&'static str),
     Malformed(String),
-    HeaderMismatch(&'static str, Option<RequestId>),
     TooLarge(&'static str, Limit),
     TooSlow,
     /// The caller has this many of these already.
-    ActorFull(usize, &'static str),
+    AccountFull(usize, &'static str),
+    TenantFull(usize, &'static str),
     ServerFull(usize, &'static str),
     Fault(Error),
 }
 
-impl Refusal {
-    pub fn response(self, resource: &Resource) -> Response {
+/// The response has no body. Each surface writes its own, from the [`Error`] among the extensions.
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
         let (status, error) = self.describe();
         let cause = clip(error.message(), 512);
         match self {
@@ -47,26 +48,19 @@ impl Refusal {
             }
             _ => tracing::warn!(status = status.as_u16(), ?cause, "refused a request"),
         }
-        let challenge = |error| Some((WWW_AUTHENTICATE, resource.challenge(error)));
         let header = match self {
-            Self::NoToken => challenge(None),
-            Self::InvalidToken(_) => challenge(Some(("invalid_token", cause))),
-            Self::MissingScope(_) => challenge(Some(("insufficient_scope", cause))),
-            Self::ActorFull(..) | Self::ServerFull(..) | Self::NoKeys => Some((RETRY_AFTER, "1".to_owned())),
+            Self::AccountFull(..) | Self::TenantFull(..) | Self::ServerFull(..) | Self::NoKeys => {
+                Some((RETRY_AFTER, "1"))
+            }
+            Self::WrongMethod(served) => Some((ALLOW, served)),
             _ => None,
         };
-        let (code, id) = match self {
-            Self::HeaderMismatch(_, id) => (RpcCode::HEADER_MISMATCH, id),
-            Self::Unparsable(_) => (RpcCode::PARSE_ERROR, None),
-            _ if status.is_server_error() => (RpcCode::INTERNAL_ERROR, None),
-            _ => (RpcCode::INVALID_REQUEST, None),
-        };
-        let mut error = protocol_error(error);
-        error.code = code;
-        (status, AppendHeaders(header), Json(JsonRpcError::new(id, error))).into_response()
+        (status, AppendHeaders(header), Extension(error), ()).into_response()
     }
+}
 
-    fn describe(&self) -> (StatusCode, Error) {
+impl Refusal {
+    pub(super) fn describe(&self) -> (StatusCode, Error) {
         use StatusCode as Status;
         let forbidden = |message: &str| Error::new(ErrorCode::Forbidden, message);
         let unknown = |message: &str| (Status::NOT_FOUND, Error::new(ErrorCode::NotFound, message));
@@ -93,16 +87,22 @@ impl Refusal {
             Self::NotJsonType => {
                 (Status::UNSUPPORTED_MEDIA_TYPE, Error::invalid("the Content-Type must be application/json"))
             }
-            Self::Unparsable(error) => (Status::BAD_REQUEST, error.clone()),
-            Self::Malformed(why) => (Status::BAD_REQUEST, Error::invalid(why)),
-            Self::HeaderMismatch(name, _) => {
-                (Status::BAD_REQUEST, Error::invalid(format!("the {name} header does not match the body")))
+            Self::WrongMethod(served) => {
+                (Status::METHOD_NOT_ALLOWED, Error::invalid(format!("this request's method must be {served}")))
             }
+            Self::NotAcceptable(types) => {
+                (Status::NOT_ACCEPTABLE, Error::invalid(format!("the Accept header must list {types}")))
+            }
+            Self::Malformed(why) => (Status::BAD_REQUEST, Error::invalid(why)),
             Self::TooLarge(what, limit) => (Status::PAYLOAD_TOO_LARGE, limit.exceeded(what)),
             Self::TooSlow => (Status::REQUEST_TIMEOUT, Error::invalid("the body did not arrive in time")),
-            Self::ActorFull(most, what) => (
+            Self::AccountFull(most, what) => (
                 Status::TOO_MANY_REQUESTS,
                 Error::unavailable(format!("this account is at its limit of {most} {what}")),
+            ),
+            Self::TenantFull(most, what) => (
+                Status::TOO_MANY_REQUESTS,
+                Error::unavailable(format!("this tenant is at its limit of {most} {what}")),
             ),
             Self::ServerFull(most, what) => (
                 Status::SERVICE_UNAVAILABLE,
@@ -114,7 +114,7 @@ impl Refusal {
 }
 
 /// A header's one value. With two, a proxy in front might have gone by the other.
-pub fn single<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Refusal> {
+pub fn single<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'a str>, Refusal> {
     let mut values = headers.get_all(name).iter();
     match (values.next().map(|value| value.to_str()), values.next()) {
         (None, _) => Ok(None),

@@ -14,7 +14,7 @@ use crate::newtypes::clip;
 
 const WELL_KNOWN: &str = "/.well-known/oauth-protected-resource";
 
-pub struct Resource {
+pub struct ProtectedResource {
     own: ResourceUrl,
     issuer: Issuer,
     scopes: Vec<OAuthScope>,
@@ -30,7 +30,7 @@ pub struct Metadata<'a> {
     scopes_supported: &'a [OAuthScope],
 }
 
-impl Resource {
+impl ProtectedResource {
     pub fn new(config: &HttpConfig, address: SocketAddr) -> Result<Self> {
         let own = config.resource.clone().map_or_else(|| format!("http://{address}/mcp").try_into(), Ok)?;
         let mut origins = config.allowed_origins.clone();
@@ -61,31 +61,38 @@ impl Resource {
     }
 
     /// A `WWW-Authenticate` value: where to learn how to get a token, and what was wrong with this one.
-    pub fn challenge(&self, error: Option<(&str, &str)>) -> String {
+    pub(super) fn challenge(&self, refusal: &Refusal) -> Option<String> {
+        let code = match refusal {
+            Refusal::NoToken => None,
+            Refusal::InvalidToken(_) => Some("invalid_token"),
+            Refusal::MissingScope(_) => Some("insufficient_scope"),
+            _ => return None,
+        };
         let metadata = format!("{}{WELL_KNOWN}{}", self.own.url.origin().ascii_serialization(), self.path());
         let mut parameters = vec![parameter("resource_metadata", &metadata)];
         if !self.scopes.is_empty() {
             let scopes: Vec<&str> = self.scopes.iter().map(|scope| &**scope).collect();
             parameters.push(parameter("scope", &scopes.join(" ")));
         }
-        if let Some((code, description)) = error {
-            parameters
-                .extend([parameter("error", code), parameter("error_description", clip(description, 256))]);
+        if let Some(code) = code {
+            let (_, error) = refusal.describe();
+            let description = clip(error.message(), 256);
+            parameters.extend([parameter("error", code), parameter("error_description", description)]);
         }
-        format!("Bearer {}", parameters.join(", "))
+        Some(format!("Bearer {}", parameters.join(", ")))
     }
 
     /// Keeps out other sites' pages, and those that point a name of their own at this address.
     /// Gives the origin of an allowed page.
-    pub fn check_host_and_origin(&self, headers: &HeaderMap) -> Result<Option<HeaderValue>, Refusal> {
-        let host = single(headers, HOST.as_str())?.unwrap_or_default();
+    pub(super) fn check_host_and_origin(&self, headers: &HeaderMap) -> Result<Option<HeaderValue>, Refusal> {
+        let host = single(headers, &HOST)?.unwrap_or_default();
         let is_own = |name: &str| self.own.url.host_str().is_some_and(|own| own.eq_ignore_ascii_case(name));
         let name = host.parse::<Authority>().map_err(|_| Refusal::ForeignHost)?;
         let is_local = is_loopback(name.host());
         if !is_local && !is_own(name.host()) {
             return Err(Refusal::ForeignHost);
         }
-        let Some(origin) = single(headers, ORIGIN.as_str())? else { return Ok(None) };
+        let Some(origin) = single(headers, &ORIGIN)? else { return Ok(None) };
         let is_same = is_local && origin.strip_prefix("http://") == Some(host);
         if !is_same && !self.origins.iter().any(|allowed| allowed.0 == origin) {
             return Err(Refusal::ForeignOrigin);

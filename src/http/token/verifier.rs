@@ -1,20 +1,18 @@
-//! Verifies a request's bearer token. Nothing else makes a caller over HTTP.
+//! Checks a token's signature and claims.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::http::HeaderMap;
-use axum::http::header::AUTHORIZATION;
 use jsonwebtoken::errors::{Error as JwtError, ErrorKind};
 use jsonwebtoken::{AlgorithmFamily, Header, Validation};
 
+use super::cache::{Cache, Verified};
 use super::claims::Claims;
+use super::key_set::KeySet;
 use super::keys::Keys;
-use super::refusal::{Refusal, single};
 use crate::config::Project;
 use crate::config::http::{HttpConfig, IdentityClaims, OAuthScope};
 use crate::error::{Error, Result};
-use crate::identity::{Account, Caller};
+use crate::http::refusal::Refusal;
 use crate::limits::Limit;
 
 /// Seconds by which the issuer's clock may differ from ours.
@@ -27,13 +25,7 @@ pub struct Verifier {
     validation: Validation,
     scopes: Vec<OAuthScope>,
     identity: IdentityClaims,
-}
-
-pub struct Verified {
-    pub caller: Arc<Caller>,
-    pub account: Account,
-    /// How much longer the token will be accepted.
-    pub lifetime: Duration,
+    cache: Cache,
 }
 
 impl Verifier {
@@ -50,16 +42,18 @@ impl Verifier {
         validation.set_required_spec_claims(&["iss", "aud", "exp"]);
         (validation.validate_nbf, validation.leeway) = (true, LEEWAY);
         let keys = Keys::start(config, project).await?;
-        Ok(Self { keys, validation, scopes: config.scopes.clone(), identity: config.identity.clone() })
+        Ok(Self { keys, validation, scopes: config.scopes.clone(), identity: config.identity.clone(), cache: Cache::default() })
     }
 
     pub fn has_keys(&self) -> bool {
         self.keys.current().is_some_and(|keys| !keys.is_empty())
     }
 
-    pub async fn verify(&self, headers: &HeaderMap) -> Result<Verified, Refusal> {
+    pub(super) async fn verify(&self, token: &str) -> Result<Arc<Verified>, Refusal> {
+        if let Some(verified) = self.keys.current().and_then(|keys| self.cache.get(token, &keys)) {
+            return Ok(verified);
+        }
         let invalid = |error: Error| Refusal::InvalidToken(error.to_string());
-        let token = bearer(headers)?;
         TOKEN.check("the token", token.len()).map_err(invalid)?;
         let header = jsonwebtoken::decode_header(token).map_err(refusal)?;
         // An HMAC made with a public key as its secret proves nothing.
@@ -68,19 +62,21 @@ impl Verifier {
                 "the token must be signed with a public-key algorithm".to_owned(),
             ));
         }
-        let claims = self.signed_claims(token, &header).await?;
+        let keys = self.keys.for_token(&header).await.ok_or(Refusal::NoKeys)?;
+        let claims = self.signed_claims(token, &header, &keys)?;
+        claims.require_access_token(&header).map_err(invalid)?;
         let (caller, account) = claims.caller(&self.identity).map_err(invalid)?;
         if let Some(missing) = self.scopes.iter().find(|scope| !claims.has_scope(scope)) {
             return Err(Refusal::MissingScope(missing.to_string()));
         }
-        let left =
-            claims.expiry().saturating_add(LEEWAY + 1).saturating_sub(jsonwebtoken::get_current_timestamp());
-        Ok(Verified { caller: Arc::new(caller), account, lifetime: Duration::from_secs(left) })
+        let refused_from = claims.expiry().saturating_add(LEEWAY + 1);
+        let verified = Arc::new(Verified { caller: Arc::new(caller), account, refused_from });
+        self.cache.insert(token, &keys, Arc::clone(&verified));
+        Ok(verified)
     }
 
     /// Keys come from the configured source alone, whatever the header's `jwk` or `jku` offer.
-    async fn signed_claims(&self, token: &str, header: &Header) -> Result<Claims, Refusal> {
-        let keys = self.keys.for_token(header).await.ok_or(Refusal::NoKeys)?;
+    fn signed_claims(&self, token: &str, header: &Header, keys: &KeySet) -> Result<Claims, Refusal> {
         let mut validation = self.validation.clone();
         validation.algorithms = vec![header.alg];
         let mut failure =
@@ -93,13 +89,6 @@ impl Verifier {
             }
         }
         Err(failure)
-    }
-}
-
-fn bearer(headers: &HeaderMap) -> Result<&str, Refusal> {
-    match single(headers, AUTHORIZATION.as_str())?.and_then(|value| value.split_once(' ')) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(token.trim()),
-        _ => Err(Refusal::NoToken),
     }
 }
 

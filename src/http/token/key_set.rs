@@ -8,7 +8,11 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::json;
 
-pub struct KeySet(Vec<Key>);
+pub struct KeySet {
+    keys: Vec<Key>,
+    /// Of the document, so that reading the same one again changes nothing.
+    pub hash: blake3::Hash,
+}
 
 struct Key {
     id: Option<String>,
@@ -26,17 +30,18 @@ impl KeySet {
     pub fn parse(text: &str) -> Result<Self> {
         let Document { keys } = json::typed(json::parse(text)?)
             .map_err(|_| Error::invalid("expected a JSON Web Key Set: an object with a list of `keys`"))?;
-        Ok(Self(keys.into_iter().filter_map(|key| Key::usable(json::typed(key).ok()?)).collect()))
+        let keys = keys.into_iter().filter_map(|key| Key::usable(json::typed(key).ok()?)).collect();
+        Ok(Self { keys, hash: blake3::hash(text.as_bytes()) })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.keys.is_empty()
     }
 
     /// The keys that could have signed a token. Either side may leave the id out.
     pub fn matching(&self, header: &Header) -> impl Iterator<Item = &DecodingKey> {
         let named = |key: &&Key| key.id.is_none() || header.kid.is_none() || key.id == header.kid;
-        self.0.iter().filter(named).filter(|key| key.algorithms.contains(&header.alg)).map(|key| &key.key)
+        self.keys.iter().filter(named).filter(|key| key.algorithms.contains(&header.alg)).map(|key| &key.key)
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::str::FromStr;
 
+use jsonwebtoken::Header;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::kind;
 use crate::config::http::{ClaimName, IdentityClaims};
 use crate::error::{Error, Result};
-use crate::identity::{Account, Actor, AgentName, Caller, IdentityFlags, Surface};
+use crate::identity::{Account, Actor, AgentName, Caller, ClientId, IdentityFlags, Surface};
 
 /// Errors name a claim and never quote its value.
 #[derive(Deserialize)]
@@ -32,7 +34,13 @@ impl Claims {
             })?,
             ..IdentityFlags::default()
         };
-        Ok((flags.caller(Surface::Http, None).map_err(within)?, account))
+        let mut caller = flags.caller(Surface::Http, None).map_err(within)?;
+        caller.client = self.client()?;
+        Ok((caller, account))
+    }
+
+    pub fn require_access_token(&self, header: &Header) -> Result<()> {
+        kind::require_access_token(header.typ.as_deref(), &self.0)
     }
 
     /// `scope` is the standard claim; some issuers write `scp`.
@@ -43,6 +51,26 @@ impl Claims {
     /// In seconds since 1970.
     pub fn expiry(&self) -> u64 {
         self.0["exp"].as_f64().map_or(0, |seconds| seconds as u64)
+    }
+
+    /// `client_id` is the standard claim. The others are OpenID Connect's, Okta's and Entra's.
+    fn client(&self) -> Result<Option<ClientId>> {
+        let mut stated = ["client_id", "azp", "cid", "appid"].into_iter().map(|name| (name, &self.0[name]));
+        let Some((name, id)) = stated.find(|(_, id)| !id.is_null() && *id != "") else { return Ok(None) };
+        let id = id.as_str().map_or_else(|| id.to_string(), str::to_owned);
+        id.parse().map(Some).map_err(|error: Error| error.within(format!("the token's `{name}` claim")))
+    }
+
+    /// An issuer that leaves a claim out for its size says so. To go on as if it were empty would
+    /// let the caller past a policy that forbids a group.
+    fn was_left_out(&self, name: &str) -> bool {
+        let outermost = match name.strip_prefix('/') {
+            Some(pointer) => pointer.split('/').next().unwrap_or(pointer).replace("~1", "/").replace("~0", "~"),
+            None => name.to_owned(),
+        };
+        let has_groups = self.0["hasgroups"] == true || self.0["hasgroups"] == "true";
+        !self.0["_claim_names"][&outermost].is_null()
+            || (outermost == "groups" && has_groups && self.0["groups"].is_null())
     }
 
     fn required(&self, name: &ClaimName) -> Result<&str> {
@@ -56,6 +84,9 @@ impl Claims {
         read: impl FnOnce(&'a Value) -> Result<T>,
     ) -> Result<T> {
         let Some(name) = name else { return Ok(T::default()) };
+        if self.was_left_out(name) {
+            return Err(Error::invalid(format!("the issuer left the `{name}` claim out of the token, for its size")));
+        }
         match if name.starts_with('/') { self.0.pointer(name) } else { self.0.get(&**name) } {
             None | Some(Value::Null) => Ok(T::default()),
             Some(value) => read(value).map_err(|error| error.within(format!("the token's `{name}` claim"))),

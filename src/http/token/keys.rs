@@ -12,7 +12,7 @@ use super::key_set::KeySet;
 use crate::config::Project;
 use crate::config::http::{HttpConfig, KeySource, is_loopback};
 use crate::error::{Error, Result};
-use crate::{files, limits};
+use crate::{files, limits, rpc};
 
 const FETCH: Duration = Duration::from_secs(5);
 
@@ -105,6 +105,7 @@ impl Keys {
         let read = self.source.read().await;
         let mut loaded = self.loaded.lock();
         match read {
+            Ok(keys) if keys.hash == loaded.keys.hash => loaded.failing_since = None,
             Ok(keys) => *loaded = Loaded { keys: Arc::new(keys), failing_since: None },
             Err(error) if loaded.failing_since.is_none() => {
                 tracing::warn!("{error}");
@@ -132,7 +133,7 @@ impl Source {
 
 /// A redirect could lead from https to http, so none is followed.
 fn client(url: &Url) -> Result<Client> {
-    let builder = Client::builder().timeout(FETCH).redirect(redirect::Policy::none());
+    let builder = Client::builder().user_agent(rpc::USER_AGENT).timeout(FETCH).redirect(redirect::Policy::none());
     let builder = if url.host_str().is_some_and(is_loopback) { builder.no_proxy() } else { builder };
     builder.build().map_err(unreachable)
 }

@@ -1,0 +1,19 @@
+//! What any surface that is served over HTTP needs, in the order in which a request meets it:
+//! the listener, the `origin` and `token` layers, and the `Limits` on what a caller may hold.
+
+mod connections;
+mod limits;
+mod listener;
+pub mod origin;
+mod quota;
+mod refusal;
+mod resource;
+mod socket;
+pub mod token;
+
+pub use connections::{Activity, Busy};
+pub use limits::{Limits, Upload};
+pub use listener::Listener;
+pub use quota::{Quota, Share};
+pub use refusal::{Refusal, single};
+pub use resource::ProtectedResource;

@@ -1,0 +1,58 @@
+//! The layer that verifies a request's bearer token. Nothing else makes a caller over HTTP.
+
+mod cache;
+mod claims;
+mod key_set;
+mod keys;
+mod kind;
+mod verifier;
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::HeaderMap;
+use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::middleware::Next;
+use axum::response::{AppendHeaders, IntoResponse, Response};
+
+pub use cache::Verified;
+pub use verifier::Verifier;
+
+use super::connections::Activity;
+use super::refusal::{Refusal, single};
+use super::resource::ProtectedResource;
+
+/// The request goes on with an `Arc<Verified>` among its extensions, and without its token, so
+/// that nothing further in can log it or pass it on.
+pub async fn verify(
+    State(state): State<(Arc<Verifier>, Arc<ProtectedResource>)>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let (verifier, resource) = state;
+    let verified = match bearer(request.headers()) {
+        Ok(token) => verifier.verify(token).await,
+        Err(refusal) => Err(refusal),
+    };
+    match verified {
+        Ok(verified) => {
+            request.headers_mut().remove(AUTHORIZATION);
+            if let Some(connection) = request.extensions().get::<Activity>() {
+                connection.note_token();
+            }
+            request.extensions_mut().insert(verified);
+            next.run(request).await
+        }
+        Err(refusal) => {
+            let challenge = resource.challenge(&refusal).map(|challenge| (WWW_AUTHENTICATE, challenge));
+            (AppendHeaders(challenge), refusal).into_response()
+        }
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Result<&str, Refusal> {
+    match single(headers, &AUTHORIZATION)?.and_then(|value| value.split_once(' ')) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(token.trim()),
+        _ => Err(Refusal::NoToken),
+    }
+}

@@ -1,0 +1,119 @@
+//! What a client sends, read from its JSON.
+
+use serde_json::Value;
+
+use crate::error::Error;
+use crate::json::{self, Object, RepeatedKeys};
+use crate::rpc::{Envelope, Id, RpcCode, RpcError};
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+pub enum Message {
+    Request(Request),
+    /// The client no longer wants the answer to this request.
+    Cancel(Id),
+    /// Any other notification, or a response. The gateway asks its clients nothing.
+    Other,
+}
+
+pub struct Request {
+    pub id: Id,
+    pub method: Method,
+    /// Without `_meta`. Null if there are none.
+    pub params: Value,
+    pub meta: Object,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    Initialize,
+    Discover,
+    Ping,
+    Listen,
+    ListTools,
+    CallTool,
+    ListResources,
+    ListResourceTemplates,
+    ReadResource,
+    Unknown,
+}
+
+/// A message that cannot be served, and its id if it is a request that has one.
+pub struct Rejected {
+    pub id: Option<Id>,
+    pub error: RpcError,
+}
+
+pub fn parse(bytes: &[u8], repeated: RepeatedKeys) -> Result<Value, Rejected> {
+    let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+    json::parse_any_depth(bytes, repeated)
+        .map_err(|error| Rejected::new(Envelope::of(bytes).request_id(), RpcCode::PARSE_ERROR, &error))
+}
+
+/// About how many bytes a message takes once it is parsed, beside its text.
+pub fn weight(message: &Value) -> usize {
+    json::count_values(message) * 64
+}
+
+pub fn id_of(message: &Value) -> Option<Id> {
+    match message.get("id")? {
+        Value::Number(number) => Some(Id::Number(number.clone())),
+        Value::String(text) => Some(Id::Text(text.clone())),
+        _ => None,
+    }
+}
+
+impl Message {
+    pub fn read(mut message: Value) -> Result<Self, Rejected> {
+        let id = id_of(&message);
+        let invalid = |why: &str| Rejected::new(id.clone(), RpcCode::INVALID_REQUEST, &Error::invalid(why));
+        if !message.is_object() {
+            return Err(invalid("a message must be one JSON object; a batch is not served"));
+        }
+        if message.get("method").is_none() && ["result", "error"].iter().any(|name| message.get(name).is_some()) {
+            return Ok(Self::Other);
+        }
+        let mut params = message.get_mut("params").map(Value::take).unwrap_or_default();
+        let (Some(method), Some("2.0")) = (message["method"].as_str(), message["jsonrpc"].as_str()) else {
+            return Err(invalid("a message needs a `method`, and `jsonrpc` as \"2.0\""));
+        };
+        if message.get("id").is_none() {
+            let cancelled = params.get_mut("requestId").filter(|_| method == "notifications/cancelled");
+            return Ok(cancelled.and_then(|id| json::typed(id.take()).ok()).map_or(Self::Other, Self::Cancel));
+        }
+        let id = id.clone().ok_or_else(|| invalid("a request's `id` must be a string or a number"))?;
+        let meta = match params.as_object_mut().and_then(|params| params.remove("_meta")) {
+            Some(Value::Object(meta)) => meta,
+            None | Some(Value::Null) => Object::new(),
+            // Left where it was, it makes a call's parameters malformed, which is audited.
+            Some(other) => {
+                params["_meta"] = other;
+                Object::new()
+            }
+        };
+        Ok(Self::Request(Request { id, method: Method::named(method), params, meta }))
+    }
+}
+
+impl Method {
+    fn named(name: &str) -> Self {
+        match name {
+            "tools/call" => Self::CallTool,
+            "tools/list" => Self::ListTools,
+            "initialize" => Self::Initialize,
+            "server/discover" => Self::Discover,
+            "ping" => Self::Ping,
+            "subscriptions/listen" => Self::Listen,
+            "resources/list" => Self::ListResources,
+            "resources/templates/list" => Self::ListResourceTemplates,
+            "resources/read" => Self::ReadResource,
+            _ => Self::Unknown,
+        }
+    }
+}
+
+impl Rejected {
+    pub fn new(id: Option<Id>, code: RpcCode, error: &Error) -> Self {
+        Self { id, error: RpcError::with_code(code, error) }
+    }
+}
