@@ -42,7 +42,10 @@ impl Limits {
         let sessions = || bounds(set.sessions_per_actor, set.sessions_per_tenant, set.sessions);
         let bytes = Bounds { account: 4 * MESSAGE.max, tenant: None, server: 32 * MESSAGE.max };
         Self {
-            calls: Quota::new("calls in flight", bounds(set.calls_per_actor, set.calls_per_tenant, set.calls)),
+            calls: Quota::new(
+                "calls in flight",
+                bounds(set.calls_per_actor, set.calls_per_tenant, set.calls),
+            ),
             sessions: Quota::new("sessions", sessions()),
             streams: Quota::new("notification streams", sessions()),
             bytes: Quota::new("bytes of requests in flight", bytes),

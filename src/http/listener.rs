@@ -42,7 +42,11 @@ impl Listener {
         if most < most_connections.get() as usize {
             tracing::warn!("the system's limit on open files leaves room for only {most} connections");
         }
-        Ok(Self { address: socket.local_addr().map_err(unusable)?, socket, connections: Connections::new(most) })
+        Ok(Self {
+            address: socket.local_addr().map_err(unusable)?,
+            socket,
+            connections: Connections::new(most),
+        })
     }
 
     /// Serves until `draining` is cancelled, and then until each connection has had its last answer.

@@ -90,7 +90,11 @@ impl Drop for Share {
     }
 }
 
-fn set<K: Hash + Eq + Clone>(amounts: &mut HashMap<K, usize>, holder: &K, change: impl FnOnce(usize) -> usize) {
+fn set<K: Hash + Eq + Clone>(
+    amounts: &mut HashMap<K, usize>,
+    holder: &K,
+    change: impl FnOnce(usize) -> usize,
+) {
     let held = amounts.get_mut(holder);
     match (change(held.as_deref().copied().unwrap_or(0)), held) {
         (0, _) => drop(amounts.remove(holder)),

@@ -87,9 +87,10 @@ impl Refusal {
             Self::NotJsonType => {
                 (Status::UNSUPPORTED_MEDIA_TYPE, Error::invalid("the Content-Type must be application/json"))
             }
-            Self::WrongMethod(served) => {
-                (Status::METHOD_NOT_ALLOWED, Error::invalid(format!("this request's method must be {served}")))
-            }
+            Self::WrongMethod(served) => (
+                Status::METHOD_NOT_ALLOWED,
+                Error::invalid(format!("this request's method must be {served}")),
+            ),
             Self::NotAcceptable(types) => {
                 (Status::NOT_ACCEPTABLE, Error::invalid(format!("the Accept header must list {types}")))
             }

@@ -56,8 +56,10 @@ impl Changes {
         let meta = json!({"io.modelcontextprotocol/subscriptionId": request.id});
         let wanted = request.params["notifications"]["toolsListChanged"] == true;
         let accepted = if wanted { json!({"toolsListChanged": true}) } else { json!({}) };
-        let acknowledgement =
-            notice("notifications/subscriptions/acknowledged", &json!({"notifications": accepted, "_meta": meta}));
+        let acknowledgement = notice(
+            "notifications/subscriptions/acknowledged",
+            &json!({"notifications": accepted, "_meta": meta}),
+        );
         let changes = self.repeating(notice(LIST_CHANGED, &json!({"_meta": meta})));
         stream::iter([acknowledgement]).chain(changes.filter(move |_| std::future::ready(wanted)))
     }

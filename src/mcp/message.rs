@@ -70,7 +70,9 @@ impl Message {
         if !message.is_object() {
             return Err(invalid("a message must be one JSON object; a batch is not served"));
         }
-        if message.get("method").is_none() && ["result", "error"].iter().any(|name| message.get(name).is_some()) {
+        if message.get("method").is_none()
+            && ["result", "error"].iter().any(|name| message.get(name).is_some())
+        {
             return Ok(Self::Other);
         }
         let mut params = message.get_mut("params").map(Value::take).unwrap_or_default();
@@ -79,7 +81,9 @@ impl Message {
         };
         if message.get("id").is_none() {
             let cancelled = params.get_mut("requestId").filter(|_| method == "notifications/cancelled");
-            return Ok(cancelled.and_then(|id| json::typed(id.take()).ok()).map_or(Self::Other, Self::Cancel));
+            return Ok(cancelled
+                .and_then(|id| json::typed(id.take()).ok())
+                .map_or(Self::Other, Self::Cancel));
         }
         let id = id.clone().ok_or_else(|| invalid("a request's `id` must be a string or a number"))?;
         let meta = match params.as_object_mut().and_then(|params| params.remove("_meta")) {

@@ -35,6 +35,7 @@ pub async fn answer(gate: &Gate, mut asking: Asking) -> Result<Vec<u8>, RpcError
         }
         Err(error) => return Err(error.into()),
     };
-    let result = if method == Method::ListResourceTemplates { json!({"resourceTemplates": []}) } else { result };
+    let result =
+        if method == Method::ListResourceTemplates { json!({"resourceTemplates": []}) } else { result };
     Ok(rpc::success(&asking.request.id, &Listed::new(result, asking.revision))?)
 }

@@ -46,7 +46,8 @@ impl Server {
         let served = runtime.block_on(async {
             let rules = RuleWatcher::start(gate.share());
             let stopping = CancellationToken::new();
-            let served = serve(Arc::new(Self { gate: gate.share(), names, revisions, rules, stopping })).await;
+            let served =
+                serve(Arc::new(Self { gate: gate.share(), names, revisions, rules, stopping })).await;
             gate.close().await;
             served
         });
@@ -78,16 +79,19 @@ impl Server {
     pub fn stated_revision(&self, request: &Request) -> Result<Option<Revision>, RpcError> {
         let Some(stated) = request.meta.get(rpc::META_VERSION) else { return Ok(None) };
         let revision = self.served(stated.as_str().unwrap_or_default())?;
-        if !revision.has_sessions() && !request.meta.get(rpc::META_CAPABILITIES).is_some_and(Value::is_object) {
+        if !revision.has_sessions() && !request.meta.get(rpc::META_CAPABILITIES).is_some_and(Value::is_object)
+        {
             return Err(missing_from_meta(rpc::META_CAPABILITIES));
         }
         Ok(Some(revision))
     }
 
     pub fn served(&self, requested: &str) -> Result<Revision, RpcError> {
-        self.revisions.iter().copied().find(|revision| revision.as_str() == requested).ok_or_else(|| RpcError {
-            data: Some(json!({"requested": clip(requested, 64), "supported": self.revisions})),
-            ..RpcError::new(RpcCode::UNSUPPORTED_REVISION, "this protocol version is not served")
+        self.revisions.iter().copied().find(|revision| revision.as_str() == requested).ok_or_else(|| {
+            RpcError {
+                data: Some(json!({"requested": clip(requested, 64), "supported": self.revisions})),
+                ..RpcError::new(RpcCode::UNSUPPORTED_REVISION, "this protocol version is not served")
+            }
         })
     }
 

@@ -114,16 +114,23 @@ impl Client {
         parsed.map_err(|error| Rejected { id: None, error: error.into() })?
     }
 
-    fn accept(self: &Arc<Self>, request: Request, size: usize, has_session: &mut bool) -> Result<(), Rejected> {
+    fn accept(
+        self: &Arc<Self>,
+        request: Request,
+        size: usize,
+        has_session: &mut bool,
+    ) -> Result<(), Rejected> {
         let reject = |error: RpcError| Rejected { id: Some(request.id.clone()), error };
         if request.method == Method::Initialize && !std::mem::replace(has_session, true) {
             tokio::spawn(Arc::clone(self).forward(self.server.changes().notices()));
         }
-        let of_session = (*has_session || request.method == Method::Ping).then_some(Revision::NEWEST_WITH_SESSIONS);
+        let of_session =
+            (*has_session || request.method == Method::Ping).then_some(Revision::NEWEST_WITH_SESSIONS);
         let revision = self.server.stated_revision(&request).map_err(reject)?.or(of_session);
         let revision = revision.ok_or_else(|| reject(missing_from_meta(rpc::META_VERSION)))?;
         let room = Arc::clone(&self.room).try_acquire_many_owned(u32::try_from(size).unwrap_or(u32::MAX));
-        let room = room.map_err(|_| reject(Error::unavailable(IN_FLIGHT.exceeded("what is in flight")).into()))?;
+        let room =
+            room.map_err(|_| reject(Error::unavailable(IN_FLIGHT.exceeded("what is in flight")).into()))?;
 
         let cancel = self.server.cancellation();
         let held = (room, self.requests.add(&request.id, &cancel));
@@ -140,10 +147,17 @@ impl Client {
         Ok(())
     }
 
-    async fn answer(self: Arc<Self>, request: Request, revision: Revision, cancel: CancellationToken, _held: Held) {
+    async fn answer(
+        self: Arc<Self>,
+        request: Request,
+        revision: Revision,
+        cancel: CancellationToken,
+        _held: Held,
+    ) {
         let reports = Reports::of(&request);
         let caller = Arc::clone(&self.caller);
-        let mut answer = pin!(self.server.answer(caller, request, revision, cancel.clone(), reports.progress()));
+        let mut answer =
+            pin!(self.server.answer(caller, request, revision, cancel.clone(), reports.progress()));
         let answer = loop {
             tokio::select! {
                 biased;

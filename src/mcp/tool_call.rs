@@ -139,7 +139,9 @@ fn response(
     let is_error = result.is_err();
     let content = match (result.map(|reply| reply.data), served) {
         (Ok(ReplyData::Relayed(members)), _) => return Ok(rpc::success(id, &relayed(members, revision)?)?),
-        (Ok(ReplyData::Builtin(data)), Served::Builtin { repeated_fields }) => success(tool, data, repeated_fields),
+        (Ok(ReplyData::Builtin(data)), Served::Builtin { repeated_fields }) => {
+            success(tool, data, repeated_fields)
+        }
         (Ok(ReplyData::Builtin(data)), _) => success(tool, data, &[]),
         (Err(error), Served::Nothing) => return Err(error.into()),
         (Err(error), _) => match upstream::protocol_error(&error) {
@@ -161,7 +163,9 @@ fn response(
 
 fn success(tool: &str, data: Value, repeated_fields: &[&str]) -> Value {
     let mut content = Object::from_iter([("tool".to_owned(), tool.into())]);
-    content.extend(repeated_fields.iter().filter_map(|name| Some(((*name).to_owned(), data.get(name)?.clone()))));
+    content.extend(
+        repeated_fields.iter().filter_map(|name| Some(((*name).to_owned(), data.get(name)?.clone()))),
+    );
     content.insert("result".to_owned(), data);
     content.into()
 }

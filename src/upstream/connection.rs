@@ -19,7 +19,7 @@ use crate::config::upstream::Endpoint;
 use crate::error::{Error, Result};
 use crate::gate::Progress;
 use crate::json::{Object, RawObject};
-use crate::rpc::{self, Revision, Id, headers};
+use crate::rpc::{self, Id, Revision, headers};
 
 /// A short `timeout_secs` is meant for calls. Starting a runtime can take longer.
 const SHORTEST_START: Duration = Duration::from_secs(30);
@@ -126,9 +126,8 @@ impl Connection {
         if self.lifecycle == Lifecycle::PerRequest {
             self.settle_version(newest.as_str());
             let found = self.ask("server/discover", json!({})).await?;
-            let shared = found
-                .get::<Vec<String>>("supportedVersions")
-                .is_some_and(|all| all.contains(&newest));
+            let shared =
+                found.get::<Vec<String>>("supportedVersions").is_some_and(|all| all.contains(&newest));
             return shared
                 .then_some(())
                 .ok_or_else(|| Failure::Refused("it knows no revision that we do".to_owned()));

@@ -105,13 +105,13 @@ impl Inbox {
     fn sort(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         // Servers print banners and logs on stdout too.
         let Ok(message) = serde_json::from_slice::<Message<'_>>(bytes) else {
+            tracing::warn!("an upstream sent a line that cannot be read as a message");
             return self.fail(Envelope::of(bytes), Response::Unreadable);
         };
         match (message.method.as_deref(), message.id) {
             (Some("ping"), Some(id)) => return rpc::success(&id, &json!({})).ok(),
             (Some(_), Some(id)) => {
-                let refusal =
-                    RpcError::new(RpcCode::METHOD_NOT_FOUND, "this client only calls tools");
+                let refusal = RpcError::new(RpcCode::METHOD_NOT_FOUND, "this client only calls tools");
                 return rpc::failure(Some(&id), &refusal).ok();
             }
             (Some("notifications/tools/list_changed"), None) => {

@@ -18,7 +18,8 @@ use crate::error::{Error, Result};
 use crate::newtypes::clip;
 use crate::{json, limits};
 
-const ANNOTATIONS: [&str; 5] = ["title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];
+const ANNOTATIONS: [&str; 5] =
+    ["title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];
 const MOST_PAGES: usize = 1000;
 /// How long a list of tools is believed, for servers that change it without saying so.
 const STANDS: Duration = Duration::from_secs(10);

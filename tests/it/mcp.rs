@@ -29,19 +29,78 @@ fn clients_of_each_protocol_version_list_and_call() {
 #[test]
 #[ignore = "needs Node.js and `npm ci` in tests/node"]
 fn the_typescript_client_lists_and_calls_the_subject_tools() {
+    let site = run_typescript_client("tests/node/subjects.mjs");
+    assert_eq!(each(&site.audit("subject.get").into(), "outcome"), ["ok", "not_found"]);
+}
+
+#[test]
+#[ignore = "needs Node.js and `npm ci` in tests/node"]
+fn progress_keeps_the_typescript_client_waiting_for_a_person() {
+    assert_eq!(run_typescript_client("tests/node/waiting.mjs").audit("agent.ask").len(), 1);
+}
+
+fn run_typescript_client(script: &str) -> Site {
     let site = Site::new();
-    let output = Command::new("node")
-        .arg(repository("tests/node/subjects.mjs"))
-        .arg(binary())
-        .arg(site.root())
-        .output()
-        .unwrap();
+    let output =
+        Command::new("node").arg(repository(script)).arg(binary()).arg(site.root()).output().unwrap();
     assert!(
         output.status.success() && output.stderr.is_empty(),
         "{}",
         String::from_utf8_lossy(&output.stderr)
     );
-    assert_eq!(each(&site.audit("subject.get").into(), "outcome"), ["ok", "not_found"]);
+    site
+}
+
+#[test]
+fn each_request_with_an_id_is_answered_whatever_is_wrong_with_it() {
+    let site = Site::new();
+    let mut wire = Wire::start(&site, ALICE);
+    let call = |argument: &str| {
+        format!(
+            r#""method":"tools/call","params":{{"name":"animus.subject.create","arguments":{{"title":{argument}}}}}"#
+        )
+    };
+    let many = format!("[{}0]", "0,".repeat(250_000));
+    for (id, (members, cause)) in [
+        (call("1e400"), "number out of range"),
+        (call(r#""cut \ud83d""#), "invalid JSON"),
+        (call("NaN"), "invalid JSON"),
+        (call(&many), "250,000 values"),
+        (call(&format!("{}{}", "[".repeat(500), "]".repeat(500))), "64 levels"),
+        (r#""method":7"#.to_owned(), "needs a `method`"),
+        (r#""params":{}"#.to_owned(), "needs a `method`"),
+        (r#""method":"no/such-method""#.to_owned(), "no such method"),
+        (r#""method":"tools/call","params":[1]"#.to_owned(), "no tool"),
+        (r#""method":"resources/read","params":3"#.to_owned(), ""),
+        (r#""method":"initialize""#.to_owned(), "`protocolVersion`"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        wire.send(format!(r#"{{"jsonrpc":"2.0",{members},"id":"{id}"}}"#));
+        let answer = wire.until(|message| message["id"] == json!(id.to_string()));
+        assert!(
+            answer["error"]["message"].as_str().is_some_and(|said| said.contains(cause)),
+            "{cause}: {answer}"
+        );
+    }
+    wire.send("\u{feff}{\"jsonrpc\":\"2.0\",\"id\":1.5,\"method\":\"ping\"}\r");
+    assert_eq!(wire.until(|message| message["id"] == 1.5)["result"], json!({}));
+}
+
+#[test]
+fn requests_that_come_from_a_file_are_answered_before_the_server_exits() {
+    let site = Site::new();
+    let hello = json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {"protocolVersion": "2024-11-05"}});
+    let params = json!({"name": "animus.subject.create", "arguments": {"title": "t"}});
+    site.write(
+        "requests",
+        format!("{hello}\n{}", json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})),
+    );
+    let requests = std::fs::File::open(site.path("requests")).unwrap();
+    let output = site.command(&["mcp", "serve"], ALICE).stdin(requests).output().unwrap();
+    let said = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success() && said.contains("2024-11-05") && said.contains("TASK-001"), "{said}");
 }
 
 #[test]

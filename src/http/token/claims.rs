@@ -65,7 +65,9 @@ impl Claims {
     /// let the caller past a policy that forbids a group.
     fn was_left_out(&self, name: &str) -> bool {
         let outermost = match name.strip_prefix('/') {
-            Some(pointer) => pointer.split('/').next().unwrap_or(pointer).replace("~1", "/").replace("~0", "~"),
+            Some(pointer) => {
+                pointer.split('/').next().unwrap_or(pointer).replace("~1", "/").replace("~0", "~")
+            }
             None => name.to_owned(),
         };
         let has_groups = self.0["hasgroups"] == true || self.0["hasgroups"] == "true";
@@ -85,7 +87,9 @@ impl Claims {
     ) -> Result<T> {
         let Some(name) = name else { return Ok(T::default()) };
         if self.was_left_out(name) {
-            return Err(Error::invalid(format!("the issuer left the `{name}` claim out of the token, for its size")));
+            return Err(Error::invalid(format!(
+                "the issuer left the `{name}` claim out of the token, for its size"
+            )));
         }
         match if name.starts_with('/') { self.0.pointer(name) } else { self.0.get(&**name) } {
             None | Some(Value::Null) => Ok(T::default()),

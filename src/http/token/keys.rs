@@ -133,7 +133,8 @@ impl Source {
 
 /// A redirect could lead from https to http, so none is followed.
 fn client(url: &Url) -> Result<Client> {
-    let builder = Client::builder().user_agent(rpc::USER_AGENT).timeout(FETCH).redirect(redirect::Policy::none());
+    let builder =
+        Client::builder().user_agent(rpc::USER_AGENT).timeout(FETCH).redirect(redirect::Policy::none());
     let builder = if url.host_str().is_some_and(is_loopback) { builder.no_proxy() } else { builder };
     builder.build().map_err(unreachable)
 }

@@ -42,7 +42,13 @@ impl Verifier {
         validation.set_required_spec_claims(&["iss", "aud", "exp"]);
         (validation.validate_nbf, validation.leeway) = (true, LEEWAY);
         let keys = Keys::start(config, project).await?;
-        Ok(Self { keys, validation, scopes: config.scopes.clone(), identity: config.identity.clone(), cache: Cache::default() })
+        Ok(Self {
+            keys,
+            validation,
+            scopes: config.scopes.clone(),
+            identity: config.identity.clone(),
+            cache: Cache::default(),
+        })
     }
 
     pub fn has_keys(&self) -> bool {

@@ -45,7 +45,10 @@ impl Endpoint {
         Self { server, sessions: Sessions::new(Arc::clone(&limits.sessions)), limits, draining }
     }
 
-    pub async fn answer(State(endpoint): State<Arc<Self>>, request: HttpRequest) -> Result<Response, Refusal> {
+    pub async fn answer(
+        State(endpoint): State<Arc<Self>>,
+        request: HttpRequest,
+    ) -> Result<Response, Refusal> {
         let (mut parts, body) = request.into_parts();
         let layered = parts.extensions.remove::<Arc<Verified>>().zip(parts.extensions.remove());
         let (verified, connection) =
@@ -85,14 +88,17 @@ impl Endpoint {
             posted
         };
         let (request, method_name, weight) = match posted {
-            Ok(Posted { message: Message::Request(request), method_name, weight }) => (request, method_name, weight),
+            Ok(Posted { message: Message::Request(request), method_name, weight }) => {
+                (request, method_name, weight)
+            }
             Ok(Posted { message, .. }) => return Ok(notified(&sender, &message)),
             Err(unreadable) => return Ok(rejected(unreadable)),
         };
 
         let id = Some(request.id.clone());
         let revision = post::revision(&self.server, sent, &request).and_then(|revision| {
-            post::check_routing_headers(&self.server, sent, (&request, &method_name), revision).map(|()| revision)
+            post::check_routing_headers(&self.server, sent, (&request, &method_name), revision)
+                .map(|()| revision)
         });
         let served = match (revision, size.grow(weight)) {
             (Err(error), _) => return Ok(rejected(Rejected { id, error })),
@@ -128,7 +134,13 @@ impl Endpoint {
     }
 
     /// In a session a request outlives its connection.
-    fn start(&self, sender: Sender, request: Request, revision: Revision, size: Share) -> Result<Exchange, Refusal> {
+    fn start(
+        &self,
+        sender: Sender,
+        request: Request,
+        revision: Revision,
+        size: Share,
+    ) -> Result<Exchange, Refusal> {
         let Sender { verified, session: in_use, .. } = sender;
         let call = self.limits.calls.take(&verified.account, 1)?;
         let server = Arc::clone(&self.server);
@@ -138,9 +150,11 @@ impl Endpoint {
         let (answered, answer) = oneshot::channel();
         let reports = Reports::of(&request);
         let progress = reports.progress();
-        let exchange = Exchange { answer, reports, _cancel: session.is_none().then(|| cancel.clone().drop_guard()) };
+        let exchange =
+            Exchange { answer, reports, _cancel: session.is_none().then(|| cancel.clone().drop_guard()) };
         tokio::spawn(async move {
-            let answer = server.answer(Arc::clone(&verified.caller), request, revision, cancel, progress).await;
+            let answer =
+                server.answer(Arc::clone(&verified.caller), request, revision, cancel, progress).await;
             // Before the client can know of the answer, so that it finds its session idle.
             drop((entry, in_use));
             drop(answered.send((answer, [call, size])));
@@ -149,7 +163,12 @@ impl Endpoint {
         Ok(exchange)
     }
 
-    async fn initialize(&self, verified: &Verified, request: Request, revision: Revision) -> Result<Response, Refusal> {
+    async fn initialize(
+        &self,
+        verified: &Verified,
+        request: Request,
+        revision: Revision,
+    ) -> Result<Response, Refusal> {
         let (caller, cancel) = (Arc::clone(&verified.caller), self.server.cancellation());
         let answer = self.server.answer(caller, request, revision, cancel, None).await;
         let opened = answer.code.is_none().then(|| self.sessions.open(verified, self.server.changes()));

@@ -75,14 +75,15 @@ impl Exchange {
         let no_message = if revision >= Revision::November2025 { "data:\n\n" } else { "\n" };
         let id = resumable.as_ref().map(|resumable| format!("id: {}\n{no_message}", resumable.event_id));
         let first = id.map(Bytes::from).into_iter().chain(report.map(|report| event(&report).into()));
-        let rest = stream::unfold(Streaming { exchange: Some(self), resumable }, |mut streaming| async move {
-            let events = match streaming.exchange.as_mut()?.next().await {
-                Next::Report(report) => event(&report).into(),
-                Next::Answer(answer, shares) => streaming.exchange.take()?.last_events(&answer, shares),
-                Next::Failed(_) => streaming.exchange.take().and(None)?,
-            };
-            Some((events, streaming))
-        });
+        let rest =
+            stream::unfold(Streaming { exchange: Some(self), resumable }, |mut streaming| async move {
+                let events = match streaming.exchange.as_mut()?.next().await {
+                    Next::Report(report) => event(&report).into(),
+                    Next::Answer(answer, shares) => streaming.exchange.take()?.last_events(&answer, shares),
+                    Next::Failed(_) => streaming.exchange.take().and(None)?,
+                };
+                Some((events, streaming))
+            });
         response::events(stream::iter(first).chain(rest), busy)
     }
 

@@ -30,13 +30,15 @@ pub fn check_media_types(sent: &HeaderMap) -> Result<(), Refusal> {
 }
 
 pub fn accepts(sent: &HeaderMap, media_type: &str) -> bool {
-    let mut accepted = sent.get_all(ACCEPT).iter().filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(','));
+    let mut accepted =
+        sent.get_all(ACCEPT).iter().filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(','));
     accepted.any(|entry| headers::is_media_type(entry, media_type) || headers::is_media_type(entry, "*/*"))
 }
 
 pub fn parse(bytes: &[u8], is_small: bool) -> Result<Posted, Rejected> {
     let value = message::parse(bytes, RepeatedKeys::Refused)?;
-    json::check_depth(&value).map_err(|error| Rejected::new(message::id_of(&value), RpcCode::PARSE_ERROR, &error))?;
+    json::check_depth(&value)
+        .map_err(|error| Rejected::new(message::id_of(&value), RpcCode::PARSE_ERROR, &error))?;
     let weight = if is_small { 0 } else { message::weight(&value) };
     Ok(Posted { method_name: value["method"].clone(), weight, message: Message::read(value)? })
 }
@@ -83,7 +85,8 @@ pub fn check_routing_headers(
         return Ok(());
     };
     let Ok(rules) = server.gate.rules() else { return Ok(()) };
-    let upstream_tool = tools::resolve(&rules.catalog, server.names, name).filter(|action| action.declaration.is_none());
+    let upstream_tool =
+        tools::resolve(&rules.catalog, server.names, name).filter(|action| action.declaration.is_none());
     upstream_tool
         .into_iter()
         .flat_map(|action| headers::parameters(&action.input_schema, &request.params["arguments"]))

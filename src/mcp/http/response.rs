@@ -29,7 +29,8 @@ struct Unsent {
 }
 
 pub fn json(status: StatusCode, line: impl Into<Bytes>) -> Response {
-    (status, [(CONTENT_TYPE, HeaderValue::from_static(headers::JSON))], Body::from(line.into())).into_response()
+    (status, [(CONTENT_TYPE, HeaderValue::from_static(headers::JSON))], Body::from(line.into()))
+        .into_response()
 }
 
 /// `held` is kept for as long as the stream is open.
@@ -54,7 +55,11 @@ pub fn event(line: &[u8]) -> Vec<u8> {
 /// A large answer counts against its caller until it is written, so that a client which does not
 /// read cannot pile them up. The kernel takes a small one at once.
 pub fn counted(bytes: Vec<u8>, shares: [Share; 2]) -> Bytes {
-    if bytes.len() > SMALL_MESSAGE { Bytes::from_owner(Unsent { bytes, _shares: shares }) } else { bytes.into() }
+    if bytes.len() > SMALL_MESSAGE {
+        Bytes::from_owner(Unsent { bytes, _shares: shares })
+    } else {
+        bytes.into()
+    }
 }
 
 impl AsRef<[u8]> for Unsent {
@@ -80,7 +85,8 @@ pub fn refused(id: Option<Id>, refusal: Refusal) -> Response {
 pub async fn describe_refusal(request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
     let Some(error) = response.extensions_mut().remove::<Error>() else { return response };
-    let code = if response.status().is_server_error() { RpcCode::INTERNAL_ERROR } else { RpcCode::INVALID_REQUEST };
+    let code =
+        if response.status().is_server_error() { RpcCode::INTERNAL_ERROR } else { RpcCode::INVALID_REQUEST };
     let line = Answer::failure(response.extensions().get(), &RpcError::with_code(code, &error)).line;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(headers::JSON));
     response.headers_mut().insert(CONTENT_LENGTH, line.len().into());

@@ -53,7 +53,8 @@ impl Sessions {
         let mut open = self.open.lock();
         open.retain(|_, (session, _)| !session.has_expired());
         let share = self.quota.take(&verified.account, 1).or_else(|full| {
-            let own = open.iter().filter(|(_, (session, _))| session.owner.account() == Some(&verified.account));
+            let own =
+                open.iter().filter(|(_, (session, _))| session.owner.account() == Some(&verified.account));
             let oldest = own.filter_map(|(id, (session, _))| Some((session.idle_since()?, id.clone()))).min();
             oldest.and_then(|(_, id)| open.remove(&id)).map(|(_, share)| share).ok_or(full)
         })?;
@@ -62,7 +63,12 @@ impl Sessions {
             requests: InFlight::default(),
             changes,
             ended: CancellationToken::new(),
-            state: Mutex::new(State { users: 0, last_used: Instant::now(), last_event_id: 0, parked: HashMap::new() }),
+            state: Mutex::new(State {
+                users: 0,
+                last_used: Instant::now(),
+                last_event_id: 0,
+                parked: HashMap::new(),
+            }),
         };
         let id = Uuid::now_v7().simple().to_string();
         open.insert(id.clone(), (Arc::new(session), share));
@@ -73,7 +79,9 @@ impl Sessions {
     /// Claims are not compared: they may change when a token is renewed.
     pub fn enter(&self, id: &str, caller: &Caller) -> Result<InUse, Refusal> {
         let is_own = |owner: &Caller| {
-            owner.account() == caller.account() && owner.via() == caller.via() && owner.client == caller.client
+            owner.account() == caller.account()
+                && owner.via() == caller.via()
+                && owner.client == caller.client
         };
         let open = self.open.lock();
         let found = open.get(id).map(|(session, _)| session);

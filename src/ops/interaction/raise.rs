@@ -95,6 +95,7 @@ impl Delivery {
                 asked.status = InteractionStatus::Expired;
                 cx.store()?.save_interaction(&asked)?;
                 cx.commit_now()?;
+                cx.fail_if_cancelled()?;
             }
             Ok(asked)
         }))

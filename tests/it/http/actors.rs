@@ -126,3 +126,22 @@ fn a_session_hears_when_its_tools_change() {
     let listed = served.stateless(&token, message(1, "tools/list", json!({}))).answer().result();
     assert!(!each(&listed["tools"], "name").contains(&"animus.subject.next".to_owned()));
 }
+
+#[test]
+fn policies_see_a_model_behind_every_token_and_its_oauth_client() {
+    let served = Served::start(json!({}));
+    served.site.policy(
+        r#"@id("ask-first") forbid(principal, action == Action::"animus.subject.create", resource)
+        when { context.via.model } unless { context has approval }
+        unless { context.via has client && context.via.client == "back-office" };"#,
+    );
+    let create =
+        |changes| served.call(&served.key.token(changes), "animus.subject.create", json!({"title": "t"}));
+    eventually("the policy", || (create(json!({})).json()["result"]["isError"] == true).then_some(()));
+    for changes in [json!({}), json!({"client_id": "chat", "azp": "back-office"})] {
+        let refusal = &create(changes).json()["result"]["structuredContent"]["error"];
+        assert!(refusal["details"]["interaction_id"].is_string(), "{refusal}");
+    }
+    create(json!({"client_id": "back-office"})).result();
+    create(json!({"azp": "back-office"})).result();
+}

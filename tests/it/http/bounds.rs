@@ -3,6 +3,7 @@
 use reqwest::Method;
 use serde_json::json;
 
+use super::fairness::wait_for_approval;
 use super::issuer::now;
 use super::served::*;
 use crate::support::*;
@@ -117,4 +118,47 @@ fn on_sigterm_calls_in_flight_finish_and_streams_end() {
     Answer::of(call).result();
     assert!(served.exit().success());
     served.site.call(ALICE, "subject.get", json!({"id": "TASK-001"})).ok();
+}
+
+#[test]
+fn a_call_that_outlasts_the_grace_period_gets_a_protocol_error_and_its_outcome_is_recorded() {
+    let mut served = Served::start(json!({"limits": {"shutdown_secs": 0}}));
+    let waiting = wait_for_approval(&served, &served.token("alice")).open();
+    served.terminate();
+    let said = Answer::of(waiting).json();
+    assert_eq!((&said["id"], &said["error"]["data"]["code"]), (&json!(1), &json!("unavailable")), "{said}");
+    assert!(served.exit().success());
+    assert_eq!(each(&served.site.audit("agent.request_approval").into(), "outcome"), ["unavailable"]);
+}
+
+#[test]
+fn in_a_session_a_client_can_come_back_for_an_answer_or_cancel_its_call() {
+    let served = Served::start(json!({}));
+    let token = served.token("alice");
+    let session = served.session(&token);
+    let ask = |id| {
+        let arguments = json!({"question": "Go on?", "wait": "block"});
+        let params =
+            json!({"name": "animus.agent.ask", "arguments": arguments, "_meta": {"progressToken": id}});
+        served.in_session(Method::POST, &token, &session).json(&message(id, "tools/call", params)).open()
+    };
+    let mut broken = ask(1);
+    let first = RUNTIME.block_on(broken.chunk()).unwrap().unwrap();
+    let event_id = str::from_utf8(&first).unwrap().lines().next().unwrap().strip_prefix("id: ").unwrap();
+    drop(broken);
+    let resumed = eventually("the server to see the stream break", || {
+        let request = served.in_session(Method::GET, &token, &session).header("Last-Event-ID", event_id);
+        Some(request.open()).filter(|response| response.status() == 200)
+    });
+    let id = &served.site.call(ALICE, "interactions.list", json!({})).ok()["interactions"][0]["id"];
+    served.site.call(ALICE, "interactions.answer", json!({"id": id, "text": "Carry on"})).ok();
+    assert!(Answer::of(resumed).result().to_string().contains("Carry on"));
+
+    let cancelled = ask(2);
+    let cancel = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 2}});
+    served.in_session(Method::POST, &token, &session).json(&cancel).answer();
+    assert_eq!(Answer::of(cancelled).json()["result"]["isError"], true);
+    let of_ended_session = ask(3);
+    served.in_session(Method::DELETE, &token, &session).answer();
+    assert_eq!(Answer::of(of_ended_session).json()["result"]["isError"], true);
 }

@@ -3,6 +3,7 @@
 mod actors;
 mod bounds;
 mod conformance;
+mod fairness;
 mod issuer;
 mod keys;
 mod served;

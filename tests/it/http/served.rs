@@ -1,7 +1,7 @@
 //! The binary serving HTTP on a free loopback port, and requests to it.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Child, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -66,8 +66,15 @@ impl Served {
 
     /// The server's stderr, with everything logged, goes to the site's `server.log`.
     pub fn on(site: Site, key: Key) -> Self {
-        let mut command =
-            site.command(&["mcp", "serve"], &["--http", "localhost:0", "--json", "--log", "trace"]);
+        Self::under(&["env"], site, key)
+    }
+
+    /// `wrapper` is a command that ends by running its other arguments in its own place.
+    pub fn under(wrapper: &[&str], site: Site, key: Key) -> Self {
+        let own = site.command(&["mcp", "serve"], &["--http", "localhost:0", "--json", "--log", "trace"]);
+        let mut command = Command::new(wrapper[0]);
+        command.args(&wrapper[1..]).arg(own.get_program()).args(own.get_args()).current_dir(site.root());
+        command.env_remove("ANIMUS_PIN").stdin(Stdio::null());
         command.stdout(Stdio::piped()).stderr(std::fs::File::create(site.path("server.log")).unwrap());
         let mut server = command.spawn().unwrap();
         let line = BufReader::new(server.stdout.take().unwrap()).lines().next();
@@ -98,11 +105,10 @@ impl Served {
 
     /// A request of the protocol version that has no sessions, less its `Mcp-Name` header.
     pub fn stateless(&self, token: &str, mut message: Value) -> RequestBuilder {
-        message["params"]["_meta"] = json!({
-            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-            "io.modelcontextprotocol/clientCapabilities": {},
-            "io.modelcontextprotocol/clientInfo": {"name": "test", "version": "1"},
-        });
+        let meta = &mut message["params"]["_meta"];
+        meta["io.modelcontextprotocol/protocolVersion"] = json!("2026-07-28");
+        meta["io.modelcontextprotocol/clientCapabilities"] = json!({});
+        meta["io.modelcontextprotocol/clientInfo"] = json!({"name": "test", "version": "1"});
         let request = self.post(token, &message).header("MCP-Protocol-Version", "2026-07-28");
         request.header("Mcp-Method", message["method"].as_str().unwrap())
     }
@@ -144,6 +150,10 @@ impl Served {
         let mut config = ClientConfig::default();
         config.protocol_version = version;
         config.serve_with_lifecycle(transport, lifecycle).await.unwrap()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.server.id()
     }
 
     pub fn terminate(&self) {

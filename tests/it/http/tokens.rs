@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::issuer::*;
 use super::served::*;
+use crate::support::eventually;
 
 #[test]
 fn a_request_without_a_token_is_refused_and_told_where_to_get_one() {
@@ -156,4 +157,67 @@ fn no_token_appears_in_a_log_an_answer_or_the_store() {
     for part in tokens.iter().flat_map(|token| token.split('.')).chain(["the-headers-own-text"]) {
         assert!(!seen.contains(part), "{part}");
     }
+}
+
+#[test]
+fn a_token_that_is_not_a_plain_access_token_is_refused() {
+    let served = Served::start(json!({}));
+    let token = |kind: &str, changes| {
+        served.key.sign(json!({"alg": "ES256", "kid": "first", "typ": kind}), claims(changes))
+    };
+    for (kind, changes, cause) in [
+        ("logout+jwt", json!({}), "`typ` header"),
+        ("application/ID_Token+JWT", json!({}), "`typ` header"),
+        ("dpop+jwt", json!({}), "`typ` header"),
+        ("at+jwt", json!({"cnf": {"jkt": "thumbprint"}}), "`cnf`"),
+        ("JWT", json!({"cnf": {"x5t#S256": "thumbprint"}}), "`cnf`"),
+        (
+            "JWT",
+            json!({"events": {"http://schemas.openid.net/event/backchannel-logout": {}}}),
+            "logout token",
+        ),
+        ("JWT", json!({"nonce": "n"}), "ID token"),
+        ("JWT", json!({"at_hash": "h", "scope": "openid"}), "ID token"),
+        ("JWT", json!({"typ": "ID"}), "ID token"),
+        ("JWT", json!({"token_use": "id"}), "ID token"),
+        ("JWT", json!({"typ": "Refresh"}), "refresh token"),
+    ] {
+        served.try_token(&token(kind, changes)).refused(401, cause);
+    }
+    assert!(served.site.audit("subject.list").is_empty());
+    for (kind, changes) in [
+        ("JWT", json!({})),
+        ("application/at+JWT", json!({"nonce": "n"})),
+        ("JWT", json!({"typ": "Bearer", "nonce": "n"})),
+        ("JWT", json!({"token_use": "access"})),
+    ] {
+        served.try_token(&token(kind, changes)).result();
+    }
+}
+
+#[test]
+fn a_token_whose_mapped_claim_was_left_out_for_its_size_is_refused() {
+    let elsewhere = |name: &str| json!({"_claim_names": {name: "src1"}, "_claim_sources": {"src1": {}}});
+    let served = Served::start(json!({"identity": {"claims": "groups", "responders": "/team/leads"}}));
+    for (changes, claim) in [
+        (elsewhere("groups"), "`groups`"),
+        (json!({"hasgroups": true}), "`groups`"),
+        (elsewhere("team"), "`/team/leads`"),
+    ] {
+        served.try_token(&served.key.token(changes)).refused(401, &format!("left the {claim} claim out"));
+    }
+    served.try_token(&served.key.token(elsewhere("unmapped"))).result();
+}
+
+#[test]
+fn a_token_that_was_accepted_is_refused_once_it_expires() {
+    let served = Served::start(json!({}));
+    // Tokens are accepted for 30 seconds past their expiry.
+    let token = eventually("a token to arrive in time", || {
+        Some(served.key.token(json!({"exp": now() - 29})))
+            .filter(|token| served.try_token(token).status == 200)
+    });
+    let refusal =
+        eventually("it to expire", || Some(served.try_token(&token)).filter(|answer| answer.status != 200));
+    refusal.refused(401, "has expired");
 }

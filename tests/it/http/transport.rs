@@ -139,3 +139,41 @@ fn a_call_whose_parameters_do_not_parse_is_refused_and_audited() {
     served.call(&served.token("alice"), "animus.subject.list", json!(null)).result();
     assert_eq!(each(&served.site.audit("subject.list").into(), "outcome"), ["invalid_input", "ok"]);
 }
+
+#[test]
+fn a_request_that_breaks_the_protocol_gets_an_error_with_its_id() {
+    let served = Served::start(json!({}));
+    let token = served.token("alice");
+    let raw = |body: String| {
+        let request = served.in_session(Method::POST, &token, &served.session(&token));
+        request.header("Content-Type", "application/json").body(body)
+    };
+    let list = || message(7, "tools/list", json!({}));
+    let stating = |version: &str| {
+        let params = json!({"_meta": {"io.modelcontextprotocol/protocolVersion": version}});
+        served.post(&token, &message(7, "tools/list", params)).header("MCP-Protocol-Version", version)
+    };
+    let id_last = |title: &str| {
+        format!(r#"{{"method":"tools/call","params":{{"title":{title}}},"jsonrpc":"2.0","id":7}}"#)
+    };
+    for (request, status, code) in [
+        (raw(id_last("1e400")), 400, -32700),
+        (raw(id_last(&format!("{:?}", "x".repeat(8 << 20)))), 413, -32600),
+        (raw(r#"{"id":7,"method":"ping"}"#.to_owned()), 400, -32600),
+        (served.post(&token, &list()), 400, -32600),
+        (served.post(&token, &list()).header("MCP-Protocol-Version", "2026-07-28"), 400, -32602),
+        (stating("2026-07-28"), 400, -32602),
+        (stating("1999-01-01"), 400, -32022),
+        (served.stateless(&token, message(7, "ping", json!({}))), 404, -32601),
+        (raw(message(7, "no/such-method", json!({})).to_string()), 200, -32601),
+    ] {
+        let answer = request.answer();
+        let said = answer.json();
+        assert_eq!(
+            (answer.status, &said["id"], &said["error"]["code"]),
+            (status, &json!(7), &json!(code)),
+            "{said}"
+        );
+    }
+    served.request(Method::GET, "/mcp").bearer_auth(&token).answer().refused(405, "POST");
+}

@@ -3,6 +3,7 @@
 mod approvals;
 mod arguments;
 mod config;
+mod flood;
 mod mock;
 mod partitions;
 mod paths;

@@ -55,8 +55,9 @@ fn clients_and_upstreams_of_either_protocol_era_work_together() {
 pub fn assert_progress(wire: &mut Wire, tool: &str) {
     let params = json!({"name": tool, "_meta": {"progressToken": "mine"}});
     wire.send(json!({"jsonrpc": "2.0", "id": 70, "method": "tools/call", "params": params}));
-    for step in [1.0, 2.0, 3.0] {
-        let report = json!({"progressToken": "mine", "progress": step, "total": 3.0, "message": format!("step {step}")});
+    for step in 1..=3 {
+        let report =
+            json!({"progressToken": "mine", "progress": step, "total": 3, "message": format!("step {step}")});
         assert_eq!(wire.until(|_| true)["params"], report);
     }
     assert_eq!(wire.until(|_| true)["result"]["content"][0]["text"], "done");
@@ -131,5 +132,5 @@ fn a_banner_on_an_upstreams_stdout_does_no_harm() {
     // Such a line from the gateway's own client is still logged.
     wire.send("not JSON");
     wire.request(2, "ping", json!({}));
-    assert!(site.read("server.log").contains("unparsable"));
+    assert!(site.read("server.log").contains("cannot be read"));
 }
