@@ -105,7 +105,7 @@ impl Inbox {
     fn sort(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         // Servers print banners and logs on stdout too.
         let Ok(message) = serde_json::from_slice::<Message<'_>>(bytes) else {
-            tracing::warn!("an upstream sent a line that cannot be read as a message");
+            tracing::debug!("an upstream sent a line that cannot be read as a message");
             return self.fail(Envelope::of(bytes), Response::Unreadable);
         };
         match (message.method.as_deref(), message.id) {

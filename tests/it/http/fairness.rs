@@ -103,11 +103,14 @@ fn a_tenants_own_limits_bind_its_accounts_together_and_accounts_without_one_apar
 #[test]
 fn a_tenant_whose_uploads_stall_is_the_only_one_refused() {
     let served = Served::start(json!({}));
-    let _stalled: Vec<_> = (0..32)
-        .map(|upload| stalled_upload(&served, &token(&served, upload / 4, "acme"), (8 << 20) - 1))
-        .collect();
+    let stall = |upload: usize| stalled_upload(&served, &token(&served, upload / 4, "acme"), (8 << 20) - 1);
+    let mut stalled: Vec<_> = (0..32).map(stall).collect();
     let neighbour = token(&served, "another", "acme");
     let refused = eventually("the uploads to be read", || {
+        // The neighbour's own request may have taken the room for an upload's last bytes.
+        for (upload, stream) in stalled.iter_mut().enumerate().filter(|(_, stream)| is_closed(stream)) {
+            *stream = stall(upload);
+        }
         Some(served.try_token(&neighbour)).filter(|answer| answer.status != 200)
     });
     refused.refused(503, "bytes of requests in flight");

@@ -132,5 +132,5 @@ fn a_banner_on_an_upstreams_stdout_does_no_harm() {
     // Such a line from the gateway's own client is still logged.
     wire.send("not JSON");
     wire.request(2, "ping", json!({}));
-    assert!(site.read("server.log").contains("cannot be read"));
+    assert!(site.read("server.log").contains("invalid JSON"));
 }
