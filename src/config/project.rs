@@ -17,6 +17,9 @@ impl Project {
     pub const GATE_CONFIG: &'static str = ".animus/gate.yaml";
     pub const UPSTREAM_LOCK: &'static str = ".animus/upstreams.lock";
     pub const POLICIES: &'static str = ".animus/policies";
+    /// Where `policy apply` keeps the set that it replaced.
+    pub const PREVIOUS_POLICIES: &'static str = ".animus/policies.previous";
+    pub const INVARIANTS: &'static str = ".animus/invariants";
     pub const STATE: &'static str = ".animus/state";
 
     pub fn at(root: &Path) -> Result<Self> {
@@ -60,7 +63,9 @@ impl Project {
             DirBuilder::new().recursive(true).mode(0o700).create(self.path(&shown))?;
             if ignore.exists() { Ok(()) } else { std::fs::write(ignore, "*\n") }
         };
-        make().map_err(Error::io("create", &shown))?;
+        let is_new = !self.path(Self::STATE).exists();
+        let made = if is_new { files::keeping_time_of(&self.path(Self::FOLDER), make) } else { make() };
+        made.map_err(Error::io("create", &shown))?;
         Ok(self.path(shown))
     }
 }

@@ -131,7 +131,7 @@ impl WriteCx {
                 _ => break,
             }
         }
-        Ok(())
+        self.0.gate.await_rules(&call.tool, self.0.run).await
     }
 
     /// Asks for the call's own action once more, under the rules and at the time of this moment.

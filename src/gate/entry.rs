@@ -85,7 +85,7 @@ impl Gate {
     }
 
     async fn run(self, caller: Arc<Caller>, call: Call, run: RunKind) -> Result<Reply> {
-        let rules = match self.rules_for(&call.tool) {
+        let rules = match self.await_rules(&call.tool, run).await.and_then(|()| self.rules_for(&call.tool)) {
             Ok(rules) => rules,
             Err(error) => {
                 let entry = undecided(&caller, &call, Time::now(), error.code().into(), Some(&error));

@@ -50,7 +50,8 @@ impl WriteCx {
         let (mut cx, tool) = self.screen().await?;
         let (caller, cancel) = (Arc::clone(&cx.caller), cx.call.cancel.clone());
         let reserved = cancel.run_until_cancelled(upstreams.reserve(&tool, caller.account())).await;
-        let error = match reserved.unwrap_or_else(|| Err(Error::cancelled())) {
+        let awaited = cx.0.gate.await_rules(&cx.0.call.tool, cx.0.run).await;
+        let error = match awaited.and(reserved.unwrap_or_else(|| Err(Error::cancelled()))) {
             Ok(reservation) => return Ok((cx, tool, reservation)),
             Err(error) => cx.as_told(error),
         };

@@ -3,13 +3,16 @@
 mod cache;
 pub mod context_use;
 pub mod decide;
+pub mod diagnosis;
 pub mod entities;
 pub mod index;
 pub mod input;
+pub mod overlooked;
 pub mod partial;
 pub mod request;
 mod rulebook;
 pub mod source;
+pub mod stamps;
 #[cfg(test)]
 mod tests;
 pub mod validate;

@@ -6,7 +6,7 @@ use blake3::{Hash, Hasher};
 
 use super::index::PolicyIndex;
 use super::source::{BUILTIN, PolicyFile};
-use super::{cache, validate};
+use super::{cache, overlooked, source, validate};
 use crate::catalog::{Action, Catalog};
 use crate::config::{GateConfig, Project, yaml};
 use crate::error::{Error, Result};
@@ -40,10 +40,16 @@ impl Sources {
 
     /// The project's settings, with the policies of `folder` as the site's.
     pub fn read_with(project: &Project, folder: &Path, shown: &Path) -> Result<Self> {
+        let site = PolicyFile::read_folder(folder, shown)?;
+        // Enforcing them would be wrong, and passing over them could drop a forbid without a word.
+        let mut below = site.iter().filter_map(|file| Path::new(&*file.name).strip_prefix(shown).ok());
+        if let Some(inner) = below.find_map(source::invariants_folder) {
+            return Err(Error::unavailable(overlooked::invariants_among_policies(shown.join(inner))));
+        }
         Ok(Self {
             config: project.read(Project::GATE_CONFIG)?,
             lock: project.read(Project::UPSTREAM_LOCK)?,
-            policies: BUILTIN.iter().cloned().chain(PolicyFile::read_folder(folder, shown)?).collect(),
+            policies: BUILTIN.iter().cloned().chain(site).collect(),
         })
     }
 

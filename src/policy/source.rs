@@ -33,6 +33,13 @@ pub const BUILTIN: &[PolicyFile] = builtin!(
     "permits.cedar"
 );
 
+/// The folder named `invariants` on the way to a file, if there is one.
+pub fn invariants_folder(file: &Path) -> Option<&Path> {
+    let is_named =
+        |folder: &&Path| folder.file_name().is_some_and(|name| name.eq_ignore_ascii_case("invariants"));
+    file.ancestors().skip(1).find(is_named)
+}
+
 impl PolicyFile {
     /// Every `.cedar` file below a folder. If the folder is swapped or changed meanwhile it is
     /// read again, so that the result is never part old and part new.

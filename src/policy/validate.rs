@@ -1,12 +1,17 @@
 //! Turns policy files into a library, or into the list of what is wrong with them.
 
-use std::collections::HashMap;
+use std::cell::LazyCell;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use cedar_policy::{Policy, PolicyId, PolicySet, Schema, ValidationError, ValidationMode, Validator};
+use cedar_policy::{
+    ActionConstraint, Policy, PolicyId, PolicySet, Schema, ValidationError, ValidationMode,
+    ValidationWarning, Validator,
+};
 use miette::Diagnostic;
 
 use super::context_use;
+use super::diagnosis::{self, Finding, Vocabulary};
 use super::index::{Entry, PolicyIndex, named};
 use super::source::PolicyFile;
 use crate::catalog::Catalog;
@@ -29,6 +34,8 @@ pub struct Checked {
     pub policy_index: PolicyIndex,
     pub errors: Vec<Problem>,
     pub warnings: Vec<Problem>,
+    /// The policies that their types alone show to match no request.
+    pub impossible: Vec<Problem>,
 }
 
 pub fn schema(catalog: &Catalog) -> Result<Schema> {
@@ -40,12 +47,16 @@ pub fn schema(catalog: &Catalog) -> Result<Schema> {
 /// Parses every file, and validates a site's. A test validates the built-in ones.
 pub fn check(files: Vec<PolicyFile>, catalog: &Catalog) -> Result<Checked> {
     let mut errors = Vec::new();
-    let entries =
-        files.iter().enumerate().flat_map(|(position, file)| parse(position, file, &mut errors)).collect();
+    let entries = files
+        .iter()
+        .enumerate()
+        .flat_map(|(position, file)| parse(position, file, catalog, &mut errors))
+        .collect();
     let policy_index = PolicyIndex::new(files, entries);
 
     let mut places: HashMap<&PolicyId, (&PolicyFile, &Entry)> = HashMap::new();
     let mut site = Vec::new();
+    let mut misreading = HashSet::new();
     for entry in &policy_index.entries {
         let (file, policy) = (&policy_index.files[entry.file], policy_index.policy(entry)?);
         if let Some((first, _)) = places.get(policy.id()) {
@@ -55,36 +66,52 @@ pub fn check(files: Vec<PolicyFile>, catalog: &Catalog) -> Result<Checked> {
         }
         places.insert(policy.id(), (file, entry));
         if !file.builtin {
-            errors.extend(unreadable_input(policy, file, entry, catalog)?);
+            let unreadable = unreadable_input(policy, file, entry, catalog)?;
+            misreading.extend((!unreadable.is_empty()).then(|| policy.id()));
+            errors.extend(unreadable);
             site.push(entry);
         }
     }
 
     let mut warnings = Vec::new();
+    let mut impossible = Vec::new();
     if !site.is_empty() {
         let result =
             Validator::new(schema(catalog)?).validate(&policy_index.set_of(site)?, ValidationMode::Strict);
-        let problem = |id: &PolicyId, diagnostic: &dyn Diagnostic| {
-            let (file, entry) = places.get(id).ok_or_else(|| Error::internal(diagnostic))?;
-            Ok(Problem::from_cedar(file, diagnostic, entry.span.clone()))
-        };
-        let ours = errors.clone();
+        let place = |id: &PolicyId| places.get(id).copied().ok_or_else(|| Error::internal("no such policy"));
+        let mut by_policy: HashMap<&PolicyId, Vec<Finding<'_>>> = HashMap::new();
         for error in result.validation_errors() {
-            let problem = problem(error.policy_id(), error)?;
+            let (file, entry) = place(error.policy_id())?;
+            let problem = Problem::from_cedar(file, error, entry.span.clone());
             // An argument that Cedar misses has been reported already, with the reason.
-            let within = |ours: &Problem| {
-                ours.file == problem.file
-                    && problem.span.start < ours.span.end
-                    && ours.span.start < problem.span.end
-            };
-            if !(matches!(error, ValidationError::UnsafeAttributeAccess(_)) && ours.iter().any(within)) {
-                errors.push(problem);
+            let is_echo = matches!(error, ValidationError::UnsafeAttributeAccess(_))
+                && problem.message.contains("`input")
+                && misreading.contains(error.policy_id());
+            if !is_echo {
+                by_policy.entry(error.policy_id()).or_default().push((error, problem));
             }
         }
-        warnings = result
-            .validation_warnings()
-            .map(|warning| problem(warning.policy_id(), warning))
-            .collect::<Result<_>>()?;
+        let words = LazyCell::new(|| Vocabulary::of(catalog));
+        for (id, findings) in by_policy {
+            errors.extend(diagnosis::of_policy(findings, &place(id)?.0.text, catalog, &words));
+        }
+        for warning in result.validation_warnings() {
+            let (file, entry) = place(warning.policy_id())?;
+            let problem = Problem::from_cedar(file, warning, entry.span.clone());
+            match warning {
+                ValidationWarning::ImpossiblePolicy(_) => impossible.push(Problem {
+                    help: Some("its scope or its conditions rule out every request".to_owned()),
+                    ..Problem::new(
+                        file,
+                        entry.span.clone(),
+                        format!("`{}` can match nothing", warning.policy_id()),
+                    )
+                }),
+                // Such a policy is also impossible.
+                ValidationWarning::InvalidActionApplication(_) => {}
+                _ => warnings.push(problem),
+            }
+        }
     }
     for problems in [&mut errors, &mut warnings] {
         problems.sort_by(|one, other| {
@@ -92,14 +119,16 @@ pub fn check(files: Vec<PolicyFile>, catalog: &Catalog) -> Result<Checked> {
         });
         problems.dedup();
     }
-    Ok(Checked { policy_index, errors, warnings })
+    Ok(Checked { policy_index, errors, warnings, impossible })
 }
 
-fn parse(position: usize, file: &PolicyFile, errors: &mut Vec<Problem>) -> Vec<Entry> {
+fn parse(position: usize, file: &PolicyFile, catalog: &Catalog, errors: &mut Vec<Problem>) -> Vec<Entry> {
     let set = match PolicySet::from_str_with_depth_limit(&file.text, limits::POLICY_DEPTH.max) {
         Ok(set) => set,
         Err(failures) => {
-            errors.extend(failures.iter().map(|failure| Problem::from_cedar(file, failure, 0..0)));
+            let problems = failures.iter().map(|failure| Problem::from_cedar(file, failure, 0..0));
+            let words = || Vocabulary::of(catalog);
+            errors.extend(problems.map(|problem| diagnosis::of_parse_error(problem, &file.text, words)));
             return Vec::new();
         }
     };
@@ -132,20 +161,42 @@ fn unreadable_input(
     file: &PolicyFile,
     entry: &Entry,
     catalog: &Catalog,
-) -> Result<Option<Problem>> {
-    for path in context_use::context_paths(policy)? {
+) -> Result<Vec<Problem>> {
+    // A misspelt action is the mistake, and Cedar reports that.
+    let named = match policy.action_constraint() {
+        ActionConstraint::Any => Vec::new(),
+        ActionConstraint::Eq(uid) => vec![uid],
+        ActionConstraint::In(uids) => uids,
+    };
+    let is_known =
+        |name: &str| catalog.actions().any(|action| action.is_in(name)) || catalog.groups().contains(name);
+    if !named.iter().all(|uid| is_known(uid.id().unescaped())) {
+        return Ok(Vec::new());
+    }
+    let mut problems = Vec::new();
+    let mut reported: Vec<String> = Vec::new();
+    'paths: for path in context_use::context_paths(policy)? {
         let Some(("input", arguments)) = path.split_first().map(|(first, rest)| (first.as_str(), rest))
         else {
             continue;
         };
         let Some((last, parents)) = arguments.split_last() else { continue };
-        let problem = |message| Ok(Some(Problem::new(file, narrowed(file, &entry.span, last), message)));
+        let place = narrowed(file, &entry.span, last);
+        // One error is enough for an argument, however many of its members are read.
+        if reported.contains(&arguments[0]) {
+            continue;
+        }
+        let mut problem = |message: String| {
+            reported.push(arguments[0].clone());
+            problems.push(Problem::new(file, place.clone(), message));
+        };
         let shown = format!("`context.{}`", path.join("."));
         let (mut known, mut others) = (false, Vec::new());
         for action in catalog.actions().filter(|action| entry.covers(action)) {
             match action.input_type.at(arguments) {
                 Some(CedarType::Opaque(why)) => {
-                    return problem(format!("policies cannot read {shown} of `{}`: {why}", action.name));
+                    problem(format!("policies cannot read {shown} of `{}`: {why}", action.name));
+                    continue 'paths;
                 }
                 found => known |= found.is_some(),
             }
@@ -155,10 +206,10 @@ fn unreadable_input(
         }
         if !known {
             let hint = suggestion(last, others);
-            return problem(format!("{shown} is not an argument of any action in this policy's scope{hint}"));
+            problem(format!("{shown} is not an argument of any action in this policy's scope{hint}"));
         }
     }
-    Ok(None)
+    Ok(problems)
 }
 
 /// "; did you mean `x`?" if a known name is close to this one, and else nothing.
@@ -204,8 +255,19 @@ impl Problem {
         let span = label.as_ref().map_or(fallback, |label| label.offset()..label.offset() + label.len());
         let help =
             diagnostic.help().map(|help| help.to_string()).or_else(|| label?.label().map(str::to_owned));
-        Self { help, ..Self::new(file, span, diagnostic) }
+        Self { help: help.as_deref().map(plainly), ..Self::new(file, span, plainly(&diagnostic.to_string())) }
     }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.file == other.file && self.span.start < other.span.end && other.span.start < self.span.end
+    }
+}
+
+/// Cedar's words without its internal names, and without the policy's id: the place says that.
+fn plainly(text: &str) -> String {
+    let rest = text.strip_prefix("for policy `").and_then(|rest| rest.split_once('`'));
+    let text = rest.map_or(text, |(_, rest)| rest.trim_start_matches([',', ':', ' ']));
+    text.replace("__cedar::internal::AnyEntity", "entity").replace("__cedar::internal::", "")
 }
 
 impl Checked {

@@ -13,13 +13,13 @@ use crate::error::{Error, Result};
 use crate::files;
 
 /// Where the replaced set is kept. Applying it undoes the change.
-pub const PREVIOUS: &str = ".animus/policies.previous";
+pub const PREVIOUS: &str = Project::PREVIOUS_POLICIES;
 
 /// A copy of a candidate, beside the site's folder. The copy is what is checked and swapped in,
 /// so an edit of the original meanwhile cannot get in unchecked.
 pub struct Staged {
     pub folder: Folder,
-    _scratch: TempDir,
+    scratch: TempDir,
 }
 
 impl Staged {
@@ -31,7 +31,10 @@ impl Staged {
                 shown.display()
             )));
         }
-        let scratch = tempfile::Builder::new().prefix(".apply-").tempdir_in(project.path(Project::FOLDER));
+        let parent = project.path(Project::FOLDER);
+        let scratch = files::keeping_time_of(&parent, || {
+            tempfile::Builder::new().prefix(".apply-").tempdir_in(&parent)
+        });
         let scratch = scratch.map_err(Error::io("write to", Path::new(Project::FOLDER)))?;
         let folder = Folder { path: scratch.path().join("policies"), shown: shown.clone() };
         for file in files::find(path, shown, &["cedar", "yaml", "yml", "md"])? {
@@ -39,7 +42,8 @@ impl Staged {
             let text = text.ok_or_else(|| Error::io("read", &shown.join(&file))("it was removed"))?;
             files::replace(&folder.path.join(file), text.as_bytes())?;
         }
-        Ok(Self { folder, _scratch: scratch })
+        files::walk(&folder.path).flatten().for_each(|entry| files::mark_complete(entry.path()));
+        Ok(Self { folder, scratch })
     }
 
     /// Says whether there was a set before, which is now at [`PREVIOUS`].
@@ -65,6 +69,11 @@ impl Staged {
             }
             parent.sync_all().map(|()| true)
         };
-        swap().map_err(Error::io("replace", Path::new(Project::POLICIES)))
+        let swapped = files::keeping_time_of(&project.path(Project::FOLDER), || {
+            let swapped = swap();
+            drop(self.scratch);
+            swapped
+        });
+        swapped.map_err(Error::io("replace", Path::new(Project::POLICIES)))
     }
 }

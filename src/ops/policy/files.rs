@@ -39,9 +39,8 @@ impl Operation for Validate {
     fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Validation> {
         let input = call.into_input();
         cx.commit_then_read_outside(|gate| {
-            let sources = Folder::policies(input.policies.as_deref(), gate)?.sources(gate)?;
-            let (_, catalog) = sources.catalog(gate.builtin_actions())?;
-            let mut validation = lint::validate(sources.policies, &catalog)?;
+            let folder = Folder::policies(input.policies.as_deref(), gate)?;
+            let mut validation = lint::validate(gate, &folder, &folder)?;
             validation.strict = input.strict;
             Ok(validation)
         })

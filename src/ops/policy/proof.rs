@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::gate::{Authorized, Operation, ReadCx, Whole};
 use crate::review::candidate::Folder;
 use crate::review::diff::{self, Difference};
+use crate::review::lint::{self, Remark};
 use crate::review::proofs::Proofs;
 use crate::review::prove::{self, SITE_INVARIANTS};
 
@@ -37,6 +38,14 @@ pub struct ProveInput {
     timeout_secs: NonZeroU32,
 }
 
+#[derive(Serialize, JsonSchema)]
+pub struct Proved {
+    #[serde(flatten)]
+    proofs: Proofs,
+    /// What can match nothing in the policies and the invariants.
+    warnings: Vec<Remark>,
+}
+
 impl Operation for Prove {
     const DECLARATION: Declaration = Declaration::new(
         "animus.policy.prove",
@@ -46,24 +55,27 @@ impl Operation for Prove {
     .builtin_policies_only();
     type Context = ReadCx;
     type Input = ProveInput;
-    type Output = Proofs;
+    type Output = Proved;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Proofs> {
+    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Proved> {
         let input = call.into_input();
         cx.commit_then_read_outside(|gate| {
-            let rules = Folder::policies(input.policies.as_deref(), gate)?.rules(gate)?;
+            let policies = Folder::policies(input.policies.as_deref(), gate)?;
             let invariants = Folder::or_own(input.invariants.as_deref(), gate.project(), SITE_INVARIANTS)?;
-            prove::prove(&rules, &invariants, seconds(input.timeout_secs))
+            lint::require_nothing_overlooked(gate.project(), &policies, &invariants)?;
+            let rules = policies.rules(gate)?;
+            let proofs = prove::prove(&rules, &invariants, seconds(input.timeout_secs))?;
+            Ok(Proved { proofs, warnings: lint::unmatchable(&rules, &invariants)? })
         })
     }
 
-    fn text(proofs: &Proofs) -> Option<String> {
-        Some(proofs.to_string())
+    fn text(Proved { proofs, warnings }: &Proved) -> Option<String> {
+        Some(warnings.iter().fold(proofs.to_string(), |text, warning| format!("{text}\n{warning}")))
     }
 
-    fn reported_failure(proofs: &Proofs) -> Option<Error> {
-        proofs.failure()
+    fn reported_failure(proved: &Proved) -> Option<Error> {
+        proved.proofs.failure()
     }
 }
 

@@ -98,10 +98,13 @@ impl Operation for Apply {
         let input = call.into_input();
         cx.commit_then_act(|gate| {
             let gate = &gate.read_only();
-            let staged = Staged::copy(&Folder::named(&input.policies)?, gate.project())?;
-            let sources = staged.folder.sources(gate)?;
-            let (_, catalog) = sources.catalog(gate.builtin_actions())?;
-            let validation = lint::validate(sources.policies, &catalog)?;
+            let candidate = Folder::named(&input.policies)?;
+            let validation = lint::of_files(gate, &candidate)?;
+            if !validation.errors.is_empty() {
+                return Ok(Applied { applied: false, validation, tests: None, previous: None });
+            }
+            let staged = Staged::copy(&candidate, gate.project())?;
+            let validation = lint::validate(gate, &staged.folder, &candidate)?;
             let tests = validation.errors.is_empty().then(|| cases::run(gate, &staged.folder)).transpose()?;
             let applied = tests.as_ref().is_some_and(|tests| tests.failures.is_empty());
             let replaced = applied && staged.swap_in(gate.project())?;

@@ -1,7 +1,8 @@
 // This site's policies. Every .cedar file below this folder is added to the built-in ones, which
 // already keep each user and tenant apart; nothing here can weaken that.
 //
-// Uncomment an example to try it. A running server picks the change up within a second.
+// Uncomment an example to try it. It holds from the next call, on running servers too.
+// `animus policy validate` checks this folder.
 
 // @id("hide-secrets-from-agents")
 // @reason("Agents do not see subjects labelled secret.")

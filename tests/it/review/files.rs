@@ -9,7 +9,7 @@ use super::{NO_DONE, find, report};
 use crate::support::*;
 
 /// Validates without a solver, so that the result is the same on every machine.
-fn validate(site: &Site, flags: &[&str]) -> Outcome {
+pub fn validate(site: &Site, flags: &[&str]) -> Outcome {
     let mut command = site.command(OPERATOR, &["policy", "validate", "--json"]);
     Outcome::of(command.args(flags).env("CVC5", site.path("no-solver")).output().unwrap())
 }

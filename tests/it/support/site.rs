@@ -1,6 +1,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
@@ -35,7 +36,23 @@ impl Site {
         let mut draft = tempfile::NamedTempFile::new_in(self.root()).unwrap();
         draft.write_all(content.as_ref()).unwrap();
         draft.persist(path).unwrap();
+        self.age_files();
         self
+    }
+
+    /// Makes the policies and settings look long finished, so that no call waits for them to be still.
+    pub fn age_files(&self) {
+        let old = SystemTime::now() - Duration::from_secs(3600);
+        let named = [".animus", ".animus/gate.yaml", ".animus/upstreams.lock"].map(|name| self.path(name));
+        let policies = walkdir::WalkDir::new(self.path(".animus/policies")).into_iter().flatten();
+        let policies = policies.filter(|entry| !entry.path_is_symlink()).map(walkdir::DirEntry::into_path);
+        for path in policies.chain(named).filter(|path| path.is_file() || path.is_dir()) {
+            // Another thread of the test may be replacing it.
+            let _ = std::fs::File::open(path).and_then(|file| match file.metadata()?.modified()? > old {
+                true => file.set_modified(old),
+                false => Ok(()),
+            });
+        }
     }
 
     pub fn read(&self, relative: &str) -> String {
@@ -49,6 +66,11 @@ impl Site {
 
     /// The binary with this project and caller, and no `--json`.
     pub fn command(&self, who: Who, words: &[&str]) -> Command {
+        self.age_files();
+        self.command_without_ageing(who, words)
+    }
+
+    pub fn command_without_ageing(&self, who: Who, words: &[&str]) -> Command {
         let mut command = Command::new(binary());
         command.env_remove("ANIMUS_PIN").current_dir(self.root()).stdin(Stdio::null());
         command.arg("--project-root").arg(self.root()).args(who).args(words);

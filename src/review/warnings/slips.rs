@@ -1,0 +1,123 @@
+//! Annotations that do nothing, and conditions that test for the wrong thing.
+
+use std::collections::BTreeSet;
+
+use cedar_policy::PrincipalConstraint;
+use cedar_policy::pst::{BinaryOp, Expr, Literal, UnaryOp};
+
+use super::{SitePolicy, Surroundings, syntax};
+use crate::catalog::Catalog;
+use crate::policy::index::annotation;
+use crate::policy::validate::{Problem, suggestion};
+
+const ANNOTATIONS: [&str; 2] = ["id", "reason"];
+
+pub fn annotations(policy: &SitePolicy<'_>) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut has_id = annotation(policy.policy, "id").is_some_and(|id| !id.trim().is_empty());
+    for (name, _) in policy.policy.annotations().filter(|(name, _)| !ANNOTATIONS.contains(name)) {
+        let hint = suggestion(name, ANNOTATIONS);
+        has_id |= hint.contains("`id`");
+        let message = format!("`@{name}` has no effect: the policy is enforced as if it were not there");
+        let help = format!("only `@id` and `@reason` are read, and a remark goes in a `//` comment{hint}");
+        problems.push(policy.problem(policy.place_of_word(name), message, help));
+    }
+    if !has_id {
+        let help = format!("denials will call it `{}`; put @id(\"a-name\") before it", policy.policy.id());
+        problems.push(policy.problem(policy.place_of_effect(), "this policy has no @id", help));
+    }
+    problems
+}
+
+/// Every attribute's name in the schema, the arguments of the actions included.
+pub fn attribute_names(catalog: &Catalog) -> BTreeSet<String> {
+    let name = |before: &str| {
+        let before = before.trim_end_matches('?');
+        let name = before
+            .strip_suffix('"')
+            .map_or_else(|| before.rsplit([' ', '\n']).next(), |name| name.rsplit('"').next());
+        name.map(str::to_owned)
+    };
+    catalog.cedar_schema().split(':').filter_map(name).collect()
+}
+
+/// A `has` of an attribute that is nowhere, or is somewhere else. Cedar takes it to be false.
+pub fn absent_attributes(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for (holder, name) in policy.expressions().into_iter().flat_map(syntax::tested) {
+        let place = site.words.place_of(name);
+        let is_misplaced = match holder.as_str() {
+            "principal" | "resource" => site.words.holders(&holder, name).is_empty(),
+            "context" | "context.via" => {
+                place.as_ref().is_some_and(|place| *place != format!("{holder}.{name}"))
+            }
+            _ => false,
+        };
+        if name.is_ascii() && !site.attribute_names.contains(name) {
+            let hint = suggestion(name, site.attribute_names.iter().map(String::as_str));
+            let message = format!("nothing has an attribute `{name}`, so this is always false{hint}");
+            problems.push(Problem::new(policy.file, policy.place_of_word(name), message));
+        } else if is_misplaced {
+            let message = format!("`{holder}` never has `{name}`, so this is always false");
+            let meant = place.unwrap_or_else(|| format!("context.input.{name}"));
+            problems.push(policy.problem(
+                policy.place_of_word(name),
+                message,
+                format!("did you mean `{meant}`?"),
+            ));
+        }
+    }
+    problems
+}
+
+/// A policy that knows a model by its chain of agents, where callers over HTTP never have one.
+pub fn chain_for_model(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Option<Problem> {
+    site.config.http.as_ref().filter(|http| http.identity.chain.is_none())?;
+    let is_for_operator = match policy.policy.principal_constraint() {
+        PrincipalConstraint::Is(name) => name.basename() == "Operator",
+        PrincipalConstraint::Eq(uid) => uid.type_name().basename() == "Operator",
+        _ => false,
+    };
+    if is_for_operator || policy.reads("context.via.model") || policy.reads("context.via.surface") {
+        return None;
+    }
+    let is = |expression: &Expr, path: &str| syntax::path(expression).is_some_and(|own| own == path);
+    let word = policy.expressions().into_iter().find_map(|expression| match expression {
+        Expr::BinaryOp { op, left, right } => {
+            let splits = match (&**left, &**right) {
+                (hops, Expr::Literal(Literal::Long(bound))) if is(hops, "context.via.hops") => {
+                    singles_out_zero(|hops| compare(*op, hops, *bound))
+                }
+                (Expr::Literal(Literal::Long(bound)), hops) if is(hops, "context.via.hops") => {
+                    singles_out_zero(|hops| compare(*op, *bound, hops))
+                }
+                _ => false,
+            };
+            splits.then_some("hops")
+        }
+        Expr::UnaryOp { op: UnaryOp::IsEmpty, expr } => is(expr, "context.via.agents").then_some("agents"),
+        // Before a comparison of the agent's name, the test is only a guard.
+        _ => (syntax::tested(expression).contains(&("context.via".to_owned(), "agent"))
+            && !policy.reads("context.via.agent"))
+        .then_some("agent"),
+    })?;
+    Some(policy.problem(
+        policy.place_of_word(word),
+        "a model that calls over HTTP has no chain of agents, so this takes it for a person",
+        "test `context.via.model`, or name the token's chain claim in `http.identity.chain`",
+    ))
+}
+
+fn compare(op: BinaryOp, left: i64, right: i64) -> Option<bool> {
+    match op {
+        BinaryOp::Eq | BinaryOp::NotEq => Some(left == right),
+        BinaryOp::Less | BinaryOp::GreaterEq => Some(left < right),
+        BinaryOp::LessEq | BinaryOp::Greater => Some(left <= right),
+        _ => None,
+    }
+}
+
+/// Whether a test, or its opposite, tells no chain from any chain. A bound on depth does not.
+fn singles_out_zero(test: impl Fn(i64) -> Option<bool>) -> bool {
+    test(0) != test(1) && test(1) == test(2)
+}

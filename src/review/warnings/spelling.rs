@@ -1,0 +1,249 @@
+//! Ids and texts in a form that no request has, so that comparing with them never matches.
+
+use cedar_policy::pst::{
+    ActionConstraint, BinaryOp, EntityOrSlot, EntityUID, Expr, Literal, PrincipalConstraint,
+    ResourceConstraint,
+};
+use percent_encoding::percent_decode_str;
+
+use super::syntax::{self, Text};
+use super::{SitePolicy, Surroundings};
+use crate::catalog::Action;
+use crate::identity::Account;
+use crate::policy::validate::{Problem, suggestion};
+use crate::records::access::ResourceType;
+use crate::records::subject::{Kind, SubjectId};
+
+pub fn warnings(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for uid in policy.policy.entity_literals() {
+        if let Some(help) = entity(policy, site, uid.type_name().basename(), uid.id().unescaped()) {
+            let message = format!("`{uid}` can match nothing");
+            problems.push(policy.problem(policy.place_of_text(uid.id().unescaped()), message, help));
+        }
+    }
+    for (attribute, text) in policy.expressions().into_iter().flat_map(syntax::compared_texts) {
+        if let Some(help) = compared_text(policy, site, &attribute, &text) {
+            let (Text::Whole(written) | Text::Pattern(written)) = &text;
+            let message = format!("{written:?} can match nothing in `{attribute}`");
+            problems.push(policy.problem(policy.place_of_text(written), message, help));
+        }
+    }
+    for (variable, op, uid) in compared_entities(policy) {
+        if let Some(help) = wrong_operator(site, &variable, op, uid) {
+            let message = format!("`{uid}` can match nothing here");
+            problems.push(policy.problem(policy.place_of_text(&uid.eid), message, help));
+        }
+    }
+    problems
+}
+
+fn entity(policy: &SitePolicy<'_>, site: &Surroundings<'_>, type_name: &str, id: &str) -> Option<String> {
+    match type_name {
+        "Operator" => (id != "operator").then(|| "write `Operator::\"operator\"`".to_owned()),
+        "Project" => (id != "project").then(|| "write `Project::\"project\"`".to_owned()),
+        "Account" if id == "operator" => (!policy.reads("context.approval.by")).then(|| {
+            "write `principal is Operator`; this id stands for the operator only in `context.approval.by`"
+                .to_owned()
+        }),
+        "Account" | "Tenant" if id == "*" || id.ends_with("/*") => {
+            let tenant = id.strip_suffix("/*").map(|tenant| format!("in Tenant::{tenant:?}"));
+            Some(format!(
+                "ids have no wildcards: write `principal {}`",
+                tenant.as_deref().unwrap_or("is Account")
+            ))
+        }
+        "Account" | "Partition" => account(type_name, id),
+        "Subject" => subject(policy, site, id),
+        "SharedUpstream" => {
+            let shared =
+                site.catalog.actions().filter(|action| action.resources == [ResourceType::SharedUpstream]);
+            let shared: Vec<_> = shared.map(Action::family).collect();
+            (!shared.contains(&id)).then(|| {
+                format!("no pinned upstream with `shared: true` has this name{}", suggestion(id, shared))
+            })
+        }
+        _ => None,
+    }
+}
+
+/// A part of an id as the gateway writes it.
+fn escaped(part: &str) -> String {
+    Account::escape(&percent_decode_str(part).decode_utf8_lossy())
+}
+
+fn account(type_name: &str, id: &str) -> Option<String> {
+    let Some((tenant, user)) = id.split_once('/') else {
+        let user = escaped(id);
+        return Some(format!(
+            "the id is the tenant, `/` and the user: write `{type_name}::\"TENANT/{user}\"`, or \
+             `{type_name}::\"/{user}\"` for a user with no tenant"
+        ));
+    };
+    if user.is_empty() {
+        return Some(format!(
+            "the id has no user; for a whole tenant, write `principal in Tenant::{tenant:?}`"
+        ));
+    }
+    let right = format!("{}/{}", escaped(tenant), escaped(user));
+    (right != id).then(|| {
+        format!("within a tenant or user, `/` is %2F and `%` is %25: write `{type_name}::{right:?}`")
+    })
+}
+
+fn subject(policy: &SitePolicy<'_>, site: &Surroundings<'_>, id: &str) -> Option<String> {
+    let (owner, own) = id.rsplit_once('/').unwrap_or_default();
+    let (owner, own) = match owner.matches('/').count() {
+        // Only the operator's subjects have no owner.
+        _ if !id.contains('/') && id.contains(':') && !policy.is_for_accounts_only() => (String::new(), id),
+        _ if !id.contains('/') => ("TENANT/USER/".to_owned(), id),
+        0 => (format!("TENANT/{owner}/"), own),
+        _ => (format!("{owner}/"), own),
+    };
+    let right = format!("{owner}{}", full_subject_id(site, own).as_deref().unwrap_or(own));
+    (right != id)
+        .then(|| format!("the id is the owner and the subject's full id: write `Subject::{right:?}`"))
+}
+
+/// The kind and number of `TASK-2`.
+fn numbered(native: &str) -> Option<(Kind, i64)> {
+    let (kind, number) = native.rsplit_once('-')?;
+    Some((kind.parse().ok()?, number.parse().ok()?))
+}
+
+/// The id as the gateway gives it to policies. A backend's own ids are taken as they are.
+fn full_subject_id(site: &Surroundings<'_>, id: &str) -> Option<String> {
+    let (kind, native): (Kind, _) = match id.split_once(':') {
+        Some((kind, native)) => (kind.parse().ok()?, native),
+        None => (numbered(id).map(|(kind, _)| kind).unwrap_or_default(), id),
+    };
+    Some(match numbered(native) {
+        Some((named, number)) if named == kind && !site.config.subject_backends.contains_key(&kind) => {
+            SubjectId::numbered(&kind, number).to_string()
+        }
+        _ => format!("{kind}:{native}"),
+    })
+}
+
+fn compared_text(
+    policy: &SitePolicy<'_>,
+    site: &Surroundings<'_>,
+    attribute: &str,
+    text: &Text,
+) -> Option<String> {
+    let (Text::Whole(written) | Text::Pattern(written)) = text;
+    let argument = attribute.strip_prefix("context.input.").map(|name| [name.to_owned()]);
+    let takes_it =
+        |action: &&Action| argument.as_ref().is_some_and(|name| action.input_type.at(name).is_some());
+    let takers: Vec<_> = policy.actions(site.catalog).filter(takes_it).collect();
+    // An upstream's argument of the same name can hold anything.
+    if takers.iter().any(|action| action.declaration.is_none()) {
+        return None;
+    }
+    let write = |why: &str, right: &str| (right != written).then(|| format!("{why}: write {right:?}"));
+    match attribute {
+        "resource.kind" | "context.input.kind" => {
+            write("kinds are in lower case", written.to_lowercase().trim())
+        }
+        "resource.labels" | "context.input.labels" => {
+            write("labels have no spaces around them", written.trim())
+        }
+        "context.input.id" | "context.input.subject_id" | "context.input.task_id" => {
+            let of_subject =
+                |action: &&Action| attribute != "context.input.id" || action.family() == "subject";
+            // Where the id may be another record's too, only the look of it tells.
+            let looks_so = written.starts_with(char::is_uppercase) && numbered(written).is_some();
+            if !(takers.iter().all(of_subject) || takers.iter().any(of_subject) && looks_so) {
+                return None;
+            }
+            let right = match text {
+                Text::Whole(id) => full_subject_id(site, id)?,
+                Text::Pattern(pattern) => full_subject_pattern(pattern)?,
+            };
+            write("a policy sees the full id, with its kind", &right)
+        }
+        "context.path.relative" => {
+            let steps: Vec<_> = written.split('/').filter(|step| !["", "."].contains(step)).collect();
+            write(
+                "paths are relative to the base folder, with no `./` and no `/` at either end",
+                &steps.join("/"),
+            )
+        }
+        "context.path.name" | "context.path.segments" if written.contains('/') => {
+            match written.trim_matches('/') {
+                name if !name.contains('/') => write("a name holds no `/`", name),
+                _ => Some("a name holds no `/`: compare `context.path.relative`".to_owned()),
+            }
+        }
+        "context.via.agent" | "context.via.agents" => written
+            .contains(':')
+            .then(|| "an agent's name holds no `:`; a scope is in `context.via.grant_scope`".to_owned()),
+        "resource.tool" | "context.input.tool" if matches!(text, Text::Whole(_)) => {
+            let tools = site.catalog.actions().map(|action| &*action.name);
+            site.catalog
+                .find(written)
+                .is_none()
+                .then(|| format!("no tool has this name{}", suggestion(written, tools)))
+        }
+        _ => None,
+    }
+}
+
+/// None unless the pattern starts in a way that a full id cannot.
+fn full_subject_pattern(pattern: &str) -> Option<String> {
+    let start = pattern.split(['*', ':']).next()?;
+    if !start.contains(char::is_uppercase) {
+        return None;
+    }
+    let rest = pattern.strip_prefix(start)?;
+    Some(if rest.starts_with(':') {
+        format!("{}{rest}", start.to_lowercase())
+    } else {
+        format!("*:{pattern}")
+    })
+}
+
+/// Each `==`, `in` and `.contains` between a chain from a variable and an entity, the scope's too.
+fn compared_entities<'a>(policy: &'a SitePolicy<'_>) -> Vec<(String, BinaryOp, &'a EntityUID)> {
+    let mut found = Vec::new();
+    if let PrincipalConstraint::Eq(EntityOrSlot::Entity(uid)) = &policy.tree.principal {
+        found.push(("principal".to_owned(), BinaryOp::Eq, uid));
+    }
+    if let ActionConstraint::Eq(uid) = &policy.tree.action {
+        found.push(("action".to_owned(), BinaryOp::Eq, uid));
+    }
+    if let ResourceConstraint::In(EntityOrSlot::Entity(uid))
+    | ResourceConstraint::IsIn(_, EntityOrSlot::Entity(uid)) = &policy.tree.resource
+    {
+        found.push(("resource".to_owned(), BinaryOp::In, uid));
+    }
+    for expression in policy.expressions() {
+        let Expr::BinaryOp { op, left, right } = expression else { continue };
+        let op = if *op == BinaryOp::In { BinaryOp::In } else { BinaryOp::Eq };
+        for (variable, other) in [(left, right), (right, left)] {
+            for literal in syntax::literals(other) {
+                if let (Some(variable), Expr::Literal(Literal::EntityUID(uid))) =
+                    (syntax::path(variable), literal)
+                {
+                    found.push((variable, op, uid));
+                }
+            }
+        }
+    }
+    found
+}
+
+fn wrong_operator(site: &Surroundings<'_>, variable: &str, op: BinaryOp, uid: &EntityUID) -> Option<String> {
+    match (variable, op, uid.ty.to_string().as_str()) {
+        ("action", BinaryOp::Eq, "Action") if site.catalog.find(&uid.eid).is_none() => {
+            Some(format!("it is a group of actions: write `action in {uid}`"))
+        }
+        ("principal" | "resource.owner" | "context.approval.by", BinaryOp::Eq, "Tenant") => {
+            Some(format!("an account is in its tenant: write `{variable} in {uid}`"))
+        }
+        ("resource", _, "Tenant" | "Account") => {
+            Some(format!("a record has an owner: write `resource has owner && resource.owner in {uid}`"))
+        }
+        _ => None,
+    }
+}
