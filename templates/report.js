@@ -151,8 +151,6 @@ const tokenKinds = { '"': "string", "/": "aside", "@": "aside" };
 
 /** @param {HTMLElement} code */
 function colour(code) {
-  // A text with marked characters in it keeps its marks.
-  if (code.children.length > 0) return;
   const parts = (code.textContent ?? "").split(token);
   code.replaceChildren(...parts.map((part, at) => (at % 2 ? element("span", part, tokenKinds[part[0]] ?? "keyword") : part)));
 }

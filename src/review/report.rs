@@ -3,7 +3,6 @@
 mod blame;
 mod denials;
 mod grid;
-mod invisible;
 
 use std::borrow::Borrow;
 use std::path::Path;
@@ -24,6 +23,7 @@ use crate::newtypes::ClosedSet;
 use crate::policy::Rulebook;
 use crate::policy::decide::Citation;
 use crate::records::{ActionName, Time};
+use crate::visible;
 
 /// The page refers to a policy by its position in `policies`, so that no id has to be made safe
 /// for a link or a script.
@@ -49,8 +49,9 @@ struct GapRow<'a> {
 }
 
 impl Report<'_> {
+    /// Invisible characters are written out in the whole page, so that no field can be missed.
     pub fn html(&self) -> Result<String> {
-        Ok(invisible::marked_in_html(&self.render().map_err(Error::internal)?))
+        Ok(visible::escaped(&self.render().map_err(Error::internal)?.replace("\r\n", "\n")))
     }
 
     fn invariants(&self) -> impl Iterator<Item = &Proof> {

@@ -9,6 +9,7 @@ use crate::records::ActionName;
 use crate::records::access::AccessRequest;
 use crate::records::audit::{AuditRecord, Decision, Outcome, PolicyName};
 use crate::review::answer::Answer;
+use crate::review::candidate::Judges;
 use crate::store::{AuditFilter, ReadTx};
 
 const MOST_SHOWN: u32 = 50;
@@ -22,7 +23,9 @@ pub struct Denials {
 
 pub(super) struct Denial {
     pub record: AuditRecord,
+    /// Empty if nothing permits the call, or if it was refused by no policy, as for a stale pin.
     pub causes: Vec<Citation>,
+    pub is_unpermitted: bool,
     /// The action that was refused, if the call only decided it on the way.
     pub further_action: Option<ActionName>,
     pub by_earlier_rules: bool,
@@ -40,27 +43,49 @@ impl Denials {
         records.sort_by_key(|record| std::cmp::Reverse(record.seq));
         let cut = records.len() > MOST_SHOWN as usize;
         records.truncate(MOST_SHOWN as usize);
+        let judges = Judges::new(gate, site)?;
+        let unapproved = blame::without_approvals(gate, site)?;
         let explained = |record: AuditRecord| {
             let refused = refused_request(&store, record.seq)?;
-            Denial::new(record, refused, site)
+            Denial::new(record, refused, &judges, unapproved.as_ref())
         };
         Ok(Self { shown: records.into_iter().map(explained).collect::<Result<_>>()?, cut })
     }
 }
 
 impl Denial {
-    fn new(record: AuditRecord, refused: Option<AccessRequest>, site: &Rulebook) -> Result<Self> {
+    /// `unapproved` is the rules less each forbid that asks for an approval.
+    fn new(
+        record: AuditRecord,
+        refused: Option<AccessRequest>,
+        judges: &Judges<'_>,
+        unapproved: Option<&Rulebook>,
+    ) -> Result<Self> {
         let entry = &record.entry;
-        let by_earlier_rules = entry.policy_set_hash.as_ref().is_some_and(|hash| *hash != site.hash);
-        let other_causes = match &refused {
-            Some(refused) if entry.decision == Decision::Deny && !by_earlier_rules => {
-                blame::other_causes(site, &entry.identity.caller()?, refused)?
+        let rules = judges.of(&entry.action);
+        let by_earlier_rules = entry.policy_set_hash.as_ref().is_some_and(|hash| *hash != rules.hash);
+        let cause = entry.cause.as_deref();
+        let mut causes: Vec<_> = entry.policies.iter().map(|id| as_recorded(id, cause)).collect();
+        let mut is_unpermitted =
+            causes.is_empty() && cause.is_some_and(|cause| cause.contains("no policy permits it"));
+
+        let is_plain_denial = entry.decision == Decision::Deny && entry.outcome == Outcome::Forbidden;
+        if let Some(unapproved) =
+            unapproved.filter(|_| is_plain_denial && !by_earlier_rules && !causes.is_empty())
+        {
+            let caller = entry.identity.caller()?;
+            let verdict = match (&refused, unapproved.catalog.find(&entry.action)) {
+                (Some(refused), _) => unapproved.decide_recorded(&caller, refused)?,
+                (None, Some(action)) => unapproved.certain_denial(&caller, action)?,
+                (None, None) => None,
+            };
+            if let Some(denial) = verdict.filter(|verdict| !verdict.allowed) {
+                causes.retain(|cause| denial.names().contains(&cause.id));
+                is_unpermitted = denial.policies.is_empty();
             }
-            _ => None,
-        };
-        let recorded = || entry.policies.iter().map(|id| as_recorded(id, entry.cause.as_deref())).collect();
+        }
         let further_action = refused.map(|refused| refused.action).filter(|action| **action != *entry.action);
-        Ok(Self { causes: other_causes.unwrap_or_else(recorded), further_action, by_earlier_rules, record })
+        Ok(Self { causes, is_unpermitted, further_action, by_earlier_rules, record })
     }
 
     pub fn answer(&self) -> Answer {
@@ -69,10 +94,6 @@ impl Denial {
             (_, Outcome::NotFound) => Answer::NotFound,
             _ => Answer::Deny,
         }
-    }
-
-    pub fn is_unpermitted(&self) -> bool {
-        self.causes.is_empty() && self.answer() != Answer::NeedsApproval
     }
 }
 

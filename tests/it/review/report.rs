@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::NO_DONE;
 use crate::support::*;
+use crate::upstream::mock::Mock;
 
 const MARKUP: &str = "</script><img src=x onerror=document.title='run'>";
 
@@ -79,16 +80,35 @@ fn the_report_does_not_blame_an_approval_policy_for_what_nothing_permits() {
     let site = with_files();
     let write = json!({"path": "a.txt", "content": "a"});
     site.call(OPERATOR, "files.write_file", write.clone()).err("forbidden");
+    // A malformed call is refused without a request, as one that could never be allowed.
+    site.call(OPERATOR, "files.write_file", json!({})).err("forbidden");
     let denied = page(&site, "");
     let denials = section(&denied, "denials");
     assert!(
-        denials.contains("No policy permits it") && !denials.contains("writes-need-approval"),
+        denials.matches("No policy permits it").count() == 2 && !denials.contains("writes-need-approval"),
         "{denials}"
     );
 
     site.call(ALICE, "files.write_file", write).denied_by("writes-need-approval");
     let held = page(&site, "");
     assert!(section(&held, "denials").contains("A person approves each change to a file."));
+}
+
+#[test]
+fn the_report_gives_the_cause_of_a_refusal_that_no_policy_made() {
+    let mock = Mock::new([]);
+    let site = mock.site(json!({}));
+    mock.state.lock().tools[0]["description"] = json!("Another tool.");
+    site.call(ALICE, "mock.look", json!({})).fails("forbidden", "as it was pinned");
+    // The built-in policies alone decide this one, and they have not changed.
+    site.line(ALICE, "policy list").denied_by("operator-only");
+    let page = page(&site, "");
+    let denials = section(&page, "denials");
+    assert!(denials.contains("as it was pinned") && denials.contains("operator-only"), "{denials}");
+    assert!(
+        !denials.contains("No policy permits it") && !denials.contains("have changed since"),
+        "{denials}"
+    );
 }
 
 #[test]
@@ -127,7 +147,7 @@ fn the_report_shows_invisible_characters() {
     let page = page(&site, "");
     assert!(!page.contains(['\u{202e}', '\u{200b}']));
     let denials = section(&page, "denials");
-    assert!(denials.contains("202E") && denials.contains("200B"), "{denials}");
+    assert!(denials.contains(r"Safe\u{202e}to run") && denials.contains(r"ali\u{200b}ce"), "{denials}");
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod approvals;
 mod arguments;
 mod config;
 mod flood;
-mod mock;
+pub mod mock;
 mod partitions;
 mod paths;
 mod pins;
