@@ -57,13 +57,14 @@ impl Known {
                 }
                 _ => None,
             },
-            Term::Attribute(account, name) => {
-                account_parts(account).and_then(|[tenant, user]| match &**name {
-                    "tenant" => Some(tenant),
-                    "user_id" => Some(user),
-                    _ => None,
-                })
-            }
+            Term::Attribute(of, name) => match (&**of, account_parts(of), &**name) {
+                (Term::Record(fields), ..) => {
+                    fields.iter().find(|field| field.0 == *name).map(|field| field.1.clone())
+                }
+                (_, Some([tenant, _]), "tenant") => Some(tenant),
+                (_, Some([_, user]), "user_id") => Some(user),
+                _ => None,
+            },
             Term::Has(entity, name) => match entity_type(entity) {
                 Some("Account") => Some(Term::Bool(name == "tenant" || name == "user_id")),
                 Some("Operator") => Some(Term::Bool(false)),
@@ -91,9 +92,10 @@ impl Known {
                 let each = groups.iter().map(|group| Term::binary(op, left.clone(), group.clone()));
                 Some(self.simplify(&Term::Any(each.collect())))
             }
-            // An account is in its tenant, and nothing else is in anything but itself.
-            (BinaryOp::In, ..) => Some(self.simplify(&match (entity_type(left)?, entity_type(right)?) {
-                ("Account", "Tenant") => left.get("tenant").equals(right.clone()),
+            // An account is in its tenant and an action in its groups. All else is only in itself.
+            (BinaryOp::In, ..) => Some(self.simplify(&match entity_type(right)? {
+                "Action" => return None,
+                "Tenant" if entity_type(left)? == "Account" => left.get("tenant").equals(right.clone()),
                 _ => left.clone().equals(right.clone()),
             })),
             (BinaryOp::Contains, Term::Set(items), _) => {
