@@ -5,6 +5,7 @@
 use std::path::Path;
 
 use percent_encoding::percent_decode_str;
+use serde_json::Value;
 
 use crate::catalog::cedar_type::CedarType;
 use crate::identity::{Actor, IdentityFlags, Inherited, Surface};
@@ -17,7 +18,7 @@ use crate::{catalog, cli, json};
 pub fn actor(text: &str) -> bool {
     let Ok(actor) = Actor::from_json(text) else { return false };
     assert_eq!(Actor::from_json(&json::text(&actor).unwrap()).unwrap(), actor);
-    let (account, given) = (actor.account(), serde_json::from_str::<serde_json::Value>(text).unwrap());
+    let (account, given) = (actor.account(), serde_json::from_str::<Value>(text).unwrap());
     assert_eq!(given["user_id"], account.user_id());
     assert_eq!(given["tenant_id"].as_str(), account.tenant_id());
     for id in account.tenant_id().into_iter().chain([account.user_id()]) {
@@ -57,7 +58,7 @@ pub fn runtime_contract(text: &str) -> bool {
 }
 
 /// Any JSON Schema (the first line) maps to a type that Cedar accepts. Arguments that it lets
-/// through (the other lines) are settled, and have that type.
+/// through (the other lines) gain nothing and lose only nulls, and policies see them with that type.
 pub fn schema_mapper(text: &str) -> bool {
     let mut values = text.lines().map(json::parse);
     let Some(Ok(schema)) = values.next() else { return false };
@@ -66,14 +67,35 @@ pub fn schema_mapper(text: &str) -> bool {
     let action = catalog.actions().next().unwrap();
     assert!(cedar.actions().any(|declared| *declared.id().unescaped() == *action.name));
 
-    let check = |arguments| catalog.upstream_tool(action).unwrap().check(json::object(arguments, "")?);
-    let settled: Vec<_> = values.flatten().flat_map(check).collect();
-    for arguments in &settled {
-        assert_eq!(check(arguments.clone()).unwrap(), *arguments);
-        let input = expression(&action.input_type, arguments, Hashes::Literal).unwrap();
+    let tool = catalog.upstream_tool(action).unwrap();
+    let check = |arguments: &Value| tool.check(json::object(arguments.clone(), "")?);
+    let checked: Vec<_> = values.flatten().filter_map(|given| Some((check(&given).ok()?, given))).collect();
+    for (sent, given) in &checked {
+        assert!(lacks_only_nulls(sent, given), "{given} became {sent}");
+        assert_eq!(check(sent).unwrap(), *sent);
+        // Defaults can be too large to show.
+        let Ok(input) = tool.input(sent) else { continue };
+        let input = expression(&action.input_type, &input, Hashes::Literal).unwrap();
         assert!(input.is_some() || matches!(*action.input_type, CedarType::Opaque(_)));
     }
-    !settled.is_empty()
+    !checked.is_empty()
+}
+
+/// Whether `sent` is `given`, apart from members that were null.
+pub fn lacks_only_nulls(sent: &Value, given: &Value) -> bool {
+    match (sent, given) {
+        (Value::Array(sent), Value::Array(given)) => {
+            sent.len() == given.len()
+                && sent.iter().zip(given).all(|(sent, given)| lacks_only_nulls(sent, given))
+        }
+        (Value::Object(sent), Value::Object(given)) => {
+            sent.keys().all(|name| given.contains_key(name))
+                && given
+                    .iter()
+                    .all(|(name, given)| lacks_only_nulls(sent.get(name).unwrap_or(&Value::Null), given))
+        }
+        _ => sent == given,
+    }
 }
 
 #[test]

@@ -17,7 +17,12 @@ impl JsonType {
             (opaque @ Kind::Opaque(_), _) | (_, opaque @ Kind::Opaque(_)) => opaque,
             _ => MIXED,
         };
-        Self { kind, nullable: self.nullable || other.nullable, default: self.default.or(other.default) }
+        Self {
+            kind,
+            nullable: self.nullable || other.nullable,
+            takes_null: self.takes_null || other.takes_null,
+            default: self.default.or(other.default),
+        }
     }
 
     /// The form of a value that has both forms. Either would be true of it; this is the fuller.
@@ -43,6 +48,11 @@ impl JsonType {
             | (Kind::Number, kind @ Kind::Integer)
             | (kind, _) => kind,
         };
-        Self { kind, nullable: self.nullable && other.nullable, default: self.default.or(other.default) }
+        Self {
+            kind,
+            nullable: self.nullable && other.nullable,
+            takes_null: self.takes_null && other.takes_null,
+            default: self.default.or(other.default),
+        }
     }
 }

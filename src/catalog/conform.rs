@@ -1,4 +1,4 @@
-//! Rewrites an upstream tool's arguments so that Cedar and the upstream can read them one way only.
+//! Checks that Cedar and an upstream can read a tool's arguments one way only.
 
 use serde_json::{Number, Value};
 use unicode_normalization::UnicodeNormalization;
@@ -6,74 +6,53 @@ use unicode_normalization::UnicodeNormalization;
 use super::json_type::{JsonType, Kind, Member};
 use crate::error::{Error, Result};
 use crate::json::Object;
-use crate::limits;
 use crate::newtypes::clip;
 
 /// Past this, a server that reads numbers as doubles would act on a neighbour of what was decided.
 const LARGEST_EXACT: u64 = (1 << 53) - 1;
 
 impl JsonType {
-    /// Fills in defaults, drops nulls that stand for nothing, and refuses what is not of this form.
+    /// Refuses what is not of this form. Its one change is to drop a null that the schema forbids,
+    /// which is how many models leave an argument out.
     pub fn conform(&self, value: &mut Value) -> Result<()> {
-        self.rewrite(value, &mut 0)
-    }
-
-    pub(super) fn admits(&self, value: &Value) -> bool {
-        self.conform(&mut value.clone()).is_ok()
-    }
-
-    /// `filled` counts the bytes of defaults so far.
-    fn rewrite(&self, value: &mut Value, filled: &mut usize) -> Result<()> {
         match (&self.kind, value) {
             (Kind::Opaque(_), _) | (Kind::Bool, Value::Bool(_)) | (Kind::Text, Value::String(_)) => Ok(()),
-            (_, Value::Null) if self.nullable => Ok(()),
+            (_, Value::Null) if self.takes_null => Ok(()),
             (Kind::Choice { members, .. }, Value::String(text)) if members.contains(text) => Ok(()),
             (Kind::Number, Value::Number(number)) if number.is_f64() => Ok(()),
-            (Kind::Integer | Kind::Number, Value::Number(number)) => {
-                *number = whole(number)?;
-                Ok(())
-            }
+            (Kind::Integer | Kind::Number, Value::Number(number)) => check_whole(number),
             (Kind::List(item), Value::Array(items)) => {
                 items.iter_mut().enumerate().try_for_each(|(index, value)| {
-                    item.rewrite(value, filled).map_err(|error| error.within(format_args!("item {index}")))
+                    item.conform(value).map_err(|error| error.within(format_args!("item {index}")))
                 })
             }
             (Kind::Object { members, open }, Value::Object(object)) => {
                 check_names(members, *open, object)?;
                 members.iter().try_for_each(|member| {
-                    member.rewrite(object, filled).map_err(|error| error.within(clip(&member.name, 64)))
+                    member.conform(object).map_err(|error| error.within(clip(&member.name, 64)))
                 })
             }
             (kind, _) => Err(Error::invalid(format!("it must be {}", expected(kind)))),
         }
     }
+
+    pub(super) fn admits(&self, value: &Value) -> bool {
+        self.conform(&mut value.clone()).is_ok()
+    }
 }
 
 impl Member {
-    /// A null takes the default too: servers differ on whether it would, and a policy must know.
-    fn rewrite(&self, object: &mut Object, filled: &mut usize) -> Result<()> {
-        let given = object.get_mut(&self.name);
-        let is_null = given.as_deref().is_some_and(Value::is_null);
-        if let Some(value) = given.filter(|_| !is_null) {
-            return self.json_type.rewrite(value, filled);
+    fn conform(&self, object: &mut Object) -> Result<()> {
+        if !self.json_type.takes_null && object.get(&self.name).is_some_and(Value::is_null) {
+            object.shift_remove(&self.name);
         }
-        if let Some(default) =
-            self.json_type.default.as_ref().filter(|_| !matches!(self.json_type.kind, Kind::Opaque(_)))
-        {
-            *filled += default.to_string().len() + self.name.len();
-            let mut default = default.clone();
-            let fits = self.json_type.rewrite(&mut default, filled).is_ok();
-            limits::MESSAGE.check("the call with its defaults", *filled)?;
-            if fits {
-                object.insert(self.name.clone(), default);
-                return Ok(());
+        match object.get_mut(&self.name) {
+            Some(value) => self.json_type.conform(value),
+            None if self.required && self.json_type.default.is_none() => {
+                Err(Error::invalid("it is required"))
             }
+            None => Ok(()),
         }
-        if is_null && self.json_type.nullable {
-            return Ok(());
-        }
-        object.shift_remove(&self.name);
-        if self.required { Err(Error::invalid("it is required")) } else { Ok(()) }
     }
 }
 
@@ -98,12 +77,12 @@ pub fn looks_like(one: &str, other: &str) -> bool {
     folded(one).eq(folded(other))
 }
 
-fn whole(number: &Number) -> Result<Number> {
+fn check_whole(number: &Number) -> Result<()> {
     match number.as_f64() {
         Some(float) if float.abs() > LARGEST_EXACT as f64 => {
             Err(Error::invalid(format!("it is beyond ±{LARGEST_EXACT}, where a server may round it")))
         }
-        Some(float) if float.fract() == 0.0 => Ok((float as i64).into()),
+        Some(float) if float.fract() == 0.0 => Ok(()),
         _ => Err(Error::invalid("it must be a whole number")),
     }
 }

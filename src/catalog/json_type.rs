@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::cedar_type::types;
 use crate::json::Object;
@@ -20,7 +20,10 @@ const TOO_LARGE: Kind = Kind::Opaque("its schema is too large or too deep");
 #[derive(Debug, Clone, PartialEq)]
 pub struct JsonType {
     pub kind: Kind,
+    /// Whether null is one of its forms, which makes its Cedar attribute optional.
     pub nullable: bool,
+    /// False only if the schema surely refuses a null. One that names no `type` does not.
+    pub takes_null: bool,
     pub default: Option<Value>,
 }
 
@@ -59,7 +62,8 @@ impl JsonType {
 
 impl From<Kind> for JsonType {
     fn from(kind: Kind) -> Self {
-        Self { nullable: matches!(kind, Kind::Null | Kind::Opaque(_)), kind, default: None }
+        let nullable = matches!(kind, Kind::Null | Kind::Opaque(_));
+        Self { kind, nullable, takes_null: nullable, default: None }
     }
 }
 
@@ -83,7 +87,10 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn value(&mut self, schema: &'a Value) -> JsonType {
-        schema.as_object().map_or(FREE_FORM.into(), |schema| self.object(schema))
+        match schema {
+            Value::Object(schema) => self.object(schema),
+            _ => JsonType { takes_null: *schema != false, ..FREE_FORM.into() },
+        }
     }
 
     fn object(&mut self, schema: &'a Object) -> JsonType {
@@ -94,7 +101,7 @@ impl<'a> Reader<'a> {
             return TOO_LARGE.into();
         }
         self.within.push(schema);
-        let mut json_type = self.own(schema);
+        let mut json_type = JsonType { takes_null: takes_null(schema), ..self.own(schema) };
         if let Some(reference) = schema.get("$ref").and_then(Value::as_str) {
             let unknown = Kind::Opaque("its `$ref` is not a pointer into the same schema");
             json_type =
@@ -114,7 +121,10 @@ impl<'a> Reader<'a> {
         if let Some(default) = schema.get("default").filter(|default| !default.is_null()) {
             json_type.default = Some(default.clone());
         }
-        json_type.nullable |= schema.get("nullable") == Some(&Value::Bool(true));
+        if schema.get("nullable") == Some(&Value::Bool(true)) {
+            json_type.nullable = true;
+            json_type.takes_null = true;
+        }
         json_type
     }
 
@@ -181,6 +191,15 @@ impl<'a> Reader<'a> {
         self.budget = self.budget.saturating_sub(cost);
         enough
     }
+}
+
+/// Whether the schema's own keywords let a null through.
+fn takes_null(schema: &Object) -> bool {
+    let excluded = schema.get("not").is_some_and(|not| *not == json!({}) || *not == json!({"type": "null"}));
+    !excluded
+        && (!schema.contains_key("type") || types(schema).any(|name| name == "null"))
+        && (!schema.contains_key("enum") || list(schema, "enum").contains(&Value::Null))
+        && schema.get("const").is_none_or(Value::is_null)
 }
 
 /// What reading this schema copies and visits, apart from the schemas below it.

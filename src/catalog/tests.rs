@@ -6,8 +6,8 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::cedar_type::CedarType;
-use super::json_type::JsonType;
 use super::{validator, with_one_tool};
+use crate::fuzzing::lacks_only_nulls;
 use crate::json::Object;
 use crate::policy::input::{Hashes, expression};
 
@@ -128,21 +128,21 @@ proptest! {
     }
 
     #[test]
-    fn conformed_arguments_are_settled_and_have_their_cedar_type(
+    fn checked_arguments_lose_only_nulls_and_have_their_cedar_type(
         argument in schemas(),
         candidates in prop::collection::vec(values(), 16),
     ) {
-        let json_type = JsonType::of(json!({"properties": {"a": argument}}).as_object().unwrap());
-        let cedar_type = CedarType::of_upstream(&json_type, &"server".parse().unwrap());
-        let CedarType::Record(fields) = &cedar_type else { panic!("{cedar_type:?}") };
-        for mut arguments in candidates.into_iter().map(|value| json!({"a": value})) {
-            if json_type.conform(&mut arguments).is_ok() {
-                let mut again = arguments.clone();
-                json_type.conform(&mut again).unwrap();
-                prop_assert_eq!(&again, &arguments);
-                prop_assert!(expression(&cedar_type, &arguments, Hashes::Literal).is_ok());
+        let catalog = with_one_tool(&json!({"properties": {"a": argument}})).unwrap();
+        let action = catalog.actions().next().unwrap();
+        let tool = catalog.upstream_tool(action).unwrap();
+        let CedarType::Record(fields) = &*action.input_type else { panic!("{:?}", *action.input_type) };
+        for given in candidates.into_iter().map(|value| json!({"a": value})).chain([json!({})]) {
+            if let Ok(sent) = tool.check(given.as_object().unwrap().clone()) {
+                prop_assert!(lacks_only_nulls(&sent, &given), "{} became {}", given, sent);
+                let input = tool.input(&sent).unwrap();
+                prop_assert!(expression(&action.input_type, &input, Hashes::Literal).is_ok());
                 let promised = fields[0].required && !matches!(fields[0].cedar_type, CedarType::Opaque(_));
-                prop_assert!(!promised || !arguments["a"].is_null());
+                prop_assert!(!promised || input.get("a").is_some());
             }
         }
     }

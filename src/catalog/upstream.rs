@@ -1,5 +1,6 @@
 //! Pinned upstream tools as actions of the catalog.
 
+mod defaults;
 mod misnamed;
 
 use std::sync::{Arc, OnceLock};
@@ -8,7 +9,7 @@ use jsonschema::Validator;
 use serde_json::Value;
 
 use super::cedar_type::CedarType;
-use super::json_type::JsonType;
+use super::json_type::{JsonType, Kind};
 use super::lock::{Definition, Tools, Unparsed};
 use super::{Access, Action, Catalog, Hints, UPSTREAM_GROUP, lazy, validator};
 use crate::config::Project;
@@ -18,6 +19,7 @@ use crate::json::Object;
 use crate::newtypes::clip;
 use crate::records::ActionName;
 use crate::records::access::ResourceType;
+use defaults::Defaults;
 
 /// The first word of every built-in action.
 const OWN_NAME: &str = "animus";
@@ -45,7 +47,7 @@ impl UpstreamTool {
                 == (&other.server, &other.name, &other.upstream, other.definition().ok())
     }
 
-    /// The arguments as Cedar and the upstream will both see them, if the pinned schema allows them.
+    /// The arguments, without the nulls that the pinned schema forbids, if it allows the rest.
     pub fn check(&self, arguments: Object) -> Result<Value> {
         let (definition, json_type) = self.parsed()?;
         let compiled = self.validator.get_or_init(|| validator::compile(&definition.input_schema));
@@ -54,6 +56,23 @@ impl UpstreamTool {
         json_type.conform(&mut arguments)?;
         validator::check(compiled, &arguments)?;
         Ok(arguments)
+    }
+
+    /// Adds the defaults that the upstream is sent: those of declared paths, and those that
+    /// `fill_defaults` names.
+    pub fn add_sent_defaults(&self, arguments: &mut Value) -> Result<()> {
+        let paths = self.upstream.paths.iter().flat_map(|paths| &paths.arguments).map(|name| &**name);
+        let filled = self.upstream.fill_defaults.iter().filter_map(|name| defaults::below(name, &self.name));
+        let json_type = self.json_type()?;
+        let mut defaults = Defaults::default();
+        // A default that is filled in may be an object with a path in it, so paths come last.
+        filled.chain(paths).try_for_each(|name| defaults.add(json_type, arguments, name))
+    }
+
+    /// Checked arguments as policies see them.
+    pub fn input(&self, arguments: &Value) -> Result<Value> {
+        let mut input = arguments.clone();
+        Defaults::default().show_all(self.json_type()?, &mut input).map(|()| input)
     }
 
     /// Fails while a setting that guards its upstream's arguments is misspelt.
@@ -110,13 +129,36 @@ impl UpstreamTool {
             }),
             output_schema: lazy(move || {
                 let schema = output.definition().ok()?.output_schema.clone();
-                schema.filter(|schema| schema.get("type").is_some_and(|kind| kind == "object"))
+                schema
+                    .filter(|schema| schema.get("type").is_some_and(|kind| kind == "object"))
+                    .filter(validator::clients_can_compile)
             }),
             input_type: lazy(move || match cedar_type.parsed() {
                 Ok((_, json_type)) => CedarType::of_upstream(json_type, &cedar_type.server),
                 Err(_) => CedarType::Opaque("its pinned schema cannot be read"),
             }),
         }
+    }
+}
+
+impl Action {
+    /// Some of an upstream tool's arguments, as policies would see them in a real call. Required
+    /// ones may be missing. A built-in action's are given back without their nulls.
+    pub fn partial_input(&self, mut given: Object) -> Result<Object> {
+        if self.declaration.is_some() {
+            given.retain(|_, value| !value.is_null());
+            return Ok(given);
+        }
+        let mut json_type = JsonType::of(&self.input_schema);
+        if let Kind::Object { members, open } = &mut json_type.kind {
+            members.iter_mut().for_each(|member| member.required &= given.contains_key(&member.name));
+            // The caller has the better message for an unknown name.
+            *open = true;
+        }
+        let mut input = given.into();
+        json_type.conform(&mut input)?;
+        Defaults::default().show_all(&json_type, &mut input)?;
+        crate::json::object(input, "the arguments")
     }
 }
 

@@ -1,5 +1,8 @@
 //! Compiles an upstream's JSON Schema, unless checking a value against it might never end.
 
+mod pattern;
+mod relaxed;
+
 use jsonschema::Validator;
 use serde_json::Value;
 
@@ -8,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::json::{self, Object};
 use crate::limits::Limit;
 use crate::newtypes::clip;
+use pattern::BEYOND_ASCII;
 
 /// The schemas that apply to one value. References can double them at each step, or loop.
 const APPLIED: Limit = Limit::new(1000, "1000 schemas for one value");
@@ -18,7 +22,7 @@ pub fn compile(schema: &Object) -> Result<Validator> {
     json::check_depth(&whole)?;
     check_references(schema, &whole)?;
     // Nothing is fetched: a schema is whole in its pin, or it is refused.
-    let built = jsonschema::options().offline().build(&whole);
+    let built = jsonschema::options().offline().build(&relaxed::relaxed(schema).into());
     built.map_err(|error| {
         Error::invalid(format!("it is not a usable JSON Schema: {}", clip(&error.to_string(), 256)))
     })
@@ -29,8 +33,38 @@ pub fn check(validator: &Validator, arguments: &Value) -> Result<()> {
     validator.validate(arguments).map_err(|error| {
         let place = error.instance_path().to_string();
         let place = place.strip_prefix('/').unwrap_or("the arguments");
-        Error::invalid(clip(&error.masked().to_string(), 512)).within(clip(place, 256))
+        let rule = error.masked().to_string().replace(&format!("|{BEYOND_ASCII}"), "");
+        Error::invalid(clip(&rule, 512)).within(clip(place, 256))
     })
+}
+
+/// False for a schema with a pattern that a client's validator would fail on. Such a client may
+/// refuse the whole list of tools.
+pub fn clients_can_compile(schema: &Object) -> bool {
+    objects(schema).into_iter().flat_map(patterns).all(pattern::is_javascript)
+}
+
+/// The schema, and every object within it.
+fn objects(schema: &Object) -> Vec<&Object> {
+    let mut found = vec![schema];
+    let mut ahead: Vec<_> = schema.values().collect();
+    while let Some(value) = ahead.pop() {
+        match value {
+            Value::Array(items) => ahead.extend(items),
+            Value::Object(object) => {
+                found.push(object);
+                ahead.extend(object.values());
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+/// The regular expressions in a schema's own keywords.
+fn patterns(schema: &Object) -> impl Iterator<Item = &str> {
+    let names = schema.get("patternProperties").and_then(Value::as_object).into_iter().flat_map(Object::keys);
+    names.map(String::as_str).chain(schema.get("pattern").and_then(Value::as_str))
 }
 
 fn check_references(root: &Object, part: &Value) -> Result<()> {

@@ -108,9 +108,11 @@ impl WriteCx {
     fn find_grant(&self) -> Result<Option<GivenApproval>> {
         let Some(own) = self.log.own() else { return Ok(None) };
         let grants = self.store()?.grants(Reach::Partition(self.caller.account()))?;
-        let grant = grants
-            .into_iter()
-            .find(|grant| grant.covers(&self.caller, &own.request.action, &own.request.input, self.now));
+        // A held call shows an upstream's arguments as they are sent, without the defaults in the input.
+        let views = || self.log.arguments.iter().chain([&own.request.input]);
+        let grant = grants.into_iter().find(|grant| {
+            views().any(|view| grant.covers(&self.caller, &own.request.action, view, self.now))
+        });
         Ok(grant.map(|grant| GivenApproval {
             approval: Approval { by: Some(grant.owner), standing: true },
             id: grant.id.to_string(),

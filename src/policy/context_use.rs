@@ -62,7 +62,7 @@ fn collect(node: &Value, paths: &mut Vec<Vec<String>>) {
     }
 }
 
-fn chain(node: &Value) -> Option<Vec<String>> {
+pub(super) fn chain(node: &Value) -> Option<Vec<String>> {
     if node.get("Var").is_some_and(|name| name == "context") {
         return Some(Vec::new());
     }

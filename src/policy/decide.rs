@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::context_use::ContextUse;
 use super::index::annotation;
-use super::input::Hashes;
+use super::input::{Hashes, HiddenNulls};
 use super::request;
 use super::rulebook::Rulebook;
 use crate::catalog::Action;
@@ -54,7 +54,8 @@ impl Rulebook {
         let slice = self.policy_index.slice(caller.account(), action)?;
         let (request, entities) =
             request::build_for(slice.context_use, caller, action, asked, Hashes::Literal)?;
-        evaluate(&request, &slice.policies, &entities)
+        let nulls = HiddenNulls::of(action, &asked.input);
+        evaluate(&request, &*nulls.guard(&slice)?, &entities).map(|verdict| nulls.explain(verdict))
     }
 
     /// Whose approval would allow a denied request.

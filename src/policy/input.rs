@@ -1,5 +1,7 @@
 //! A call's input as the Cedar value that its shape promises.
 
+mod nulls;
+
 use cedar_policy::RestrictedExpression as Expression;
 use serde_json::Value;
 
@@ -7,6 +9,8 @@ use super::entities::{text, uid};
 use crate::catalog::cedar_type::CedarType;
 use crate::error::{Error, Result};
 use crate::records::audit::HASH_KEY;
+
+pub use nulls::HiddenNulls;
 
 /// How to read `{"$hash": …}`, which audit records hold in place of some values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,7 +39,8 @@ pub fn expression(cedar_type: &CedarType, value: &Value, hashes: Hashes) -> Resu
             Expression::new_entity_uid(uid(name, value)?)
         }
         (CedarType::Set(item), Value::Array(values)) => {
-            let items = values.iter().map(|value| expression(item, value, hashes)?.ok_or_else(mismatch));
+            // No policy gets to read a list with a null in it.
+            let items = values.iter().filter_map(|value| expression(item, value, hashes).transpose());
             Expression::new_set(items.collect::<Result<Vec<_>>>()?)
         }
         (CedarType::Record(fields), Value::Object(object)) => {

@@ -112,7 +112,7 @@ pub fn input(action: &Action, record: Option<&Resource>, given: Object) -> Resul
     let CedarType::Record(fields) = &*action.input_type else { return Ok(given.into()) };
     let aliases = action.declaration.map_or(&[][..], |declaration| declaration.aliases);
     let mut input = Object::new();
-    for (name, value) in given.into_iter().filter(|(_, value)| !value.is_null()) {
+    for (name, value) in action.partial_input(given)? {
         let name = aliases.iter().find(|(alias, _)| *alias == name).map_or(&*name, |(_, argument)| argument);
         let field = fields.iter().find(|field| field.name == name).ok_or_else(|| {
             let hint = suggestion(name, fields.iter().map(|field| &*field.name));

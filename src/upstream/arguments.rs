@@ -1,11 +1,14 @@
 //! A client's arguments as the upstream is to get them, and as policies are to see them.
 
+use serde_json::Value;
+
 use super::instance::UpstreamInstance;
 use super::paths::Base;
 use crate::catalog::{Catalog, UpstreamTool};
 use crate::error::Result;
 use crate::gate::UpstreamRequest;
 use crate::json::Object;
+use crate::records::access::PathFacts;
 
 pub fn request(
     catalog: &Catalog,
@@ -15,9 +18,36 @@ pub fn request(
 ) -> Result<UpstreamRequest> {
     tool.check_guards(catalog)?;
     let mut arguments = tool.check(arguments)?;
-    let mut paths = Vec::new();
-    if let Some(declared) = &tool.upstream.paths {
-        paths = Base::new(instance, declared)?.resolve_arguments(&mut arguments)?;
+    tool.add_sent_defaults(&mut arguments)?;
+    let paths = match &tool.upstream.paths {
+        Some(declared) => resolve_paths(tool, &Base::new(instance, declared)?, &mut arguments)?,
+        None => Vec::new(),
+    };
+    Ok(UpstreamRequest { input: tool.input(&arguments)?, arguments, paths })
+}
+
+/// A null is sent as it is. The server may read it as the default, so that path is decided too.
+fn resolve_paths(tool: &UpstreamTool, base: &Base<'_>, arguments: &mut Value) -> Result<Vec<PathFacts>> {
+    let mut assumed = without_nulls(arguments);
+    let has_nulls = assumed != *arguments;
+    let mut paths = base.resolve_arguments(arguments)?;
+    if has_nulls {
+        tool.add_sent_defaults(&mut assumed)?;
+        let mut more = base.resolve_arguments(&mut assumed)?;
+        more.retain(|path| !paths.contains(path));
+        paths.extend(more);
     }
-    Ok(UpstreamRequest { input: arguments.clone(), arguments, paths })
+    Ok(paths)
+}
+
+fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        Value::Object(members) => members
+            .iter()
+            .filter(|(_, member)| !member.is_null())
+            .map(|(name, member)| (name.clone(), without_nulls(member)))
+            .collect(),
+        _ => value.clone(),
+    }
 }

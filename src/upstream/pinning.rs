@@ -121,7 +121,8 @@ fn check(
         return Err(Error::invalid("its input schema does not describe an object"));
     }
     validator::compile(input_schema).map_err(|error| error.within("its input schema"))?;
-    // A client that cannot compile one output schema may refuse the whole list.
+    // A client that cannot compile one output schema may refuse the whole list. One whose only fault
+    // is a pattern is pinned, and kept from clients.
     let output = output_schema.as_ref().map(validator::compile).transpose();
     output.map(drop).map_err(|error| error.within("its output schema"))
 }

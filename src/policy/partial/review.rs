@@ -11,7 +11,7 @@ use crate::identity::Caller;
 use crate::newtypes::ClosedSet;
 use crate::policy::decide::{self, Citation, Verdict};
 use crate::policy::entities::{EntityBuilder, entity_type};
-use crate::policy::input::Hashes;
+use crate::policy::input::{Hashes, HiddenNulls};
 use crate::policy::{Rulebook, request};
 use crate::records::access::{AccessRequest, ResourceType};
 use crate::records::audit::{HASH_KEY, PolicyName};
@@ -27,7 +27,8 @@ impl Rulebook {
         let Ok((request, entities)) = request::build(caller, action, asked, Hashes::Unknown) else {
             return Ok(None);
         };
-        let policies = &self.policy_index.slice(caller.account(), action)?.policies;
+        let slice = self.policy_index.slice(caller.account(), action)?;
+        let policies = &*HiddenNulls::of(action, &asked.input).guard(&slice)?;
         if !asked.input.to_string().contains(HASH_KEY) {
             return decide::evaluate(&request, policies, &entities).map(Some);
         }

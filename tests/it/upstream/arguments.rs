@@ -1,3 +1,7 @@
+mod defaults;
+mod dialects;
+mod generated;
+
 use serde_json::{Value, json};
 
 use super::mock::{Mock, tool};
@@ -94,9 +98,8 @@ fn the_upstream_gets_exactly_the_value_that_was_decided() {
     let (_mock, site) = payments();
     site.policy(PERMIT_UPSTREAMS);
     let given = json!({"amount": 99.5, "account": 8.0, "memo": null, "to": {"iban": "x"}, "extra": [1]});
-    let decided =
-        json!({"force": true, "amount": 99.5, "account": 8, "to": {"iban": "x", "by": "wire"}, "extra": [1]});
-    assert_eq!(seen(site.call(ALICE, "mock.pay", given))["arguments"], decided);
+    let sent = json!({"amount": 99.5, "account": 8.0, "to": {"iban": "x"}, "extra": [1]});
+    assert_eq!(seen(site.call(ALICE, "mock.pay", given))["arguments"], sent);
 
     // A number that no decimal can hold is no obstacle while no policy orders it.
     restrict(&site, LIMITS);

@@ -118,3 +118,35 @@ fn a_misspelt_path_argument_stops_the_upstream() {
     site.call(ALICE, "mock.open", json!({"path": ".env"})).fails("unavailable", "`pth`");
     site.line(OPERATOR, "upstream pin").fails("conflict", "`pth`");
 }
+
+#[test]
+fn the_default_of_a_declared_path_is_decided_resolved_and_sent() {
+    let flag = json!({"type": "boolean", "default": true});
+    let options =
+        json!({"properties": {"log": {"type": "string"}, "force": flag}, "default": {"log": "./log"}});
+    let mock = Mock::new([
+        tool("list", json!({"path": {"type": "string", "default": "docs/.."}, "all": flag})),
+        tool("find", json!({"path": {"type": ["string", "array"], "default": ["src/"]}, "options": options})),
+        tool("load", json!({"path": {"type": ["string", "null"], "default": ".env"}})),
+    ]);
+    let site = mock.site(json!({"paths": {"base": "{partition_dir}", "arguments": ["path", "options.log"]}}));
+    restrict(&site, NO_DOTENV);
+    let client = Client::start(&site, ALICE);
+    let listed = seen(ask(&client, "mock.list", json!({})));
+    let folder = PathBuf::from(listed["folder"].as_str().unwrap());
+    assert_eq!(listed["arguments"], json!({"path": folder}));
+    assert_eq!(
+        seen(ask(&client, "mock.find", json!({})))["arguments"],
+        json!({"path": [folder.join("src")], "options": {"log": folder.join("log")}})
+    );
+
+    // A server may read a null as the default.
+    for arguments in [json!({}), json!({"path": null})] {
+        ask(&client, "mock.load", arguments).denied_by("no-dotenv");
+    }
+    site.policy(PERMIT_UPSTREAMS);
+    assert_eq!(
+        seen(site.call(ALICE, "mock.load", json!({"path": null})))["arguments"],
+        json!({"path": null})
+    );
+}

@@ -150,3 +150,32 @@ fn a_damaged_or_newer_lock_is_refused_untouched() {
         assert_eq!(site.read(LOCK), text);
     }
 }
+
+#[test]
+fn a_pin_names_every_setting_that_matches_no_tool_or_argument() {
+    let zone = json!({"zone": {"type": "string", "default": "UTC"}, "file": {"type": "string"}});
+    let mock = Mock::new([tool("get_current_time", zone)]);
+    let settings = |read: &str, path: &str, filled: &str| {
+        let paths = json!({"base": "{partition_dir}", "arguments": [path]});
+        json!({"mock": mock.entry(json!({"read": [read, "mock.look"], "paths": paths, "fill_defaults": [filled]}))})
+    };
+    let site = configured(settings("get_curent_time", "flie", "get_current_time.zome"));
+    let error = site.policy(PERMIT_UPSTREAMS).line(OPERATOR, "upstream pin").err("conflict");
+    for meant in ["get_current_time", "look", "file", "get_current_time.zone"] {
+        assert!(error["message"].as_str().unwrap().contains(&format!("did you mean `{meant}`?")), "{error}");
+    }
+    assert!(!site.path(LOCK).exists());
+
+    let mut mended = settings("get_current_time", "file", "get_current_time.zone");
+    mended["mock"]["read"][1] = json!("look");
+    configure(&site, mended);
+    site.line(OPERATOR, "upstream pin").ok();
+
+    // A misspelt `read` only leaves a tool in `write`, so calls go on.
+    configure(&site, settings("get_curent_time", "file", "get_current_time.zone"));
+    assert_eq!(
+        seen(site.call(ALICE, "mock.get_current_time", json!({})))["arguments"],
+        json!({"zone": "UTC"})
+    );
+    site.line(OPERATOR, "upstream pin --check").fails("conflict", "`get_curent_time`");
+}
