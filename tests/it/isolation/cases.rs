@@ -126,13 +126,17 @@ fn others() -> Vec<Case> {
         Case::new("tools.list", |_, _| json!({})),
         Case::new("tools.search", |_, _| json!({"query": "subject"})),
         Case::new("audit.list", |_, _| json!({})),
-        Case::new("audit.prune", |_, _| json!({"before": "30d"})),
+        Case::new("audit.prune", |site, owner| {
+            site.task(owner, "audited");
+            json!({"before": jiff::Timestamp::now().to_string()})
+        })
+        .changes("audit list", "animus.subject.create"),
         Case::new("workflow.config.get", |_, _| json!({})),
         Case::new("workflow.config.validate", |_, _| json!({})),
         Case::new("agent.list", |_, _| json!({})),
         Case::new("agent.get", |_, _| json!({"id": "writer"})),
-        Case::new("config.path", |_, _| json!({})),
-        Case::new("backup", |site, _| json!({"file": site.path("copy.db")})),
-        Case::new("init", |_, _| json!({})),
+        Case::new("config.path", |_, _| json!({})).gives(".animus"),
+        Case::new("backup", |site, _| json!({"file": site.path("copy.db")})).gives("copy.db"),
+        Case::new("init", |_, _| json!({})).gives("gate.yaml"),
     ]
 }

@@ -22,11 +22,13 @@ pub struct Case {
     names: Option<&'static str>,
     /// Text that shows the call's effect, in the result of a command line or in its own result.
     shows: Option<(Option<&'static str>, &'static str)>,
+    /// The error that the operator gets after an allow: its code, and a part of its message.
+    failure: Option<(&'static str, &'static str)>,
 }
 
 impl Case {
     pub fn new(tool: &'static str, prepare: fn(&Site, Who) -> Value) -> Self {
-        Self { tool, prepare, names: None, shows: None }
+        Self { tool, prepare, names: None, shows: None, failure: None }
     }
 
     pub fn gives(self, text: &'static str) -> Self {
@@ -36,6 +38,11 @@ impl Case {
     /// The operator's `line` shows `text` after the call and not before, or the other way round.
     pub fn changes(self, line: &'static str, text: &'static str) -> Self {
         Self { shows: Some((Some(line), text)), ..self }
+    }
+
+    /// For a call that would need an outside program to succeed.
+    pub fn fails(self, code: &'static str, text: &'static str) -> Self {
+        Self { failure: Some((code, text)), ..self }
     }
 
     pub fn naming(self, pointer: &'static str) -> Self {
@@ -125,9 +132,11 @@ fn walk_actor_bound(policy: &str) {
         for stranger in STRANGERS.into_iter().chain([operator]) {
             assert_blind(&site, &case, stranger, &arguments);
         }
-        site.call(ALICE, case.tool, arguments).ok();
+        let shows_the_record = |result: Value| result.to_string().contains(PRIVATE);
+        let owner_sees = shows_the_record(site.call(ALICE, case.tool, arguments).ok());
         if !is_about_a_subject && case.tool != "grant.create" {
-            site.call(OPERATOR, case.tool, (case.prepare)(&site, ALICE)).ok();
+            let result = site.call(OPERATOR, case.tool, (case.prepare)(&site, ALICE)).ok();
+            assert_eq!(shows_the_record(result), owner_sees, "the operator oversees what the owner sees");
         }
 
         // A standing approval always has an owner.
@@ -145,7 +154,9 @@ fn assert_blind(site: &Site, case: &Case, who: Who, arguments: &Value) {
     let outcome = site.call(who, case.tool, arguments.clone());
     let Some(pointer) = case.names else {
         assert!(!format!("{outcome:?}").contains(PRIVATE), "{who:?} saw {outcome:?}");
-        if STRANGERS.contains(&who) {
+        if case.tool == "grant.create" && !STRANGERS.contains(&who) {
+            outcome.denied_by("own-grants-only");
+        } else {
             outcome.ok();
         }
         return;
@@ -199,15 +210,20 @@ fn walk_closed(policy: &str, surface: Surface) {
             }
             _ => site.call(OPERATOR, case.tool, arguments),
         };
-        assert_eq!(site.audit(case.tool).last().unwrap()["decision"], "allow");
-        if forbid.starts_with("gap-") {
-            let result = outcome.ok();
-            jsonschema::validate(&entry["outputSchema"], &json!({"tool": entry["name"], "result": result}))
-                .unwrap();
-            match case.shows.unwrap() {
-                (None, text) => assert!(result.to_string().contains(text), "{result}"),
-                _ => assert_ne!(shown(), before, "the operator's call had no effect"),
-            }
+        let record = site.audit(case.tool).pop().unwrap();
+        let ended = case.failure.map_or("ok", |(code, _)| code);
+        assert_eq!([&record["decision"], &record["outcome"]], ["allow", ended], "{outcome:?}");
+        if let Some((code, text)) = case.failure {
+            outcome.fails(code, text);
+            continue;
+        }
+        let result = outcome.ok();
+        jsonschema::validate(&entry["outputSchema"], &json!({"tool": entry["name"], "result": result}))
+            .unwrap();
+        match case.shows {
+            Some((None, text)) => assert!(result.to_string().contains(text), "{result}"),
+            Some(_) => assert_ne!(shown(), before, "the operator's call had no effect"),
+            None => assert!(!forbid.starts_with("gap-"), "a gap's case must say what shows its effect"),
         }
     }
 }

@@ -22,21 +22,28 @@ when { context.via.hops > 0 && context.input.status == SubjectStatus::"done" };"
 pub fn cases() -> Vec<Case> {
     fn own_copy(site: &Site, _: Who) -> Value {
         site.write("candidate/site.cedar", site.read(".animus/policies/site.cedar"));
+        let case = json!({"name": "lists", "tools": ["animus.subject.list"], "expect": {"alice": "allow"}});
+        let suite = json!({"actors": {"alice": {"user_id": "alice"}}, "cases": [case]});
+        site.write("candidate/site.yaml", suite.to_string());
         json!({"policies": "candidate"})
     }
     vec![
         Case::new("policy.validate", own_copy),
-        Case::new("policy.list", own_copy),
-        Case::new("policy.test", own_copy),
+        Case::new("policy.list", own_copy).gives("owner-only"),
+        Case::new("policy.test", own_copy).gives(r#""cases":1"#),
         Case::new("policy.apply", own_copy),
-        Case::new("policy.matrix", own_copy),
+        Case::new("policy.matrix", own_copy).gives("animus.subject.get"),
         Case::new("policy.replay", own_copy),
-        Case::new("policy.schema", |_, _| json!({})),
-        Case::new("policy.explain", |_, _| json!({"tool": "animus.subject.list", "as": "acme/alice"})),
+        Case::new("policy.schema", |_, _| json!({})).gives("entity Account"),
+        Case::new("policy.explain", |_, _| json!({"tool": "animus.subject.list", "as": "acme/alice"}))
+            .gives(r#""answer":"allow""#),
         // It is decided before the folder is found missing, so no solver is needed.
-        Case::new("policy.prove", |_, _| json!({"policies": "missing"})),
-        Case::new("policy.diff", |_, _| json!({"old": "missing", "new": "missing"})),
-        Case::new("policy.report", |_, _| json!({"out": "report.html", "skip_proofs": true})),
+        Case::new("policy.prove", |_, _| json!({"policies": "missing"}))
+            .fails("invalid_input", "`missing` is not a folder"),
+        Case::new("policy.diff", |_, _| json!({"old": "missing", "new": "missing"}))
+            .fails("invalid_input", "`missing` is not a folder"),
+        Case::new("policy.report", |_, _| json!({"out": "report.html", "skip_proofs": true}))
+            .gives("report.html"),
     ]
 }
 

@@ -22,7 +22,14 @@ use crate::support::*;
 const PERMIT_UPSTREAMS: &str = r#"permit(principal, action in Action::"upstream-tool", resource);"#;
 
 pub fn cases() -> Vec<Case> {
-    vec![Case::new("upstream.list", |_, _| json!({})), Case::new("upstream.pin", |_, _| json!({}))]
+    fn unpinned(site: &Site, _: Who) -> Value {
+        configure(site, json!({"mock": mock::Mock::new([]).entry(json!({}))}));
+        json!({})
+    }
+    vec![
+        Case::new("upstream.list", unpinned).gives(r#""name":"mock""#),
+        Case::new("upstream.pin", unpinned).changes("upstream list", "mock.look"),
+    ]
 }
 
 fn configured(upstreams: Value) -> Site {
