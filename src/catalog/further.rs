@@ -17,6 +17,7 @@ pub const WORKFLOW_PAUSE: &str = "animus.workflow.pause";
 pub struct Further {
     pub action: &'static str,
     pub when: When,
+    pub unless: Option<Unless>,
     pub on: On,
     pub if_denied: IfDenied,
     /// Those of its arguments that are the same in every call, with their text.
@@ -35,6 +36,13 @@ pub enum When {
     IsNot(&'static str, &'static str),
     /// Only the stored records can tell. The text says when, to a reader.
     Stored(&'static str),
+}
+
+/// What can spare a call a further request that its arguments call for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unless {
+    CallerIsAPhase,
+    WorkflowIsOver,
 }
 
 /// The resource of a further request.
@@ -79,7 +87,7 @@ impl Further {
 
     /// Decided in every call, which a denial refuses.
     pub const fn new(action: &'static str, on: On) -> Self {
-        Self { action, when: When::Always, on, if_denied: IfDenied::Refused, fixed: &[] }
+        Self { action, when: When::Always, unless: None, on, if_denied: IfDenied::Refused, fixed: &[] }
     }
 
     /// The record must be visible: `read` is its family's read action.
@@ -95,6 +103,10 @@ impl Further {
         Self { when, ..self }
     }
 
+    pub const fn unless(self, unless: Unless) -> Self {
+        Self { unless: Some(unless), ..self }
+    }
+
     pub const fn if_denied(self, if_denied: IfDenied) -> Self {
         Self { if_denied, ..self }
     }
@@ -103,17 +115,15 @@ impl Further {
         Self { fixed, ..self }
     }
 
+    /// Whether it asks if a record is visible. Such a request never carries an approval.
+    pub fn is_sight(&self) -> bool {
+        self.if_denied == IfDenied::NotFound
+    }
+
     /// The guardrails hide every subject from its owner's colleagues, who may still have to answer
     /// an interaction about it. So only a site's forbids hide a record through its subject.
     pub fn only_site_forbids_count(&self) -> bool {
-        self.if_denied == IfDenied::NotFound
-            && matches!(self.on, On::SubjectBehind | On::SubjectBehindNamed(_))
-    }
-
-    /// Whether every call decides it, whatever its arguments and the stored records.
-    pub fn is_certain(&self) -> bool {
-        self.when == When::Always
-            && matches!(self.on, On::Same | On::NewSubject | On::EachItem(_) | On::Other(_))
+        self.is_sight() && matches!(self.on, On::SubjectBehind | On::SubjectBehindNamed(_))
     }
 }
 
@@ -123,6 +133,12 @@ impl When {
         match self {
             Self::Always => Some(true),
             Self::Given(argument) => Some(!input[argument].is_null()),
+            // The audit trail keeps some values as hashes only.
+            Self::True(argument) | Self::Is(argument, _) | Self::IsNot(argument, _)
+                if input[argument].is_object() =>
+            {
+                None
+            }
             Self::True(argument) => Some(input[argument] == true),
             Self::Is(argument, value) => Some(input[argument] == value),
             Self::IsNot(argument, value) => Some(input[argument] != value),
@@ -153,10 +169,20 @@ impl Action {
     /// The type of stored record that is the action's resource. A create has none.
     pub fn named_record(&self) -> Option<ResourceType> {
         let &[record] = self.resources else { return None };
-        let takes = |name: &str| self.input_type.at(&[name.to_owned()]).is_some();
+        let takes = |name: &str| self.takes(name);
         let named =
             takes("id") || record == ResourceType::Workflow && (takes("workflow_id") || takes("run_id"));
         (named && read_action(record).is_some()).then_some(record)
+    }
+
+    pub fn takes(&self, argument: &str) -> bool {
+        self.input_type.at(&[argument.to_owned()]).is_some()
+    }
+
+    /// Whether the further request comes before the call's own. An operation whose resource is a
+    /// record looks at the records that it names while it finds that resource.
+    pub fn decides_first(&self, further: &Further) -> bool {
+        further.is_sight() && self.resources.iter().any(|record| read_action(*record).is_some())
     }
 
     /// What its operation declares. That leaves out the checks of [`Self::sight`].
@@ -202,6 +228,15 @@ impl fmt::Display for When {
             Self::IsNot(argument, value) => write!(f, "`{argument}` is not `{value}`"),
             Self::Stored(words) => f.write_str(words),
         }
+    }
+}
+
+impl fmt::Display for Unless {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::CallerIsAPhase => "the caller is a workflow's phase",
+            Self::WorkflowIsOver => "the workflow is over",
+        })
     }
 }
 

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::call::Call;
 use super::ruling::Ruling;
 use super::state::{ReadOnlyGate, RunKind, WriteCx};
 use crate::error::{Error, Result};
 use crate::identity::Caller;
 use crate::policy::Rulebook;
-use crate::records::audit::{Decided, Decision, Outcome, PolicyName};
+use crate::records::audit::{AuditKind, Decided, Decision, Outcome, PolicyName};
 
 pub struct DryRun {
     pub decision: Decision,
@@ -20,6 +22,14 @@ pub struct DryRun {
 }
 
 impl ReadOnlyGate {
+    /// A built-in call's arguments as policies would see them: parsed, defaulted and normalized.
+    pub fn parsed_input(&self, caller: &Caller, tool: &str, arguments: Value) -> Result<Value> {
+        let rules = self.0.0.rules.builtin(self.builtin_actions())?;
+        let call = Call::new(AuditKind::Cli, tool, Ok(arguments));
+        let cx = self.0.share().context(Arc::new(caller.clone()), call, rules, RunKind::Dry);
+        self.0.0.registry.input_of(&cx)
+    }
+
     /// Runs the call under these rules, in a transaction that is rolled back, up to the point where
     /// it would act outside the store or wait. Nothing is changed or audited.
     pub fn dry_run(&self, caller: &Caller, call: Call, rules: Arc<Rulebook>) -> Result<DryRun> {

@@ -33,5 +33,6 @@ pub use operation::{Authorized, Nothing, Operation};
 pub use progress::Progress;
 pub use ruling::{Ruling, Stop};
 pub use state::{Gate, ReadCx, ReadOnlyGate, Registry, Step, WriteCx};
-pub use target::{Lookup, Record, Scope, Whole};
+pub use target::{AboutSubjects, Lookup, Record, Scope, Whole};
 pub use upstreams::{Cleared, Delivery, Reservation, UpstreamRequest, Upstreams};
+pub use visibility::subjects_of;

@@ -1,9 +1,11 @@
 //! Turns each typed operation into a catalog entry and a handler of raw arguments.
 
+use serde_json::Value;
+
 use super::call::{Presentation, Reply, ReplyData};
 use super::operation::{Context, Operation, Returned};
 use super::ruling::Stop;
-use super::state::{Handler, Registry, RunKind, Step, WriteCx};
+use super::state::{Handler, ReadCx, Registry, RunKind, Step, WriteCx};
 use super::target::Target;
 use crate::catalog::{Action, Audience, Declaration};
 use crate::config::Project;
@@ -16,7 +18,14 @@ impl Registry {
             Action::builtin::<O::Input, O::Output>(O::DECLARATION, O::Context::ACCESS, O::Target::TYPES)?;
         self.actions.push(action);
         self.handlers.push(if cfg!(debug_assertions) { handle_as_declared::<O> } else { handle::<O> });
+        self.parsers.push(|cx| json::value(&O::complete(cx, parse::<O>(cx)?)?));
         Ok(())
+    }
+
+    /// The input of a built-in call as policies would see it.
+    pub(super) fn input_of(&self, cx: &ReadCx) -> Result<Value> {
+        let found = self.actions.iter().zip(&self.parsers).find(|(action, _)| *action.name == *cx.tool());
+        found.map_or_else(|| Err(Error::no_such_tool(cx.tool())), |(_, parse)| parse(cx))
     }
 
     pub fn actions(&self) -> &[Action] {
@@ -49,9 +58,7 @@ fn handle_as_declared<O: Operation>(cx: &mut WriteCx) -> Result<Step<Reply>, Sto
 
 /// Parse, load and decide, run.
 fn handle<O: Operation>(cx: &mut WriteCx) -> Result<Step<Reply>, Stop> {
-    let mut arguments = plain(cx.call.argument_object()?, &O::DECLARATION, cx.project())?;
-    O::prepare(&mut arguments)?;
-    let input = O::normalize(json::typed(arguments.into())?, cx.caller())?;
+    let input = parse::<O>(cx)?;
     let authorized = cx.authorize::<O>(input)?;
     // A dry run has nothing more to learn from an operator's handler that decides nothing further.
     if cx.run == RunKind::Dry
@@ -69,6 +76,12 @@ fn handle<O: Operation>(cx: &mut WriteCx) -> Result<Step<Reply>, Stop> {
             reported_failure: O::reported_failure(&output),
         })
     })?)
+}
+
+fn parse<O: Operation>(cx: &ReadCx) -> Result<O::Input> {
+    let mut arguments = plain(cx.call.argument_object()?, &O::DECLARATION, cx.project())?;
+    O::prepare(&mut arguments)?;
+    O::normalize(json::typed(arguments.into())?, cx.caller())
 }
 
 /// The arguments without nulls, aliases and `project_root`.

@@ -50,6 +50,8 @@ pub(super) struct Shared {
 pub struct Registry {
     pub(super) actions: Vec<Action>,
     pub(super) handlers: Vec<Handler>,
+    /// Each takes a call's raw arguments to the input that policies see.
+    pub(super) parsers: Vec<fn(&ReadCx) -> Result<serde_json::Value>>,
 }
 
 /// Takes a call from its raw arguments, through its decision, to its reply.

@@ -143,7 +143,8 @@ fn hidden_subject(
     Ok(None)
 }
 
-fn subjects_of(store: &ReadTx, record: AboutSubjects<'_>) -> Result<Vec<(Option<Account>, SubjectId)>> {
+/// The owner and id of each subject that a record is about.
+pub fn subjects_of(store: &ReadTx, record: AboutSubjects<'_>) -> Result<Vec<(Option<Account>, SubjectId)>> {
     let of_workflow = |workflow: &Workflow| Some((workflow.owner(), workflow.subject_id.clone()?));
     let interaction = match record {
         AboutSubjects::Workflow(workflow) => return Ok(of_workflow(workflow).into_iter().collect()),

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use expect_test::expect_file;
 use serde_json::{Value, json};
 
+use crate::catalog::further::{Further, On, When};
 use crate::catalog::{Action, cedar_type};
 use crate::config::GateConfig;
 use crate::config::workflows::file::WorkflowFile;
@@ -55,6 +56,7 @@ fn the_reference_page_is_current() {
          same name, and a command whose flags are the arguments with `-` for `_`. Result schemas are in \
          [schema/tools.json](../schema/tools.json), and global flags in [portal.md](portal.md).\n",
     );
+    further_actions(&mut page);
     let mut sorted: Vec<_> = actions().iter().collect();
     sorted.sort_by_key(|action| action.family());
     for family in sorted.chunk_by(|one, other| one.family() == other.family()) {
@@ -62,6 +64,31 @@ fn the_reference_page_is_current() {
         family.iter().for_each(|action| describe(action, &mut page));
     }
     expect_file!["../../docs/reference.md"].assert_eq(&page);
+}
+
+fn further_actions(page: &mut String) {
+    page.push_str(
+        "\n## Further actions\n\nA call also decides these actions, for the same caller and with `context.direct` false. \
+         [policies.md](policies.md#further-actions) explains them. An item of a batch has the further actions of its own \
+         action too.\n\n| A call of | Also decides | On | When | If that is denied |\n|---|---|---|---|---|\n",
+    );
+    let calls = actions()
+        .iter()
+        .flat_map(|action| action.further().map(|further| (format!("`{}`", action.name), further)));
+    for (call, further) in calls.chain([("any tool".to_owned(), Further::PAUSE_BEHIND_A_HOLD)]) {
+        let Further { action, on, when, unless, if_denied, fixed } = further;
+        let fixed: String =
+            fixed.iter().map(|(argument, text)| format!(", with `{argument}` `{text}`")).collect();
+        let when = match (when, on) {
+            (When::Always, On::Named(_) | On::SubjectBehind | On::SubjectBehindNamed(_)) => {
+                "there is one".to_owned()
+            }
+            _ => when.to_string(),
+        };
+        let unless = unless.map(|unless| format!(", unless {unless}")).unwrap_or_default();
+        let by = if further.only_site_forbids_count() { " (by a site's forbid)" } else { "" };
+        writeln!(page, "| {call} | `{action}`{fixed} | {on} | {when}{unless} | {if_denied}{by} |").unwrap();
+    }
 }
 
 fn describe(action: &Action, page: &mut String) {

@@ -1,13 +1,14 @@
-//! What a caller would be told about one action on a record that need not exist.
+//! What a caller would be told about a call, from the requests that the call makes.
 
-use crate::catalog::Action;
-pub use crate::catalog::further::read_action;
+use super::steps::Step;
 use crate::error::Result;
 use crate::identity::Caller;
-use crate::json::Object;
 use crate::newtypes::closed_set;
+use crate::policy::partial::{Outlook, Unknown};
 use crate::policy::{Approvers, Rulebook, Verdict};
-use crate::records::access::{AccessRequest, ResourceType};
+use crate::records::ActionName;
+use crate::records::access::{AccessRequest, Approval};
+use crate::records::audit::{HASH_KEY, PolicyName};
 
 closed_set! {
     pub Answer {
@@ -24,47 +25,103 @@ pub struct Finding {
     pub answer: Answer,
     /// The verdict that settled it.
     pub verdict: Verdict,
-    /// Each question asked: whether the record is visible, then the action's.
-    pub asked: Vec<AccessRequest>,
+    /// The further action whose denial settled it, if it was not the call's own.
+    pub further: Option<ActionName>,
+    /// Whether the gateway would put the call before a person. It does not where only a standing
+    /// approval will do.
+    pub is_held: bool,
+    /// The batch items that would fail.
+    pub failed_items: Vec<usize>,
+    /// The policies that decided any of the call's requests.
+    pub deciding: Vec<PolicyName>,
 }
 
-pub fn ask(rules: &Rulebook, caller: &Caller, question: AccessRequest) -> Result<Finding> {
-    let mut asked = Vec::new();
-    let verdict = rules.decide(caller, &question)?;
-    // For the read action itself, an allow that needed no approval is the proof of sight.
-    let proved = |sight: &AccessRequest| {
-        sight.action == question.action && verdict.allowed && question.approval.is_none()
+/// Takes the steps as the gateway does. A batch with a failed item gets that item's answer.
+/// None if the answer depends on something that is not known.
+pub fn settle(rules: &Rulebook, caller: &Caller, steps: &[Step]) -> Result<Option<Finding>> {
+    let goes_on =
+        steps.iter().any(|step| step.further.is_none() && step.request.input["on_error"] == "continue");
+    let mut finding = Finding {
+        answer: Answer::Allow,
+        verdict: Verdict { allowed: true, policies: Vec::new() },
+        further: None,
+        is_held: false,
+        failed_items: Vec::new(),
+        deciding: Vec::new(),
     };
-    if let Some(sight) = sight(rules, &question)?.filter(|sight| !proved(sight)) {
-        let verdict = rules.decide(caller, &sight)?;
-        asked.push(sight);
-        if !verdict.allowed {
-            return Ok(Finding { answer: Answer::NotFound, verdict, asked });
+    let mut is_open = false;
+    for step in steps {
+        if step.item.is_some_and(|item| finding.failed_items.contains(&item)) {
+            continue;
+        }
+        let verdict = match step.outlook(rules, caller)? {
+            Outlook::Certain(verdict) if verdict.allowed || step.is_certain => verdict,
+            _ => {
+                is_open = true;
+                continue;
+            }
+        };
+        finding.deciding.extend(verdict.names());
+        if verdict.allowed {
+            if step.further.is_none() {
+                finding.verdict = verdict;
+            }
+            continue;
+        }
+        let Some((answer, is_held)) = refusal(rules, caller, step)? else { return Ok(None) };
+        // An approval is for the whole call, so one item can hold a batch.
+        let fails_alone = step.item.filter(|_| answer != Answer::NeedsApproval);
+        if finding.answer == Answer::Allow || fails_alone.is_none() {
+            let further = step.further.map(|_| step.request.action.clone());
+            finding = Finding { answer, verdict, further, is_held, ..finding };
+        }
+        finding.failed_items.extend(fails_alone);
+        if fails_alone.is_none() || !goes_on {
+            break;
         }
     }
-    let answer = match verdict.allowed {
-        true => Answer::Allow,
-        false if rules.approvers(caller, &question)? != Approvers::Nobody => Answer::NeedsApproval,
-        false => Answer::Deny,
-    };
-    asked.push(question);
-    Ok(Finding { answer, verdict, asked })
+    let is_refused = matches!(finding.answer, Answer::Deny | Answer::NotFound);
+    Ok((is_refused || !is_open).then_some(finding))
 }
 
-pub fn named_record(action: &Action) -> Option<ResourceType> {
-    action.named_record()
+/// For a call that is decided once for each of its paths. Nobody is asked to approve a call that
+/// must still be denied for another of them.
+pub fn worst(findings: Vec<Option<Finding>>) -> Option<Finding> {
+    let rank = |finding: &Option<Finding>| match finding.as_ref().map(|finding| finding.answer) {
+        Some(Answer::Deny | Answer::NotFound) => 0,
+        None => 1,
+        Some(Answer::NeedsApproval) => 2,
+        Some(Answer::Allow) => 3,
+    };
+    findings.into_iter().min_by_key(rank).flatten()
 }
 
-fn sight(rules: &Rulebook, question: &AccessRequest) -> Result<Option<AccessRequest>> {
-    let Some(read) = named_record(rules.action(&question.action)?).and_then(read_action) else {
-        return Ok(None);
-    };
-    let read = rules.action(read)?;
-    Ok(Some(AccessRequest {
-        action: read.name.clone(),
-        input: super::sample::input(read, Some(&question.resource), Object::new())?,
-        direct: false,
-        approval: None,
-        ..question.clone()
+/// The step as it would be with somebody's approval.
+pub fn approved(step: &Step, caller: &Caller) -> Step {
+    let approval = Some(Approval { by: caller.account().cloned(), standing: false });
+    Step {
+        request: AccessRequest { approval, ..step.request.clone() },
+        unknown: Unknown { approver: true, ..step.unknown },
+        ..step.clone()
+    }
+}
+
+/// The answer to a denied step, and whether the call is then held.
+fn refusal(rules: &Rulebook, caller: &Caller, step: &Step) -> Result<Option<(Answer, bool)>> {
+    if step.is_sight() {
+        return Ok(Some((Answer::NotFound, false)));
+    }
+    if step.unknown != Unknown::default() || step.request.input.to_string().contains(HASH_KEY) {
+        return Ok(match approved(step, caller).outlook(rules, caller)? {
+            Outlook::Certain(Verdict { allowed: true, .. }) => Some((Answer::NeedsApproval, true)),
+            Outlook::Certain(_) => Some((Answer::Deny, false)),
+            Outlook::Open(_) => None,
+        });
+    }
+    let can_be_granted = caller.account().is_some() && caller.via().grant_scope.is_some();
+    Ok(Some(match rules.approvers(caller, &step.request)? {
+        Approvers::Operator | Approvers::Users(_) => (Answer::NeedsApproval, true),
+        Approvers::OnlyStanding if can_be_granted => (Answer::NeedsApproval, false),
+        Approvers::OnlyStanding | Approvers::Nobody => (Answer::Deny, false),
     }))
 }

@@ -1,7 +1,8 @@
-//! The folder of site policies under review: the project's own, or one tried in its place.
+//! The rules under review: the project's own, or those of a folder, another project or a git revision.
 
 use std::path::{Path, PathBuf};
 
+use super::revision::Checkout;
 use crate::config::Project;
 use crate::error::{Error, Result};
 use crate::gate::ReadOnlyGate;
@@ -39,6 +40,45 @@ impl Folder {
     pub fn rules(&self, gate: &ReadOnlyGate) -> Result<Rulebook> {
         Rulebook::new(self.sources(gate)?, gate.builtin_actions(), None)
     }
+}
+
+/// A whole project's policies, settings and pins; or a folder of policies, with this project's
+/// settings and pins.
+pub fn sources_in(path: &Path, gate: &ReadOnlyGate) -> Result<Sources> {
+    let folder = Folder::named(path)?;
+    let is_project = |root: &Path| {
+        [Project::GATE_CONFIG, Project::UPSTREAM_LOCK, Project::POLICIES]
+            .iter()
+            .any(|part| root.join(part).exists())
+    };
+    let root = if path.ends_with(Project::FOLDER) { path.parent().unwrap_or(path) } else { path };
+    match is_project(root) {
+        true => of_project(
+            &Project::at(&Path::new(".").join(root))?,
+            &root.join(Project::POLICIES),
+            path.display(),
+            gate,
+        ),
+        false => folder.sources(gate),
+    }
+}
+
+/// The project's policies, settings and pins as a git revision has them.
+pub fn sources_at(revision: &str, gate: &ReadOnlyGate) -> Result<Sources> {
+    let checkout = Checkout::of(gate.project(), revision)?;
+    of_project(&checkout.project, Path::new(&format!("{revision}:{}", Project::POLICIES)), revision, gate)
+}
+
+/// An error in the settings says which of two projects it is in.
+fn of_project(
+    project: &Project,
+    policies: &Path,
+    name: impl std::fmt::Display,
+    gate: &ReadOnlyGate,
+) -> Result<Sources> {
+    let sources = Sources::read_with(project, &project.path(Project::POLICIES), policies)?;
+    sources.catalog(gate.builtin_actions()).map_err(|error| error.within(name))?;
+    Ok(sources)
 }
 
 /// The rules that decide each tool. As in the gateway, a site's policies have no say in the

@@ -12,12 +12,14 @@ use super::listing;
 use super::replay::Again;
 use super::view::RequestView;
 use super::wording::{indented, list};
+use crate::catalog::Action;
+use crate::catalog::further::{Further, On};
 use crate::error::{Error, Result};
 use crate::gate::{Call, DryRun, ReadOnlyGate};
 use crate::identity::Caller;
 use crate::policy::input::Hashes;
 use crate::policy::validate::suggestion;
-use crate::policy::{Rulebook, request};
+use crate::policy::{Approvers, Rulebook, request};
 use crate::records::ActionName;
 use crate::records::audit::{Decided, Decision, Outcome, PolicyName};
 use crate::store::{AuditFilter, ReadTx};
@@ -29,6 +31,8 @@ pub struct Explanation {
     /// The decision as the audit trail has it.
     decision: Decision,
     policies: Vec<Cited>,
+    /// The further action whose denial gave the answer, if it was not the call's own.
+    further: Option<FurtherDenial>,
     /// The error that the caller would get, as far as it can be known without acting.
     error: Option<Error>,
     /// Why the call fails, including what the caller is not told.
@@ -38,6 +42,12 @@ pub struct Explanation {
     notes: Vec<String>,
     /// The answer that `--expect` named.
     pub expected: Option<Answer>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct FurtherDenial {
+    action: ActionName,
+    policies: Vec<Cited>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -64,19 +74,26 @@ pub fn call(gate: &ReadOnlyGate, rules: Arc<Rulebook>, caller: &Caller, call: Ca
         let hint = suggestion(&call.tool, rules.catalog.actions().map(|action| &*action.name));
         return Err(Error::invalid(format!("there is no tool named `{}`{hint}", call.tool)));
     }
+    let tool = call.tool.clone();
     let DryRun { decision, policies, decided, error } = gate.dry_run(caller, call, Arc::clone(&rules))?;
     let outcome = error.as_ref().map_or(Outcome::Ok, |error| error.code().into());
     let held =
         (decision == Decision::Held).then_some("A real call would be held for approval. This one was not.");
     let requests = decided.iter().map(|decided| step(&rules, caller, decided, Hashes::Literal));
+    let (answer, further) = settled(&rules, &tool, answer(decision, outcome), &decided)?;
     Ok(Explanation {
-        answer: answer(decision, outcome),
+        answer,
+        further,
         decision,
         policies: cite(&rules, policies)?,
         cause: error.as_ref().map(|error| error.cause().to_owned()),
         error,
         requests: requests.collect::<Result<_>>()?,
-        notes: held.into_iter().map(str::to_owned).collect(),
+        notes: held
+            .into_iter()
+            .map(str::to_owned)
+            .chain(notes_on(&rules, caller, &tool, &decided)?)
+            .collect(),
         expected: None,
     })
 }
@@ -110,8 +127,15 @@ pub fn audited(judges: &Judges<'_>, store: &ReadTx, seq: i64) -> Result<Explanat
             Err(_) => notes.push(no_longer_fits(&decided.request.action)),
         }
     }
+    let (answer, further) = settled(
+        rules,
+        &entry.action,
+        answer(entry.decision, entry.outcome),
+        decided.as_deref().unwrap_or_default(),
+    )?;
     Ok(Explanation {
-        answer: answer(entry.decision, entry.outcome),
+        answer,
+        further,
         decision: entry.decision,
         policies: cite(rules, entry.policies)?,
         error: None,
@@ -120,6 +144,67 @@ pub fn audited(judges: &Judges<'_>, store: &ReadTx, seq: i64) -> Result<Explanat
         notes,
         expected: None,
     })
+}
+
+/// The answer, and the further request behind it. The audit trail has a batch as allowed whatever
+/// becomes of its items; here it gets the answer of the first item that fails.
+fn settled(
+    rules: &Rulebook,
+    tool: &str,
+    mut answer: Option<Answer>,
+    decided: &[Decided],
+) -> Result<(Option<Answer>, Option<FurtherDenial>)> {
+    let Some(action) = rules.catalog.find(tool) else { return Ok((answer, None)) };
+    let mut denials = decided.iter().filter(|it| !it.allowed).map(|it| {
+        (it, rules.catalog.further_entry(action, &it.request.action).filter(|_| !it.request.direct))
+    });
+    let denial = match answer {
+        Some(Answer::Allow) => {
+            denials.find(|(_, further)| further.is_some_and(|further| further.if_denied.refuses()))
+        }
+        _ => denials.next_back(),
+    };
+    if answer == Some(Answer::Allow) {
+        answer = Some(match denial {
+            Some((_, Some(further))) if !further.is_sight() => Answer::Deny,
+            None if !has_undecided_item(action, decided) => Answer::Allow,
+            _ => Answer::NotFound,
+        });
+    }
+    let Some((denied, Some(_))) = denial else { return Ok((answer, None)) };
+    let policies = cite(rules, denied.policies.clone())?;
+    Ok((answer, Some(FurtherDenial { action: denied.request.action.clone(), policies })))
+}
+
+/// An item of a batch fails before its decision if it names something that does not exist.
+fn has_undecided_item(action: &Action, decided: &[Decided]) -> bool {
+    action.further().any(|further| {
+        let (On::EachItem(list), Some(own)) = (further.on, decided.first()) else { return false };
+        let asked = decided.iter().filter(|it| *it.request.action == *further.action).count();
+        own.request.input[list].as_array().is_some_and(|items| asked < items.len())
+    })
+}
+
+/// What the answer alone does not say of the denied requests.
+fn notes_on(rules: &Rulebook, caller: &Caller, tool: &str, decided: &[Decided]) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    for Decided { request, .. } in decided.iter().filter(|decided| !decided.allowed) {
+        let further =
+            rules.catalog.further_entry(rules.action(tool)?, &request.action).filter(|_| !request.direct);
+        let behind_a_hold =
+            Some(Further::PAUSE_BEHIND_A_HOLD).filter(|it| !request.direct && *request.action == *it.action);
+        match further.or(behind_a_hold) {
+            Some(further) if !further.if_denied.refuses() => {
+                notes.push(format!("{} is denied, so {}.", request.action, further.if_denied));
+            }
+            Some(further) if further.is_sight() => {}
+            _ if rules.approvers(caller, request)? == Approvers::OnlyStanding => {
+                notes.push("The call is not held, but a standing approval would allow it.".to_owned());
+            }
+            _ => {}
+        }
+    }
+    Ok(notes)
 }
 
 fn no_longer_fits(action: &ActionName) -> String {
@@ -162,14 +247,18 @@ impl fmt::Display for Explanation {
             Some(answer) => writeln!(f, "{answer}")?,
             None => writeln!(f, "undecided: the call fails before any policy is asked")?,
         }
-        for Cited { id, source, reason } in &self.policies {
+        let policies = self.further.as_ref().map_or(&self.policies, |further| &further.policies);
+        for Cited { id, source, reason } in policies {
             let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
             writeln!(f, "  by {id} ({}){reason}", source.as_deref().unwrap_or("removed since"))?;
         }
+        self.further
+            .iter()
+            .try_for_each(|further| writeln!(f, "  in the further action {}", further.action))?;
         // A plain denial's cause only repeats its policies.
         let repeats = |cause: &str| {
             let quoted = |policy: &Cited| policy.reason.as_ref().is_some_and(|reason| cause.contains(reason));
-            !self.policies.is_empty() && self.policies.iter().all(quoted)
+            !policies.is_empty() && policies.iter().all(quoted)
         };
         let cause = self.cause.iter().filter(|cause| !repeats(cause));
         cause.chain(&self.notes).try_for_each(|note| writeln!(f, "  {note}"))?;

@@ -1,6 +1,7 @@
 //! The policy author's tools. They build requests and decide them with the gateway's own code.
 
 pub mod answer;
+pub mod caller;
 pub mod candidate;
 pub mod cases;
 pub mod diff;
@@ -16,7 +17,9 @@ pub mod proofs;
 pub mod prove;
 pub mod replay;
 pub mod report;
+mod revision;
 mod sample;
+mod steps;
 mod symbolic;
 #[cfg(test)]
 mod tests;

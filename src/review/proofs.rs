@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use cedar_policy::Policy;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::symbolic::call::Settled;
 use super::symbolic::{Example, RequestKind};
 use super::view::RequestView;
 use super::wording::{count, indented, list};
@@ -51,7 +51,9 @@ pub struct Proof {
 #[derive(Serialize, JsonSchema)]
 pub struct Counterexample {
     request: RequestView,
-    /// What the gateway's authorizer says to the request.
+    /// The further request that is denied, if the call's own is allowed.
+    further: Option<RequestView>,
+    /// What the gateway's authorizer says to the call.
     verdict: Verdict,
 }
 
@@ -89,7 +91,7 @@ impl Proof {
         if self.status == ProofStatus::Vacuous {
             lines.push("It matches no request, so it checks nothing.".to_owned());
         }
-        if let Some(Counterexample { request, verdict }) = &self.counterexample {
+        if let Some(Counterexample { request, further, verdict }) = &self.counterexample {
             lines.push(format!("Violated for {}.", list(&self.actions)));
             lines.push(format!(
                 "The authorizer {} this request:",
@@ -97,16 +99,21 @@ impl Proof {
             ));
             lines.extend(verdict.policies.iter().map(|policy| format!("  by {policy}")));
             lines.push(request.to_string());
+            lines.extend(
+                further.iter().map(|further| format!("The denial is of this further request:\n{further}")),
+            );
         }
         lines.join("\n")
     }
 }
 
 impl Counterexample {
-    pub fn of(example: Option<Example>, policies: &[Policy], allowed: bool) -> Result<Self> {
+    /// `confirm` decides the example with the gateway's own authorizer.
+    pub fn of(example: Option<Example>, confirm: impl FnOnce(&Example) -> Result<Settled>) -> Result<Self> {
         let example =
             example.ok_or_else(|| Error::internal("the solver found a violation, then no example of it"))?;
-        Ok(Self { request: example.view()?, verdict: example.confirm(policies, allowed)? })
+        let Settled { verdict, further } = confirm(&example)?;
+        Ok(Self { request: example.view()?, further, verdict })
     }
 }
 

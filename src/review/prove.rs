@@ -1,13 +1,15 @@
-//! Proves the invariants for every request, or finds a request that breaks one.
+//! Proves the invariants for every call, or finds a call that breaks one.
 
 use std::time::Duration;
 
-use cedar_policy::{Effect, Policy};
+use cedar_policy::{Effect, Policy, Schema};
 
 use super::candidate::Folder;
 use super::proofs::{Counterexample, Proof, ProofStatus, Proofs};
-use super::symbolic::{Among, RequestKind, Search, covering, permit_all};
+use super::symbolic::call::{ALL_FURTHER, CallPolicies, Settled};
+use super::symbolic::{Among, RequestKind, Search, covering, permit_all, slots};
 use super::{invariants, listing, outside, warnings};
+use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::policy::{Rulebook, validate};
 
@@ -20,7 +22,13 @@ pub fn prove(rules: &Rulebook, site_invariants: &Folder, timeout: Duration) -> R
     if let Some(problem) = warnings::absent_entities(&invariants, &schema)?.first() {
         return Err(Error::invalid(format!("{}:{}: {}", problem.file, problem.line, problem.message)));
     }
-    let mut search = Search::start(&schema, &[policy_index, &invariants], timeout)?;
+    // The built-in invariants hold of each request alone, which is quicker to prove.
+    let of_calls = match invariants.files.iter().all(|file| file.builtin) {
+        true => None,
+        false => Some(Schema::from_json_value(slots::schema(&rules.catalog)?).map_err(Error::internal)?),
+    };
+    let mut search =
+        Search::start(of_calls.as_ref().unwrap_or(&schema), &[policy_index, &invariants], timeout)?;
     let listed = listing::policies(&invariants)?.into_iter();
     let mut proofs: Vec<_> =
         listed.map(|listed| Proof::new(listed.id, listed.reason, ProofStatus::Vacuous)).collect();
@@ -32,30 +40,29 @@ pub fn prove(rules: &Rulebook, site_invariants: &Folder, timeout: Duration) -> R
     }
 
     for kind in RequestKind::all(&rules.catalog) {
-        // The commands that mend a site's policies are decided without them.
-        let builtin_policies_only =
-            kind.action.declaration.is_some_and(|declaration| declaration.builtin_policies_only);
-        let deciding = policy_index
-            .entries
-            .iter()
-            .filter(|entry| !builtin_policies_only || policy_index.files[entry.file].builtin);
-        let policies = covering(policy_index, deciding, kind.action)?;
+        let call = CallPolicies::of(rules, kind.action)?;
+        let policies = &call.own;
         let mut claims = covering(&invariants, &invariants.entries, kind.action)?;
-        let fallible = search.fallible(kind, &policies)?;
+        let fallible = search.fallible(kind, policies)?;
         for policy in fallible.iter().copied().chain(search.fallible(kind, &claims)?) {
             errors.violated(kind, || {
                 let example = search.failure(kind, policy)?;
-                Counterexample::of(example, std::slice::from_ref(policy), false)
+                Counterexample::of(example, |example| {
+                    Ok(Settled {
+                        verdict: example.confirm(std::slice::from_ref(policy), false)?,
+                        further: None,
+                    })
+                })
             })?;
         }
-        let enforced = Search::as_enforced(&policies, &fallible)?;
+        let enforced = Search::as_enforced(policies, &fallible)?;
 
         // One query settles all the forbids, unless one of them is broken.
         claims.retain(|claim| claim.effect() == Effect::Forbid);
         claims.push(permit_all()?);
         let forbids_hold = !search.finds(kind, &enforced, &claims, Among::All)?;
 
-        let round = Round { kind, policies: &policies, enforced: &enforced, forbids_hold };
+        let round = Round { catalog: &rules.catalog, kind, call: &call, enforced: &enforced, forbids_hold };
         for (entry, proof) in invariants.entries.iter().zip(&mut proofs) {
             // The built-in invariants hold without any assumption about what the gateway builds.
             let among = if invariants.files[entry.file].builtin { Among::All } else { Among::Real };
@@ -75,9 +82,10 @@ pub fn prove(rules: &Rulebook, site_invariants: &Folder, timeout: Duration) -> R
 
 /// The policies that decide one kind of request.
 struct Round<'a> {
+    catalog: &'a Catalog,
     kind: RequestKind<'a>,
-    policies: &'a [Policy],
-    /// The same policies, as the solver is to see them.
+    call: &'a CallPolicies<'a>,
+    /// The policies of the call's own request, as the solver is to see them.
     enforced: &'a [Policy],
     forbids_hold: bool,
 }
@@ -88,20 +96,31 @@ impl Round<'_> {
         let everything = [permit_all()?];
         // What a forbid lets through, or what a permit asks for.
         let stated = if is_forbid { vec![permit_all()?, claim.clone()] } else { vec![claim.clone()] };
-        let (matches, breaks): ([&[Policy]; 2], [&[Policy]; 2]) = match is_forbid {
-            true => ([&everything, &stated], [self.enforced, &stated]),
-            false => ([&stated, &[]], [&stated, self.enforced]),
-        };
+        let matches: [&[Policy]; 2] = if is_forbid { [&everything, &stated] } else { [&stated, &[]] };
         if proof.status == ProofStatus::Vacuous && search.finds(kind, matches[0], matches[1], Among::Real)? {
             proof.status = ProofStatus::Proved;
         }
-        if is_forbid && self.forbids_hold || !search.finds(kind, breaks[0], breaks[1], among)? {
+        // A further request can only refuse a call, so a forbid that holds without them holds.
+        if is_forbid && self.forbids_hold {
+            return Ok(());
+        }
+        let (allowing, assumptions) = match among {
+            Among::All => (self.enforced.to_vec(), Vec::new()),
+            Among::Real => (
+                self.call.allowing(self.enforced, ALL_FURTHER)?,
+                slots::assumptions(self.catalog, kind.action)?,
+            ),
+        };
+        let (inner, outer) = if is_forbid { (&allowing, &stated) } else { (&stated, &allowing) };
+        let inner = [&inner[..], &assumptions].concat();
+        if !search.finds(kind, &inner, outer, among)? {
             return Ok(());
         }
         proof.violated(kind, || {
-            let example = search.example(kind, breaks[0], breaks[1], among)?;
-            example.iter().try_for_each(|example| example.confirm(&stated, !is_forbid).map(drop))?;
-            Counterexample::of(example, self.policies, is_forbid)
+            Counterexample::of(search.example(kind, &inner, outer, among)?, |example| {
+                let _ = example.confirm(&stated, !is_forbid)?;
+                self.call.confirm(example, &|_| among == Among::Real, is_forbid)
+            })
         })
     }
 }

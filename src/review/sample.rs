@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::answer::{named_record, read_action};
-use crate::catalog::Action;
 use crate::catalog::cedar_type::CedarType;
+use crate::catalog::further::read_action;
+use crate::catalog::{Action, Catalog};
 use crate::error::{Error, Result};
 use crate::identity::{Account, Caller};
 use crate::json::{self, Object};
@@ -26,7 +26,7 @@ pub fn question(
     record: Option<Resource>,
     given: Object,
 ) -> Result<AccessRequest> {
-    let input = input(action, record.as_ref().filter(|_| named_record(action).is_some()), given)?;
+    let input = input(action, record.as_ref().filter(|_| action.named_record().is_some()), given)?;
     Ok(AccessRequest {
         action: action.name.clone(),
         resource: record.map_or_else(|| implied(action, caller, &input), Ok)?,
@@ -102,8 +102,48 @@ pub fn resource(facts: Facts, id: Option<&str>) -> Result<Resource> {
     })
 }
 
+/// A plain stored record. A subject's id says its kind.
+pub fn record(kind: ResourceType, owner: Option<&Account>, id: Option<&str>) -> Result<Resource> {
+    let mut plain = facts(kind, owner)?.ok_or_else(|| Error::invalid(format!("a {kind} needs an owner")))?;
+    if let (Facts::Subject(subject), Some(id)) = (&mut plain, id) {
+        subject.kind = id.parse::<SubjectId>()?.kind()?;
+    }
+    resource(plain, id)
+}
+
+/// The id by which a call names the record.
+pub fn id_of(record: &Resource) -> Option<Value> {
+    naming(record, "id")
+}
+
+/// The texts of a call's arguments that its upstream declares to be paths.
+pub fn path_arguments<'a>(catalog: &Catalog, action: &Action, input: &'a Value) -> Vec<&'a Value> {
+    fn visit<'a>(value: &'a Value, steps: &[&str], found: &mut Vec<&'a Value>) {
+        match (value, steps) {
+            (Value::Null, _) => {}
+            (Value::Array(items), _) => items.iter().for_each(|item| visit(item, steps, found)),
+            (_, []) => found.push(value),
+            (_, [step, rest @ ..]) => visit(&value[*step], rest, found),
+        }
+    }
+    let mut found = Vec::new();
+    let declared = catalog.upstream_tool(action).and_then(|tool| tool.upstream.paths.as_ref());
+    for argument in declared.iter().flat_map(|paths| &paths.arguments) {
+        visit(input, &argument.split('.').collect::<Vec<_>>(), &mut found);
+    }
+    found
+}
+
+/// A path from the base folder, without its dots. There is no folder here to follow links in.
 pub fn path(relative: &str) -> PathFacts {
-    let segments: Vec<_> = relative.split('/').filter(|part| !part.is_empty()).map(str::to_owned).collect();
+    let mut segments: Vec<String> = Vec::new();
+    for part in relative.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(segments.pop()),
+            name => segments.push(name.to_owned()),
+        }
+    }
     PathFacts { relative: segments.join("/"), name: segments.last().cloned().unwrap_or_default(), segments }
 }
 
@@ -141,24 +181,25 @@ pub fn input(action: &Action, record: Option<&Resource>, given: Object) -> Resul
 }
 
 /// The caller's partition, the project, a shared upstream, or a new record as it would be.
-fn implied(action: &Action, caller: &Caller, input: &Value) -> Result<Resource> {
+pub fn implied(action: &Action, caller: &Caller, input: &Value) -> Result<Resource> {
     let &[only] = action.resources else { return Ok(Resource::scope_of(caller)) };
     let Some(plain) = facts(only, caller.account())? else { return Ok(Resource::project()) };
-    match (read_action(only), named_record(action), input) {
+    match (read_action(only), action.named_record(), input) {
         (Some(_), None, Value::Object(input)) => {
-            resource(changed(&as_created(plain, action, caller), input, |_| Ok(()))?, None)
+            resource(changed(&as_created(plain, action, caller, input), input, |_| Ok(()))?, None)
         }
         (None, ..) => resource(plain, Some(action.family())),
         _ => resource(plain, None),
     }
 }
 
-/// What a new record takes from its caller and its tool, and not from its arguments.
-fn as_created(mut facts: Facts, action: &Action, caller: &Caller) -> Facts {
+/// What a new record takes from its caller and its tool, and from arguments of other names.
+fn as_created(mut facts: Facts, action: &Action, caller: &Caller, input: &Object) -> Facts {
     match &mut facts {
         Facts::Workflow(workflow) => workflow.status = WorkflowStatus::Pending,
         Facts::Interaction(interaction) => {
-            interaction.agent = caller.calling_agent().cloned();
+            let named = || input.get("agent_id")?.as_str()?.parse().ok();
+            interaction.agent = caller.calling_agent().cloned().or_else(named);
             if caller.account().is_some() && !caller.responders.is_empty() {
                 interaction.responders = caller.responders.clone();
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::catalog::further::{Further, On, SUBJECT_GET, WORKFLOW_GET, WORKFLOW_PAUSE, When};
+use crate::catalog::further::{Further, On, SUBJECT_GET, Unless, WORKFLOW_GET, WORKFLOW_PAUSE, When};
 use crate::error::{Error, Result};
 use crate::gate::{Lookup, Operation, ReadCx, Step, Stop, WriteCx};
 use crate::identity::{AgentName, Caller, WorkflowId};
@@ -16,10 +16,12 @@ use crate::store::Awaited;
 
 /// What raising an interaction decides.
 pub const FURTHER: &[Further] = &[
-    Further::visible(WORKFLOW_GET, On::Named("workflow_id")),
-    Further::visible(SUBJECT_GET, On::SubjectBehindNamed("workflow_id")),
+    Further::visible(WORKFLOW_GET, On::Named("workflow_id")).unless(Unless::CallerIsAPhase),
+    Further::visible(SUBJECT_GET, On::SubjectBehindNamed("workflow_id")).unless(Unless::CallerIsAPhase),
     Further::visible(SUBJECT_GET, On::Named("task_id")),
-    Further::new(WORKFLOW_PAUSE, On::Named("workflow_id")).when(When::Is("wait", "suspend")),
+    Further::new(WORKFLOW_PAUSE, On::Named("workflow_id"))
+        .when(When::Is("wait", "suspend"))
+        .unless(Unless::WorkflowIsOver),
 ];
 
 closed_set! {

@@ -10,14 +10,15 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
 use crate::gate::{Authorized, Call, Operation, Presentation, ReadCx, ReadOnlyGate, ToolNames, Whole};
-use crate::identity::{AgentName, Caller, IdentityFlags, Origin, Surface, UserId};
+use crate::identity::{AgentName, Caller, ClientId, IdentityFlags, Origin, Surface, UserId};
 use crate::json::Object;
 use crate::policy::Rulebook;
 use crate::records::ActionName;
 use crate::records::Moment;
 use crate::records::audit::AuditKind;
 use crate::review::answer::Answer;
-use crate::review::candidate::{Folder, Judges};
+use crate::review::caller::{self, Arrival};
+use crate::review::candidate::{self, Judges};
 use crate::review::explain::{self, Explanation};
 use crate::review::replay::{self, Replay};
 use crate::store::AuditFilter;
@@ -51,9 +52,13 @@ pub struct ExplainInput {
     /// A person drives the caller's MCP client.
     #[serde(default)]
     management: bool,
+    /// What `context.via.model` is. Without a hop or a surface, true means an MCP client.
+    model: Option<bool>,
+    /// The OAuth client of the caller's token. Without a surface, the call arrives over HTTP.
+    client: Option<ClientId>,
     /// Explain the call in the audit record with this sequence number instead.
     audit: Option<i64>,
-    /// A folder of policies to use in place of the site's.
+    /// A folder of policies, or a whole project, to use in place of the site's.
     policies: Option<PathBuf>,
     /// Fail unless this is the answer.
     expect: Option<Answer>,
@@ -74,16 +79,17 @@ impl ExplainInput {
     }
 
     fn call(&self, tool: &str) -> Result<(Caller, Call)> {
-        let surface = self.surface.unwrap_or(Surface::Cli);
+        let arrival = Arrival { surface: self.surface, model: self.model, client: self.client.clone() };
+        let caller = caller::described(&self.identity()?, arrival)?;
         let arguments = Ok(self.args.clone().unwrap_or_default().into());
-        let call = match surface {
+        let call = match caller.surface {
             Surface::Cli => Call::new(AuditKind::Cli, tool, arguments),
             _ => Call {
                 presentation: Presentation::Mcp(ToolNames::Dotted),
                 ..Call::new(AuditKind::McpTool, tool, arguments)
             },
         };
-        Ok((self.identity()?.caller(surface, None)?, call))
+        Ok((caller, call))
     }
 }
 
@@ -103,8 +109,11 @@ impl Operation for Explain {
         let input = call.into_input();
         let gate = cx.read_only_gate();
         let rules = under_review(&gate, cx.rules(), input.policies.as_ref())?;
-        let describes_a_call =
-            input.args.is_some() || input.surface.is_some() || input.identity()? != IdentityFlags::default();
+        let describes_a_call = input.args.is_some()
+            || input.surface.is_some()
+            || input.model.is_some()
+            || input.client.is_some()
+            || input.identity()? != IdentityFlags::default();
         let mut explanation = match (&input.tool, input.audit) {
             (Some(tool), None) => {
                 let (caller, call) = input.call(tool)?;
@@ -142,8 +151,10 @@ pub struct ReplayInput {
     since: Option<Moment>,
     /// Only calls before this time.
     until: Option<Moment>,
-    /// A folder of policies to use in place of the site's.
+    /// A folder of policies, or a whole project, to use in place of the site's.
     policies: Option<PathBuf>,
+    /// In place of `policies`: this project as a git revision has it, such as `main`.
+    rev: Option<String>,
     /// Fail if a call flips or is undecidable.
     #[serde(default)]
     fail_on_flip: bool,
@@ -163,7 +174,13 @@ impl Operation for ReplayAudit {
     fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Replay> {
         let input = call.into_input();
         let gate = cx.read_only_gate();
-        let rules = under_review(&gate, cx.rules(), input.policies.as_ref())?;
+        let rules = match (&input.rev, &input.policies) {
+            (None, policies) => under_review(&gate, cx.rules(), policies.as_ref())?,
+            (Some(rev), None) => {
+                Arc::new(Rulebook::new(candidate::sources_at(rev, &gate)?, gate.builtin_actions(), None)?)
+            }
+            (Some(_), Some(_)) => return Err(Error::invalid("give either `policies` or `rev`")),
+        };
         let filter = AuditFilter {
             since: input.since.as_ref().map(Moment::past).transpose()?,
             until: input.until.as_ref().map(Moment::past).transpose()?,
@@ -199,7 +216,9 @@ pub fn under_review(
     candidate: Option<&PathBuf>,
 ) -> Result<Arc<Rulebook>> {
     match candidate {
-        Some(folder) => Folder::named(folder)?.rules(gate).map(Arc::new),
+        Some(folder) => {
+            Rulebook::new(candidate::sources_in(folder, gate)?, gate.builtin_actions(), None).map(Arc::new)
+        }
         None => Ok(Arc::clone(site)),
     }
 }

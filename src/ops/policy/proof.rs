@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
 use crate::gate::{Authorized, Operation, ReadCx, Whole};
-use crate::review::candidate::Folder;
+use crate::policy::Sources;
+use crate::review::candidate::{self, Folder};
 use crate::review::diff::{self, Difference};
 use crate::review::lint::{self, Remark};
 use crate::review::proofs::Proofs;
@@ -84,10 +85,12 @@ pub struct Diff;
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DiffInput {
-    /// The folder of policies before the change, such as `.animus/policies`.
-    old: PathBuf,
-    /// The folder of policies after it.
-    new: PathBuf,
+    /// The project, or the folder of policies, before the change.
+    old: Option<PathBuf>,
+    /// The project, or the folder of policies, after it. Without it, this project as it is.
+    new: Option<PathBuf>,
+    /// In place of `old`: this project as a git revision has it, such as `main`.
+    rev: Option<String>,
     /// Fail if the new set allows any request that the old one denies.
     #[serde(default)]
     fail_on_wider: bool,
@@ -99,7 +102,7 @@ pub struct DiffInput {
 impl Operation for Diff {
     const DECLARATION: Declaration = Declaration::new(
         "animus.policy.diff",
-        "Show what a change of policies newly allows and denies. Needs cvc5.",
+        "Show what a change of policies, settings or pins newly allows and denies. Needs cvc5.",
     )
     .operator_only()
     .builtin_policies_only()
@@ -112,9 +115,20 @@ impl Operation for Diff {
     fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Difference> {
         let input = call.into_input();
         cx.commit_then_read_outside(|gate| {
-            let (old, new) =
-                (Folder::named(&input.old)?.rules(gate)?, Folder::named(&input.new)?.rules(gate)?);
-            let mut difference = diff::diff(&old, &new, seconds(input.timeout_secs))?;
+            let (old, new) = match (&input.rev, &input.old, &input.new) {
+                (None, Some(old), new) => (candidate::sources_in(old, gate)?, new),
+                // After `--rev`, the one folder on a command line is the new one.
+                (Some(rev), None, new) | (Some(rev), new, None) => (candidate::sources_at(rev, gate)?, new),
+                _ => {
+                    return Err(Error::invalid(
+                        "give either `old`, a project or a folder of policies, or `rev`",
+                    ));
+                }
+            };
+            let new = new
+                .as_ref()
+                .map_or_else(|| Sources::read(gate.project()), |new| candidate::sources_in(new, gate))?;
+            let mut difference = diff::diff(old, new, gate.builtin_actions(), seconds(input.timeout_secs))?;
             difference.fail_on_wider = input.fail_on_wider;
             Ok(difference)
         })

@@ -2,11 +2,15 @@
 //! or inform a review; it never lets a handler run.
 #![expect(clippy::disallowed_types, reason = "this module is the partial authorizer's user")]
 
+mod outlook;
 mod review;
+mod variants;
 
 use cedar_policy::{Authorizer, Decision, Effect, Request, RestrictedExpression as Expression};
 
+pub use outlook::{Counted, Outlook};
 pub use review::denial_by_scope;
+pub use variants::Unknown;
 
 use super::context_use::ContextUse;
 use super::decide::{Citation, Verdict};

@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::yaml::or_default;
 use crate::error::{Error, Result};
-use crate::identity::{Actor, AgentName, Caller, IdentityFlags, Origin, Surface, UserId};
+use crate::identity::{Actor, AgentName, Caller, ClientId, IdentityFlags, Origin, Surface, UserId};
 use crate::json::{self, Object};
 use crate::policy::validate::suggestion;
 use crate::records::Time;
 use crate::records::access::{Resource, ResourceType};
 use crate::records::audit::PolicyName;
 use crate::review::answer::Answer;
+use crate::review::caller::{self, Arrival};
 use crate::review::sample;
 
 #[derive(Default, Deserialize)]
@@ -42,6 +43,8 @@ pub struct Who {
     responders: Vec<UserId>,
     surface: Option<Surface>,
     management: bool,
+    model: Option<bool>,
+    client: Option<ClientId>,
 }
 
 /// The fields that are serialized are the attributes that policies read.
@@ -54,7 +57,10 @@ pub struct Stored {
     #[serde(skip_serializing)]
     owner: Option<String>,
     #[serde(skip_serializing)]
-    id: Option<String>,
+    pub id: Option<String>,
+    /// The name of the file's record that this workflow or interaction is about.
+    #[serde(skip_serializing)]
+    pub subject: Option<String>,
     kind: Option<String>,
     status: Option<String>,
     priority: Option<String>,
@@ -113,6 +119,14 @@ impl Suite {
             (stored.record_type, stored.owner.as_deref().map(|name| self.caller(name)).transpose()?);
         let plain = sample::facts(kind, owner.as_ref().and_then(Caller::account))?
             .ok_or_else(|| Error::invalid(format!("a {kind} needs an actor as its owner")))?;
+        if let Some(name) = &stored.subject {
+            if !matches!(kind, ResourceType::Workflow | ResourceType::Interaction) {
+                return Err(Error::invalid(format!("a {kind} has no `subject`")));
+            }
+            if find(&self.records, "record", name)?.record_type != ResourceType::Subject {
+                return Err(Error::invalid(format!("its `subject`, `{name}`, is not a subject")));
+            }
+        }
         let attributes = json::object(json::value(stored)?, "a record")?;
         let unknown = |name: &str| Err(Error::invalid(format!("a {kind} has no `{name}`")));
         sample::resource(sample::changed(&plain, &attributes, unknown)?, stored.id.as_deref())
@@ -145,7 +159,10 @@ impl Who {
             management: self.management,
             ..IdentityFlags::default()
         };
-        flags.caller(self.surface.unwrap_or(Surface::Cli), None)
+        caller::described(
+            &flags,
+            Arrival { surface: self.surface, model: self.model, client: self.client.clone() },
+        )
     }
 }
 

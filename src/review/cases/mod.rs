@@ -1,6 +1,7 @@
 //! Runs the policy tests that lie beside a set of policies.
 
 mod format;
+mod records;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -10,6 +11,7 @@ use serde::Serialize;
 
 use super::answer::{self, Answer, Finding};
 use super::candidate::{Folder, Judges};
+use super::steps::{self, Records};
 use super::wording::{count, list};
 use super::{listing, sample};
 use crate::catalog::Action;
@@ -23,6 +25,7 @@ use crate::records::ActionName;
 use crate::records::access::{AccessRequest, Approval, Resource};
 use crate::records::audit::PolicyName;
 use format::{Case, Suite};
+use records::Stated;
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct TestRun {
@@ -47,6 +50,8 @@ pub struct Failure {
     actor: String,
     expected: String,
     got: Answer,
+    /// The further action whose denial gave that answer, if it was not the tool's own.
+    further: Option<ActionName>,
     policies: Vec<PolicyName>,
 }
 
@@ -61,7 +66,7 @@ pub fn run(gate: &ReadOnlyGate, folder: &Folder) -> Result<TestRun> {
         let suite: Suite = yaml::parse(&text, &shown)?;
         let file = shown.display().to_string();
         for case in &suite.cases {
-            run.case(&judges, &suite, case, &file)
+            run.case(gate, &judges, &suite, case, &file)
                 .map_err(|error| error.within(format!("{file}: case `{}`", case.name)))?;
         }
     }
@@ -74,7 +79,14 @@ pub fn run(gate: &ReadOnlyGate, folder: &Folder) -> Result<TestRun> {
 }
 
 impl TestRun {
-    fn case(&mut self, judges: &Judges<'_>, suite: &Suite, case: &Case, file: &str) -> Result<()> {
+    fn case(
+        &mut self,
+        gate: &ReadOnlyGate,
+        judges: &Judges<'_>,
+        suite: &Suite,
+        case: &Case,
+        file: &str,
+    ) -> Result<()> {
         let record = case.record.as_deref().map(|name| suite.record(name)).transpose()?;
         let approver = case.approved_by.as_deref().map(|name| suite.caller(name)).transpose()?;
         let approval = approver.map(|by| Approval { by: by.account().cloned(), standing: case.standing });
@@ -93,20 +105,15 @@ impl TestRun {
                 }
                 for &actor in &tried {
                     let caller = suite.caller(actor)?;
-                    let plain = sample::question(action, &caller, record.clone(), case.args.clone())?;
-                    let question = AccessRequest {
-                        now: case.now.unwrap_or(plain.now),
-                        approval: approval.clone(),
-                        path: case.path.as_deref().map(sample::path),
-                        ..plain
-                    };
-                    self.check(
-                        answer::ask(judges.of(&action.name), &caller, question)?,
-                        case,
+                    let mut stated = Stated { gate, suite, case, caller: &caller };
+                    let finding = ask(
+                        judges.of(&action.name),
                         action,
-                        actor,
-                        file,
-                    );
+                        record.as_ref(),
+                        approval.as_ref(),
+                        &mut stated,
+                    )?;
+                    self.check(finding, case, action, actor, file);
                 }
             }
         }
@@ -120,7 +127,7 @@ impl TestRun {
             expected.answer == got && expected.policy.as_ref().is_none_or(|policy| policies.contains(policy))
         });
         self.checks += 1;
-        self.exercised.extend(policies.iter().cloned());
+        self.exercised.extend(finding.deciding);
         if !passed {
             self.failures.push(Failure {
                 file: file.to_owned(),
@@ -130,6 +137,7 @@ impl TestRun {
                 expected: expected
                     .map_or("deny or not-found, as it is not listed".to_owned(), ToString::to_string),
                 got,
+                further: finding.further,
                 policies,
             });
         }
@@ -141,6 +149,39 @@ impl TestRun {
     }
 }
 
+/// Decides one call, with its further requests, once for each of its paths.
+fn ask(
+    rules: &Rulebook,
+    action: &Action,
+    record: Option<&Resource>,
+    approval: Option<&Approval>,
+    stated: &mut Stated<'_>,
+) -> Result<Finding> {
+    let (case, caller) = (stated.case, stated.caller);
+    let plain = sample::question(action, caller, record.cloned(), case.args.clone())?;
+    let input = stated.parsed(action, plain.input.clone());
+    let own = AccessRequest {
+        resource: record.cloned().map_or_else(|| sample::implied(action, caller, &input), Ok)?,
+        input,
+        now: case.now.unwrap_or(plain.now),
+        approval: approval.cloned(),
+        ..plain
+    };
+    let given = case.args.clone().into();
+    let texts = sample::path_arguments(&rules.catalog, action, &given).into_iter().map(|path| path.as_str());
+    let mut paths: Vec<_> = if case.path.is_some() { vec![case.path.as_deref()] } else { texts.collect() };
+    if paths.is_empty() {
+        paths.push(None);
+    }
+    let mut findings = Vec::new();
+    for path in paths {
+        let own = AccessRequest { path: path.map(sample::path), ..own.clone() };
+        findings.push(answer::settle(rules, caller, &steps::stated(rules, caller, own, stated)?)?);
+    }
+    answer::worst(findings)
+        .ok_or_else(|| Error::invalid("its answer depends on an argument that is only a hash"))
+}
+
 /// The tool; or those of the group that act on this type of record, or with none, that name none.
 fn actions<'a>(rules: &'a Rulebook, name: &str, record: Option<&Resource>) -> Result<Vec<&'a Action>> {
     let named: Vec<_> = rules.catalog.actions().filter(|action| action.is_in(name)).collect();
@@ -149,7 +190,7 @@ fn actions<'a>(rules: &'a Rulebook, name: &str, record: Option<&Resource>) -> Re
         return Err(Error::invalid(format!("there is no tool or group `{name}`{}", suggestion(name, known))));
     }
     let wanted = record.map(|record| record.facts.resource_type());
-    let fitting: Vec<_> = named.into_iter().filter(|action| answer::named_record(action) == wanted).collect();
+    let fitting: Vec<_> = named.into_iter().filter(|action| action.named_record() == wanted).collect();
     match (fitting.is_empty(), wanted) {
         (false, _) => Ok(fitting),
         (true, None) => {
@@ -161,15 +202,19 @@ fn actions<'a>(rules: &'a Rulebook, name: &str, record: Option<&Resource>) -> Re
 
 impl fmt::Display for TestRun {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Failure { file, case, tool, actor, expected, got, policies } in &self.failures {
+        for Failure { file, case, tool, actor, expected, got, further, policies } in &self.failures {
             let by = if policies.is_empty() {
                 ", as no policy permits it".to_owned()
             } else {
                 format!(" by {}", list(policies))
             };
+            let on = further
+                .as_ref()
+                .map(|action| format!(", in the further action {action}"))
+                .unwrap_or_default();
             writeln!(
                 f,
-                "FAILED {file}: {case}\n  {tool} as {actor}\n  expected {expected}\n  got      {got}{by}\n"
+                "FAILED {file}: {case}\n  {tool} as {actor}\n  expected {expected}\n  got      {got}{by}{on}\n"
             )?;
         }
         writeln!(

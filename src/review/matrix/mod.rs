@@ -1,6 +1,7 @@
 //! Who can do what: every action against each kind of caller.
 
 mod render;
+mod star;
 
 use std::fmt;
 
@@ -12,8 +13,9 @@ pub use render::MatrixFormat;
 use super::answer::{self, Answer};
 use super::candidate::Judges;
 use super::sample;
+use super::steps::{self, Records};
 use crate::catalog::Action;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::identity::{Account, Actor, Caller, IdentityFlags, Surface};
 use crate::json::Object;
 use crate::newtypes::{ClosedSet, closed_set};
@@ -110,7 +112,7 @@ impl Role {
     }
 
     fn resource(self, action: &Action, owner: &Account) -> Result<Option<Resource>> {
-        let stored = answer::named_record(action).is_some_and(|record| record != ResourceType::Subject);
+        let stored = action.named_record().is_some_and(|record| record != ResourceType::Subject);
         let kind = match (action.resources, self) {
             ([only], _) => *only,
             (_, Self::Operator) => ResourceType::Project,
@@ -153,27 +155,24 @@ impl Cell {
         let caller = role.caller(owner)?;
         let plain = sample::question(action, &caller, Some(resource), Object::new())?;
         let question = AccessRequest { path: action.takes_paths.then(|| sample::path("example")), ..plain };
-        let finding = answer::ask(rules, &caller, question)?;
-        let mut depends_on = Vec::new();
-        for question in finding.asked.iter().rev() {
-            depends_on.extend(rules.open_policies(&caller, question)?);
-            // What is always denied is refused, whether or not its record is visible.
-            if finding.answer == Answer::Deny && depends_on.is_empty() {
-                break;
-            }
-        }
-        depends_on.sort();
-        depends_on.dedup();
+        let steps = steps::stated(rules, &caller, question.clone(), &mut PlainRecords)?;
+        let finding = answer::settle(rules, &caller, &steps)?
+            .ok_or_else(|| Error::internal("a plain call has an answer"))?;
         Ok(Self {
             caller: role,
             surface: role.surface(),
             answer: Some(finding.answer),
-            further: finding.asked.last().filter(|asked| !asked.direct).map(|asked| asked.action.clone()),
+            further: finding.further,
             policies: finding.verdict.policies,
-            depends_on,
+            depends_on: star::depends_on(rules, &caller, question)?,
         })
     }
 }
+
+/// No record is about another.
+struct PlainRecords;
+
+impl Records for PlainRecords {}
 
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,6 +1,6 @@
 //! The matrix as a table, as Markdown and as CSV.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Matrix, Role, Row};
 use crate::error::{Error, Result};
@@ -18,8 +18,8 @@ closed_set! {
     }
 }
 
-const STAR: &str =
-    "The answer may differ with the arguments, the record's attributes, the claims or the time.";
+const STAR: &str = "The answer may differ with the arguments, the records, the claims or the time, and for an agent with \
+     its name, chain or surface.";
 
 impl Matrix {
     pub fn render(&self, format: MatrixFormat) -> Result<String> {
@@ -37,7 +37,18 @@ impl Matrix {
             [row.action.to_string()].into_iter().chain(row.cells.iter().map(ToString::to_string)).collect()
         };
         let (owner, grid) = (self.owner.key(), table(header.collect(), self.rows.iter().map(row)));
-        format!("{grid}\n\nEach caller is tried on a record, or the partition, of {owner}.\n* {STAR}\n")
+        let mut starred: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        for Row { action, cells } in &self.rows {
+            for policy in cells.iter().flat_map(|cell| &cell.depends_on) {
+                starred.entry(policy).or_default().insert(action);
+            }
+        }
+        let notes: String =
+            starred.iter().map(|(policy, actions)| format!("  {policy}: {}\n", list(actions))).collect();
+        format!(
+            "{grid}\n\nEach caller is tried on a record, or the partition, of {owner}.\n\
+             * {STAR} It depends on these policies:\n{notes}"
+        )
     }
 
     fn markdown(&self) -> String {
@@ -47,16 +58,19 @@ impl Matrix {
         let mut page = format!(
             "# Who can do what\n\nWritten by `animus policy matrix --format markdown`. Each cell is what the policies say to one \
              caller about a record, or the partition, of the owner's.\n\n{legend}\n`not-found` means that the record is hidden \
-             from the caller, and `n/a` that there is no such call. A star: {}\n\n| action |{titles} refused by |\n|{}\n",
+             from the caller, and `n/a` that there is no such call. A star: {}\n\n| action |{titles} refused by | a star depends on |\n|{}\n",
             STAR.to_lowercase(),
-            "---|".repeat(Role::ALL.len() + 2)
+            "---|".repeat(Role::ALL.len() + 3)
         );
         for Row { action, cells } in &self.rows {
             let refusals = cells.iter().filter(|cell| cell.answer != Some(Answer::Allow));
             let refusing: BTreeSet<_> =
                 refusals.flat_map(|cell| &cell.policies).map(|policy| &policy.id).collect();
+            let open: BTreeSet<_> = cells.iter().flat_map(|cell| &cell.depends_on).collect();
             let texts = [action.to_string()].into_iter().chain(cells.iter().map(ToString::to_string));
-            page.extend(texts.chain([list(refusing)]).map(|text| format!("| {} ", markdown_text(&text))));
+            page.extend(
+                texts.chain([list(refusing), list(open)]).map(|text| format!("| {} ", markdown_text(&text))),
+            );
             page += "|\n";
         }
         page
@@ -65,7 +79,16 @@ impl Matrix {
     /// One line for each cell, which suits a spreadsheet's filters.
     fn csv(&self) -> Result<String, Box<dyn std::error::Error>> {
         let mut csv = csv::Writer::from_writer(Vec::new());
-        csv.write_record(["action", "caller", "answer", "policies", "reasons", "depends_on"])?;
+        csv.write_record([
+            "action",
+            "caller",
+            "answer",
+            "policies",
+            "reasons",
+            "depends_on",
+            "surface",
+            "further",
+        ])?;
         for Row { action, cells } in &self.rows {
             for cell in cells {
                 let reasons: Vec<_> =
@@ -77,6 +100,8 @@ impl Matrix {
                     list(cell.policies.iter().map(|policy| &policy.id)),
                     reasons.join(" "),
                     list(&cell.depends_on),
+                    cell.surface.to_string(),
+                    list(&cell.further),
                 ];
                 csv.write_record(fields.map(spreadsheet_text))?;
             }

@@ -1,7 +1,10 @@
 //! Reasoning about all requests at once, with Cedar's symbolic compiler and the cvc5 solver.
 
 mod assumptions;
+pub mod call;
+pub mod rewrite;
 mod search;
+pub mod slots;
 mod solver;
 
 use std::time::Duration;

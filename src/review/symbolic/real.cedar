@@ -29,6 +29,15 @@ unless
   (context.via.hops > 0 || (context.via.surface != Surface::"cli" && !context.via.management))
 };
 
+// A client comes from a token. A workflow's agents inherit it, on their own surface.
+forbid (principal, action, resource)
+when
+{
+  context.via has client &&
+  context.via.hops == 0 &&
+  (context.via.surface == Surface::"cli" || context.via.surface == Surface::"mcp")
+};
+
 forbid (principal, action, resource)
 when { context.via.management && (context.via.hops > 0 || context.via.surface == Surface::"http") };
 

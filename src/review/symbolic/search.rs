@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use cedar_policy::{Effect, Policy, PolicySet, Schema};
+use cedar_policy::{Context, Effect, EvalResult, Policy, PolicySet, Request, Schema};
 use cedar_policy_symcc::Env;
 
 use super::assumptions::Assumptions;
+use super::slots::{SLOT, Slot};
 use super::solver::Solver;
 use super::{RequestKind, numbered, parse, permit_all};
 use crate::error::{Error, Result};
+use crate::json;
+use crate::policy::entities::uid;
 use crate::policy::index::PolicyIndex;
 use crate::policy::{Verdict, decide};
 use crate::review::view::RequestView;
@@ -168,6 +171,32 @@ impl Example {
     }
 
     pub fn view(&self) -> Result<RequestView> {
-        RequestView::new(&self.0.request, &self.0.entities)
+        let mut view = RequestView::new(&self.0.request, &self.0.entities)?;
+        view.context.retain(|name, _| !name.starts_with(SLOT));
+        Ok(view)
+    }
+
+    /// The further request in this slot, if the call makes it.
+    pub fn further_view(&self, slot: &Slot<'_>) -> Result<Option<RequestView>> {
+        let Env { request, entities } = &self.0;
+        let Some(EvalResult::Record(further)) = request.context().and_then(|context| context.get(&slot.name))
+        else {
+            return Ok(None);
+        };
+        let (Some(principal), Some(EvalResult::EntityUid(resource))) =
+            (request.principal(), further.get("resource"))
+        else {
+            return Err(Error::internal("a further request has a principal and a resource"));
+        };
+        let alone = Request::builder()
+            .principal(principal.clone())
+            .action(uid("Action", &slot.action.name)?)
+            .resource(resource.clone())
+            .context(Context::empty());
+        let context = RequestView::new(request, entities)?.context[&slot.name]["context"].take();
+        Ok(Some(RequestView {
+            context: json::object(context, "a context")?,
+            ..RequestView::new(&alone.build(), entities)?
+        }))
     }
 }

@@ -1,4 +1,6 @@
-//! Decides audited requests again, and groups the calls whose decision would differ.
+//! Decides audited calls again, and groups those whose decision would differ.
+
+mod call;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,8 +15,9 @@ use crate::error::Result;
 use crate::identity::Caller;
 use crate::policy::Rulebook;
 use crate::records::access::AccessRequest;
-use crate::records::audit::{AuditEntry, Decided, Decision, PolicyName};
+use crate::records::audit::{Decision, PolicyName};
 use crate::store::{AuditFilter, ReadTx};
+use call::Change;
 
 const MOST_EXAMPLES: usize = 5;
 
@@ -31,7 +34,7 @@ pub struct Replay {
     calls: usize,
     same: usize,
     pub flipped: usize,
-    /// Calls whose decision needs a hashed value, erased requests, or a tool that has changed.
+    /// Calls whose decision needs a value or a record that was not kept, or a tool that has changed.
     pub undecidable: usize,
     /// The audit records of the first undecidable calls.
     undecidable_examples: Vec<i64>,
@@ -62,13 +65,6 @@ struct Flip {
     policies: Vec<PolicyName>,
 }
 
-enum Change {
-    Same,
-    Flipped(Flip),
-    Undecidable,
-    Undecided,
-}
-
 impl Again {
     pub fn of(rules: &Rulebook, caller: &Caller, question: &AccessRequest) -> Result<Self> {
         let verdict = rules.decide_recorded(caller, question)?;
@@ -94,11 +90,15 @@ pub fn replay(
             examples.extend((examples.len() < MOST_EXAMPLES).then_some(record.seq));
         };
         replay.calls += 1;
-        match change(judges, &record.entry, decided)? {
+        let entry = &record.entry;
+        match call::change(judges.of(&entry.action), store, entry, decided.unwrap_or_default())? {
             Change::Same => replay.same += 1,
             Change::Undecided => replay.undecided += 1,
             Change::Undecidable => note(&mut replay.undecidable, &mut replay.undecidable_examples),
-            Change::Flipped(flip) => {
+            Change::Flipped(now, policies) => {
+                let account = entry.identity.account();
+                let tenant = account.map(|account| account.tenant_id().unwrap_or_default().to_owned());
+                let flip = Flip { now, action: entry.action.clone(), tenant, policies };
                 replay.flipped += 1;
                 let (calls, examples) = groups.entry(flip).or_default();
                 note(calls, examples);
@@ -110,38 +110,6 @@ pub fn replay(
     replay.flips =
         groups.into_iter().map(|(flip, (calls, examples))| Group { flip, calls, examples }).collect();
     Ok(replay)
-}
-
-/// A call flips at the first of its requests that does.
-fn change(judges: &Judges<'_>, entry: &AuditEntry, decided: Option<Vec<Decided>>) -> Result<Change> {
-    let (rules, caller) = (judges.of(&entry.action), entry.identity.caller()?);
-    let decided = match (decided, entry.decision) {
-        (Some(decided), _) if !decided.is_empty() => decided,
-        (_, Decision::None) => return Ok(Change::Undecided),
-        // With no request to ask again, only a denial of every such call settles it.
-        (_, decision) => {
-            let action = rules.catalog.find(&entry.action).filter(|_| decision == Decision::Deny);
-            let denial = action.map(|action| rules.certain_denial(&caller, action)).transpose()?;
-            return Ok(if denial.flatten().is_some() { Change::Same } else { Change::Undecidable });
-        }
-    };
-    let mut change = Change::Same;
-    for then in decided {
-        let again = Again::of(rules, &caller, &then.request)?;
-        let (now, policies) = match (then.allowed, again.allowed) {
-            (true, Some(false)) => (Decision::Deny, again.policies),
-            (false, Some(true)) if then.policies.is_empty() => (Decision::Allow, again.policies),
-            (false, Some(true)) => (Decision::Allow, then.policies),
-            (_, Some(_)) => continue,
-            (_, None) => {
-                change = Change::Undecidable;
-                continue;
-            }
-        };
-        let tenant = caller.account().map(|account| account.tenant_id().unwrap_or_default().to_owned());
-        return Ok(Change::Flipped(Flip { now, action: entry.action.clone(), tenant, policies }));
-    }
-    Ok(change)
 }
 
 impl fmt::Display for Replay {

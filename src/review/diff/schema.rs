@@ -1,0 +1,84 @@
+//! One schema in which the policies of two projects can both be asked.
+
+use serde_json::Value;
+
+use super::settings::are_comparable;
+use crate::catalog::{Action, Catalog};
+use crate::error::Result;
+use crate::review::symbolic::rewrite::{self, Substitutions};
+use crate::review::symbolic::slots;
+
+pub struct Merged {
+    pub schema: Value,
+    old: Value,
+    new: Value,
+}
+
+impl Merged {
+    /// The new schema, with whatever else the old policies may name. A tool that has changed its
+    /// groups is there twice, as it is and as it was.
+    pub fn of(old_catalog: &Catalog, new_catalog: &Catalog) -> Result<Self> {
+        let (old, new) = (slots::schema(old_catalog)?, slots::schema(new_catalog)?);
+        let mut schema = new.clone();
+        for (name, declared) in members(&old[""]["entityTypes"]) {
+            let merged = &mut schema[""]["entityTypes"][name];
+            if merged.is_null() {
+                *merged = declared.clone();
+            } else if let Some(Value::Array(known)) = merged.get_mut("enum") {
+                let more = declared["enum"].as_array().into_iter().flatten().filter(|it| !known.contains(it));
+                let more: Vec<_> = more.cloned().collect();
+                known.extend(more);
+            }
+        }
+        for (name, declared) in members(&old[""]["actions"]) {
+            let actions = &mut schema[""]["actions"];
+            let Some((before, after)) = old_catalog.find(name).zip(new_catalog.find(name)) else {
+                if actions[name].is_null() {
+                    actions[name] = declared.clone();
+                }
+                continue;
+            };
+            if before.groups != after.groups {
+                actions[as_it_was(name)] = declared.clone();
+            }
+            for (attribute, its_type) in
+                members(context(&old, before)).filter(|_| are_comparable(before, after))
+            {
+                actions[name]["appliesTo"]["context"]["attributes"][attribute] = its_type.clone();
+            }
+        }
+        Ok(Self { schema, old, new })
+    }
+
+    /// What makes the old policies, and the new, see a request as their own project would build it.
+    pub fn substitutions(&self, old: &Action, new: &Action) -> [Substitutions; 2] {
+        let lacking = |schema: &Value| -> Substitutions {
+            let all = members(context(&self.schema, new));
+            all.filter(|(name, _)| context(schema, new)[*name].is_null())
+                .map(|(name, _)| rewrite::lacking(name))
+                .collect()
+        };
+        let mut for_old = lacking(&self.old);
+        if old.groups != new.groups {
+            let before = rewrite::action(&as_it_was(&old.name));
+            for_old.extend([
+                (rewrite::variable("action"), before.clone()),
+                (rewrite::action(&old.name), before),
+            ]);
+        }
+        [for_old, lacking(&self.new)]
+    }
+}
+
+/// No tool's name holds a space.
+fn as_it_was(name: &str) -> String {
+    format!("{name} as it was")
+}
+
+fn context<'a>(schema: &'a Value, action: &Action) -> &'a Value {
+    &schema[""]["actions"][&*action.name]["appliesTo"]["context"]["attributes"]
+}
+
+fn members(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten()
+}

@@ -1,0 +1,83 @@
+//! What differs between two projects' settings and pins, beside their policies.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::catalog::Action;
+use crate::config::{Project, yaml};
+use crate::error::Result;
+use crate::json::Object;
+use crate::policy::{Rulebook, Sources};
+
+/// An upstream's settings whose whole effect shows in the comparison of its tools.
+const COMPARED: [&str; 4] = ["read", "prefix", "paths", "shared"];
+
+/// The settings that differ, and whose effect no solver can judge, as dotted names.
+pub fn uncompared(old: &Sources, new: &Sources) -> Result<Vec<String>> {
+    let parse = |sources: &Sources| {
+        yaml::parse::<Value>(sources.config.as_deref().unwrap_or_default(), Path::new(Project::GATE_CONFIG))
+    };
+    let (old, new) = (parse(old)?, parse(new)?);
+    let mut names: Vec<_> = differing(&old, &new).into_iter().filter(|name| name != "upstreams").collect();
+    for server in differing(&old["upstreams"], &new["upstreams"]) {
+        let (old, new) = (&old["upstreams"][&server], &new["upstreams"][&server]);
+        let settings = differing(old, new).into_iter().filter(|name| !COMPARED.contains(&&**name));
+        if !old.is_null() && !new.is_null() {
+            names.extend(settings.map(|name| format!("upstreams.{server}.{name}")));
+        }
+    }
+    Ok(names)
+}
+
+fn differing(old: &Value, new: &Value) -> BTreeSet<String> {
+    let names = [old, new].into_iter().filter_map(Value::as_object).flat_map(Object::keys);
+    names.filter(|name| old[*name] != new[*name]).cloned().collect()
+}
+
+/// Whether the two tools' requests are of one type, so that a solver can put one to both sets.
+pub fn are_comparable(old: &Action, new: &Action) -> bool {
+    old.resources == new.resources && *old.input_type == *new.input_type
+}
+
+/// Why the tool may take calls that it did not, though no policy can tell the difference.
+pub fn unseen_change(old: (&Rulebook, &Action), new: (&Rulebook, &Action)) -> Option<&'static str> {
+    let [old_paths, new_paths] = [old, new].map(|(rules, action)| {
+        let paths = rules.catalog.upstream_tool(action)?.upstream.paths.as_ref()?;
+        let is_its_own =
+            |argument: &&str| action.input_type.may_hold(&argument.split('.').collect::<Vec<_>>());
+        let arguments: BTreeSet<_> = paths.arguments.iter().map(|name| &**name).filter(is_its_own).collect();
+        (!arguments.is_empty()).then_some((&paths.base, arguments))
+    });
+    let [old_schema, new_schema] = [old, new].map(|(_, action)| {
+        action
+            .declaration
+            .is_none()
+            .then(|| without_prose(Value::Object(Object::clone(&action.input_schema))))
+    });
+    match old_paths {
+        _ if old.1.resources != new.1.resources => {
+            Some("its upstream is shared in one and partitioned in the other")
+        }
+        _ if old_schema != new_schema => Some("its pinned arguments have changed"),
+        Some((base, arguments))
+            if new_paths
+                .is_none_or(|(new_base, checked)| new_base != base || !checked.is_superset(&arguments)) =>
+        {
+            Some("its paths are no longer held to the same folder")
+        }
+        _ => None,
+    }
+}
+
+fn without_prose(schema: Value) -> Value {
+    match schema {
+        Value::Array(items) => items.into_iter().map(without_prose).collect(),
+        Value::Object(mut members) => {
+            members.retain(|name, value| !(value.is_string() && ["description", "title"].contains(&&**name)));
+            Value::Object(members.into_iter().map(|(name, value)| (name, without_prose(value))).collect())
+        }
+        other => other,
+    }
+}

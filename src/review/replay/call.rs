@@ -1,0 +1,210 @@
+//! Decides one audited call again: the requests that it made, and those that it would now go on to.
+
+use serde_json::Value;
+
+use crate::catalog::Action;
+use crate::error::{ErrorCode, Result};
+use crate::gate::{AboutSubjects, subjects_of};
+use crate::identity::Caller;
+use crate::json::Object;
+use crate::policy::Rulebook;
+use crate::policy::partial::Unknown;
+use crate::records::access::{AccessRequest, Facts, Resource};
+use crate::records::audit::{AuditEntry, AuditKind, Decided, Decision, PolicyName};
+use crate::review::answer::{self, Answer, Finding};
+use crate::review::sample;
+use crate::review::steps::{self, Found, Records, Step};
+use crate::store::{Reach, ReadTx};
+
+pub enum Change {
+    Same,
+    /// With the policies that deny now; or those that denied then, or else those that permit now.
+    Flipped(Decision, Vec<PolicyName>),
+    Undecidable,
+    Undecided,
+}
+
+/// What the audit trail and the store can still tell of a call's records.
+struct Audited<'a> {
+    entry: &'a AuditEntry,
+    store: &'a ReadTx,
+    has_same_policies: bool,
+    /// The further requests that no step has claimed yet.
+    unclaimed: Vec<Decided>,
+}
+
+pub fn change(rules: &Rulebook, store: &ReadTx, entry: &AuditEntry, decided: Vec<Decided>) -> Result<Change> {
+    let caller = entry.identity.caller()?;
+    let Some(action) = rules.catalog.find(&entry.action) else {
+        let was_decided = !decided.is_empty() || entry.decision != Decision::None;
+        return Ok(if was_decided { Change::Undecidable } else { Change::Undecided });
+    };
+    // A denial that lets the call go ahead has an audit record of its own, or changes no answer.
+    let refuses = |request: &AccessRequest| {
+        request.action == action.name
+            || rules
+                .catalog
+                .further_entry(action, &request.action)
+                .is_some_and(|further| further.if_denied.refuses())
+    };
+    let decided: Vec<_> = decided.into_iter().filter(|then| refuses(&then.request)).collect();
+    let denial = decided.iter().find(|then| !then.allowed);
+    let then = match (entry.decision, denial) {
+        (Decision::None, _) if decided.is_empty() => return Ok(Change::Undecided),
+        (Decision::Allow | Decision::None, Some(_)) => Decision::Deny,
+        (decision, _) => decision,
+    };
+    let has_same_policies = entry.policy_set_hash.as_ref() == Some(&rules.hash);
+    let unclaimed = decided.iter().filter(|then| !then.request.direct).cloned().collect();
+    let mut records = Audited { entry, store, has_same_policies, unclaimed };
+    let finding = match records.finding(rules, &caller, action, &decided) {
+        Err(error) if error.code() == ErrorCode::InvalidInput => None,
+        finding => finding?,
+    };
+    let Some((finding, failed_items)) = finding else {
+        // With nothing more to go on, only a denial of every such call settles it.
+        let stays_denied = then == Decision::Deny && rules.certain_denial(&caller, action)?.is_some();
+        return Ok(if stays_denied { Change::Same } else { Change::Undecidable });
+    };
+    // A runner's call is never held, and a person's refusal of a held call stands.
+    let was_refused = entry.cause.as_ref().is_some_and(|cause| cause.contains("A person refused it."));
+    let now = match finding.answer {
+        Answer::Allow => Decision::Allow,
+        _ if finding.is_held && entry.kind != AuditKind::Runner && !was_refused => Decision::Held,
+        _ => Decision::Deny,
+    };
+    // A stale pin refuses a call whatever the policies say.
+    let refused_unasked = then == Decision::Deny && denial.is_none();
+    let items_differ = now == Decision::Deny && failed_items != finding.failed_items;
+    Ok(match (then, now) {
+        (Decision::None, Decision::Allow) => Change::Same,
+        _ if refused_unasked || then == now && !items_differ => Change::Same,
+        (_, Decision::Allow) => {
+            let lifted = denial.map(|then| then.policies.clone()).filter(|policies| !policies.is_empty());
+            Change::Flipped(now, lifted.unwrap_or_else(|| finding.verdict.names()))
+        }
+        _ => Change::Flipped(now, finding.verdict.names()),
+    })
+}
+
+impl Audited<'_> {
+    /// What the call comes to now, and the batch items that were denied then.
+    fn finding(
+        &mut self,
+        rules: &Rulebook,
+        caller: &Caller,
+        action: &Action,
+        decided: &[Decided],
+    ) -> Result<Option<(Finding, Vec<usize>)>> {
+        let Some(first) = decided.first() else { return Ok(None) };
+        let was_cut_short = decided.iter().any(|then| !then.allowed);
+        let recorded = |then: &Decided| Step {
+            was_allowed: Some(then.allowed),
+            ..Step::own(then.request.clone(), Unknown::default())
+        };
+        let own: Vec<_> = decided.iter().filter(|then| then.request.direct).map(recorded).collect();
+        if action.declaration.is_none() {
+            return Ok(
+                of_upstream(rules, caller, action, own, was_cut_short)?.map(|finding| (finding, Vec::new()))
+            );
+        }
+        // What a control causes under another identity is one request, in a record of its own.
+        if self.entry.kind == AuditKind::Runner && own.is_empty() && first.request.action == action.name {
+            return Ok(
+                answer::settle(rules, caller, &[recorded(first)])?.map(|finding| (finding, Vec::new()))
+            );
+        }
+        let own = own.into_iter().next().map_or_else(|| never_asked(caller, action, &first.request), Ok)?;
+        let mut steps = steps::possible(rules, caller, own, self)?;
+        // A call that ran to its end made every request that it had to, but logs these only if they deny.
+        let is_unlogged =
+            |step: &Step| step.is_behind() || step.is_sight() && step.request.action == action.name;
+        steps.retain(|step| was_cut_short || step.was_allowed.is_some() || is_unlogged(step));
+        for then in &self.unclaimed {
+            steps.push(Step {
+                further: rules.catalog.further_entry(action, &then.request.action),
+                ..recorded(then)
+            });
+        }
+        let failed = steps
+            .iter()
+            .filter(|step| step.was_allowed == Some(false))
+            .filter_map(|step| step.item)
+            .collect();
+        Ok(answer::settle(rules, caller, &steps)?.map(|finding| (finding, failed)))
+    }
+}
+
+/// The own request of a call that was refused before it. Its arguments were not kept.
+fn never_asked(caller: &Caller, action: &Action, first: &AccessRequest) -> Result<Step> {
+    let is_its_record = action.named_record() == Some(first.resource.facts.resource_type());
+    let plain =
+        sample::question(action, caller, is_its_record.then(|| first.resource.clone()), Object::new())?;
+    let unknown =
+        Unknown { input: first.action != action.name, record: !is_its_record, ..Unknown::default() };
+    Ok(Step::own(AccessRequest { now: first.now, ..plain }, unknown))
+}
+
+/// An upstream's tool is decided once for each path, up to the first that is denied.
+fn of_upstream(
+    rules: &Rulebook,
+    caller: &Caller,
+    action: &Action,
+    mut own: Vec<Step>,
+    was_cut_short: bool,
+) -> Result<Option<Finding>> {
+    let Some(first) = own.first().cloned() else { return Ok(None) };
+    if !action.resources.contains(&first.request.resource.facts.resource_type()) {
+        return Ok(None);
+    }
+    let paths = sample::path_arguments(&rules.catalog, action, &first.request.input).len();
+    let known = own.iter().filter(|step| step.request.path.is_some()).count();
+    if paths == 0 {
+        own.iter_mut().for_each(|step| step.request.path = None);
+    } else if paths != known {
+        // A denial left some paths unasked, or other arguments are paths now.
+        own.retain(|_| was_cut_short && known > 0);
+        own.push(Step { unknown: Unknown { input: true, ..Unknown::default() }, ..first });
+    }
+    let findings = own.into_iter().map(|step| answer::settle(rules, caller, &[step]));
+    Ok(answer::worst(findings.collect::<Result<_>>()?))
+}
+
+impl Records for Audited<'_> {
+    fn subjects_behind(&self, record: &Resource) -> Result<Option<Vec<Found>>> {
+        // A subject that hid the record then is among the recorded requests.
+        if self.has_same_policies {
+            return Ok(Some(Vec::new()));
+        }
+        let store = self.store;
+        let subjects = match record.facts {
+            Facts::Workflow(_) => store
+                .workflow(Reach::Everything, &record.id.parse()?)?
+                .map(|it| subjects_of(store, AboutSubjects::Workflow(&it))),
+            _ => store
+                .interaction(Reach::Everything, &record.id.parse()?)?
+                .map(|it| subjects_of(store, AboutSubjects::Interaction(&it))),
+        };
+        let Some(subjects) = subjects.transpose()? else { return Ok(None) };
+        let mut found = Vec::new();
+        for (owner, id) in subjects {
+            // One that has not changed since is as the call would have seen it.
+            let stored = store.subject(owner.as_ref(), &id.kind()?, &id)?;
+            let is_known = stored.is_some_and(|subject| subject.updated_at <= self.entry.time);
+            found.push(Found {
+                resource: store.last_known_subject(owner.as_ref(), &id)?.resource(&id),
+                is_known,
+            });
+        }
+        Ok(Some(found))
+    }
+
+    fn recall(&mut self, action: &str, given: &Object) -> Option<Decided> {
+        let has = |input: &Value| given.iter().all(|(name, value)| value.is_null() || input[name] == *value);
+        let position = self
+            .unclaimed
+            .iter()
+            .position(|then| *then.request.action == *action && has(&then.request.input))?;
+        Some(self.unclaimed.remove(position))
+    }
+}
