@@ -1,6 +1,6 @@
 //! Walks the registry and tries every operation as every kind of caller.
 
-mod cases;
+pub mod cases;
 mod gaps;
 
 use std::collections::BTreeSet;
@@ -15,9 +15,9 @@ pub const PRIVATE: &str = "the-owners-own";
 const STRANGERS: [Who; 3] = [BOB, ALICE_ELSEWHERE, ADMIN];
 
 pub struct Case {
-    tool: &'static str,
+    pub tool: &'static str,
     /// Makes what the call needs, as this owner, and gives the call's arguments.
-    prepare: fn(&Site, Who) -> Value,
+    pub prepare: fn(&Site, Who) -> Value,
     /// A JSON pointer to the argument that names the owner's record, if one does.
     names: Option<&'static str>,
     /// Text that shows the call's effect, in the result of a command line or in its own result.

@@ -1,9 +1,12 @@
 //! The policy author's commands.
 
+mod agreement;
 mod cases;
 mod explain;
 mod files;
+mod further;
 mod matrix;
+mod projects;
 mod replay;
 mod report;
 mod solver;
