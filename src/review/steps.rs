@@ -130,11 +130,8 @@ impl Planner<'_> {
     }
 
     fn further(&mut self, parent: &Step, further: Further) -> Result<()> {
-        let holds = match parent.unknown.input {
-            true => (further.when == When::Always).then_some(true),
-            false => further.when.holds(&parent.request.input),
-        };
-        if holds == Some(false) || self.is_spared(parent, further)? {
+        let holds = self.is_called_for(parent, further)?;
+        if holds == Some(false) {
             return Ok(());
         }
         let action = self.rules.action(further.action)?;
@@ -152,18 +149,26 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn is_spared(&self, parent: &Step, further: Further) -> Result<bool> {
+    /// Whether the call decides the further action. None if there is no telling.
+    fn is_called_for(&self, parent: &Step, further: Further) -> Result<Option<bool>> {
         // A read action that is allowed without an approval has shown that its record is visible.
         if further.is_sight()
             && *parent.request.action == *further.action
             && parent.request.approval.is_none()
         {
-            let own = parent.outlook(self.rules, self.caller)?;
-            return Ok(matches!(own, Outlook::Certain(verdict) if verdict.allowed));
+            return Ok(match parent.outlook(self.rules, self.caller)? {
+                Outlook::Certain(verdict) => Some(!verdict.allowed),
+                Outlook::Open(_) => None,
+            });
         }
-        Ok(further.unless == Some(Unless::CallerIsAPhase) && self.caller.workflow_id.is_some()
+        let is_spared = further.unless == Some(Unless::CallerIsAPhase) && self.caller.workflow_id.is_some()
             || further.only_site_forbids_count()
-                && !self.rules.site_may_forbid(self.caller, further.action)?)
+                && !self.rules.site_may_forbid(self.caller, further.action)?;
+        Ok(match parent.unknown.input {
+            _ if is_spared => Some(false),
+            true => (further.when == When::Always).then_some(true),
+            false => further.when.holds(&parent.request.input),
+        })
     }
 
     fn step(&mut self, parent: &Step, further: Further, action: &Action, place: Place) -> Result<Step> {

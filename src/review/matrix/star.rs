@@ -18,7 +18,10 @@ impl Records for AnyRecords {}
 /// Empty if every call of this caller's on a record of this owner's gets the same answer.
 pub fn depends_on(rules: &Rulebook, caller: &Caller, plain: AccessRequest) -> Result<Vec<PolicyName>> {
     let agent = caller.calling_agent().is_some();
-    let unknown = Unknown { input: true, record: true, circumstances: true, agent, approver: false };
+    // Nobody makes a record for another owner, so there is no other such call to try.
+    let record = rules.action(&plain.action)?.named_record().is_some()
+        || plain.resource.facts.owner() == caller.account();
+    let unknown = Unknown { input: true, record, circumstances: true, agent, approver: false };
     let mut open = BTreeSet::new();
     let mut is_held = false;
     // Whether only checks of what is visible have been open so far.

@@ -62,7 +62,12 @@ const VIAS: [Via; 4] = [
     Via { hops: &[], scope: None, column: "owner", condition: "!context.via.model" },
     Via { hops: &["writer"], scope: None, column: "agent", condition: "context.via.hops == 1" },
     Via { hops: &["planner", "assistant"], scope: None, column: "agent", condition: "context.via.hops == 2" },
-    Via { hops: &["writer"], scope: Some("schedule:x"), column: "unattended agent", condition: "context.via.unattended" },
+    Via {
+        hops: &["writer"],
+        scope: Some("schedule:x"),
+        column: "unattended agent",
+        condition: "context.via.unattended",
+    },
 ];
 
 #[derive(Debug)]
@@ -82,12 +87,18 @@ struct World {
 impl Via {
     fn flags(&self) -> Vec<&'static str> {
         let hops = self.hops.iter().flat_map(|hop| ["--hop", *hop]);
-        ALICE.iter().copied().chain(hops).chain(self.scope.into_iter().flat_map(|it| ["--grant-scope", it])).collect()
+        ALICE
+            .iter()
+            .copied()
+            .chain(hops)
+            .chain(self.scope.into_iter().flat_map(|it| ["--grant-scope", it]))
+            .collect()
     }
 }
 
 fn policies() -> impl Strategy<Value = String> {
-    let parts = (select(&SCOPES[..]), select(&CALLER_CONDITIONS[..]), select(&REQUEST_CONDITIONS[..]), any::<bool>());
+    let parts =
+        (select(&SCOPES[..]), select(&CALLER_CONDITIONS[..]), select(&REQUEST_CONDITIONS[..]), any::<bool>());
     prop::collection::vec(parts, 3..6).prop_map(|policies| {
         let text = policies.into_iter().enumerate().map(|(number, (scope, caller, request, holds))| {
             let unless = if holds { "unless { context has approval }" } else { "" };
@@ -103,7 +114,8 @@ fn policies() -> impl Strategy<Value = String> {
 /// Calls whose arguments or records lead to further requests. Every round makes them.
 fn with_further_requests() -> Vec<Case> {
     fn secret(site: &Site, owner: Who) -> Value {
-        site.call(owner, "subject.create", json!({"title": "t", "labels": ["secret"]})).ok()["result"]["id"].take()
+        site.call(owner, "subject.create", json!({"title": "t", "labels": ["secret"]})).ok()["result"]["id"]
+            .take()
     }
     fn gated(site: &Site, owner: Who) -> Value {
         let run = json!({"subject_id": secret(site, owner), "workflow_ref": "gate"});
@@ -112,9 +124,18 @@ fn with_further_requests() -> Vec<Case> {
     vec![
         Case::new("subject.create", |_, _| json!({"title": "t", "status": "Done", "labels": ["secret"]})),
         Case::new("subject.update", |site, owner| json!({"id": secret(site, owner), "status": "done"})),
-        Case::new("subject.batch-create", |_, _| json!({"items": [{"title": "t"}, {"title": "u", "status": "done"}]})),
-        Case::new("subject.batch-update", |site, owner| json!({"items": [{"id": secret(site, owner), "status": "done"}]})),
-        Case::new("workflow.execute", |site, owner| json!({"task_id": secret(site, owner), "workflow_ref": "gate"})),
+        Case::new(
+            "subject.batch-create",
+            |_, _| json!({"items": [{"title": "t"}, {"title": "u", "status": "done"}]}),
+        ),
+        Case::new(
+            "subject.batch-update",
+            |site, owner| json!({"items": [{"id": secret(site, owner), "status": "done"}]}),
+        ),
+        Case::new(
+            "workflow.execute",
+            |site, owner| json!({"task_id": secret(site, owner), "workflow_ref": "gate"}),
+        ),
         Case::new("workflow.cancel", |site, owner| {
             let id = gated(site, owner);
             json!({"id": id, "confirm": id})
@@ -174,7 +195,8 @@ fn test_file(Call { tool, arguments, via }: &Call, explained: &Value, answer: &s
         .iter()
         .any(|ending| tool.ends_with(ending) && !tool.contains("output"));
     for request in explained["requests"].as_array().unwrap() {
-        let is_stored = [".get\"", ".show\""].iter().any(|read| request["action"].as_str().unwrap().ends_with(read));
+        let is_stored =
+            [".get\"", ".show\""].iter().any(|read| request["action"].as_str().unwrap().ends_with(read));
         for entity in request["entities"].as_array().unwrap().iter().filter(|_| is_stored) {
             let (kind, id) = (entity["uid"]["type"].as_str().unwrap(), entity["uid"]["id"].as_str().unwrap());
             if !["Subject", "Workflow", "Interaction", "Grant"].contains(&kind) {
@@ -217,7 +239,10 @@ impl World {
 
             let cell = find(&find(&rows, "action", &call.tool)["cells"], "caller", call.via.column);
             let is_as_said = cell["answer"] == answer || cell["answer"] == "deny" && answer == "not-found";
-            assert!(is_as_said || cell["depends_on"] != json!([]), "{call:?} got {answer}, not {cell}, under\n{policies}");
+            assert!(
+                is_as_said || cell["depends_on"] != json!([]),
+                "{call:?} got {answer}, not {cell}, under\n{policies}"
+            );
             answers.push(answer);
         }
         let tested = site.line(OPERATOR, "policy test --policies tests").0;
@@ -228,7 +253,11 @@ impl World {
     /// Replays this world's calls under the other's rules. Gives how many flipped, and how many are undecidable.
     fn replay_as(&self, other: &Self, calls: &[Call]) -> [usize; 2] {
         let records = self.site.line(OPERATOR, "audit list --limit 0").ok()["records"].take();
-        let own = records.as_array().unwrap().iter().filter(|it| it["kind"] == "cli_invocation" && it["user_id"] == "alice");
+        let own = records
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["kind"] == "cli_invocation" && it["user_id"] == "alice");
         let own: Vec<_> = own.collect();
         let own = &own[own.len() - calls.len()..];
         let asked = json!({"since": own[0]["time"], "policies": other.site.root()});
@@ -240,17 +269,26 @@ impl World {
         };
         let (mut flipped, mut unexplained) = (0, Vec::new());
         for (number, record) in own.iter().enumerate() {
-            let flip = replay["flips"].as_array().unwrap().iter().find(|it| it["examples"].as_array().unwrap().contains(&record["seq"]));
+            let flip = replay["flips"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|it| it["examples"].as_array().unwrap().contains(&record["seq"]));
             let (then, now) = (decision(self.answers[number]), decision(other.answers[number]));
             match flip {
-                Some(flip) => assert_eq!(flip["now"], now, "{:?} from\n{}\nto\n{}", calls[number], self.policies, other.policies),
+                Some(flip) => assert_eq!(
+                    flip["now"], now,
+                    "{:?} from\n{}\nto\n{}",
+                    calls[number], self.policies, other.policies
+                ),
                 None if then != now => unexplained.push((record["seq"].as_i64(), &calls[number])),
                 None => {}
             }
             flipped += usize::from(flip.is_some());
         }
         // Only the first few undecidable calls are named.
-        let named: Vec<_> = replay["undecidable_examples"].as_array().unwrap().iter().map(Value::as_i64).collect();
+        let named: Vec<_> =
+            replay["undecidable_examples"].as_array().unwrap().iter().map(Value::as_i64).collect();
         let unnamed = replay["undecidable"].as_u64().unwrap() as usize - named.len();
         let undecidable = unexplained.len();
         unexplained.retain(|(seq, _)| !named.contains(seq));
@@ -279,7 +317,8 @@ fn test_explain_matrix_and_replay_agree_with_every_real_call() {
         let calls = calls(&site, &mut runner, round, ROUNDS);
         let [one, other] = [twin(&site), site]
             .map(|site| World::play(site, policies().new_tree(&mut runner).unwrap().current(), &calls));
-        for [more_flipped, more_undecidable] in [one.replay_as(&other, &calls), other.replay_as(&one, &calls)] {
+        for [more_flipped, more_undecidable] in [one.replay_as(&other, &calls), other.replay_as(&one, &calls)]
+        {
             flipped += more_flipped;
             undecidable += more_undecidable;
         }
@@ -317,7 +356,11 @@ fn no_real_call_breaks_an_invariant_that_is_proved() {
             let answer = make(&site, call);
             for effect in ["permit", "forbid"] {
                 if find(&proofs, "id", &format!("{effect}-{number}"))["status"] == "proved" {
-                    assert_eq!(answer == "allow", effect == "permit", "{call:?} got {answer} under\n{policies}");
+                    assert_eq!(
+                        answer == "allow",
+                        effect == "permit",
+                        "{call:?} got {answer} under\n{policies}"
+                    );
                     proved.insert(effect);
                 }
             }

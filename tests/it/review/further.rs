@@ -10,14 +10,12 @@ forbid (principal, action == Action::"animus.subject.status", resource)
 when { context.via.model && context.input.status == SubjectStatus::"done" }
 unless { context has approval };"#;
 
-const NO_RUNS: &str =
-    r#"@id("no-runs") forbid (principal, action == Action::"animus.workflow.run", resource) when { context.via.model };"#;
+const NO_RUNS: &str = r#"@id("no-runs") forbid (principal, action == Action::"animus.workflow.run", resource) when { context.via.model };"#;
 
 const HIDE: &str = r#"@id("hide") forbid (principal, action == Action::"animus.subject.get", resource)
 when { context.via.model && resource.labels.contains("secret") };"#;
 
-const NO_UPDATES: &str =
-    r#"@id("no-updates") forbid (principal, action == Action::"animus.subject.update", resource) when { context.via.model };"#;
+const NO_UPDATES: &str = r#"@id("no-updates") forbid (principal, action == Action::"animus.subject.update", resource) when { context.via.model };"#;
 
 fn agent() -> Vec<&'static str> {
     with(ALICE, &["--hop", "writer"])
@@ -75,11 +73,25 @@ fn a_test_finds_the_records_that_a_call_reaches_and_parses_as_the_call_does() {
         ("workflow.run", None, json!({"task_id": "TASK-002"}), "not-found by hide"),
         ("workflow.run", None, json!({"task_id": "TASK-001", "workflow_ref": "gate"}), "allow"),
         ("workflow.run-multiple", None, json!({"runs": [{"title": "t"}]}), "deny by default"),
-        ("subject.batch-update", None, json!({"items": [{"id": "TASK-002", "title": "t"}]}), "not-found by hide"),
-        ("subject.batch-create", None, json!({"items": [{"title": "t", "status": "DONE"}]}), "deny by no-done"),
+        (
+            "subject.batch-update",
+            None,
+            json!({"items": [{"id": "TASK-002", "title": "t"}]}),
+            "not-found by hide",
+        ),
+        (
+            "subject.batch-create",
+            None,
+            json!({"items": [{"title": "t", "status": "DONE"}]}),
+            "deny by no-done",
+        ),
     ] {
         let tools = [format!("animus.{tool}")];
-        test(&site, json!({"tools": tools, "record": record, "args": arguments, "expect": {"agent": answer}})).ok();
+        test(
+            &site,
+            json!({"tools": tools, "record": record, "args": arguments, "expect": {"agent": answer}}),
+        )
+        .ok();
     }
 }
 
@@ -102,7 +114,11 @@ fn a_test_and_explain_can_state_the_model_and_the_client() {
         (json!({"client": "theirs"}), "--client theirs", "deny"),
     ] {
         run(actor, answer).ok();
-        site.line(OPERATOR, &format!("policy explain animus.subject.list --as acme/alice {flags} --expect {answer}")).ok();
+        site.line(
+            OPERATOR,
+            &format!("policy explain animus.subject.list --as acme/alice {flags} --expect {answer}"),
+        )
+        .ok();
     }
     run(json!({"model": false, "hops": ["a"]}), "deny").fails("invalid_input", "`model` cannot be false");
     run(json!({"client": "ours", "surface": "cli"}), "deny").fails("invalid_input", "has a `client`");
@@ -113,7 +129,8 @@ fn explain_gives_a_batch_the_answer_of_its_failed_item() {
     let site = Site::new();
     site.policy(NO_DONE);
     let items = json!({"items": [{"title": "t"}, {"title": "u", "status": "done"}]});
-    let asked = json!({"tool": "animus.subject.batch-create", "args": items, "as": "acme/alice", "hop": ["a"]});
+    let asked =
+        json!({"tool": "animus.subject.batch-create", "args": items, "as": "acme/alice", "hop": ["a"]});
     let explained = site.call(OPERATOR, "policy.explain", asked).ok();
     assert_eq!([&explained["answer"], &explained["further"]["action"]], ["deny", "animus.subject.status"]);
     assert_eq!(each(&explained["further"]["policies"], "id"), ["no-done"]);
@@ -124,7 +141,10 @@ fn the_matrix_denies_execute_to_those_who_may_not_run() {
     let site = Site::with_workflows();
     site.policy(NO_RUNS).line(&agent(), "workflow execute --title t").denied_by("no-runs");
     let cell = cell(&site, "animus.workflow.execute", "agent");
-    assert_eq!(json!([cell["answer"], cell["further"], cell["depends_on"]]), json!(["deny", "animus.workflow.run", []]));
+    assert_eq!(
+        json!([cell["answer"], cell["further"], cell["depends_on"]]),
+        json!(["deny", "animus.workflow.run", []])
+    );
 }
 
 #[test]
@@ -133,9 +153,15 @@ fn the_matrix_says_each_columns_surface_and_stars_what_an_agent_can_do_on_anothe
     site.task(ALICE, "t");
     assert_eq!(site.line(&agent(), "subject delete TASK-001 --yes").ok()["deleted"], true);
     let cell = cell(&site, "animus.subject.delete", "agent");
-    assert_eq!(json!([cell["answer"], cell["surface"], cell["depends_on"]]), json!(["deny", "mcp", ["portal-only"]]));
+    assert_eq!(
+        json!([cell["answer"], cell["surface"], cell["depends_on"]]),
+        json!(["deny", "mcp", ["portal-only"]])
+    );
     let table = site.text(OPERATOR, &["policy", "matrix"]);
-    assert!(["OWNER (CLI)", "AGENT (MCP)", "portal-only: "].iter().all(|text| table.contains(text)), "{table}");
+    assert!(
+        ["OWNER (CLI)", "AGENT (MCP)", "portal-only: "].iter().all(|text| table.contains(text)),
+        "{table}"
+    );
 }
 
 #[test]
@@ -148,7 +174,9 @@ fn the_matrix_stars_an_answer_that_turns_on_a_name_a_chain_an_id_or_an_absent_at
         ("create", "!(resource has priority)"),
     ];
     let forbid = |(verb, condition): &(&str, &str)| {
-        format!(r#"@id("{verb}") forbid (principal, action == Action::"animus.subject.{verb}", resource) when {{ {condition} }};"#)
+        format!(
+            r#"@id("{verb}") forbid (principal, action == Action::"animus.subject.{verb}", resource) when {{ {condition} }};"#
+        )
     };
     site.policy(&policies.iter().map(forbid).collect::<String>());
     let rows = site.line(OPERATOR, "policy matrix").ok()["rows"].take();
@@ -202,7 +230,9 @@ fn phase_approve_requires_the_phase_under_its_name_or_its_alias() {
     let client = Client::start(&site, ALICE);
     let tool = client.tools().into_iter().find(|tool| tool.name == "animus.workflow.phase.approve").unwrap();
     let id = site.line(ALICE, "workflow execute --title t --workflow-ref gate").ok()["id"].take();
-    let check = |arguments| jsonschema::validate(&json!(*tool.input_schema), &arguments).map_err(|error| error.to_string());
+    let check = |arguments| {
+        jsonschema::validate(&json!(*tool.input_schema), &arguments).map_err(|error| error.to_string())
+    };
     assert!(check(json!({"workflow_id": id})).unwrap_err().contains("phase_id"));
     check(json!({"workflow_id": id, "phase_id": "review"})).unwrap();
     check(json!({"workflow_id": id, "phase": "review"})).unwrap();
@@ -233,7 +263,8 @@ fn prove_judges_a_whole_call() {
     );
     let prove = |policies: &str| report(site.policy(policies).line(OPERATOR, "policy prove"), "conflict");
     let statuses = |proofs: &Value| {
-        ["execute", "see", "people", "update", "client"].map(|id| find(&proofs["invariants"], "id", id)["status"].clone())
+        ["execute", "see", "people", "update", "client"]
+            .map(|id| find(&proofs["invariants"], "id", id)["status"].clone())
     };
     let without = prove("");
     assert_eq!(statuses(&without), ["proved", "proved", "proved", "violated", "violated"]);
@@ -266,7 +297,11 @@ fn a_cancel_keeps_the_proved_invariant_that_no_agent_cancels_a_subject() {
 fn diff_judges_a_whole_call() {
     let site = Site::new();
     let changed = |old: &str, new: &str| {
-        let diff = site.write("old/a.cedar", old).write("new/a.cedar", new).line(OPERATOR, "policy diff old new").ok();
+        let diff = site
+            .write("old/a.cedar", old)
+            .write("new/a.cedar", new)
+            .line(OPERATOR, "policy diff old new")
+            .ok();
         let changed = diff["actions"].as_array().unwrap().iter().filter(|action| action["change"] != "same");
         each(&changed.cloned().collect(), "action")
     };
@@ -280,6 +315,9 @@ fn diff_judges_a_whole_call() {
     assert_eq!(changed(&format!("{NO_DONE} {update_to_done}"), NO_DONE), [] as [&str; 0]);
 
     // The guardrails already keep a responder from the subject, but not from a question about it.
-    let from_others = HIDE.replace("context.via.model", "principal is Account && resource has owner && resource.owner != principal");
+    let from_others = HIDE.replace(
+        "context.via.model",
+        "principal is Account && resource has owner && resource.owner != principal",
+    );
     assert_eq!(changed(&from_others, ""), ["animus.interactions.show"]);
 }

@@ -27,7 +27,10 @@ fn the_matrix_gives_each_callers_answer_and_marks_those_that_depend_on_more() {
         row.split_whitespace().collect::<Vec<_>>().join(" ")
     };
     assert_eq!(row(&[], "subject.status"), "allow not-found not-found not-found allow* allow* allow");
-    assert_eq!(row(&[], "subject.update"), "allow not-found not-found not-found allow* needs-approval* allow");
+    assert_eq!(
+        row(&[], "subject.update"),
+        "allow not-found not-found not-found allow* needs-approval* allow"
+    );
     assert_eq!(row(&[], "subject.delete"), "allow* not-found not-found not-found deny* deny* allow*");
     assert_eq!(row(&[], "subject.list"), "allow deny deny n/a allow allow allow");
     assert_eq!(

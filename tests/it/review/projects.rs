@@ -28,7 +28,10 @@ fn files() -> (Mock, Site) {
 }
 
 fn configure(site: &Site, folder: &str, mock: &Mock, settings: Value) {
-    site.write(&format!("{folder}/.animus/gate.yaml"), json!({"upstreams": {"mock": mock.entry(settings)}}).to_string());
+    site.write(
+        &format!("{folder}/.animus/gate.yaml"),
+        json!({"upstreams": {"mock": mock.entry(settings)}}).to_string(),
+    );
 }
 
 /// A copy of the project's pins and policies, with other settings.
@@ -40,7 +43,9 @@ fn copy(site: &Site, folder: &str, mock: &Mock, settings: Value) {
 }
 
 fn commit(site: &Site) {
-    for words in ["init -q -b main", "add -A", "-c user.name=a -c user.email=a@example.com commit -q -m rules"] {
+    for words in
+        ["init -q -b main", "add -A", "-c user.name=a -c user.email=a@example.com commit -q -m rules"]
+    {
         let mut git = Command::new("git");
         git.args(words.split(' ')).current_dir(site.root()).env("GIT_CONFIG_GLOBAL", "/dev/null");
         assert!(git.output().unwrap().status.success(), "git {words}");
@@ -49,7 +54,9 @@ fn commit(site: &Site) {
 
 fn changes(diff: &Value) -> Vec<String> {
     let changed = diff["actions"].as_array().unwrap().iter().filter(|action| action["change"] != "same");
-    changed.map(|it| format!("{} {}", it["action"].as_str().unwrap(), it["change"].as_str().unwrap())).collect()
+    changed
+        .map(|it| format!("{} {}", it["action"].as_str().unwrap(), it["change"].as_str().unwrap()))
+        .collect()
 }
 
 #[test]
@@ -66,7 +73,10 @@ fn a_test_decides_the_paths_among_its_arguments() {
     site.call(ALICE, "mock.read_file", json!({"path": "docs/../.env"})).denied_by("no-dotenv");
     let case = |path, answer| json!({"name": path, "tools": ["mock.read_file"], "args": {"path": path}, "expect": {"a": answer}});
     let cases = [case("docs/../.env", "deny by no-dotenv"), case("notes", "allow")];
-    site.write(".animus/policies/site.yaml", json!({"actors": {"a": {"user_id": "a"}}, "cases": cases}).to_string());
+    site.write(
+        ".animus/policies/site.yaml",
+        json!({"actors": {"a": {"user_id": "a"}}, "cases": cases}).to_string(),
+    );
     site.line(OPERATOR, "policy test").ok();
 }
 
