@@ -3,13 +3,16 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use crate::catalog::Gap;
+use crate::catalog::further::{Further, On};
+use crate::catalog::{Declaration, Gap};
 use crate::config::Project;
+use crate::gate::{Authorized, Gate, Nothing, Operation, ReadCx, Registry, Scope, Stop, perform};
 use crate::identity::{ActingIdentity, Actor, Caller, Origin};
 use crate::newtypes::ClosedSet;
 use crate::policy::source::PolicyFile;
 use crate::policy::{Rulebook, Sources};
-use crate::{ErrorCode, ops};
+use crate::upstream::Proxy;
+use crate::{ErrorCode, json, ops};
 
 #[test]
 fn it_is_the_policy_that_closes_each_gap() {
@@ -58,4 +61,40 @@ fn it_is_the_policy_that_closes_each_gap() {
             }
         }
     }
+}
+
+/// An operation whose handler also lists subjects.
+struct AlsoLists<const DECLARES_IT: bool>;
+
+impl<const DECLARES_IT: bool> Operation for AlsoLists<DECLARES_IT> {
+    const DECLARATION: Declaration = if DECLARES_IT {
+        const LISTS: Further = Further::new(ops::subject::List::DECLARATION.name, On::Other("the project"));
+        Declaration::new("animus.declared", "").further(&[LISTS])
+    } else {
+        Declaration::new("animus.undeclared", "")
+    };
+    type Context = ReadCx;
+    type Input = Nothing;
+    type Output = Nothing;
+    type Target = Scope;
+
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Nothing, Stop> {
+        perform::<ops::subject::List>(cx, json::typed(json!({}))?).map(|_| Nothing {})
+    }
+}
+
+#[test]
+#[cfg_attr(not(debug_assertions), ignore = "only a debug build checks")]
+fn a_handler_that_decides_an_action_without_declaring_it_fails() {
+    let mut registry = Registry::default();
+    ops::subject::register(&mut registry).unwrap();
+    registry.add::<AlsoLists<true>>().unwrap();
+    registry.add::<AlsoLists<false>>().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let project = Project::at(folder.path()).unwrap();
+    let upstreams = Arc::new(Proxy::new(project.clone()));
+    let gate = Gate::new(project, Box::leak(Box::new(registry)), Path::new("animus"), upstreams);
+    gate.call(&Caller::operator(), "animus.declared", json!({})).unwrap();
+    let error = gate.call(&Caller::operator(), "animus.undeclared", json!({})).unwrap_err();
+    assert!(error.cause().contains("decides animus.subject.list, and does not declare it"), "{error:?}");
 }

@@ -11,7 +11,7 @@ use super::variants::{self, Unknown};
 use crate::error::{Error, ErrorCode, Result};
 use crate::identity::Caller;
 use crate::policy::decide::{self, Citation, Verdict};
-use crate::policy::input::Hashes;
+use crate::policy::input::{Hashes, HiddenNulls};
 use crate::policy::{Rulebook, request};
 use crate::records::access::AccessRequest;
 use crate::records::audit::{HASH_KEY, PolicyName};
@@ -63,9 +63,12 @@ impl Rulebook {
     ) -> Result<Outlook> {
         let action = self.action(&asked.action)?;
         let slice = self.policy_index.slice(caller.account(), action)?;
+        let nulls =
+            if unknown.input { HiddenNulls::default() } else { HiddenNulls::of(action, &asked.input) };
+        let guarded = nulls.guard(&slice)?;
         let site_forbids;
         let policies = match counted {
-            Counted::All => &slice.policies,
+            Counted::All => &*guarded,
             Counted::SiteForbids => {
                 let rest = PolicyId::new("(no site policy forbids it)");
                 let rest = Policy::parse(Some(rest), "permit (principal, action, resource);")
@@ -79,7 +82,8 @@ impl Rulebook {
         };
         let built = request::build(caller, action, asked, Hashes::Unknown)?;
         if unknown == Unknown::default() && !asked.input.to_string().contains(HASH_KEY) {
-            return decide::evaluate(&built.0, policies, &built.1).map(Outlook::Certain);
+            return decide::evaluate(&built.0, policies, &built.1)
+                .map(|verdict| Outlook::Certain(nulls.explain(verdict)));
         }
         let now = (!unknown.circumstances).then(|| Expression::new_datetime(asked.now.to_string()));
         let each: Vec<_> = policies.policies().cloned().collect();

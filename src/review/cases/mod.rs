@@ -167,7 +167,7 @@ fn ask(
         approval: approval.cloned(),
         ..plain
     };
-    let given = case.args.clone().into();
+    let given = action.partial_input(case.args.clone())?.into();
     let texts = sample::path_arguments(&rules.catalog, action, &given).into_iter().map(|path| path.as_str());
     let mut paths: Vec<_> = if case.path.is_some() { vec![case.path.as_deref()] } else { texts.collect() };
     if paths.is_empty() {
