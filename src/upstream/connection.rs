@@ -66,6 +66,8 @@ pub struct Exchange<'a, Params> {
     pub cancel: CancellationToken,
     /// How long the server may go without an answer or progress.
     pub silence: Duration,
+    /// How long it may take in all, whatever its progress.
+    pub longest: Duration,
 }
 
 /// Why a request got no response. Unless it was not sent, the server may still be at work on it.
@@ -164,6 +166,7 @@ impl Connection {
             progress: None,
             cancel: CancellationToken::new(),
             silence: self.start_timeout(),
+            longest: self.start_timeout(),
         };
         match self.exchange(exchange).await.map_err(Failure::Unanswered)? {
             Response::Result(result) => Ok(result),
@@ -178,7 +181,8 @@ impl Connection {
 
     /// Sends the request, once, and waits for its response.
     pub async fn exchange(&self, exchange: Exchange<'_, impl Serialize>) -> Result<Response, Unanswered> {
-        let Exchange { method, params, mut meta, routing, progress, cancel, silence } = exchange;
+        let Exchange { method, params, mut meta, routing, progress, cancel, silence, longest } = exchange;
+        let latest = Instant::now() + longest;
         let mut expected =
             self.inbox.expect(progress).ok_or_else(|| Unanswered::NotSent("it has stopped".to_owned()))?;
         let mut more = HeaderMap::new();
@@ -196,16 +200,17 @@ impl Connection {
         let message = message.map_err(|error| Unanswered::NotSent(error.to_string()))?;
         let receiving = match &self.transport {
             // Cancelling a write halfway would end the server for its other callers too.
-            Transport::Stdio(pipe) => match timeout(silence, pipe.send(&message)).await {
-                Ok(sent) => return self.wait(&mut expected, sent.map(|()| None)?, &cancel, silence).await,
+            Transport::Stdio(pipe) => match timeout(silence.min(longest), pipe.send(&message)).await {
+                Ok(sent) => sent.map(|()| None)?,
+                Err(_) if longest < silence => return Err(Unanswered::TookTooLong),
                 Err(_) => return Err(Unanswered::Silent),
             },
             Transport::Http(http) => {
                 let (inbox, id) = (Arc::clone(&self.inbox), expected.id.clone());
-                Arc::clone(http).post(message, more, move || inbox.is_pending(&id)).boxed()
+                Some(Arc::clone(http).post(message, more, move || inbox.is_pending(&id)).boxed())
             }
         };
-        self.wait(&mut expected, Some(receiving), &cancel, silence).await
+        self.wait(&mut expected, receiving, &cancel, silence, latest).await
     }
 
     /// `receiving` is an HTTP request's own response, which must be read for anything to arrive.
@@ -215,8 +220,8 @@ impl Connection {
         mut receiving: Option<BoxFuture<'static, Result<(), TransportError>>>,
         cancel: &CancellationToken,
         silence: Duration,
+        latest: Instant,
     ) -> Result<Response, Unanswered> {
-        let latest = Instant::now() + self.instance.upstream.longest_call;
         let unanswered = loop {
             let deadline = latest.min(expected.last_heard() + silence);
             let ended = futures::future::OptionFuture::from(receiving.as_mut());
@@ -226,17 +231,18 @@ impl Connection {
                     receiving.map(|rest| tokio::spawn(timeout(TO_TIDY, rest)));
                     return response.map_err(|_| Unanswered::Broken("it has stopped".to_owned()));
                 }
-                Some(ended) = ended => return match (expected.response.try_recv(), ended) {
-                    (Ok(response), _) => Ok(response),
-                    (_, Err(TransportError::TooLong)) => Ok(Response::TooLong),
-                    (_, Err(error)) => Err(error.into()),
-                    (_, Ok(())) => Err(Unanswered::Broken("its response holds no answer".to_owned())),
-                },
                 () = cancel.cancelled() => break Unanswered::Cancelled,
                 () = sleep_until(deadline) => match Instant::now() {
                     now if now >= latest => break Unanswered::TookTooLong,
                     now if now >= expected.last_heard() + silence => break Unanswered::Silent,
                     _ => {}
+                },
+                // Last, because a flood of events would use up the task's turn before a timer is looked at.
+                Some(ended) = ended => return match (expected.response.try_recv(), ended) {
+                    (Ok(response), _) => Ok(response),
+                    (_, Err(TransportError::TooLong)) => Ok(Response::TooLong),
+                    (_, Err(error)) => Err(error.into()),
+                    (_, Ok(())) => Err(Unanswered::Broken("its response holds no answer".to_owned())),
                 },
             }
         };

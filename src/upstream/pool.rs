@@ -23,6 +23,8 @@ pub struct Pool {
     state: Mutex<State>,
     /// A connection has become idle, or a process has ended.
     room_made: Notify,
+    /// A process has ended, so the reserve may have room for a call that is not first in line.
+    process_ended: Notify,
 }
 
 #[derive(Default)]
@@ -70,13 +72,17 @@ impl Pool {
         loop {
             let mut room_made = std::pin::pin!(self.room_made.notified());
             room_made.as_mut().enable();
+            let process_ended = self.process_ended.notified();
             first_in_line = first_in_line.or_else(|| futures::FutureExt::now_or_never(turn.as_mut()));
             if let Some(in_use) = self.try_acquire(instance, first_in_line.is_some()) {
                 return in_use;
             }
             match first_in_line {
                 Some(_) => room_made.await,
-                None => first_in_line = Some(turn.as_mut().await),
+                None => tokio::select! {
+                    first = turn.as_mut() => first_in_line = Some(first),
+                    () = process_ended => {}
+                },
             }
         }
     }
@@ -133,6 +139,7 @@ impl Pool {
         scope.end().await;
         self.state.lock().alive.retain(|(.., other)| !other.is(&scope));
         self.room_made.notify_waiters();
+        self.process_ended.notify_waiters();
     }
 
     pub async fn close(&self) {

@@ -127,6 +127,7 @@ impl Reserved {
             progress: cleared.progress().cloned(),
             cancel: cleared.cancel().clone(),
             silence: tool.upstream.timeout,
+            longest: tool.upstream.longest_call,
         };
         let late = |limit: std::time::Duration| {
             instance.failure(format_args!(

@@ -80,6 +80,13 @@ impl Mock {
         entry
     }
 
+    /// An entry whose process runs this shell code in the project's root, before it connects.
+    pub fn entry_after(&self, code: &str, settings: Value) -> Value {
+        let mut entry = self.entry(settings);
+        entry["args"][1] = format!("{code}{BRIDGE}").into();
+        entry
+    }
+
     /// A project in which this is `mock`, pinned and permitted.
     pub fn site(&self, settings: Value) -> Site {
         let site = super::pinned(json!({"mock": self.entry(settings)}));
@@ -101,9 +108,10 @@ impl Mock {
         eventually("the number of processes", || (self.state.lock().running.len() == count).then_some(()));
     }
 
+    /// Sends the message from every process. One that is just ending does not get to.
     pub fn tell(&self, message: Value) {
         for stream in self.state.lock().running.values() {
-            stream.lock().write_all(format!("{message}\n").as_bytes()).unwrap();
+            let _ = stream.lock().write_all(format!("{message}\n").as_bytes());
         }
     }
 

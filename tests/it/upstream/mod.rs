@@ -4,6 +4,7 @@ mod approvals;
 mod arguments;
 mod config;
 mod flood;
+mod load;
 pub mod mock;
 mod partitions;
 mod paths;
