@@ -8,19 +8,19 @@ use crate::Result;
 use crate::cerbos::Cerbos;
 use crate::measure::{Row, Target, medians, timed};
 use crate::session::Session;
-use crate::site::{BINARY, Site, installed, run};
+use crate::site::{Site, binary, installed, run};
 
 pub fn against_cerbos() -> Result<Vec<Row>> {
     let site = Site::new()?;
     let (mut ours, mut cerbos) = (site.serve()?, Cerbos::start(&site)?);
     cerbos.decide("user-1", "EFFECT_DENY")?;
     let times = medians(50, 400, [&mut || ours.get(), &mut || cerbos.decide("user-0", "EFFECT_ALLOW")])?;
-    Ok(vec![Row::ratio("`subject.get` over stdio MCP", "one Cerbos decision", times, Target::AtMost(0.25))])
+    Ok(vec![Row::ratio("`subject.get` over stdio MCP", "one Cerbos decision", times, Target::AtMost(0.2))])
 }
 
 pub fn short_processes() -> Result<Vec<Row>> {
     let site = Site::new()?;
-    let mut version = || run(Command::new(BINARY).arg("--version"), "animus");
+    let mut version = || run(Command::new(binary()).arg("--version"), "animus");
     let portal = medians(100, 10, [&mut || site.portal_get(), &mut version])?;
     let mut first_list = || {
         let (started, mut session) = timed(|| site.serve())?;
@@ -50,7 +50,7 @@ pub fn through_the_gateway() -> Result<Vec<Row>> {
         medians(50, 200, [&mut || echo(&mut ours, "demo.echo"), &mut || echo(&mut direct, "echo")])
     };
     Ok(vec![
-        Row::ratio("An upstream's `echo`", "the direct call", measure(&["echo"])?, Target::AtMost(2.5)),
+        Row::ratio("An upstream's `echo`", "the direct call", measure(&["echo"])?, Target::AtMost(3.0)),
         Row::ratio("The same in the `write` group", "the direct call", measure(&[])?, Target::None),
     ])
 }

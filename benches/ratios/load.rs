@@ -6,6 +6,7 @@ use crate::Result;
 use crate::measure::{Row, Target};
 use crate::session::Session;
 use crate::site::Site;
+use crate::usage::Usage;
 
 const SPELL: Duration = Duration::from_secs(30);
 
@@ -51,10 +52,7 @@ pub fn memory() -> Result<Vec<Row>> {
     }])
 }
 
-/// In MiB, with the pages of the binary itself.
 fn resident_after(session: &mut Session, calls: usize) -> Result<f64> {
     (0..calls).try_for_each(|_| session.get().map(drop))?;
-    let status = std::fs::read_to_string(format!("/proc/{}/status", session.server.0.id()))?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-    Ok(kib.ok_or("no VmRSS")?.trim().parse::<f64>()? / 1024.0)
+    Ok(Usage::of(&session.server.0)?.resident_mib)
 }

@@ -5,9 +5,16 @@ mod calls;
 mod cerbos;
 mod load;
 mod measure;
+mod nginx;
+mod race;
+mod rig;
 mod scale;
 mod session;
 mod site;
+mod traffic;
+mod usage;
+mod waiting;
+mod writers;
 
 use measure::Row;
 
@@ -18,6 +25,12 @@ const GROUPS: &[Group] = &[
     ("call", calls::against_cerbos),
     ("start", calls::short_processes),
     ("upstream", calls::through_the_gateway),
+    ("race", race::against_nginx),
+    ("writers", writers::many_writers),
+    ("tenants", writers::quiet_tenant),
+    ("wait-upstream", waiting::on_an_upstream),
+    ("wait-person", waiting::on_a_person),
+    ("kills", writers::killed),
     ("policies", scale::many_policies),
     ("subjects", scale::many_subjects),
     ("list", scale::filtered_list),

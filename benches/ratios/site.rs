@@ -17,6 +17,11 @@ pub const SUBJECTS: usize = 100;
 
 pub struct Site(tempfile::TempDir);
 
+/// The binary that is measured. `ANIMUS_BIN` names another than the one built with the benchmark.
+pub fn binary() -> PathBuf {
+    std::env::var_os("ANIMUS_BIN").map_or(BINARY.into(), PathBuf::from)
+}
+
 /// A file that `npm ci` puts in benches/node_modules.
 pub fn installed(path: &str) -> Result<PathBuf> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/node_modules").join(path);
@@ -59,7 +64,7 @@ impl Site {
     }
 
     pub fn as_operator(&self, words: &[&str]) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(binary());
         command.arg("--json").arg("--project-root").arg(self.root()).args(words);
         command
     }

@@ -1,0 +1,38 @@
+//! What a running process holds, as Linux reports it.
+
+use std::process::Child;
+use std::time::{Duration, Instant};
+
+use crate::Result;
+
+/// The unit of the times in `/proc`.
+const TICK: Duration = Duration::from_millis(10);
+
+pub struct Usage {
+    pub at: Instant,
+    pub threads: f64,
+    /// With the pages of the binary itself.
+    pub resident_mib: f64,
+    /// All that it has used so far, in user and in kernel mode.
+    pub cpu: Duration,
+}
+
+impl Usage {
+    pub fn of(process: &Child) -> Result<Self> {
+        let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", process.id()));
+        let status = read("status")?;
+        let number = |name: &str| -> Result<f64> {
+            let found = status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
+            Ok(found.ok_or_else(|| format!("the process has no {name}"))?.parse()?)
+        };
+        let stat = read("stat")?;
+        let (_, after_name) = stat.rsplit_once(')').ok_or("the process has no name")?;
+        let ticks = after_name.split_whitespace().skip(11).take(2).map(str::parse::<u32>);
+        Ok(Self {
+            at: Instant::now(),
+            threads: number("Threads:")?,
+            resident_mib: number("VmRSS:")? / 1024.0,
+            cpu: TICK * ticks.sum::<std::result::Result<u32, _>>()?,
+        })
+    }
+}
