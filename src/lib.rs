@@ -24,6 +24,15 @@
 #[doc(hidden)]
 pub mod fuzzing;
 
+// Code that tries to go round a decision. A test checks that each attempt is a compile error.
+#[cfg(must_not_compile = "uses")]
+#[path = "../tests/fixtures/must_not_compile/uses.rs"]
+mod must_not_compile;
+
+#[cfg(must_not_compile = "literals")]
+#[path = "../tests/fixtures/must_not_compile/literals.rs"]
+mod must_not_compile;
+
 mod cli;
 
 mod mcp;
@@ -54,15 +63,21 @@ mod config;
 
 mod records;
 
+mod turns;
+
 mod identity;
 
-mod error;
 mod files;
+
 mod json;
-mod limits;
+
 mod newtypes;
-mod turns;
+
 mod visible;
+
+mod limits;
+
+mod error;
 
 use std::path::Path;
 

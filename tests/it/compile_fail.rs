@@ -1,0 +1,73 @@
+//! A skipped check does not compile. The proofs are private to the crate, so the attempts in
+//! `tests/fixtures/must_not_compile` are compiled as a module of it.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::*;
+
+#[test]
+#[ignore = "runs clippy on the crate"]
+fn going_round_a_proof_or_writing_from_a_read_is_a_compile_error() {
+    fails_as_marked("uses");
+}
+
+#[test]
+#[ignore = "runs clippy on the crate"]
+fn writing_a_proof_out_is_a_compile_error() {
+    fails_as_marked("literals");
+}
+
+/// The crate's errors must be just those that the file's lines are marked with.
+fn fails_as_marked(name: &str) {
+    let file = format!("{name}.rs");
+    let text = std::fs::read_to_string(repository("tests/fixtures/must_not_compile").join(&file)).unwrap();
+    let mut marked = BTreeSet::new();
+    for (number, line) in (1..).zip(text.lines()) {
+        let codes = line.rfind("// E0").map_or("", |at| &line[at + 3..]);
+        marked.extend(codes.split_whitespace().map(|code| format!("{file}:{number}: {code}")));
+    }
+    assert!(!marked.is_empty());
+
+    // Naming an example gives the dependencies the features that `clippy --all-targets` has checked.
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(repository("")).args(["clippy", "--locked", "--example", "rust-host"]);
+    cargo.args(["--message-format", "json", "--", "--cfg", &format!("must_not_compile=\"{name}\"")]);
+    // Some build scripts run again if they see the variables that Cargo sets for a test.
+    let of_this_test = |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for variable in std::env::vars().map(|(name, _)| name).filter(of_this_test) {
+        cargo.env_remove(variable);
+    }
+    let output = cargo.output().unwrap();
+
+    let mut found = BTreeSet::new();
+    for line in String::from_utf8(output.stdout).unwrap().lines() {
+        let message = &serde_json::from_str::<Value>(line).unwrap()["message"];
+        let mut spans = message["spans"].as_array().into_iter().flatten();
+        if let Some(span) = spans.find(|span| span["is_primary"] == true && message["level"] == "error") {
+            println!("{}", message["rendered"].as_str().unwrap());
+            let (file, number) = place(span);
+            found.insert(format!(
+                "{file}:{number}: {}",
+                message["code"]["code"].as_str().unwrap_or("no code")
+            ));
+        }
+    }
+    let missing: Vec<_> = marked.difference(&found).collect();
+    let unmarked: Vec<_> = found.difference(&marked).collect();
+    assert!(
+        missing.is_empty() && unmarked.is_empty(),
+        "{}\nexpected, and not found: {missing:#?}\nfound, and not expected: {unmarked:#?}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+}
+
+/// The file's name and the line. An error within a macro is put where the macro is used.
+fn place(span: &Value) -> (&str, &Value) {
+    match &span["expansion"]["span"] {
+        Value::Null => (span["file_name"].as_str().unwrap().rsplit('/').next().unwrap(), &span["line_start"]),
+        used_at => place(used_at),
+    }
+}
