@@ -19,6 +19,9 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// A writer that a busy machine stalls for longer than this is past the documented limit.
 const LONGEST_REWRITE: Duration = Duration::from_millis(380);
 
+/// When each call of one caller ran, and its answer.
+type Calls = Mutex<Vec<(Range<Instant>, Outcome)>>;
+
 /// A short command that finds the files with their real times.
 fn create(site: &Site) -> Outcome {
     let words = ["subject", "create", "--title", "t", "--json"];
@@ -30,7 +33,7 @@ fn create(site: &Site) -> Outcome {
 fn stays_frozen_through(site: &Site, rewrite: impl Fn(usize)) {
     let mut server = Wire::start(site, ALICE);
     server.call("subject.create", json!({"title": "t"})).denied_by("frozen");
-    let calls: [Mutex<Vec<(Range<Instant>, Outcome)>>; 3] = Default::default();
+    let calls: [Calls; 3] = Default::default();
     let done = AtomicBool::new(false);
     let keep_calling = |caller: usize, call: &mut dyn FnMut() -> Outcome| {
         while !done.load(Ordering::Relaxed) {
@@ -50,9 +53,7 @@ fn stays_frozen_through(site: &Site, rewrite: impl Fn(usize)) {
             rewrite(round);
             let ended = Instant::now();
             stalled.extend((ended - began > LONGEST_REWRITE).then_some(began..ended));
-            let has_called = |calls: &Mutex<Vec<(Range<Instant>, Outcome)>>| {
-                calls.lock().last().is_some_and(|(time, _)| time.end > ended)
-            };
+            let has_called = |calls: &Calls| calls.lock().last().is_some_and(|(time, _)| time.end > ended);
             eventually("every caller's answer", || calls.iter().all(has_called).then_some(()));
             if round + 1 - stalled.len() == 4 {
                 return;
