@@ -89,7 +89,7 @@ impl Server {
     pub fn served(&self, requested: &str) -> Result<Revision, RpcError> {
         self.revisions.iter().copied().find(|revision| revision.as_str() == requested).ok_or_else(|| {
             RpcError {
-                data: Some(json!({"requested": clip(requested, 64), "supported": self.revisions})),
+                data: Some(Box::new(json!({"requested": clip(requested, 64), "supported": self.revisions}))),
                 ..RpcError::new(RpcCode::UNSUPPORTED_REVISION, "this protocol version is not served")
             }
         })

@@ -10,7 +10,7 @@ pub struct RpcError {
     pub code: RpcCode,
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub data: Option<Value>,
+    pub data: Option<Box<Value>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ impl RpcError {
 
     /// The gateway's own error object goes along as the data.
     pub fn with_code(code: RpcCode, error: &Error) -> Self {
-        Self { code, message: error.to_string(), data: serde_json::to_value(error).ok() }
+        Self { code, message: error.to_string(), data: serde_json::to_value(error).ok().map(Box::new) }
     }
 }
 

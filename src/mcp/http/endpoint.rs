@@ -157,7 +157,7 @@ impl Endpoint {
                 server.answer(Arc::clone(&verified.caller), request, revision, cancel, progress).await;
             // Before the client can know of the answer, so that it finds its session idle.
             drop((entry, in_use));
-            drop(answered.send((answer, [call, size])));
+            drop(answered.send((answer, Box::new([call, size]))));
             session.inspect(|session| session.forget_unclaimed_answers());
         });
         Ok(exchange)

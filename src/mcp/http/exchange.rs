@@ -9,9 +9,9 @@ use futures::{StreamExt, stream};
 use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
 
-use super::response::{self, counted, event};
+use super::response::{self, Shares, counted, event};
 use crate::error::Error;
-use crate::http::{Busy, Refusal, Share};
+use crate::http::{Busy, Refusal};
 use crate::mcp::answer::{Answer, Reports};
 use crate::rpc::{Revision, RpcCode};
 
@@ -20,7 +20,7 @@ const PROMPTLY: Duration = Duration::from_secs(1);
 
 pub struct Exchange {
     /// The request's task keeps its shares until then, so hanging up does not make room for another.
-    pub answer: oneshot::Receiver<(Answer, [Share; 2])>,
+    pub answer: oneshot::Receiver<(Answer, Shares)>,
     pub reports: Reports,
     /// Without a session a client cancels by hanging up.
     pub _cancel: Option<DropGuard>,
@@ -34,7 +34,7 @@ pub struct Resumable {
 
 enum Next {
     Report(Vec<u8>),
-    Answer(Answer, [Share; 2]),
+    Answer(Answer, Shares),
     Failed(Error),
 }
 
@@ -99,7 +99,7 @@ impl Exchange {
     }
 
     /// The reports that are still unread, and the answer.
-    fn last_events(self, answer: &Answer, shares: [Share; 2]) -> Bytes {
+    fn last_events(self, answer: &Answer, shares: Shares) -> Bytes {
         let reports = std::iter::from_fn(|| self.reports.try_next()).map(|report| event(&report));
         counted(reports.chain([event(&answer.line)]).collect::<Vec<_>>().concat(), shares)
     }

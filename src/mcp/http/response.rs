@@ -22,10 +22,13 @@ use crate::rpc::{Id, RpcCode, RpcError, headers};
 /// Well within the minute after which proxies give up on a silent stream.
 const BETWEEN_PINGS: Duration = Duration::from_secs(15);
 
+/// A request's shares of the calls and of the bytes in flight.
+pub type Shares = Box<[Share; 2]>;
+
 /// Bytes to write, with the shares that are theirs until they have been written.
 struct Unsent {
     bytes: Vec<u8>,
-    _shares: [Share; 2],
+    _shares: Shares,
 }
 
 pub fn json(status: StatusCode, line: impl Into<Bytes>) -> Response {
@@ -54,7 +57,7 @@ pub fn event(line: &[u8]) -> Vec<u8> {
 
 /// A large answer counts against its caller until it is written, so that a client which does not
 /// read cannot pile them up. The kernel takes a small one at once.
-pub fn counted(bytes: Vec<u8>, shares: [Share; 2]) -> Bytes {
+pub fn counted(bytes: Vec<u8>, shares: Shares) -> Bytes {
     if bytes.len() > SMALL_MESSAGE {
         Bytes::from_owner(Unsent { bytes, _shares: shares })
     } else {
