@@ -11,19 +11,25 @@ use crate::error::Result;
 use crate::{files, json};
 
 const FILE: &str = "policy-index";
+/// Raise it when an entry comes to mean something else, so that older files count as stale.
+const FORMAT: &[u8] = b"2";
 
 /// The index made from exactly these sources. One that is stale or damaged is none.
 pub fn load(project: &Project, sources: &Hash) -> Option<Vec<Entry>> {
     let bytes = std::fs::read(path(project)).ok()?;
     let (seal, body) = bytes.split_at_checked(blake3::OUT_LEN)?;
-    (blake3::keyed_hash(sources.as_bytes(), body) == *seal).then(|| serde_json::from_slice(body).ok())?
+    (seal_of(sources, body) == *seal).then(|| serde_json::from_slice(body).ok())?
 }
 
 pub fn save(project: &Project, sources: &Hash, entries: &[Entry]) -> Result<()> {
     let body = json::text(&entries)?;
-    let seal = blake3::keyed_hash(sources.as_bytes(), body.as_bytes());
+    let seal = seal_of(sources, body.as_bytes());
     project.state_folder("")?;
     files::replace(&path(project), &[seal.as_bytes(), body.as_bytes()].concat())
+}
+
+fn seal_of(sources: &Hash, body: &[u8]) -> Hash {
+    blake3::Hasher::new_keyed(sources.as_bytes()).update(FORMAT).update(body).finalize()
 }
 
 fn path(project: &Project) -> PathBuf {

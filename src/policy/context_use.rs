@@ -17,14 +17,37 @@ pub fn context_paths(policy: &Policy) -> Result<Vec<Vec<String>>> {
 
 /// Which of the parts of a request that cost something some policies could read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ContextUse(u8);
+pub struct ContextUse(u16);
+
+/// Each attribute of `context.via` has a bit of its own, after those of the constants below.
+const VIA: [&str; 11] = [
+    "surface",
+    "origin",
+    "unattended",
+    "management",
+    "model",
+    "client",
+    "agent_account",
+    "agent",
+    "agents",
+    "hops",
+    "grant_scope",
+];
 
 impl ContextUse {
     pub const NOW: Self = Self(1);
     pub const APPROVAL: Self = Self(2);
     /// Which record it is, beyond its attributes.
     pub const RECORD_ID: Self = Self(4);
-    pub const EVERYTHING: Self = Self(u8::MAX);
+    pub const CLAIMS: Self = Self(8);
+    const ALL_OF_VIA: Self = Self(u16::MAX << 4);
+    pub const EVERYTHING: Self = Self(u16::MAX);
+
+    pub fn via(attribute: &str) -> Self {
+        VIA.iter()
+            .position(|name| *name == attribute)
+            .map_or(Self::ALL_OF_VIA, |position| Self(16 << position))
+    }
 
     /// A record's id reaches a policy in two ways only: as an entity that the policy spells out,
     /// and through the input of the action that reads the record.
@@ -35,6 +58,8 @@ impl ContextUse {
             Some("now") => Self::NOW,
             Some("input") => Self::RECORD_ID,
             Some("approval") => Self::APPROVAL,
+            Some("claims") => Self::CLAIMS,
+            Some("via") => path.get(1).map_or(Self::ALL_OF_VIA, |attribute| Self::via(attribute)),
             Some(_) => Self::default(),
         });
         let is_record = |uid: &EntityUid| uid.type_name().basename().parse::<ResourceType>().is_ok();

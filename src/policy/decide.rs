@@ -12,7 +12,6 @@ use serde::Serialize;
 use super::context_use::ContextUse;
 use super::index::annotation;
 use super::input::{Hashes, HiddenNulls};
-use super::request;
 use super::rulebook::Rulebook;
 use crate::catalog::Action;
 use crate::error::{Error, ErrorCode, Result};
@@ -52,10 +51,11 @@ impl Rulebook {
     pub fn decide(&self, caller: &Caller, asked: &AccessRequest) -> Result<Verdict> {
         let action = self.action(&asked.action)?;
         let slice = self.policy_index.slice(caller.account(), action)?;
-        let (request, entities) =
-            request::build_for(slice.context_use, caller, action, asked, Hashes::Literal)?;
+        let parties = self.policy_index.parties.of(caller, action, asked)?;
+        let request = parties.request(slice.context_use, caller, action, asked, Hashes::Literal)?;
         let nulls = HiddenNulls::of(action, &asked.input);
-        evaluate(&request, &*nulls.guard(&slice)?, &entities).map(|verdict| nulls.explain(verdict))
+        let verdict = evaluate(&request, &*nulls.guard(&slice)?, &parties.entities)?;
+        Ok(nulls.explain(verdict))
     }
 
     /// Whose approval would allow a denied request.

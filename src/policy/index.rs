@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::context_use::ContextUse;
+use super::request::KeptParties;
 use super::source::PolicyFile;
 use crate::catalog::Action;
 use crate::error::{Error, Result};
@@ -24,6 +25,7 @@ pub struct PolicyIndex {
     pub entries: Vec<Entry>,
     by_principal: HashMap<Principal, Vec<usize>>,
     slices: Mutex<HashMap<SliceKey, Arc<Slice>>>,
+    pub(super) parties: KeptParties,
 }
 
 /// An action, and the first entry for any principal, for the tenant and for the account.
@@ -125,7 +127,7 @@ impl PolicyIndex {
         for (position, entry) in entries.iter().enumerate() {
             by_principal.entry(entry.principal.clone()).or_default().push(position);
         }
-        Self { files, entries, by_principal, slices: Mutex::default() }
+        Self { files, entries, by_principal, slices: Mutex::default(), parties: KeptParties::default() }
     }
 
     pub fn policy<'a>(&self, entry: &'a Entry) -> Result<&'a Policy> {

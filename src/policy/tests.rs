@@ -51,6 +51,10 @@ const CONDITIONS: &[&str] = &[
     r#"context.now.toTime() > duration("12h")"#,
     r#"{c: context}.c.now.toTime() < duration("12h")"#,
     "context.via.hops > 0",
+    "context.via has agent",
+    "context has via.grant_scope",
+    "{v: context.via}.v.model",
+    r#"context.via.agents.contains("writer") && context.via.origin == Origin::"portal""#,
     "context.via.hops + 9223372036854775807 < 0",
     r#"context.claims.contains("c")"#,
     "context.direct",
@@ -148,6 +152,10 @@ proptest! {
                     let (request, entities) = request::build(&caller, action, asked, Hashes::Literal).unwrap();
                     decide::evaluate(&request, &whole, &entities).unwrap()
                 };
+                for owner in callers().into_iter().step_by(5) {
+                    let on_no_record = AccessRequest { resource: Resource::scope_of(&owner), ..questions(&caller, name, hour).remove(0) };
+                    prop_assert_eq!(gist(cached.decide(&caller, &on_no_record).unwrap()), gist(plainly(&on_no_record)));
+                }
                 for asked in questions(&caller, name, hour) {
                     let plain = plainly(&asked);
                     let approval = Some(Approval { by: caller.account().cloned(), standing: false });

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
 use super::exchange::{Exchange, Resumable};
+use crate::error::Error;
 use crate::http::token::Verified;
 use crate::http::{Quota, Refusal, Share};
 use crate::identity::Caller;
@@ -50,6 +50,9 @@ impl Sessions {
     /// Gives the new session's id. Many clients leave without ending their session, so at a limit
     /// the account's longest idle one gives way. Another account's never does.
     pub fn open(&self, verified: &Verified, changes: Changes) -> Result<String, Refusal> {
+        let mut random = [0; 16];
+        getrandom::fill(&mut random).map_err(|error| Refusal::Fault(Error::internal(error)))?;
+        let id = format!("{:032x}", u128::from_ne_bytes(random));
         let mut open = self.open.lock();
         open.retain(|_, (session, _)| !session.has_expired());
         let share = self.quota.take(&verified.account, 1).or_else(|full| {
@@ -70,7 +73,6 @@ impl Sessions {
                 parked: HashMap::new(),
             }),
         };
-        let id = Uuid::now_v7().simple().to_string();
         open.insert(id.clone(), (Arc::new(session), share));
         Ok(id)
     }
