@@ -13,7 +13,7 @@ use crate::config::Project;
 use crate::identity::{Actor, Caller, IdentityFlags, Surface};
 use crate::json;
 use crate::records::Time;
-use crate::records::access::{AccessRequest, Approval};
+use crate::records::access::{AccessRequest, Approval, Resource};
 use crate::records::subject::{SubjectFacts, SubjectId};
 
 const GET: &str = "animus.subject.get";
