@@ -152,10 +152,10 @@ fn a_real_servers_long_call_reports_progress_and_can_be_cancelled() {
     let params =
         json!({"name": tool, "arguments": {"duration": 600, "steps": 6000}, "_meta": {"progressToken": 9}});
     wire.send(json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}));
-    for step in [1.0, 2.0] {
+    for step in [1, 2] {
         assert_eq!(
             wire.until(|_| true)["params"],
-            json!({"progressToken": 9, "progress": step, "total": 6000.0})
+            json!({"progressToken": 9, "progress": step, "total": 6000})
         );
     }
     wire.send(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}));
