@@ -6,11 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Declaration;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::gate::{Authorized, Operation, ReadCx, Registry, Whole};
 use crate::identity::TenantId;
-use crate::records::ActionName;
+use crate::records::{ActionName, Moment};
 use crate::review::candidate::{Folder, Judges};
+use crate::review::history;
 use crate::review::who_can::WhoCan;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
@@ -28,6 +29,8 @@ pub struct WhoCanInput {
     tenant: Option<TenantId>,
     /// A folder of policies to use in place of the site's.
     policies: Option<PathBuf>,
+    /// Use the rules that were in force at this time: a date, a time, or a span ago such as `1d`.
+    at: Option<Moment>,
 }
 
 impl Operation for ShowWhoCan {
@@ -46,7 +49,11 @@ impl Operation for ShowWhoCan {
     fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<WhoCan> {
         let input = call.into_input();
         cx.commit_then_read_outside(|gate| {
-            let rules = Folder::policies(input.policies.as_deref(), gate)?.rules(gate)?;
+            let rules = match (&input.at, input.policies.as_deref()) {
+                (Some(_), Some(_)) => return Err(Error::invalid("give `at` or `policies`, not both")),
+                (Some(at), None) => history::rules_at(gate, at.past()?)?,
+                (None, folder) => Folder::policies(folder, gate)?.rules(gate)?,
+            };
             WhoCan::new(&Judges::new(gate, &rules)?, &input.action, input.tenant.as_deref())
         })
     }

@@ -195,6 +195,24 @@ fn who_can_leaves_out_a_way_whose_conditions_contradict_each_other() {
 }
 
 #[test]
+fn who_can_answers_for_the_rules_of_an_earlier_time() {
+    let site = Site::new();
+    let (agent, id) = (with(ALICE, &["--hop", "writer"]), site.task(ALICE, "t"));
+    let close = format!("subject status {id} --status done");
+    site.policy(NO_DONE).line(&agent, &close).denied_by("no-done");
+    site.policy("").line(&agent, &close).ok();
+    let times = each(&site.audit("subject.status").into(), "time");
+    // The past can be read while today's files are broken.
+    site.policy("forbid (");
+    let says_no_done =
+        |time: &str| said(&site, &format!("animus.subject.status --at {time}")).contains("[no-done]");
+    assert_eq!([says_no_done(&times[0]), says_no_done(&times[1])], [true, false]);
+    let asked = |more: &str| site.line(OPERATOR, &format!("policy who-can animus.subject.status {more}"));
+    asked("--at 2020-01-01").fails("not_found", "the history begins");
+    asked("--at 1d --policies .").fails("invalid_input", "not both");
+}
+
+#[test]
 fn who_can_names_the_action_that_was_meant() {
     Site::new()
         .line(OPERATOR, "policy who-can subject.delete")
