@@ -6,10 +6,12 @@ mod globals;
 mod output;
 mod render;
 mod serve;
+mod stream;
 mod tree;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::ArgMatches;
 use clap::error::ErrorKind;
@@ -24,6 +26,7 @@ use crate::records::audit::AuditKind;
 use crate::runner::{self, detach};
 use globals::Globals;
 use output::Format;
+use stream::Stream;
 
 /// Runs the `animus` command with this process's arguments.
 pub fn main() -> ExitCode {
@@ -91,15 +94,16 @@ fn call(
 ) -> Result<()> {
     let (gate, caller) = globals.open(globals.identity()?, Surface::Cli)?;
     let format = globals.format();
+    let columns =
+        action.and_then(|action| action.declaration).map_or(&[][..], |declaration| declaration.columns);
+    let stream = Arc::new(Stream::new(tool, &arguments, format, columns));
     let call = Call {
+        record_sink: Some(stream.clone()),
         ids: globals.request_ids()?,
         presentation: if format == Format::Text { Presentation::Text } else { Presentation::Json },
         ..Call::new(AuditKind::Cli, tool, arguments)
     };
-    let reply = gate.invoke(&caller, call)?;
-    let columns =
-        action.and_then(|action| action.declaration).map_or(&[][..], |declaration| declaration.columns);
-    output::reply(reply, format, columns)
+    stream.finish(gate.invoke(&caller, call)?)
 }
 
 fn completions(leaf: &ArgMatches, actions: &'static [Action]) -> Result<()> {

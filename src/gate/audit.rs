@@ -1,9 +1,12 @@
 //! A call's audit record, and committing it with whatever the call has changed.
 
+use std::sync::Arc;
+use std::time::Instant;
+
 use serde_json::{Value, json};
 
 use super::call::{Call, Reply};
-use super::state::{Gate, ReadCx, Transaction};
+use super::state::{Gate, OnRecord, ReadCx, Transaction};
 use crate::catalog::Access;
 use crate::error::{Error, Result};
 use crate::identity::{Caller, StoredCaller};
@@ -55,7 +58,7 @@ impl ReadCx {
         self.note_backends_subjects(&transaction, decided)?;
         let seq = transaction.save_audit(&row)?;
         transaction.commit()?;
-        self.record.get_or_insert((seq, self.now));
+        self.note_committed(seq, row.is_final());
         Ok(Recording::Committed)
     }
 
@@ -69,9 +72,20 @@ impl ReadCx {
         let writes =
             self.rules.catalog.find(&self.call.tool).is_some_and(|action| action.access == Access::Write);
         let durability = if writes { Durability::PowerCut } else { Durability::Crash };
+        let is_final = row.is_final();
         let seq = self.gate.write_audit(row, durability).await?;
-        self.record.get_or_insert((seq, self.now));
+        self.note_committed(seq, is_final);
         Ok(())
+    }
+
+    fn note_committed(&mut self, seq: i64, is_final: bool) {
+        let rules = Arc::clone(&self.rules);
+        match &mut self.record {
+            Some(record) => (record.seq, record.rules, record.is_final) = (seq, rules, is_final),
+            None => self.record = Some(OnRecord { gate: self.gate.share(), seq, time: self.now, rules, is_final }),
+        }
+        // Even a record that is not final may have been committed with others that are.
+        self.gate.0.sealer.wake();
     }
 
     fn audit_row(&self, standing: Standing<'_>) -> Result<AuditRow> {
@@ -81,18 +95,25 @@ impl ReadCx {
             Standing::Failed(error) => (error.code().into(), Some(error)),
         };
         let (decision, settling) = self.log.decision(outcome);
-        let time = self.record.map_or(self.now, |(_, time)| time);
+        let time = self.record.as_ref().map_or(self.now, |record| record.time);
         let held = self.log.held.as_ref().map(ToString::to_string);
         let entry = AuditEntry {
             decision,
             resource: settling.map(|decided| decided.request.resource.to_string()),
             policies: self.log.policies(settling),
             policy_set_hash: Some(self.rules.hash.clone()),
+            rule_set_hash: Some(self.rules.rule_set_hash.clone()),
+            duration_ms: (outcome != Outcome::Unknown).then(|| millis_since(self.began)),
             approver: self.approval.as_ref().map(|given| given.approval.clone()),
             approval_id: self.approval.as_ref().map(|given| given.id.clone()).or(held),
             ..undecided(&self.caller, &self.call, time, outcome, error)
         };
-        AuditRow::new(self.record.map(|(seq, _)| seq), &entry, &self.redacted(&self.log.decided))
+        let seq = self.record.as_ref().map(|record| record.seq);
+        let row = AuditRow::new(seq, &entry, &self.redacted(&self.log.decided))?;
+        Ok(match &self.record {
+            Some(record) if Arc::ptr_eq(&record.rules, &self.rules) => row,
+            _ => row.decided_by(self.rules.clone(), self.rule_scope, self.now),
+        })
     }
 
     /// The requests as the audit trail may keep them.
@@ -105,8 +126,27 @@ impl ReadCx {
     }
 }
 
+impl Drop for OnRecord {
+    fn drop(&mut self) {
+        if !self.is_final {
+            self.gate.0.sealer.give_up_on(self.seq);
+        }
+    }
+}
+
 impl Gate {
-    pub(super) async fn write_audit(&self, row: AuditRow, durability: Durability) -> Result<i64> {
+    /// Records a call that failed because there are no rules to decide it by.
+    pub(super) async fn record_undecided(&self, caller: &Caller, call: &Call, began: Instant, error: &Error) -> Result<()> {
+        let entry = AuditEntry {
+            duration_ms: Some(millis_since(began)),
+            ..undecided(caller, call, Time::now(), error.code().into(), Some(error))
+        };
+        self.write_audit(AuditRow::new(None, &entry, &[])?, Durability::Crash).await?;
+        self.0.sealer.wake();
+        Ok(())
+    }
+
+    async fn write_audit(&self, row: AuditRow, durability: Durability) -> Result<i64> {
         let alone = self.0.executor.calls_in_flight() <= self.0.watcher.waiting() + 1;
         self.0.audit.write(row, durability, alone).await
     }
@@ -126,17 +166,25 @@ pub fn undecided(
         user_id: caller.account().map(|account| account.user_id.clone()),
         tenant_id: caller.account().and_then(|account| account.tenant_id.clone()),
         identity: StoredCaller::of(caller),
+        client: caller.client.clone(),
         action: clip(&call.tool, limits::ID.max).to_owned(),
         resource: None,
         decision: Decision::None,
         policies: Vec::new(),
         policy_set_hash: None,
+        rule_set_hash: None,
         approver: None,
         approval_id: None,
         outcome,
+        duration_ms: None,
         cause: error.map(|error| clip(error.cause(), LONGEST_KEPT_STRING).to_owned()),
         ids: call.ids.clone(),
     }
+}
+
+/// To the microsecond.
+pub fn millis_since(began: Instant) -> f64 {
+    began.elapsed().as_micros() as f64 / 1000.0
 }
 
 fn redact(value: &mut Value, private: &[String]) {

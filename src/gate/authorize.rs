@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::audit::undecided;
+use super::audit::{millis_since, undecided};
 use super::operation::{Authorized, Context, Operation, Returned};
 use super::ruling::{Approvable, Permit, Ruling, Stop};
 use super::state::{ReadCx, Step, WriteCx};
@@ -138,6 +138,8 @@ impl WriteCx {
             decision,
             policies: decided.policies.clone(),
             policy_set_hash: Some(self.rules.hash.clone()),
+            rule_set_hash: Some(self.rules.rule_set_hash.clone()),
+            duration_ms: Some(millis_since(self.began)),
             approver: decided.request.approval.clone(),
             ..undecided(&self.caller, &self.call, self.now, outcome, denial.as_ref())
         };

@@ -1,5 +1,7 @@
 //! What a surface hands to the gate, and what it gets back.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -21,6 +23,14 @@ pub struct Call {
     pub meta: Object,
     /// Present if the client asked for progress.
     pub progress: Option<Progress>,
+    /// Present if the surface can pass a long result on as it comes.
+    pub record_sink: Option<Arc<dyn RecordSink>>,
+}
+
+/// Takes the first `records` of a result ahead of the reply, which then holds only the rest.
+pub trait RecordSink: Send + Sync {
+    /// Each is one record as JSON.
+    fn send(&self, records: &[String]) -> Result<()>;
 }
 
 /// Who will read the reply.
@@ -71,6 +81,7 @@ impl Call {
             cancel: CancellationToken::new(),
             meta: Object::new(),
             progress: None,
+            record_sink: None,
         }
     }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::audit::Standing;
-use super::call::Presentation;
+use super::call::{Presentation, RecordSink};
 use super::operation::Operation;
 use super::state::{Gate, ReadCx, ReadOnlyGate, RunKind, Transaction, WriteCx};
 use crate::catalog::Access;
@@ -50,6 +50,11 @@ impl ReadCx {
 
     pub fn presentation(&self) -> Presentation {
         self.call.presentation
+    }
+
+    /// Records may be sent to it only once the call is on record.
+    pub fn record_sink(&self) -> Option<Arc<dyn RecordSink>> {
+        self.call.record_sink.clone()
     }
 
     /// For a continuation whose wait was cut short.
@@ -137,7 +142,7 @@ impl ReadCx {
     /// After a wait of any kind: what is decided from here on is decided by the rules of this moment.
     pub(super) fn catch_up(&mut self) -> Result<()> {
         if self.run != RunKind::Dry {
-            self.rules = self.gate.rules_for(&self.call.tool)?;
+            (self.rules, self.rule_scope) = self.gate.rules_for_call(&self.caller, &self.call.tool)?;
         }
         self.now = Time::now();
         Ok(())
@@ -164,7 +169,7 @@ impl WriteCx {
     /// the sequence number of the call's audit record.
     pub fn commit_now(&mut self) -> Result<i64> {
         self.commit_then_act(|_| Ok(()))?;
-        self.record.map(|(seq, _)| seq).ok_or_else(|| Error::internal("the call has no audit record"))
+        self.record.as_ref().map(|record| record.seq).ok_or_else(|| Error::internal("the call has no audit record"))
     }
 
     pub fn next_batch_item(&mut self) {

@@ -8,12 +8,12 @@ use std::time::Instant;
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
-use super::audit::undecided;
 use super::audit_writer::AuditWriter;
 use super::call::{Call, Reply};
 use super::decision_log::DecisionLog;
 use super::executor::{self, Executor};
 use super::rules::CurrentRules;
+use super::sealer::Sealer;
 use super::state::{Gate, ReadCx, ReadOnlyGate, Registry, RunKind, Shared, WriteCx};
 use super::upstreams::Upstreams;
 use super::watcher::Watcher;
@@ -24,7 +24,9 @@ use crate::identity::{Caller, Party};
 use crate::policy::Rulebook;
 use crate::records::Time;
 use crate::records::audit::AuditKind;
-use crate::store::{AuditRow, Durability, ReadTx, Store};
+use crate::records::chain::{Mark, Verification};
+use crate::records::rule_set::RuleScope;
+use crate::store::{ReadTx, Store};
 use crate::turns::block_on;
 
 impl Gate {
@@ -59,6 +61,7 @@ impl Gate {
             program: program.to_owned(),
             rules: CurrentRules::default(),
             audit: AuditWriter::new(store.clone()),
+            sealer: Sealer::new(store.clone()),
             watcher: Watcher::new(store.clone()),
             store,
             upstreams,
@@ -85,16 +88,19 @@ impl Gate {
     }
 
     async fn run(self, caller: Arc<Caller>, call: Call, run: RunKind) -> Result<Reply> {
-        let rules = match self.await_rules(&call.tool, run).await.and_then(|()| self.rules_for(&call.tool)) {
+        let began = Instant::now();
+        let awaited = self.await_rules(&call.tool, run).await;
+        let (rules, rule_scope) = match awaited.and_then(|()| self.rules_for_call(&caller, &call.tool)) {
             Ok(rules) => rules,
             Err(error) => {
-                let entry = undecided(&caller, &call, Time::now(), error.code().into(), Some(&error));
-                self.write_audit(AuditRow::new(None, &entry, &[])?, Durability::Crash).await?;
+                self.record_undecided(&caller, &call, began, &error).await?;
                 return Err(error);
             }
         };
         let builtin = self.0.registry.find(&call.tool);
-        let cx = self.context(caller, call, rules, run);
+        let mut cx = self.context(caller, call, rules, run);
+        cx.rule_scope = rule_scope;
+        cx.began = began;
         match builtin {
             Some((action, handler)) => cx.call_builtin(action, handler).await,
             None => cx.relay().await,
@@ -115,6 +121,7 @@ impl Gate {
             caller,
             call,
             rules,
+            rule_scope: RuleScope::Site,
             now: Time::now(),
             began: Instant::now(),
             item: 0,
@@ -130,10 +137,24 @@ impl Gate {
 
     /// The rules that decide this tool now.
     pub(super) fn rules_for(&self, tool: &str) -> Result<Arc<Rulebook>> {
-        if self.0.registry.ignores_site_policies(tool) {
-            return self.0.rules.builtin(self.builtin_actions());
+        if self.0.registry.ignores_site_policies(tool) { self.builtin_rules() } else { self.rules() }
+    }
+
+    /// As [`Self::rules_for`], but while a site's file is broken the built-in policies decide the
+    /// operator's reads of the audit trail, which is where to find out what happened.
+    pub(super) fn rules_for_call(&self, caller: &Caller, tool: &str) -> Result<(Arc<Rulebook>, RuleScope)> {
+        if !self.0.registry.ignores_site_policies(tool) {
+            let reads_audit = |(action, _): (&Action, _)| action.family() == "audit" && action.access == Access::Read;
+            match self.rules() {
+                Err(_) if caller.is_operator() && self.0.registry.find(tool).is_some_and(reads_audit) => {}
+                site => return Ok((site?, RuleScope::Site)),
+            }
         }
-        self.rules()
+        Ok((self.builtin_rules()?, RuleScope::Builtin))
+    }
+
+    fn builtin_rules(&self) -> Result<Arc<Rulebook>> {
+        self.0.rules.builtin(self.builtin_actions())
     }
 
     /// The site's rules, at most a moment old.
@@ -186,14 +207,16 @@ impl Gate {
         Ok(runtime)
     }
 
-    /// For a server that is stopping: waits until every call has recorded its outcome.
+    /// For a server that is stopping: waits until every call has recorded its outcome, and seals them.
     pub(crate) async fn calls_ended(&self) {
         self.0.executor.calls_ended().await;
+        self.0.sealer.flush();
     }
 
     /// For a server that is stopping: stops the upstreams.
     pub(crate) async fn close(&self) {
         self.0.executor.close().await;
+        self.0.sealer.flush();
     }
 
     /// Does a surface's slow work away from the async workers, in the caller's tenant's turn.
@@ -225,5 +248,23 @@ impl ReadOnlyGate {
 
     pub fn read_store(&self) -> Result<ReadTx> {
         self.0.store().read()
+    }
+
+    /// Seals every final audit record, which changes none of them, and gives the chain's head.
+    pub fn seal_audit(&self) -> Result<Mark> {
+        let store = self.0.store();
+        store.check_files()?;
+        store.seal_audit()?;
+        store.read()?.audit_head()
+    }
+
+    pub fn verify_audit(&self, kept_head: Option<Mark>) -> Result<Verification> {
+        self.seal_audit()?;
+        self.0.store().verify_audit(kept_head)
+    }
+
+    /// For what is about to be kept elsewhere: a power cut must not take it back.
+    pub fn sync_store(&self) -> Result<()> {
+        self.0.store().sync()
     }
 }

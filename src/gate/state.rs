@@ -13,6 +13,7 @@ use super::decision_log::DecisionLog;
 use super::executor::Executor;
 use super::rules::CurrentRules;
 use super::ruling::Stop;
+use super::sealer::Sealer;
 use super::upstreams::Upstreams;
 use super::watcher::Watcher;
 use crate::catalog::{Access, Action};
@@ -23,6 +24,7 @@ use crate::policy::Rulebook;
 use crate::records::Time;
 use crate::records::access::Approval;
 use crate::records::interaction::Interaction;
+use crate::records::rule_set::RuleScope;
 use crate::store::{Awaited, ReadTx, Store, WriteTx};
 use crate::turns::Turn;
 
@@ -40,6 +42,7 @@ pub(super) struct Shared {
     pub rules: CurrentRules,
     pub store: Store,
     pub audit: AuditWriter,
+    pub sealer: Sealer,
     pub watcher: Watcher,
     pub upstreams: Arc<dyn Upstreams>,
     pub executor: Executor,
@@ -79,6 +82,7 @@ pub struct ReadCx {
     pub(super) caller: Arc<Caller>,
     pub(super) call: Call,
     pub(super) rules: Arc<Rulebook>,
+    pub(super) rule_scope: RuleScope,
     pub(super) now: Time,
     pub(super) began: Instant,
     /// The batch item being run, counted from 1, or 0. Each has an idempotency key of its own.
@@ -89,8 +93,7 @@ pub struct ReadCx {
     pub(super) transaction: OnceCell<Transaction>,
     pub(super) approval: Option<GivenApproval>,
     pub(super) log: DecisionLog,
-    /// The number and time of the call's audit record, once it is committed.
-    pub(super) record: Option<(i64, Time)>,
+    pub(super) record: Option<OnRecord>,
     /// Whether something was done that a rollback cannot undo, so the call cannot be run again.
     pub(super) has_acted: bool,
     pub(super) run: RunKind,
@@ -114,6 +117,16 @@ pub(super) enum RunKind {
 pub(super) enum Transaction {
     Read(ReadTx),
     Write(WriteTx),
+}
+
+/// A call's audit record, once it is committed.
+pub(super) struct OnRecord {
+    pub gate: Gate,
+    pub seq: i64,
+    pub time: Time,
+    /// The rules that it names, which the store has kept.
+    pub rules: Arc<Rulebook>,
+    pub is_final: bool,
 }
 
 /// An approval that a call is using.

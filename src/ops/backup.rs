@@ -46,7 +46,8 @@ impl Operation for Backup {
             let folder = file.parent().filter(|_| file.symlink_metadata().is_err()).ok_or_else(exists)?;
             // Private like the store, and under its name only once it is whole.
             let draft = tempfile::NamedTempFile::new_in(folder).map_err(Error::io("write", &file))?;
-            gate.store().read()?.copy_to(draft.path())?;
+            gate.store().seal_audit()?;
+            gate.store().copy_to(draft.path())?;
             let copy = draft.persist_noclobber(&file).map_err(Error::io("write", &file))?;
             let bytes =
                 copy.sync_all().and_then(|()| copy.metadata()).map_err(Error::io("write", &file))?.len();

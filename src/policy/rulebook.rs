@@ -26,6 +26,10 @@ pub struct Rulebook {
     pub policy_index: PolicyIndex,
     /// Identifies the policy set in audit records.
     pub hash: String,
+    /// Identifies the policies, the settings and the pins together.
+    pub rule_set_hash: String,
+    /// The lock file's text, which the store keeps with the policies.
+    pub pins: Option<String>,
 }
 
 impl Sources {
@@ -95,7 +99,8 @@ impl Rulebook {
                 policy_index
             }
         };
-        Ok(Self { config, catalog, policy_index, hash: policies.to_hex()[..32].to_owned() })
+        let [hash, rule_set_hash] = [policies, everything].map(|hash| hash.to_hex()[..32].to_owned());
+        Ok(Self { config, catalog, policy_index, hash, rule_set_hash, pins: sources.lock })
     }
 
     pub fn action(&self, name: &str) -> Result<&Action> {

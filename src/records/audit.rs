@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Time;
 use super::access::{AccessRequest, Approval};
 use crate::error::{ErrorCode, Result};
-use crate::identity::{StoredCaller, TenantId, UserId};
+use crate::identity::{ClientId, StoredCaller, TenantId, UserId};
 use crate::newtypes::{closed_set, text_type};
 
 closed_set! {
@@ -92,6 +92,9 @@ pub struct AuditEntry {
     pub tenant_id: Option<TenantId>,
     #[schemars(with = "crate::json::Object")]
     pub identity: StoredCaller,
+    /// The OAuth client that the caller's token was issued to.
+    #[serde(default)]
+    pub client: Option<ClientId>,
     /// The tool as it was asked for, which need not exist.
     pub action: String,
     pub resource: Option<String>,
@@ -99,11 +102,17 @@ pub struct AuditEntry {
     /// The policies that decided.
     pub policies: Vec<PolicyName>,
     pub policy_set_hash: Option<String>,
+    /// Covers the settings and the pins too. `policy history` lists it.
+    #[serde(default)]
+    pub rule_set_hash: Option<String>,
     #[schemars(with = "Option<crate::json::Object>")]
     pub approver: Option<Approval>,
     /// The held call or the standing approval behind the decision.
     pub approval_id: Option<String>,
     pub outcome: Outcome,
+    /// From the call's arrival to its outcome, waits included.
+    #[serde(default)]
+    pub duration_ms: Option<f64>,
     /// Why the call failed, including what the caller was not told.
     pub cause: Option<String>,
     #[serde(flatten)]

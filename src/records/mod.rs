@@ -2,12 +2,14 @@
 
 pub mod access;
 pub mod audit;
+pub mod chain;
 pub mod dispatch;
 pub mod grant;
 mod ids;
 pub mod interaction;
 pub mod log;
 pub mod plan;
+pub mod rule_set;
 pub mod run;
 pub mod subject;
 mod text;

@@ -1,22 +1,18 @@
-//! One connection to the store's file: making, opening, migrating and closing it.
+//! One connection to the store's file: opening it, its transactions, and closing it.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::OpenFlags;
-use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 
+use super::files::{Database, Files};
+use super::format;
 use crate::config::Project;
 use crate::error::{Error, Result};
 
-const FILE: &str = "animus.db";
-/// "ANMS", in the file's header.
-const APPLICATION_ID: i64 = 0x414E_4D53;
-/// A store's format is the number of these that it has had. A released one is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 /// The next process to open the store reads the whole log, so a long one is folded in on close.
 const LONG_LOG_BYTES: u64 = 256 * 1024;
 
@@ -38,24 +34,43 @@ pub enum WhenLocked {
 
 pub struct Connection {
     pub sqlite: rusqlite::Connection,
-    path: PathBuf,
+    // After `sqlite`, which must be closed first.
+    pub files: Arc<Files>,
+    /// Whether the store is known to have this release's format.
+    is_current: bool,
     /// How `synchronous` is now set.
     durability: Option<Durability>,
 }
 
 impl Connection {
+    /// The process's first connection. It makes the store if there is none.
     pub fn open(project: &Project) -> Result<Self> {
-        let shown = Path::new(Project::STATE).join(FILE);
-        let path = project.path(&shown);
+        let shown = Path::new(Project::STATE).join(format::FILE);
         let open = || {
+            let path = project.path(&shown);
             if !path.exists() {
-                create(&project.state_folder("")?)?;
+                format::create(&project.state_folder("")?)?;
             }
-            let mut store = Self::connect(path.clone(), OpenFlags::empty())?;
-            store.migrate()?;
-            Ok(store)
+            let database = Database::open(path)?;
+            let sqlite = connect(&database.path)?;
+            let is_current = format::pending(&sqlite)?.is_empty();
+            if !database.log().exists() {
+                format::use_log(&sqlite)?;
+            }
+            Ok(Self { sqlite, files: Arc::new(Files::opened(database)), is_current, durability: None })
         };
         open().map_err(|error: Error| error.within(shown.display()))
+    }
+
+    /// One more connection to the files that the process has open.
+    pub fn join(files: Arc<Files>) -> Result<Self> {
+        files.check()?;
+        Ok(Self { sqlite: connect(&files.database.path)?, files, is_current: false, durability: None })
+    }
+
+    pub fn needs_migration(&mut self) -> Result<bool> {
+        self.is_current = self.is_current || format::pending(&self.sqlite)?.is_empty();
+        Ok(!self.is_current)
     }
 
     pub fn begin_read(&self) -> Result<()> {
@@ -70,10 +85,10 @@ impl Connection {
             })?;
             self.durability = Some(durability);
         }
-        self.sqlite.busy_handler((locked == WhenLocked::Wait).then_some(wait_for_lock))?;
-        let begun = self.run("BEGIN IMMEDIATE");
-        self.sqlite.busy_handler(Some(wait_for_lock))?;
-        begun
+        let begun = self.waiting((locked == WhenLocked::Wait).then_some(wait_for_lock), || {
+            self.run("BEGIN IMMEDIATE")
+        });
+        self.files.check().and(begun)
     }
 
     pub fn commit(&self) -> Result<()> {
@@ -84,107 +99,50 @@ impl Connection {
         if self.sqlite.is_autocommit() { Ok(()) } else { self.run("ROLLBACK") }
     }
 
+    /// Does the work with another way of waiting for locks.
+    pub fn waiting<T>(&self, wait: Option<fn(i32) -> bool>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.sqlite.busy_handler(wait)?;
+        let result = work();
+        self.sqlite.busy_handler(Some(wait_for_lock))?;
+        result
+    }
+
     fn run(&self, sql: &str) -> Result<()> {
         self.sqlite.prepare_cached(sql)?.execute([])?;
         Ok(())
     }
-
-    /// Copies one snapshot of the store into an empty file. Writers are not held up.
-    pub fn copy_to(&self, path: &Path) -> Result<()> {
-        let mut copy = rusqlite::Connection::open(path)?;
-        // In one step: between steps, each write by another process would start the copy again.
-        match Backup::new(&self.sqlite, &mut copy)?.step(-1)? {
-            StepResult::Done => Ok(()),
-            _ => Err(Error::unavailable("the store is locked; try again")),
-        }
-    }
-
-    fn connect(path: PathBuf, flags: OpenFlags) -> Result<Self> {
-        let mut connection = rusqlite::Connection::open_with_flags(
-            &path,
-            flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-        )?;
-        connection.busy_handler(Some(wait_for_lock))?;
-        // The system caches the file anyway, and SQLite's own 2 MiB would fill with old audit records.
-        connection.pragma_update(None, "cache_size", -512)?;
-        connection.set_prepared_statement_cache_capacity(64);
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        // SQLite's own `lower` and `LIKE` fold ASCII only.
-        connection.create_scalar_function("fold", 1, FunctionFlags::SQLITE_DETERMINISTIC, |call| {
-            Ok(call.get::<Option<String>>(0)?.unwrap_or_default().to_lowercase())
-        })?;
-        Ok(Self { sqlite: connection, path, durability: None })
-    }
-
-    fn migrate(&mut self) -> Result<()> {
-        if self.pragma("application_id")? != APPLICATION_ID {
-            return Err(Error::unavailable(
-                "this file is empty or is not an Animus Gate store; restore it from a backup or move it away",
-            ));
-        }
-        if self.pending()?.is_empty() {
-            return Ok(());
-        }
-        self.begin_write(Durability::PowerCut, WhenLocked::Wait)?;
-        for migration in self.pending()? {
-            self.sqlite.execute_batch(migration)?;
-        }
-        self.sqlite.execute_batch(&format!("PRAGMA user_version = {}", MIGRATIONS.len()))?;
-        self.commit()
-    }
-
-    fn pending(&self) -> Result<&'static [&'static str]> {
-        let format = self.pragma("user_version")?;
-        usize::try_from(format).ok().and_then(|done| MIGRATIONS.get(done..)).ok_or_else(|| {
-            Error::unavailable(format!(
-                "the store has format {format}, and this release reads up to {}; use a newer one",
-                MIGRATIONS.len()
-            ))
-        })
-    }
-
-    fn pragma(&self, name: &str) -> Result<i64> {
-        Ok(self.sqlite.pragma_query_value(None, name, |row| row.get(0))?)
-    }
-
-    fn fold_log_on_close(&self) -> Result<()> {
-        self.sqlite.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-        Ok(())
-    }
 }
 
-/// The file appears whole or not at all, so an empty one is known to be damaged, not new.
-fn create(folder: &Path) -> Result<()> {
-    let io = |error| Error::unavailable(format!("it cannot be created: {error}"));
-    let turn = File::open(folder).map_err(io)?;
-    turn.lock().map_err(io)?;
-    let path = folder.join(FILE);
-    if path.exists() {
-        return Ok(());
-    }
-    let draft = tempfile::tempdir_in(folder).map_err(io)?;
-    let mut store = Connection::connect(draft.path().join(FILE), OpenFlags::SQLITE_OPEN_CREATE)?;
-    store.sqlite.execute_batch(&format!("PRAGMA application_id = {APPLICATION_ID}"))?;
-    store.migrate()?;
-    store.sqlite.execute_batch("PRAGMA journal_mode = WAL")?;
-    store.fold_log_on_close()?;
-    drop(store);
-    std::fs::rename(draft.path().join(FILE), path).map_err(io)?;
-    turn.sync_all().map_err(io)
+fn connect(path: &Path) -> Result<rusqlite::Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let mut connection = rusqlite::Connection::open_with_flags(path, flags)?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    connection.busy_handler(Some(wait_for_lock))?;
+    // The system caches the file anyway, and SQLite's own 2 MiB would fill with old audit records.
+    connection.pragma_update(None, "cache_size", -512)?;
+    // For every write: a row that was only rewritten would leave a copy that no later erasure reaches.
+    connection.pragma_update(None, "secure_delete", true)?;
+    connection.set_prepared_statement_cache_capacity(96);
+    // SQLite's own `lower` and `LIKE` fold ASCII only.
+    connection.create_scalar_function("fold", 1, FunctionFlags::SQLITE_DETERMINISTIC, |call| {
+        Ok(call.get::<Option<String>>(0)?.unwrap_or_default().to_lowercase())
+    })?;
+    Ok(connection)
 }
 
 /// Locks are held for microseconds, and SQLite's own waits start at a millisecond and grow to a
 /// hundred. This gives up after about ten seconds.
-fn wait_for_lock(attempts: i32) -> bool {
+pub fn wait_for_lock(attempts: i32) -> bool {
     std::thread::sleep(Duration::from_micros(50) * attempts.unsigned_abs().saturating_add(1).min(40));
     attempts < 5000
 }
 
 impl Drop for Connection {
+    /// The log is never folded into a file that has taken the store's place.
     fn drop(&mut self) {
-        let log = self.path.with_extension("db-wal");
-        if log.metadata().is_ok_and(|log| log.len() > LONG_LOG_BYTES)
-            && let Err(error) = self.fold_log_on_close()
+        if self.files.database.log().metadata().is_ok_and(|log| log.len() > LONG_LOG_BYTES)
+            && self.files.check().is_ok()
+            && let Err(error) = self.sqlite.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)
         {
             tracing::warn!("the store's log was left as it is: {error}");
         }

@@ -7,6 +7,8 @@ mod audit;
 mod changes;
 mod connection;
 mod dispatch;
+mod files;
+mod format;
 mod grants;
 mod idempotency;
 mod interactions;
@@ -14,10 +16,13 @@ mod journals;
 mod leases;
 mod logs;
 mod pool;
+mod presence;
 mod reach;
+mod rule_sets;
 mod runs;
 mod subjects;
 mod transaction;
+mod upkeep;
 mod workflows;
 
 use std::sync::Arc;
@@ -25,7 +30,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-pub use audit::{AuditFilter, AuditRow, Pruning};
+pub use audit::{AuditFilter, AuditPage, AuditRow};
 pub use changes::{Awaited, Changes};
 pub use idempotency::Remembered;
 pub use journals::Journal;
@@ -33,12 +38,13 @@ pub use leases::Lease;
 pub use reach::{Lock, Reach};
 pub use subjects::SubjectFilter;
 pub use transaction::{Durability, ReadTx, WriteTx};
+pub use upkeep::Compaction;
 
 use crate::config::Project;
 use crate::error::Result;
 use crate::identity::Party;
 use crate::turns::{Turns, block_on};
-use pool::Pool;
+use pool::{Lent, Pool};
 use transaction::WhenLocked;
 
 /// A project's store, which many processes may have open. It is made on first use.
@@ -58,7 +64,7 @@ impl Store {
 
     /// One snapshot of the store. It holds up no writer.
     pub fn read(&self) -> Result<ReadTx> {
-        ReadTx::begin(self.pool.lend()?)
+        ReadTx::begin(self.lend()?)
     }
 
     /// Waits for the lock. The transaction's commit waits for the disk.
@@ -81,18 +87,34 @@ impl Store {
     /// As [`Self::write_audit`], if it can begin at once.
     pub fn try_write_audit(&self, durability: Durability) -> Option<WriteTx> {
         let turn = self.writer.try_take()?;
-        WriteTx::begin(self.pool.lend().ok()?, turn, durability, WhenLocked::Fail).ok()
+        WriteTx::begin(self.lend().ok()?, Some(turn), durability, WhenLocked::Fail).ok()
     }
 
     pub fn changes(&self) -> Result<Changes> {
-        self.pool.lend().map(Changes::new)
+        self.lend().map(Changes::new)
+    }
+
+    /// Fails if the store's files are no longer where this process opened them. Every write checks this.
+    pub fn check_files(&self) -> Result<()> {
+        self.lend()?.get()?.files.check()
+    }
+
+    /// A connection to a store of this release's format.
+    fn lend(&self) -> Result<Lent> {
+        loop {
+            let mut lent = self.pool.lend()?;
+            if !lent.get_mut()?.needs_migration()? {
+                return Ok(lent);
+            }
+            self.migrate(lent)?;
+        }
     }
 
     /// Once one writer has waited in vain for another process, those queued behind it fail at
     /// once. Otherwise each would wait its full time, one after the other.
     fn wait_to_write(&self, party: &Party, durability: Durability) -> Result<WriteTx> {
-        let turn = block_on(self.writer.take(party));
-        let lent = self.pool.lend()?;
+        let turn = Some(block_on(self.writer.take(party)));
+        let lent = self.lend()?;
         let mut gave_up = self.gave_up.lock();
         if gave_up.is_some_and(|then| then.elapsed() < Duration::from_secs(1)) {
             return WriteTx::begin(lent, turn, durability, WhenLocked::Fail);

@@ -1,13 +1,14 @@
 //! Transactions as types: a [`ReadTx`] has no method that changes anything.
 
+use std::cell::RefCell;
 use std::ops::Deref;
-use std::path::Path;
 
 use rusqlite::{OptionalExtension, Params, Row};
 use serde::de::DeserializeOwned;
 
+use super::audit::AuditCache;
 pub use super::connection::{Durability, WhenLocked};
-use super::pool::Lent;
+use super::pool::{Lent, Pool};
 use crate::error::{Error, Result};
 use crate::turns::Turn;
 
@@ -17,8 +18,9 @@ pub struct ReadTx(Lent);
 /// Holds the write lock. Dropping it without [`Self::commit`] rolls back.
 pub struct WriteTx {
     read: ReadTx,
+    pub(super) audit_cache: RefCell<AuditCache>,
     // After `read`, so that the rollback comes before the next writer's turn.
-    _turn: Turn,
+    _turn: Option<Turn>,
 }
 
 impl ReadTx {
@@ -27,9 +29,8 @@ impl ReadTx {
         Ok(Self(lent))
     }
 
-    /// Copies the snapshot into an empty file.
-    pub fn copy_to(&self, path: &Path) -> Result<()> {
-        self.0.get()?.copy_to(path)
+    pub(super) fn pool(&self) -> &Pool {
+        &self.0.pool
     }
 
     pub(super) fn sqlite(&self) -> Result<&rusqlite::Connection> {
@@ -86,12 +87,12 @@ impl ReadTx {
 impl WriteTx {
     pub(super) fn begin(
         mut lent: Lent,
-        turn: Turn,
+        turn: Option<Turn>,
         durability: Durability,
         locked: WhenLocked,
     ) -> Result<Self> {
         lent.get_mut()?.begin_write(durability, locked)?;
-        Ok(Self { read: ReadTx(lent), _turn: turn })
+        Ok(Self { read: ReadTx(lent), audit_cache: RefCell::default(), _turn: turn })
     }
 
     pub fn commit(self) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod explain;
 mod files;
+mod history;
 mod matrix;
 mod proof;
 mod release;
@@ -24,6 +25,7 @@ pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<proof::Diff>()?;
     registry.add::<explain::ReplayAudit>()?;
     registry.add::<report::WriteReport>()?;
+    registry.add::<history::ShowHistory>()?;
     who_can::register(registry)
 }
 

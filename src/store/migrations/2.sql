@@ -22,3 +22,53 @@ SELECT owner, id, facts FROM (
     WHERE asked.value ->> '$.question.resource.type' = 'Subject' AND asked.value ->> '$.question.action' = 'animus.subject.get'
     GROUP BY resource
 ) ON resource = iif(owner = '', '', owner || '/') || replace(replace(id, '%', '%25'), '/', '%2F');
+
+-- The number that the gateway gave the record. A row that was copied or renumbered has another `seq`.
+ALTER TABLE audit ADD COLUMN issued INTEGER;
+-- The process that has yet to fill in the outcome. Null once the record is final.
+ALTER TABLE audit ADD COLUMN writer TEXT;
+
+-- The hash chain. A link seals one final record, or holds a note. No link is ever removed.
+CREATE TABLE audit_chain (
+    position INTEGER PRIMARY KEY,
+    -- Covers the hash before it, the position and the next four columns.
+    hash BLOB NOT NULL,
+    seq INTEGER,
+    record_digest BLOB,
+    requests_digest BLOB,
+    note TEXT,
+    -- A salt is erased with its text, so that the digest cannot confirm a guess.
+    record_salt BLOB,
+    requests_salt BLOB,
+    -- The position of the note that says so.
+    erased_by INTEGER,
+    -- Short hashes of the ids. They are indexed here, so that a call's own commit writes no index.
+    tenant_key INTEGER,
+    user_key INTEGER
+) STRICT;
+CREATE UNIQUE INDEX audit_by_seq ON audit_chain (seq);
+CREATE INDEX audit_by_tenant ON audit_chain (tenant_key, seq) WHERE tenant_key IS NOT NULL;
+CREATE INDEX audit_by_user ON audit_chain (user_key, seq) WHERE user_key IS NOT NULL;
+
+-- The records that were not final when a later one was sealed.
+CREATE TABLE audit_passed_over (seq INTEGER PRIMARY KEY) STRICT;
+
+-- The index by time: the range of times in each block of 1,024 sequence numbers.
+CREATE TABLE audit_times (
+    block INTEGER PRIMARY KEY,
+    earliest INTEGER NOT NULL,
+    latest INTEGER NOT NULL
+) STRICT;
+
+-- Each rule set that has decided a call. Its record names its texts, which rule sets share.
+CREATE TABLE rule_sets (hash TEXT PRIMARY KEY, record TEXT NOT NULL) STRICT;
+CREATE TABLE rule_texts (digest TEXT PRIMARY KEY, text TEXT NOT NULL) STRICT;
+
+-- A rule set is in force until the next of its scope. `position` is that of its note in the chain.
+CREATE TABLE rule_periods (
+    position INTEGER PRIMARY KEY,
+    scope TEXT NOT NULL,
+    since INTEGER NOT NULL,
+    hash TEXT NOT NULL
+) STRICT;
+CREATE INDEX rule_periods_by_time ON rule_periods (scope, since, position, hash);

@@ -1,0 +1,64 @@
+//! What the store keeps of the rules that decide a call.
+
+use serde_json::{Value, json};
+
+use crate::config::GateConfig;
+use crate::config::upstream::{PARTITION_DIR, Tenancy, Upstream};
+use crate::error::Result;
+use crate::json::Object;
+use crate::policy::{PolicyFile, Rulebook};
+use crate::records::rule_set::{KeptPolicyFile, LiveRules, RuleSet};
+
+impl LiveRules for Rulebook {
+    fn rule_set_hash(&self) -> &str {
+        &self.rule_set_hash
+    }
+
+    fn rule_set(&self) -> Result<RuleSet> {
+        let kept = |file: &PolicyFile| KeptPolicyFile {
+            name: file.name.to_string(),
+            text: file.text.to_string(),
+            builtin: file.builtin,
+        };
+        Ok(RuleSet {
+            policy_set_hash: self.hash.clone(),
+            settings: format!("{:#}\n", settings(&self.config)),
+            pins: self.pins.clone(),
+            policies: self.policy_index.files.iter().map(kept).collect(),
+        })
+    }
+}
+
+/// The settings that bear on decisions, as a `gate.yaml`. How to reach a program or a server is
+/// left out, since it may hold secrets. Each field is named, so that a new one must be placed.
+fn settings(config: &GateConfig) -> Value {
+    let GateConfig { upstreams, audit, subject_backends: _, http: _ } = config;
+    let upstreams: Object = upstreams.iter().map(|(name, each)| (name.to_string(), upstream(each))).collect();
+    json!({"upstreams": upstreams, "audit": audit})
+}
+
+fn upstream(upstream: &Upstream) -> Value {
+    let Upstream {
+        tenancy,
+        prefix,
+        read,
+        paths,
+        fill_defaults,
+        endpoint: _,
+        serial: _,
+        timeout: _,
+        longest_call: _,
+        idle: _,
+        max_processes: _,
+    } = upstream;
+    json!({
+        // A program that cannot be started.
+        "command": "/dev/null",
+        "args": Vec::from_iter((*tenancy == Tenancy::Partitioned).then_some(PARTITION_DIR)),
+        "shared": *tenancy == Tenancy::Shared,
+        "prefix": prefix,
+        "read": read,
+        "paths": paths.as_ref().map(|paths| json!({"base": paths.base, "arguments": paths.arguments})),
+        "fill_defaults": fill_defaults,
+    })
+}

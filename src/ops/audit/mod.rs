@@ -1,0 +1,29 @@
+//! Reading, checking and pruning the audit trail.
+
+mod follow;
+mod list;
+mod prune;
+mod verify;
+
+use serde::Serialize;
+
+use crate::error::Result;
+use crate::gate::{RecordSink, Registry};
+use crate::json;
+
+/// The most records that are read from one snapshot of the store, and held at once.
+const PAGE: u32 = 500;
+
+pub fn register(registry: &mut Registry) -> Result<()> {
+    registry.add::<list::List>()?;
+    registry.add::<follow::Follow>()?;
+    registry.add::<verify::Verify>()?;
+    registry.add::<verify::Head>()?;
+    registry.add::<prune::Prune>()
+}
+
+/// Sends the records on, and leaves the list empty.
+fn send<T: Serialize>(sink: &dyn RecordSink, records: &mut Vec<T>) -> Result<()> {
+    let lines = records.drain(..).map(|record| json::text(&record)).collect::<Result<Vec<_>>>()?;
+    if lines.is_empty() { Ok(()) } else { sink.send(&lines) }
+}

@@ -1,0 +1,79 @@
+//! Pruning the audit trail.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::Declaration;
+use crate::error::Result;
+use crate::gate::{Authorized, Operation, Whole, WriteCx};
+use crate::identity::UserId;
+use crate::records::Moment;
+use crate::records::chain::Pruning;
+use crate::store::{AuditFilter, Compaction};
+
+pub struct Prune;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PruneInput {
+    /// Prune what is older than this: a timestamp, a date, or an age such as `90d`.
+    before: Moment,
+    /// Only this user's records.
+    user: Option<UserId>,
+    /// Only this tenant's records. The empty string is the actors without a tenant.
+    tenant: Option<String>,
+    /// Keep the records, and erase only the requests that Cedar saw, which hold users' text.
+    #[serde(default)]
+    requests_only: bool,
+    /// Write the store's file anew afterwards even if it is large. Calls wait meanwhile.
+    #[serde(default)]
+    compact: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Pruned {
+    pruned: usize,
+    requests_only: bool,
+    /// Whether the store's file was written anew.
+    compacted: bool,
+}
+
+impl Operation for Prune {
+    const DECLARATION: Declaration =
+        Declaration::new("animus.audit.prune", "Remove old audit records, or only their stored requests.")
+            .operator_only()
+            .destructive();
+    type Context = WriteCx;
+    type Input = PruneInput;
+    type Output = Pruned;
+    type Target = Whole;
+
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Pruned> {
+        let input = call.into_input();
+        let filter = AuditFilter {
+            user: input.user.as_deref(),
+            tenant: input.tenant.as_deref(),
+            until: Some(input.before.past()?),
+            ..AuditFilter::default()
+        };
+        let pruning = if input.requests_only { Pruning::Requests } else { Pruning::Records };
+        let compaction = if input.compact { Compaction::Always } else { Compaction::IfSmall };
+        // This call's own record is written first, and the chain's notes of the erasure name it.
+        let own = cx.commit_now()?;
+        cx.commit_then_act(|gate| {
+            let store = gate.store();
+            store.seal_audit()?;
+            let pruned = store.prune_audit(filter, pruning, own)?;
+            Ok(Pruned { pruned, requests_only: input.requests_only, compacted: store.scrub(compaction)? })
+        })
+    }
+
+    fn text(Pruned { pruned, requests_only, compacted }: &Pruned) -> Option<String> {
+        let verb = if *requests_only { "Erased the requests of" } else { "Removed" };
+        let advice = match compacted {
+            true => "",
+            false => " The store is large, so its file was not written anew; --compact does that, while calls wait.",
+        };
+        Some(format!("{verb} {pruned} audit records.{advice}"))
+    }
+}

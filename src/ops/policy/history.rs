@@ -1,0 +1,29 @@
+//! Listing the rule sets that have been in force.
+
+use crate::catalog::Declaration;
+use crate::error::Result;
+use crate::gate::{Authorized, Nothing, Operation, ReadCx, Whole};
+use crate::review::history::History;
+
+pub struct ShowHistory;
+
+impl Operation for ShowHistory {
+    const DECLARATION: Declaration = Declaration::new(
+        "animus.policy.history",
+        "List each rule set that has decided a call, with the time that it was in force.",
+    )
+    .operator_only();
+    type Context = ReadCx;
+    type Input = Nothing;
+    type Output = History;
+    type Target = Whole;
+
+    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<History> {
+        // This call goes on record first, so the rules that decided it are listed too.
+        cx.commit_then_read_outside(|gate| History::read(&gate.read_store()?))
+    }
+
+    fn text(history: &History) -> Option<String> {
+        Some(history.to_string())
+    }
+}

@@ -1,0 +1,139 @@
+//! The links of the hash chain, and what each one's hashes cover.
+
+use std::borrow::Cow;
+
+use blake3::Hasher;
+use rusqlite::{Row, params};
+use serde::Deserialize;
+
+use crate::error::Result;
+use crate::json;
+use crate::records::chain::{Digest, Mark, Note};
+use crate::store::{ReadTx, WriteTx};
+
+/// In SQL, the highest sealed number. A record below it is sealed, or is in `audit_passed_over`.
+pub const SEALED_THROUGH: &str = "(SELECT coalesce(max(seq), 0) FROM audit_chain)";
+/// A row of `audit_times` covers the numbers that differ only in this many low bits.
+pub const BLOCK_BITS: u32 = 10;
+
+/// What a link's hash covers, beside its position and the hash before it.
+#[derive(Default)]
+pub struct Link<'a> {
+    pub seq: Option<i64>,
+    pub record_digest: Option<Digest>,
+    pub requests_digest: Option<Digest>,
+    pub note: Option<&'a [u8]>,
+}
+
+/// What a record is indexed by. The operator's records have neither.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct IndexKeys {
+    pub tenant: Option<i64>,
+    pub user: Option<i64>,
+}
+
+impl Link<'_> {
+    /// The chain's head once this link follows `before`.
+    pub fn after(&self, before: Mark) -> Mark {
+        let position = before.position.saturating_add(1);
+        let hash = digest(&[
+            &before.hash,
+            &position.to_le_bytes(),
+            &self.seq.unwrap_or_default().to_le_bytes(),
+            &self.record_digest.unwrap_or_default(),
+            &self.requests_digest.unwrap_or_default(),
+            self.note.unwrap_or_default(),
+        ]);
+        Mark { position, hash }
+    }
+}
+
+impl IndexKeys {
+    /// A record that cannot be read has none, and is sealed all the same.
+    pub fn of(record: &[u8]) -> Self {
+        #[derive(Deserialize)]
+        struct Ids<'a> {
+            user_id: Option<Cow<'a, str>>,
+            tenant_id: Option<Cow<'a, str>>,
+        }
+        match serde_json::from_slice(record) {
+            Ok(Ids { user_id: Some(user), tenant_id }) => {
+                Self { tenant: Some(index_key(&tenant_id.unwrap_or_default())), user: Some(index_key(&user)) }
+            }
+            _ => Self::default(),
+        }
+    }
+}
+
+/// Two ids may share a key, so a query checks the record too.
+pub fn index_key(id: &str) -> i64 {
+    let [a, b, c, d, ..] = digest(&[id.as_bytes()]);
+    i32::from_le_bytes([a, b, c, d]).into()
+}
+
+pub fn record_digest(salt: &Digest, time: i64, record: &[u8]) -> Digest {
+    digest(&[salt, &time.to_le_bytes(), record])
+}
+
+pub fn requests_digest(salt: &Digest, requests: &[u8]) -> Digest {
+    digest(&[salt, requests])
+}
+
+/// Only the last part may vary in length.
+fn digest(parts: &[&[u8]]) -> Digest {
+    let mut hasher = Hasher::new();
+    for part in parts {
+        hasher.update(part);
+    }
+    hasher.finalize().as_bytes().first_chunk().copied().unwrap_or_default()
+}
+
+/// A column's bytes, whatever was done to them.
+pub fn bytes<'a>(row: &'a Row<'_>, column: usize) -> Result<Option<&'a [u8]>> {
+    Ok(row.get_ref(column)?.as_bytes().ok())
+}
+
+/// A value of the wrong length reads as none, and so matches nothing.
+pub fn digest_at(row: &Row<'_>, column: usize) -> Result<Option<Digest>> {
+    Ok(bytes(row, column)?.and_then(|bytes| bytes.try_into().ok()))
+}
+
+/// The position and hash in a row's first two columns.
+pub fn mark(row: &Row<'_>) -> Result<Mark> {
+    Ok(Mark { position: row.get(0)?, hash: digest_at(row, 1)?.unwrap_or_default() })
+}
+
+impl ReadTx {
+    pub fn audit_head(&self) -> Result<Mark> {
+        self.link_at_or_before(i64::MAX)
+    }
+
+    /// Whether this is the chain that the mark was taken from, or has grown from it.
+    pub fn chain_has(&self, wanted: Mark) -> Result<bool> {
+        Ok(self.link_at_or_before(wanted.position)? == wanted)
+    }
+
+    pub(super) fn sealed_through(&self) -> Result<i64> {
+        Ok(self.scalar(&format!("SELECT {SEALED_THROUGH}"), [])?.unwrap_or_default())
+    }
+
+    fn link_at_or_before(&self, position: i64) -> Result<Mark> {
+        let mut found = Mark::default();
+        let sql = "SELECT position, hash FROM audit_chain WHERE position <= ?1 ORDER BY position DESC LIMIT 1";
+        self.each(sql, [position], |row| mark(row).map(|mark| found = mark))?;
+        Ok(found)
+    }
+}
+
+impl WriteTx {
+    /// Gives the note's position.
+    pub(in crate::store) fn append_note(&self, note: &Note) -> Result<i64> {
+        let note = json::text(note)?;
+        let head = Link { note: Some(note.as_bytes()), ..Link::default() }.after(self.audit_head()?);
+        self.execute(
+            "INSERT INTO audit_chain (position, hash, note) VALUES (?1, ?2, ?3)",
+            params![head.position, head.hash, note],
+        )?;
+        Ok(head.position)
+    }
+}

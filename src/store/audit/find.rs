@@ -1,0 +1,226 @@
+//! Finding records in the trail, sealed or not.
+
+use rusqlite::Row;
+
+use super::chain::{BLOCK_BITS, SEALED_THROUGH, index_key};
+use crate::error::Result;
+use crate::newtypes::ClosedSet;
+use crate::records::Time;
+use crate::records::audit::{AuditRecord, Decided, Decision, Outcome};
+use crate::store::ReadTx;
+use crate::store::transaction::{decode, text};
+
+/// The most sequence numbers that one page looks through. SQLite cannot reuse its log while a
+/// snapshot is open, so none is kept for long.
+const WINDOW: i64 = 32_768;
+
+/// Which records a query is about. A part that is none matches every record.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct AuditFilter<'a> {
+    pub user: Option<&'a str>,
+    /// The empty string is the tenant of actors without one.
+    pub tenant: Option<&'a str>,
+    /// Any agent of the chain.
+    pub agent: Option<&'a str>,
+    pub client: Option<&'a str>,
+    pub action: Option<&'a str>,
+    /// Any part of the resource's Cedar id.
+    pub resource: Option<&'a str>,
+    /// Any of the deciding policies.
+    pub policy: Option<&'a str>,
+    pub decision: Option<Decision>,
+    pub outcome: Option<Outcome>,
+    pub since: Option<Time>,
+    pub until: Option<Time>,
+    pub after_seq: Option<i64>,
+    pub before_seq: Option<i64>,
+    /// Only records whose requests have not been erased.
+    pub with_requests: bool,
+}
+
+/// Some matches, in the order written. It may be empty and yet not be the last.
+pub struct AuditPage<T = AuditRecord> {
+    pub items: Vec<T>,
+    /// The `after_seq` of the next page, if there is one.
+    pub next: Option<i64>,
+}
+
+const MATCHES: &str = "seq < ?2 AND time >= ?4 AND time < ?5
+    AND (?6 IS NULL OR record ->> 'user_id' = ?6)
+    AND (?7 IS NULL OR (coalesce(record ->> 'tenant_id', '') = ?7 AND record ->> 'user_id' IS NOT NULL))
+    AND (?8 IS NULL OR record ->> 'action' = ?8)
+    AND (?9 IS NULL OR instr(record ->> 'resource', ?9) > 0)
+    AND (?10 IS NULL OR record ->> 'decision' = ?10)
+    AND (?11 IS NULL OR record ->> 'outcome' = ?11)
+    AND (?12 IS NULL OR record ->> '$.identity.client' = ?12)
+    AND (?13 IS NULL OR EXISTS (SELECT 1 FROM json_each(record, '$.identity.chain') WHERE value = ?13))
+    AND (?14 IS NULL OR EXISTS (SELECT 1 FROM json_each(record, '$.policies') WHERE value = ?14))
+    AND (NOT ?15 OR requests IS NOT NULL)";
+
+impl<'a> AuditFilter<'a> {
+    /// The column of the index to use, and the id to look up in it.
+    fn index(self) -> Option<(&'static str, &'a str)> {
+        self.user.map(|user| ("user_key", user)).or(self.tenant.map(|tenant| ("tenant_key", tenant)))
+    }
+
+    /// Records that are not sealed yet are in no index, and are few.
+    fn query(self, columns: &str) -> String {
+        match self.index() {
+            None => format!("SELECT {columns} FROM audit WHERE seq > ?1 AND {MATCHES}"),
+            Some((key, _)) => format!(
+                "SELECT {columns} FROM audit_chain CROSS JOIN audit USING (seq) WHERE {key} = ?3 AND seq > ?1 AND {MATCHES}
+                 UNION ALL
+                 SELECT {columns} FROM audit_passed_over CROSS JOIN audit USING (seq) WHERE seq > ?1 AND {MATCHES}
+                 UNION ALL
+                 SELECT {columns} FROM audit WHERE seq > max(?1, {SEALED_THROUGH}) AND {MATCHES}"
+            ),
+        }
+    }
+
+    fn bounds(self) -> [i64; 4] {
+        [
+            self.after_seq.unwrap_or(0),
+            self.before_seq.unwrap_or(i64::MAX),
+            self.since.map_or(i64::MIN, Time::millis),
+            self.until.map_or(i64::MAX, Time::millis),
+        ]
+    }
+
+    fn params(self) -> impl rusqlite::Params + use<'a> {
+        let [after, before, since, until] = self.bounds();
+        (
+            after,
+            before,
+            self.index().map(|(_, id)| index_key(id)),
+            since,
+            until,
+            self.user,
+            self.tenant,
+            self.action,
+            self.resource,
+            self.decision.map(ClosedSet::as_str),
+            self.outcome.map(ClosedSet::as_str),
+            self.client,
+            self.agent,
+            self.policy,
+            self.with_requests,
+        )
+    }
+}
+
+impl ReadTx {
+    /// Up to `limit` matching records in the order written: the first ones, or the last.
+    pub fn audit_records(
+        &self,
+        filter: AuditFilter<'_>,
+        limit: Option<u32>,
+        last: bool,
+    ) -> Result<Vec<AuditRecord>> {
+        let order = if last { "DESC" } else { "ASC" };
+        let ending = format!("ORDER BY 1 {order} LIMIT {}", limit.map_or(-1, i64::from));
+        let mut records = Vec::new();
+        self.each_match(filter, "seq, record", &ending, |row| record(row).map(|record| records.push(record)))?;
+        records.sort_by_key(|record| record.seq);
+        Ok(records)
+    }
+
+    /// Streams the matching records with their requests, which are none if they were erased.
+    pub fn each_audit(
+        &self,
+        filter: AuditFilter<'_>,
+        mut visit: impl FnMut(AuditRecord, Option<Vec<Decided>>) -> Result<()>,
+    ) -> Result<()> {
+        self.each_match(filter, "seq, record, requests", "ORDER BY 1", |row| {
+            let requests = row.get::<_, Option<String>>(2)?.map(|requests| decode(&requests)).transpose()?;
+            visit(record(row)?, requests)
+        })
+    }
+
+    pub fn count_audit(&self, filter: AuditFilter<'_>) -> Result<u64> {
+        let sql = format!("SELECT count(*) FROM ({})", filter.query("seq"));
+        let count = self.scalar::<i64>(&sql, self.narrowed(filter)?.params())?;
+        Ok(count.unwrap_or_default().unsigned_abs())
+    }
+
+    /// The number of the match that comes before the last `count`, if there are that many.
+    pub fn audit_seq_before_last(&self, filter: AuditFilter<'_>, count: u32) -> Result<Option<i64>> {
+        let sql = format!("{} ORDER BY 1 DESC LIMIT 1 OFFSET {count}", filter.query("seq"));
+        self.scalar(&sql, self.narrowed(filter)?.params())
+    }
+
+    /// The first matches, at most `size`, for a reader that takes a new snapshot for each page.
+    pub fn audit_page(&self, filter: AuditFilter<'_>, size: u32) -> Result<AuditPage> {
+        self.page(filter, size, "seq, record", record)
+    }
+
+    /// As [`Self::audit_page`], with the numbers alone.
+    pub(super) fn audit_seq_page(&self, filter: AuditFilter<'_>, size: u32) -> Result<AuditPage<i64>> {
+        self.page(filter, size, "seq", |row| Ok(row.get(0)?))
+    }
+
+    /// The numbers from the first record after `after`, as far as one snapshot should look. Both
+    /// ends are left out.
+    pub(super) fn window_after(&self, after: i64) -> Result<Option<(i64, i64)>> {
+        let first = self.scalar::<i64>("SELECT seq FROM audit WHERE seq > ?1 ORDER BY seq LIMIT 1", [after])?;
+        Ok(first.map(|first| (first - 1, first.saturating_add(WINDOW))))
+    }
+
+    fn page<T>(
+        &self,
+        filter: AuditFilter<'_>,
+        size: u32,
+        columns: &str,
+        item: impl Fn(&Row<'_>) -> Result<T>,
+    ) -> Result<AuditPage<T>> {
+        let [after, before, ..] = filter.bounds();
+        let Some((_, end)) = self.window_after(after)? else {
+            return Ok(AuditPage { items: Vec::new(), next: None });
+        };
+        let (mut items, mut last) = (Vec::new(), after);
+        let window = AuditFilter { before_seq: Some(end.min(before)), ..filter };
+        self.each_match(window, columns, &format!("ORDER BY 1 LIMIT {size}"), |row| {
+            last = row.get(0)?;
+            item(row).map(|item| items.push(item))
+        })?;
+        let next = if items.len() == size as usize { Some(last) } else { (end < before).then_some(end - 1) };
+        Ok(AuditPage { items, next })
+    }
+
+    fn each_match(
+        &self,
+        filter: AuditFilter<'_>,
+        columns: &str,
+        ending: &str,
+        visit: impl FnMut(&Row<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.each(&format!("{} {ending}", filter.query(columns)), self.narrowed(filter)?.params(), visit)
+    }
+
+    /// Uses the index by time to bound the sequence numbers.
+    fn narrowed<'a>(&self, mut filter: AuditFilter<'a>) -> Result<AuditFilter<'a>> {
+        if filter.since.is_none() && filter.until.is_none() {
+            return Ok(filter);
+        }
+        let sql = format!(
+            "SELECT coalesce(max(min(first) - 1, ?1), 0), coalesce(min(max(beyond), ?2), 0) FROM (
+                 SELECT block << {BLOCK_BITS} AS first, (block + 1) << {BLOCK_BITS} AS beyond FROM audit_times
+                 WHERE block >= ?1 >> {BLOCK_BITS} AND block <= ?2 >> {BLOCK_BITS} AND latest >= ?3 AND earliest < ?4
+                 UNION ALL
+                 SELECT seq, seq + 1 FROM audit_passed_over CROSS JOIN audit USING (seq) WHERE time >= ?3 AND time < ?4
+                 UNION ALL
+                 SELECT seq, seq + 1 FROM audit
+                 WHERE seq > max(?1, {SEALED_THROUGH}) AND seq < ?2 AND time >= ?3 AND time < ?4
+             )"
+        );
+        self.each(&sql, filter.bounds(), |row| {
+            filter.after_seq = Some(row.get(0)?);
+            filter.before_seq = Some(row.get(1)?);
+            Ok(())
+        })?;
+        Ok(filter)
+    }
+}
+
+fn record(row: &Row<'_>) -> Result<AuditRecord> {
+    Ok(AuditRecord { seq: row.get(0)?, entry: decode(text(row, 1)?)? })
+}

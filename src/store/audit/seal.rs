@@ -1,0 +1,209 @@
+//! Sealing: final records get the next links of the chain.
+//!
+//! Records are read and hashed in a snapshot, with no lock held, which is safe because a final
+//! record never changes. Any number of processes may do that at once; under the write lock each
+//! leaves out what another has sealed meanwhile.
+
+use std::collections::BTreeMap;
+use std::io::{BufReader, Read};
+
+use rusqlite::{Row, params};
+
+use super::chain::{self, BLOCK_BITS, IndexKeys, Link};
+use crate::error::{Error, Result};
+use crate::records::Time;
+use crate::records::chain::{Digest, Note};
+use crate::store::presence::Presence;
+use crate::store::{Durability, ReadTx, Store, WriteTx, format};
+
+/// Bounds how long one batch holds the write lock.
+const LARGEST_BATCH: usize = 512;
+
+/// The numbers of records that are not final, by the process that is to finish them.
+type UnderWay = BTreeMap<String, Vec<i64>>;
+
+#[derive(Default)]
+struct Batch {
+    /// In the order of their numbers.
+    records: Vec<Digested>,
+    /// Numbers that cannot be sealed now: the call is under way, or its record is missing.
+    passed_over: Vec<i64>,
+}
+
+struct Digested {
+    seq: i64,
+    time: i64,
+    record: Salted,
+    requests: Option<Salted>,
+    keys: IndexKeys,
+}
+
+struct Salted {
+    salt: Digest,
+    digest: Digest,
+}
+
+/// Which rows are taken for the gateway's own. Any other is left for `verify` to name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trust {
+    IssuedNumbers,
+    /// Format 1 did not mark its rows, and pruning left gaps between them.
+    Everything,
+}
+
+impl Store {
+    /// Seals every record that is final now. One whose process has died is final as it stands.
+    pub fn seal_audit(&self) -> Result<()> {
+        let folder = self.pool.writers_folder();
+        let under_way = self.seal_final_records()?.into_iter();
+        let cut_off: Vec<i64> =
+            under_way.filter(|(writer, _)| Presence::is_gone(&folder, writer)).flat_map(|(_, seqs)| seqs).collect();
+        if !cut_off.is_empty() {
+            self.close_audit_records(&cut_off)?;
+            self.seal_final_records()?;
+        }
+        Ok(())
+    }
+
+    /// Makes these records final as they stand, because nobody is going to finish them.
+    pub fn close_audit_records(&self, seqs: &[i64]) -> Result<()> {
+        let transaction = self.write_audit(Durability::Crash)?;
+        for seq in seqs {
+            transaction.execute("UPDATE audit SET writer = NULL WHERE seq = ?1 AND writer IS NOT NULL", [seq])?;
+        }
+        transaction.commit()
+    }
+
+    fn seal_final_records(&self) -> Result<UnderWay> {
+        let mut under_way = UnderWay::new();
+        let (mut after, mut newest) = (0, None);
+        loop {
+            let snapshot = self.read()?;
+            // What is written from now on is left for next time, so that this ends.
+            let through = *newest.insert(newest.map_or_else(|| snapshot.newest_audit_seq(), Ok)?);
+            let batch = snapshot.digest_batch(after, through, Trust::IssuedNumbers, &mut under_way)?;
+            drop(snapshot);
+            let Some(last) = batch.records.last() else { return Ok(under_way) };
+            let transaction = self.write_audit(Durability::Crash)?;
+            transaction.append_batch(&batch)?;
+            transaction.commit()?;
+            if batch.records.len() < LARGEST_BATCH {
+                return Ok(under_way);
+            }
+            after = last.seq;
+        }
+    }
+}
+
+impl ReadTx {
+    /// The next unsealed records. A batch that is not the last ends with a final record.
+    fn digest_batch(&self, after: i64, through: i64, trust: Trust, under_way: &mut UnderWay) -> Result<Batch> {
+        let mut batch = Batch::default();
+        let mut salts = BufReader::with_capacity(1024, format::randomness()?);
+        let mut previous = self.sealed_through()?.max(after);
+        let sql = "SELECT seq, time, record, requests, issued, writer FROM audit_passed_over CROSS JOIN audit USING (seq)
+                   WHERE seq > ?1
+                   UNION ALL
+                   SELECT seq, time, record, requests, issued, writer FROM audit WHERE seq > ?2 AND seq <= ?3
+                   ORDER BY 1";
+        self.each_while(sql, [after, previous, through], |row| {
+            let seq: i64 = row.get(0)?;
+            let next = previous.saturating_add(1);
+            previous = previous.max(seq);
+            if trust == Trust::IssuedNumbers {
+                if row.get::<_, Option<i64>>(4)? != Some(seq) {
+                    return Ok(true);
+                }
+                batch.passed_over.extend((seq > next).then_some(next));
+            }
+            match chain::bytes(row, 5)? {
+                Some(writer) => {
+                    under_way.entry(String::from_utf8_lossy(writer).into_owned()).or_default().push(seq);
+                    batch.passed_over.push(seq);
+                }
+                None => batch.records.push(Digested::of(row, &mut salts)?),
+            }
+            Ok(batch.records.len() < LARGEST_BATCH)
+        })?;
+        Ok(batch)
+    }
+}
+
+impl Digested {
+    fn of(row: &Row<'_>, salts: &mut impl Read) -> Result<Self> {
+        let mut salted = |digest: &dyn Fn(&Digest) -> Digest| {
+            let mut salt = Digest::default();
+            salts.read_exact(&mut salt).map(|()| Salted { salt, digest: digest(&salt) }).map_err(Error::internal)
+        };
+        let time = row.get(1)?;
+        let record = chain::bytes(row, 2)?.unwrap_or_default();
+        let requests = chain::bytes(row, 3)?;
+        Ok(Self {
+            seq: row.get(0)?,
+            time,
+            record: salted(&|salt| chain::record_digest(salt, time, record))?,
+            requests: requests.map(|text| salted(&|salt| chain::requests_digest(salt, text))).transpose()?,
+            keys: IndexKeys::of(record),
+        })
+    }
+}
+
+impl WriteTx {
+    /// Starts the chain of a store that had none, with a note that says so.
+    pub(in crate::store) fn seal_earlier_records(&self) -> Result<()> {
+        let through = self.newest_audit_seq()?;
+        let records = self.scalar::<i64>("SELECT count(*) FROM audit", [])?.unwrap_or_default().unsigned_abs();
+        self.append_note(&Note::Migration { time: Time::now(), records, through })?;
+        loop {
+            let batch = self.digest_batch(0, through, Trust::Everything, &mut UnderWay::new())?;
+            if batch.records.is_empty() {
+                return Ok(());
+            }
+            self.append_batch(&batch)?;
+        }
+    }
+
+    fn append_batch(&self, batch: &Batch) -> Result<()> {
+        let sealed_through = self.sealed_through()?;
+        let last = batch.records.last().map_or(0, |last| last.seq);
+        for seq in batch.passed_over.iter().filter(|seq| sealed_through < **seq && **seq < last) {
+            self.execute("INSERT OR IGNORE INTO audit_passed_over (seq) VALUES (?1)", [seq])?;
+        }
+        let mut head = self.audit_head()?;
+        let mut times: BTreeMap<i64, (i64, i64)> = BTreeMap::new();
+        let mut insert = self.sqlite()?.prepare_cached(
+            "INSERT INTO audit_chain
+             (position, hash, seq, record_digest, record_salt, requests_digest, requests_salt, tenant_key, user_key)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
+        )?;
+        for Digested { seq, time, record, requests, keys } in &batch.records {
+            if *seq <= sealed_through && self.execute("DELETE FROM audit_passed_over WHERE seq = ?1", [seq])? == 0 {
+                continue;
+            }
+            let requests_digest = requests.as_ref().map(|requests| requests.digest);
+            let requests_salt = requests.as_ref().map(|requests| requests.salt);
+            head = Link { seq: Some(*seq), record_digest: Some(record.digest), requests_digest, note: None }.after(head);
+            insert.execute(params![
+                head.position,
+                head.hash,
+                seq,
+                record.digest,
+                record.salt,
+                requests_digest,
+                requests_salt,
+                keys.tenant,
+                keys.user
+            ])?;
+            let range = times.entry(seq >> BLOCK_BITS).or_insert((*time, *time));
+            *range = (range.0.min(*time), range.1.max(*time));
+        }
+        for (block, (earliest, latest)) in times {
+            self.execute(
+                "INSERT INTO audit_times (block, earliest, latest) VALUES (?1, ?2, ?3)
+                 ON CONFLICT (block) DO UPDATE SET earliest = min(earliest, ?2), latest = max(latest, ?3)",
+                [block, earliest, latest],
+            )?;
+        }
+        Ok(())
+    }
+}

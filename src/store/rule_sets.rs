@@ -1,0 +1,113 @@
+//! The rule sets that have decided calls, and when each was in force.
+
+use rusqlite::params;
+
+use super::transaction::{ReadTx, WriteTx, damaged, decode};
+use crate::error::Result;
+use crate::json;
+use crate::newtypes::ClosedSet;
+use crate::records::Time;
+use crate::records::chain::Note;
+use crate::records::rule_set::{LiveRules, RulePeriod, RuleScope, RuleSet};
+
+impl ReadTx {
+    /// Oldest first.
+    pub fn rule_periods(&self, scope: RuleScope) -> Result<Vec<RulePeriod>> {
+        let mut periods = Vec::new();
+        let sql = "SELECT since, hash FROM rule_periods WHERE scope = ?1 ORDER BY since, position";
+        self.each(sql, [scope.as_str()], |row| {
+            periods.push(RulePeriod { scope, since: Time::from_millis(row.get(0)?), hash: row.get(1)? });
+            Ok(())
+        })?;
+        Ok(periods)
+    }
+
+    /// The hash of the rule set that was in force then.
+    pub fn rule_set_hash_at(&self, scope: RuleScope, time: Time) -> Result<Option<String>> {
+        self.scalar(
+            "SELECT hash FROM rule_periods WHERE scope = ?1 AND since <= ?2 ORDER BY since DESC, position DESC LIMIT 1",
+            params![scope.as_str(), time.millis()],
+        )
+    }
+
+    /// The rule set with a digest in place of each text.
+    pub fn rule_set_outline(&self, hash: &str) -> Result<RuleSet> {
+        decode(&self.rule_set_record(hash)?.ok_or_else(|| damaged(format_args!("no rule set {hash}")))?)
+    }
+
+    pub fn rule_set(&self, hash: &str) -> Result<RuleSet> {
+        let whole = self.with_texts(self.rule_set_outline(hash)?)?;
+        whole.ok_or_else(|| damaged(format_args!("a text of the rule set {hash} is missing or changed")))
+    }
+
+    /// A digest of all that is kept of the rule set, or none if any of it is missing or damaged.
+    pub(super) fn rule_set_digest(&self, hash: &str) -> Result<Option<String>> {
+        let Some(record) = self.rule_set_record(hash)? else { return Ok(None) };
+        let Ok(outline) = decode(&record) else { return Ok(None) };
+        Ok(self.with_texts(outline)?.map(|_| digest(&record)))
+    }
+
+    pub(super) fn has_rule_period(&self, position: i64, period: &RulePeriod) -> Result<bool> {
+        let sql = "SELECT 1 FROM rule_periods WHERE position = ?1 AND scope = ?2 AND since = ?3 AND hash = ?4";
+        let found = self.scalar::<bool>(sql, params![position, period.scope.as_str(), period.since.millis(), period.hash])?;
+        Ok(found.is_some())
+    }
+
+    pub(super) fn count_rule_periods(&self) -> Result<i64> {
+        Ok(self.scalar("SELECT count(*) FROM rule_periods", [])?.unwrap_or_default())
+    }
+
+    fn rule_set_record(&self, hash: &str) -> Result<Option<String>> {
+        self.scalar("SELECT record FROM rule_sets WHERE hash = ?1", [hash])
+    }
+
+    fn with_texts(&self, mut outline: RuleSet) -> Result<Option<RuleSet>> {
+        for place in outline.texts_mut() {
+            let text = self.scalar::<String>("SELECT text FROM rule_texts WHERE digest = ?1", [&*place])?;
+            let Some(text) = text.filter(|text| digest(text) == *place) else { return Ok(None) };
+            *place = text;
+        }
+        Ok(Some(outline))
+    }
+}
+
+impl WriteTx {
+    /// Notes that these rules decided a call at that time, unless that is known. Says whether they
+    /// were the latest of their scope already, as they are for nearly every call.
+    pub(super) fn keep_rules(&self, rules: &dyn LiveRules, scope: RuleScope, at: Time) -> Result<bool> {
+        let hash = rules.rule_set_hash();
+        let were_in_force = |time| -> Result<bool> { Ok(self.rule_set_hash_at(scope, time)?.as_deref() == Some(hash)) };
+        if were_in_force(Time::from_millis(i64::MAX))? {
+            return Ok(true);
+        }
+        // A slow call is recorded after rules that came into force while it ran.
+        if were_in_force(at)? {
+            return Ok(false);
+        }
+        let record = self.rule_set_record(hash)?.map_or_else(|| self.save_rule_set(rules), Ok)?;
+        let period = RulePeriod { scope, since: at, hash: hash.to_owned() };
+        let position = self.append_note(&Note::Rules { period, digest: digest(&record) })?;
+        self.execute(
+            "INSERT OR REPLACE INTO rule_periods (position, scope, since, hash) VALUES (?1, ?2, ?3, ?4)",
+            params![position, scope.as_str(), at.millis(), hash],
+        )?;
+        Ok(false)
+    }
+
+    /// Gives its record.
+    fn save_rule_set(&self, rules: &dyn LiveRules) -> Result<String> {
+        let mut set = rules.rule_set()?;
+        for text in set.texts_mut() {
+            let name = digest(text);
+            self.execute("INSERT OR IGNORE INTO rule_texts (digest, text) VALUES (?1, ?2)", [&name, &*text])?;
+            *text = name;
+        }
+        let record = json::text(&set)?;
+        self.execute("INSERT INTO rule_sets (hash, record) VALUES (?1, ?2)", [rules.rule_set_hash(), &record])?;
+        Ok(record)
+    }
+}
+
+fn digest(text: &str) -> String {
+    blake3::hash(text.as_bytes()).to_hex()[..32].to_owned()
+}
