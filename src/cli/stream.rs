@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::output::{self, Format};
 use crate::error::{Error, Result};
 use crate::gate::{RecordSink, Reply, ReplyData};
-use crate::json;
+use crate::{json, visible};
 
 /// How the envelope of such a result begins.
 const OPENING: &str = r#"{"schema":"animus.cli.v1","ok":true,"data":{"records":["#;
@@ -23,8 +23,14 @@ pub struct Stream {
 impl Stream {
     /// What a follower prints is for a program, and has no end unless it says `once`. So it is JSON
     /// lines, but for `--once --json`.
-    pub fn new(tool: &str, arguments: &Result<Value>, asked: Format, columns: &'static [&'static str]) -> Self {
-        let has_envelope = asked == Format::Json && arguments.as_ref().is_ok_and(|given| given["once"] == true);
+    pub fn new(
+        tool: &str,
+        arguments: &Result<Value>,
+        asked: Format,
+        columns: &'static [&'static str],
+    ) -> Self {
+        let has_envelope =
+            asked == Format::Json && arguments.as_ref().is_ok_and(|given| given["once"] == true);
         let format = if tool == FOLLOW && !has_envelope { Format::JsonLines } else { asked };
         Self { format, columns, is_open: AtomicBool::new(false) }
     }
@@ -61,5 +67,5 @@ impl RecordSink for Stream {
 }
 
 fn print_json(text: &str) -> Result<()> {
-    output::print(text)
+    output::print(&visible::escaped_json(text))
 }

@@ -82,7 +82,9 @@ impl ReadCx {
         let rules = Arc::clone(&self.rules);
         match &mut self.record {
             Some(record) => (record.seq, record.rules, record.is_final) = (seq, rules, is_final),
-            None => self.record = Some(OnRecord { gate: self.gate.share(), seq, time: self.now, rules, is_final }),
+            None => {
+                self.record = Some(OnRecord { gate: self.gate.share(), seq, time: self.now, rules, is_final })
+            }
         }
         // Even a record that is not final may have been committed with others that are.
         self.gate.0.sealer.wake();
@@ -136,7 +138,13 @@ impl Drop for OnRecord {
 
 impl Gate {
     /// Records a call that failed because there are no rules to decide it by.
-    pub(super) async fn record_undecided(&self, caller: &Caller, call: &Call, began: Instant, error: &Error) -> Result<()> {
+    pub(super) async fn record_undecided(
+        &self,
+        caller: &Caller,
+        call: &Call,
+        began: Instant,
+        error: &Error,
+    ) -> Result<()> {
         let entry = AuditEntry {
             duration_ms: Some(millis_since(began)),
             ..undecided(caller, call, Time::now(), error.code().into(), Some(error))

@@ -169,7 +169,10 @@ impl WriteCx {
     /// the sequence number of the call's audit record.
     pub fn commit_now(&mut self) -> Result<i64> {
         self.commit_then_act(|_| Ok(()))?;
-        self.record.as_ref().map(|record| record.seq).ok_or_else(|| Error::internal("the call has no audit record"))
+        self.record
+            .as_ref()
+            .map(|record| record.seq)
+            .ok_or_else(|| Error::internal("the call has no audit record"))
     }
 
     pub fn next_batch_item(&mut self) {

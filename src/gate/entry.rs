@@ -144,7 +144,8 @@ impl Gate {
     /// operator's reads of the audit trail, which is where to find out what happened.
     pub(super) fn rules_for_call(&self, caller: &Caller, tool: &str) -> Result<(Arc<Rulebook>, RuleScope)> {
         if !self.0.registry.ignores_site_policies(tool) {
-            let reads_audit = |(action, _): (&Action, _)| action.family() == "audit" && action.access == Access::Read;
+            let reads_audit =
+                |(action, _): (&Action, _)| action.family() == "audit" && action.access == Access::Read;
             match self.rules() {
                 Err(_) if caller.is_operator() && self.0.registry.find(tool).is_some_and(reads_audit) => {}
                 site => return Ok((site?, RuleScope::Site)),

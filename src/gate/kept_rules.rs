@@ -6,7 +6,8 @@ use crate::config::GateConfig;
 use crate::config::upstream::{PARTITION_DIR, Tenancy, Upstream};
 use crate::error::Result;
 use crate::json::Object;
-use crate::policy::{PolicyFile, Rulebook};
+use crate::policy::Rulebook;
+use crate::policy::source::PolicyFile;
 use crate::records::rule_set::{KeptPolicyFile, LiveRules, RuleSet};
 
 impl LiveRules for Rulebook {

@@ -32,7 +32,12 @@ struct Work {
 
 impl Sealer {
     pub fn new(store: Store) -> Self {
-        let work = Work { store, due: AtomicBool::new(false), failed: Mutex::default(), abandoned: Mutex::default() };
+        let work = Work {
+            store,
+            due: AtomicBool::new(false),
+            failed: Mutex::default(),
+            abandoned: Mutex::default(),
+        };
         Self { work: Arc::new(work), thread: OnceLock::new() }
     }
 
@@ -61,7 +66,10 @@ impl Sealer {
         let (alarm, alarms) = channel();
         let work = Arc::clone(&self.work);
         let thread = std::thread::Builder::new().name("sealer".to_owned()).spawn(move || work.run(&alarms));
-        thread.inspect_err(|error| tracing::warn!("the audit trail's sealer did not start: {error}")).ok().map(|thread| (alarm, thread))
+        thread
+            .inspect_err(|error| tracing::warn!("the audit trail's sealer did not start: {error}"))
+            .ok()
+            .map(|thread| (alarm, thread))
     }
 }
 
@@ -77,7 +85,9 @@ impl Work {
         let mut failed = self.failed.lock();
         if self.due.swap(false, Ordering::SeqCst) || *failed {
             let sealed = self.close_abandoned().and_then(|()| self.store.seal_audit());
-            *failed = sealed.inspect_err(|error| tracing::warn!("audit records were left unsealed: {error}")).is_err();
+            *failed = sealed
+                .inspect_err(|error| tracing::warn!("audit records were left unsealed: {error}"))
+                .is_err();
         }
     }
 

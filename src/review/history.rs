@@ -11,7 +11,8 @@ use super::wording::{list, table};
 use crate::config::{GateConfig, Project, yaml};
 use crate::error::{Error, ErrorCode, Result};
 use crate::gate::ReadOnlyGate;
-use crate::policy::{PolicyFile, Rulebook, Sources};
+use crate::policy::source::PolicyFile;
+use crate::policy::{Rulebook, Sources};
 use crate::records::Time;
 use crate::records::rule_set::{KeptPolicyFile, RuleScope, RuleSet};
 use crate::store::ReadTx;
@@ -45,7 +46,8 @@ struct Period {
 /// HTTP settings, which decide nothing and may hold secrets, are today's.
 pub fn rules_at(gate: &ReadOnlyGate, time: Time) -> Result<Rulebook> {
     let (hash, kept) = kept_at(&gate.read_store()?, time)?;
-    let file = |KeptPolicyFile { name, text, builtin }| PolicyFile { name: name.into(), text: text.into(), builtin };
+    let file =
+        |KeptPolicyFile { name, text, builtin }| PolicyFile { name: name.into(), text: text.into(), builtin };
     let sources = Sources {
         config: Some(kept.settings),
         lock: kept.pins,
@@ -79,7 +81,10 @@ fn todays_settings(project: &Project) -> Option<GateConfig> {
 
 impl History {
     pub fn read(store: &ReadTx) -> Result<Self> {
-        Ok(Self { rule_sets: periods(store, RuleScope::Site)?, builtin_only: periods(store, RuleScope::Builtin)? })
+        Ok(Self {
+            rule_sets: periods(store, RuleScope::Site)?,
+            builtin_only: periods(store, RuleScope::Builtin)?,
+        })
     }
 }
 
@@ -132,6 +137,9 @@ impl fmt::Display for History {
                 list(shown.chain(more.map(|more| format!("and {more} more")))),
             ]
         };
-        f.write_str(&table(vec!["from", "until", "rule set", "policy set", "changed"], self.rule_sets.iter().map(row)))
+        f.write_str(&table(
+            vec!["from", "until", "rule set", "policy set", "changed"],
+            self.rule_sets.iter().map(row),
+        ))
     }
 }

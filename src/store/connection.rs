@@ -85,8 +85,8 @@ impl Connection {
             })?;
             self.durability = Some(durability);
         }
-        let begun = self.waiting((locked == WhenLocked::Wait).then_some(wait_for_lock), || {
-            self.run("BEGIN IMMEDIATE")
+        let begun = self.waiting((locked == WhenLocked::Wait).then_some(wait_for_lock), |connection| {
+            connection.run("BEGIN IMMEDIATE")
         });
         self.files.check().and(begun)
     }
@@ -100,9 +100,13 @@ impl Connection {
     }
 
     /// Does the work with another way of waiting for locks.
-    pub fn waiting<T>(&self, wait: Option<fn(i32) -> bool>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn waiting<T>(
+        &mut self,
+        wait: Option<fn(i32) -> bool>,
+        work: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
         self.sqlite.busy_handler(wait)?;
-        let result = work();
+        let result = work(self);
         self.sqlite.busy_handler(Some(wait_for_lock))?;
         result
     }

@@ -203,7 +203,8 @@ fn remove_stray_index(database: &Path) -> std::io::Result<()> {
     if !index.exists() || beside(database, LOG).exists() {
         return Ok(());
     }
-    fs::remove_file(index).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    fs::remove_file(index)
+        .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 fn stray_log(why: &str) -> Error {

@@ -21,7 +21,9 @@ impl Presence {
     pub fn announce(folder: &Path) -> Result<Self> {
         match fs::read_dir(folder) {
             Ok(files) => files.flatten().for_each(|file| remove_if_dead(&file.path())),
-            Err(_) => fs::create_dir(folder).or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })?,
+            Err(_) => {
+                fs::create_dir(folder).or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })?
+            }
         }
         loop {
             let name = uuid::Uuid::now_v7().simple().to_string();

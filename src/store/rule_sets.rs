@@ -48,8 +48,12 @@ impl ReadTx {
     }
 
     pub(super) fn has_rule_period(&self, position: i64, period: &RulePeriod) -> Result<bool> {
-        let sql = "SELECT 1 FROM rule_periods WHERE position = ?1 AND scope = ?2 AND since = ?3 AND hash = ?4";
-        let found = self.scalar::<bool>(sql, params![position, period.scope.as_str(), period.since.millis(), period.hash])?;
+        let sql =
+            "SELECT 1 FROM rule_periods WHERE position = ?1 AND scope = ?2 AND since = ?3 AND hash = ?4";
+        let found = self.scalar::<bool>(
+            sql,
+            params![position, period.scope.as_str(), period.since.millis(), period.hash],
+        )?;
         Ok(found.is_some())
     }
 
@@ -76,7 +80,8 @@ impl WriteTx {
     /// were the latest of their scope already, as they are for nearly every call.
     pub(super) fn keep_rules(&self, rules: &dyn LiveRules, scope: RuleScope, at: Time) -> Result<bool> {
         let hash = rules.rule_set_hash();
-        let were_in_force = |time| -> Result<bool> { Ok(self.rule_set_hash_at(scope, time)?.as_deref() == Some(hash)) };
+        let were_in_force =
+            |time| -> Result<bool> { Ok(self.rule_set_hash_at(scope, time)?.as_deref() == Some(hash)) };
         if were_in_force(Time::from_millis(i64::MAX))? {
             return Ok(true);
         }
@@ -103,7 +108,10 @@ impl WriteTx {
             *text = name;
         }
         let record = json::text(&set)?;
-        self.execute("INSERT INTO rule_sets (hash, record) VALUES (?1, ?2)", [rules.rule_set_hash(), &record])?;
+        self.execute(
+            "INSERT INTO rule_sets (hash, record) VALUES (?1, ?2)",
+            [rules.rule_set_hash(), &record],
+        )?;
         Ok(record)
     }
 }

@@ -53,8 +53,8 @@ impl Store {
     /// SQLite overwrites what it deletes, but older versions of those pages stay in the log. And
     /// when it moves rows between pages it can leave a piece of one behind, which only compacting removes.
     pub fn scrub(&self, compaction: Compaction) -> Result<bool> {
-        let lent = self.lend()?;
-        let connection = lent.get()?;
+        let mut lent = self.lend()?;
+        let connection = lent.get_mut()?;
         let compacts = compaction == Compaction::Always || connection.bytes_in_use()? <= SMALL_STORE_BYTES;
         if compacts {
             connection.compact()?;
@@ -92,13 +92,15 @@ impl Connection {
     }
 
     /// The last step holds up writers while it waits for readers, so it waits for 20 ms at most.
-    fn try_to_empty_log(&self) -> Result<bool> {
+    fn try_to_empty_log(&mut self) -> Result<bool> {
         self.files.check()?;
-        let is_blocked = |mode: &str| -> Result<bool> {
-            Ok(self.sqlite.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| row.get(0))?)
+        let is_blocked = |connection: &Self, mode: &str| -> Result<bool> {
+            Ok(connection
+                .sqlite
+                .query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| row.get(0))?)
         };
-        is_blocked("PASSIVE")?;
+        is_blocked(self, "PASSIVE")?;
         let briefly: fn(i32) -> bool = |attempts| wait_for_lock(attempts) && attempts < 28;
-        Ok(!self.waiting(Some(briefly), || is_blocked("TRUNCATE"))?)
+        Ok(!self.waiting(Some(briefly), |connection| is_blocked(connection, "TRUNCATE"))?)
     }
 }

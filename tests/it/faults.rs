@@ -15,7 +15,7 @@ use crate::support::*;
 const DATABASE: &str = ".animus/state/animus.db";
 const INDEX: &str = ".animus/state/policy-index";
 
-/// The titles of Alice's tasks, having checked the file and that each task has its one record.
+/// The titles of Alice's tasks, having checked the file, the audit chain, and that each task has its one record.
 fn whole_titles(site: &Site) -> BTreeSet<String> {
     let subjects = site.line(ALICE, "subject list --limit 0").ok()["result"]["subjects"].take();
     let created =
@@ -27,6 +27,7 @@ fn whole_titles(site: &Site) -> BTreeSet<String> {
         site.database().query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0)).unwrap(),
         "ok"
     );
+    site.line(OPERATOR, "audit verify").ok();
     each(&subjects, "title").into_iter().collect()
 }
 

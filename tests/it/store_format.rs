@@ -60,3 +60,32 @@ fn a_store_of_each_format_opens_whole_and_its_work_goes_on() {
         assert_eq!(moved["identity"]["grant_scope"], "schedule:nightly");
     }
 }
+
+#[test]
+fn the_migration_seals_the_records_from_before_the_chain_and_verify_says_so() {
+    let site = Site::new();
+    site.write(".animus/state/animus.db", fs::read(repository("tests/fixtures/store-1/animus.db")).unwrap());
+    // As format 1 pruned and erased. It left the text in the file's free space.
+    let erase = "UPDATE audit SET requests = json_array(printf('%.*c', 9000, 'z')) WHERE seq = 9;
+        DELETE FROM audit WHERE seq IN (1, 4); UPDATE audit SET requests = NULL WHERE seq = 9";
+    site.database().execute_batch(erase).unwrap();
+    let holding_erased_text = || crate::store_files::files_holding(site.root(), &"z".repeat(100));
+    assert_eq!(holding_erased_text(), ["animus.db"]);
+
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| site.line(ALICE, "subject list").ok());
+        }
+    });
+    let verified = site.line(OPERATOR, "audit verify").ok();
+    assert_eq!((&verified["sealed_by_migration"], &verified["records"]), (&json!(25), &json!(29)));
+    assert!(site.text(OPERATOR, &["audit", "verify"]).contains("25 records from before the chain"));
+    assert_eq!(site.line(OPERATOR, "audit list --user alice --after 0").ok()["records"][0]["seq"], 2);
+    site.line(OPERATOR, "audit prune --before 2020-01-01").ok();
+    assert!(holding_erased_text().is_empty());
+
+    site.database()
+        .execute_batch("DELETE FROM audit WHERE seq = 7; DELETE FROM audit_chain WHERE seq = 7")
+        .unwrap();
+    site.line(OPERATOR, "audit verify").fails("conflict", "audit record 7 was removed");
+}

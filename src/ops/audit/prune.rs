@@ -72,7 +72,9 @@ impl Operation for Prune {
         let verb = if *requests_only { "Erased the requests of" } else { "Removed" };
         let advice = match compacted {
             true => "",
-            false => " The store is large, so its file was not written anew; --compact does that, while calls wait.",
+            false => {
+                " The store is large, so its file was not written anew; --compact does that, while calls wait."
+            }
         };
         Some(format!("{verb} {pruned} audit records.{advice}"))
     }

@@ -119,7 +119,8 @@ impl ReadTx {
 
     fn link_at_or_before(&self, position: i64) -> Result<Mark> {
         let mut found = Mark::default();
-        let sql = "SELECT position, hash FROM audit_chain WHERE position <= ?1 ORDER BY position DESC LIMIT 1";
+        let sql =
+            "SELECT position, hash FROM audit_chain WHERE position <= ?1 ORDER BY position DESC LIMIT 1";
         self.each(sql, [position], |row| mark(row).map(|mark| found = mark))?;
         Ok(found)
     }

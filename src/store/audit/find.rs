@@ -119,7 +119,9 @@ impl ReadTx {
         let order = if last { "DESC" } else { "ASC" };
         let ending = format!("ORDER BY 1 {order} LIMIT {}", limit.map_or(-1, i64::from));
         let mut records = Vec::new();
-        self.each_match(filter, "seq, record", &ending, |row| record(row).map(|record| records.push(record)))?;
+        self.each_match(filter, "seq, record", &ending, |row| {
+            record(row).map(|record| records.push(record))
+        })?;
         records.sort_by_key(|record| record.seq);
         Ok(records)
     }
@@ -161,7 +163,8 @@ impl ReadTx {
     /// The numbers from the first record after `after`, as far as one snapshot should look. Both
     /// ends are left out.
     pub(super) fn window_after(&self, after: i64) -> Result<Option<(i64, i64)>> {
-        let first = self.scalar::<i64>("SELECT seq FROM audit WHERE seq > ?1 ORDER BY seq LIMIT 1", [after])?;
+        let first =
+            self.scalar::<i64>("SELECT seq FROM audit WHERE seq > ?1 ORDER BY seq LIMIT 1", [after])?;
         Ok(first.map(|first| (first - 1, first.saturating_add(WINDOW))))
     }
 

@@ -27,13 +27,16 @@ struct Pace {
 impl Store {
     /// Gives how many records it erased from. `by` is the number of the pruning call's own record.
     pub fn prune_audit(&self, filter: AuditFilter<'_>, pruning: Pruning, by: i64) -> Result<usize> {
-        let mut filter = AuditFilter { before_seq: Some(by), with_requests: pruning == Pruning::Requests, ..filter };
+        let mut filter =
+            AuditFilter { before_seq: Some(by), with_requests: pruning == Pruning::Requests, ..filter };
         let mut pace = Pace { batch: SMALLEST_BATCH, newest_seq: by, last_call: Instant::now() };
         let mut erased = 0;
         loop {
             let page = self.read()?.audit_seq_page(filter, LARGEST_BATCH)?;
             let mut left = page.items.as_slice();
-            while let Some(batch) = left.split_off(..pace.batch.min(left.len())).filter(|batch| !batch.is_empty()) {
+            while let Some(batch) =
+                left.split_off(..pace.batch.min(left.len())).filter(|batch| !batch.is_empty())
+            {
                 let transaction = self.write_audit(Durability::Crash)?;
                 let began = Instant::now();
                 erased += transaction.erase(batch, pruning, by)?;

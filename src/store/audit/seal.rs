@@ -56,8 +56,10 @@ impl Store {
     pub fn seal_audit(&self) -> Result<()> {
         let folder = self.pool.writers_folder();
         let under_way = self.seal_final_records()?.into_iter();
-        let cut_off: Vec<i64> =
-            under_way.filter(|(writer, _)| Presence::is_gone(&folder, writer)).flat_map(|(_, seqs)| seqs).collect();
+        let cut_off: Vec<i64> = under_way
+            .filter(|(writer, _)| Presence::is_gone(&folder, writer))
+            .flat_map(|(_, seqs)| seqs)
+            .collect();
         if !cut_off.is_empty() {
             self.close_audit_records(&cut_off)?;
             self.seal_final_records()?;
@@ -69,7 +71,8 @@ impl Store {
     pub fn close_audit_records(&self, seqs: &[i64]) -> Result<()> {
         let transaction = self.write_audit(Durability::Crash)?;
         for seq in seqs {
-            transaction.execute("UPDATE audit SET writer = NULL WHERE seq = ?1 AND writer IS NOT NULL", [seq])?;
+            transaction
+                .execute("UPDATE audit SET writer = NULL WHERE seq = ?1 AND writer IS NOT NULL", [seq])?;
         }
         transaction.commit()
     }
@@ -97,7 +100,13 @@ impl Store {
 
 impl ReadTx {
     /// The next unsealed records. A batch that is not the last ends with a final record.
-    fn digest_batch(&self, after: i64, through: i64, trust: Trust, under_way: &mut UnderWay) -> Result<Batch> {
+    fn digest_batch(
+        &self,
+        after: i64,
+        through: i64,
+        trust: Trust,
+        under_way: &mut UnderWay,
+    ) -> Result<Batch> {
         let mut batch = Batch::default();
         let mut salts = BufReader::with_capacity(1024, format::randomness()?);
         let mut previous = self.sealed_through()?.max(after);
@@ -133,7 +142,10 @@ impl Digested {
     fn of(row: &Row<'_>, salts: &mut impl Read) -> Result<Self> {
         let mut salted = |digest: &dyn Fn(&Digest) -> Digest| {
             let mut salt = Digest::default();
-            salts.read_exact(&mut salt).map(|()| Salted { salt, digest: digest(&salt) }).map_err(Error::internal)
+            salts
+                .read_exact(&mut salt)
+                .map(|()| Salted { salt, digest: digest(&salt) })
+                .map_err(Error::internal)
         };
         let time = row.get(1)?;
         let record = chain::bytes(row, 2)?.unwrap_or_default();
@@ -152,7 +164,8 @@ impl WriteTx {
     /// Starts the chain of a store that had none, with a note that says so.
     pub(in crate::store) fn seal_earlier_records(&self) -> Result<()> {
         let through = self.newest_audit_seq()?;
-        let records = self.scalar::<i64>("SELECT count(*) FROM audit", [])?.unwrap_or_default().unsigned_abs();
+        let records =
+            self.scalar::<i64>("SELECT count(*) FROM audit", [])?.unwrap_or_default().unsigned_abs();
         self.append_note(&Note::Migration { time: Time::now(), records, through })?;
         loop {
             let batch = self.digest_batch(0, through, Trust::Everything, &mut UnderWay::new())?;
@@ -177,12 +190,15 @@ impl WriteTx {
              VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
         )?;
         for Digested { seq, time, record, requests, keys } in &batch.records {
-            if *seq <= sealed_through && self.execute("DELETE FROM audit_passed_over WHERE seq = ?1", [seq])? == 0 {
+            if *seq <= sealed_through
+                && self.execute("DELETE FROM audit_passed_over WHERE seq = ?1", [seq])? == 0
+            {
                 continue;
             }
             let requests_digest = requests.as_ref().map(|requests| requests.digest);
             let requests_salt = requests.as_ref().map(|requests| requests.salt);
-            head = Link { seq: Some(*seq), record_digest: Some(record.digest), requests_digest, note: None }.after(head);
+            head = Link { seq: Some(*seq), record_digest: Some(record.digest), requests_digest, note: None }
+                .after(head);
             insert.execute(params![
                 head.position,
                 head.hash,

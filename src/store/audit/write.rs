@@ -84,7 +84,8 @@ impl WriteTx {
             }
         }
         let newest = cache.newest.map_or_else(|| self.newest_audit_seq(), Ok)?;
-        let seq = newest.checked_add(1).ok_or_else(|| Error::unavailable("the audit trail has no number left"))?;
+        let seq =
+            newest.checked_add(1).ok_or_else(|| Error::unavailable("the audit trail has no number left"))?;
         self.execute(
             "INSERT INTO audit (seq, issued, time, record, requests, writer) VALUES (?1, ?1, ?2, ?3, ?4, ?5)",
             params![seq, row.time.millis(), row.record, row.requests, writer],

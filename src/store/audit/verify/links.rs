@@ -68,7 +68,11 @@ impl Walk {
             self.found.add(fault);
         }
         if let Some(seq) = link.seq {
-            self.records.check(snapshot, &Sealed::read(row, stored.position, seq, &link)?, &mut self.found)?;
+            self.records.check(
+                snapshot,
+                &Sealed::read(row, stored.position, seq, &link)?,
+                &mut self.found,
+            )?;
             if seq <= self.migrated_through {
                 self.accounted = self.accounted.max(seq);
             }
@@ -120,14 +124,21 @@ impl Walk {
         Ok(())
     }
 
-    fn check_rules(&mut self, snapshot: &ReadTx, position: i64, period: &RulePeriod, digest: &str) -> Result<()> {
+    fn check_rules(
+        &mut self,
+        snapshot: &ReadTx,
+        position: i64,
+        period: &RulePeriod,
+        digest: &str,
+    ) -> Result<()> {
         self.rule_periods += 1;
         if !self.rule_sets.contains_key(&period.hash) {
             self.rule_sets.insert(period.hash.clone(), snapshot.rule_set_digest(&period.hash)?);
         }
         let is_kept = self.rule_sets.get(&period.hash).is_some_and(|kept| kept.as_deref() == Some(digest));
         if !is_kept || !snapshot.has_rule_period(position, period)? {
-            let message = format!("the history of the rule set {}, from {}, was changed", period.hash, period.since);
+            let message =
+                format!("the history of the rule set {}, from {}, was changed", period.hash, period.since);
             self.found.add(Fault { seq: None, kind: FaultKind::Changed, message });
         }
         Ok(())

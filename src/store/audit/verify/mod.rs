@@ -71,7 +71,8 @@ fn find_unlinked_records(snapshot: &ReadTx, after: i64, found: &mut Verification
 
 /// A chain that was cut and has grown since cannot be told from one that was rebuilt.
 fn lost_head(snapshot: &ReadTx, head: Mark) -> Result<Fault> {
-    let sql = "SELECT seq FROM audit_chain WHERE position <= ?1 AND seq IS NOT NULL ORDER BY position DESC LIMIT 1";
+    let sql =
+        "SELECT seq FROM audit_chain WHERE position <= ?1 AND seq IS NOT NULL ORDER BY position DESC LIMIT 1";
     let last: i64 = snapshot.scalar(sql, [head.position])?.unwrap_or_default();
     let missing = head.position - snapshot.audit_head()?.position;
     Ok(if missing > 0 {

@@ -69,7 +69,9 @@ impl RecordCheck {
             (Some(record), Some(salt)) => {
                 if Some(chain::record_digest(&salt, sealed.time, record)) != sealed.link.record_digest {
                     self.changed_or_moved(sealed, salt, record, found)
-                } else if self.has_its_requests(snapshot, sealed)? && self.is_indexed(snapshot, sealed, record)? {
+                } else if self.has_its_requests(snapshot, sealed)?
+                    && self.is_indexed(snapshot, sealed, record)?
+                {
                     found.records += 1;
                     return Ok(());
                 } else {
@@ -85,16 +87,17 @@ impl RecordCheck {
         Ok(match (sealed.requests, sealed.link.requests_digest) {
             (None, None) => true,
             (None, Some(_)) => self.was_erased(snapshot, sealed, Pruning::Requests)?,
-            (Some(requests), digest) => {
-                sealed.requests_salt.is_some_and(|salt| Some(chain::requests_digest(&salt, requests)) == digest)
-            }
+            (Some(requests), digest) => sealed
+                .requests_salt
+                .is_some_and(|salt| Some(chain::requests_digest(&salt, requests)) == digest),
         })
     }
 
     /// A record that the indexes lack would be hidden from every filter that uses them.
     fn is_indexed(&mut self, snapshot: &ReadTx, sealed: &Sealed<'_>, record: &[u8]) -> Result<bool> {
         let wanted = sealed.seq >> BLOCK_BITS;
-        let covers = |(block, earliest, latest)| block == wanted && (earliest..=latest).contains(&sealed.time);
+        let covers =
+            |(block, earliest, latest)| block == wanted && (earliest..=latest).contains(&sealed.time);
         if !self.block.is_some_and(covers) {
             snapshot.each("SELECT earliest, latest FROM audit_times WHERE block = ?1", [wanted], |row| {
                 self.block = Some((wanted, row.get(0)?, row.get(1)?));
@@ -106,7 +109,9 @@ impl RecordCheck {
 
     /// The note itself is checked when the walk reaches it.
     fn was_erased(&mut self, snapshot: &ReadTx, sealed: &Sealed<'_>, pruning: Pruning) -> Result<bool> {
-        let Some(position) = sealed.erased_by.filter(|note| *note > sealed.position) else { return Ok(false) };
+        let Some(position) = sealed.erased_by.filter(|note| *note > sealed.position) else {
+            return Ok(false);
+        };
         if self.erasure.as_ref().is_none_or(|(known, _)| *known != position) {
             let mut note = None;
             snapshot.each("SELECT note FROM audit_chain WHERE position = ?1", [position], |row| {
