@@ -63,14 +63,15 @@ fn erased_text_is_gone_from_the_file_its_log_and_later_backups() {
         // The servers keep the store open throughout.
         for user in ["alice", "bob"] {
             let secret = format!("{user}'s secret");
+            let _ = fs::remove_file(site.path("copy.db"));
             assert!(!files_holding(site.root(), &secret).is_empty());
             let pruned =
                 site.line(OPERATOR, &format!("audit prune --before 2999-01-01 --user {user} {flags}")).ok();
             assert_eq!(pruned["pruned"], 8);
-            site.line(OPERATOR, &format!("backup {user}.db")).ok();
+            site.line(OPERATOR, "backup copy.db").ok();
             assert_eq!(files_holding(site.root(), &secret), [""; 0]);
         }
-        assert!(files_holding(site.root(), "carol's words").contains(&"bob.db".to_owned()));
+        assert!(files_holding(site.root(), "carol's words").contains(&"copy.db".to_owned()));
         servers[2].0.call("subject.list", json!({})).ok();
     }
 }

@@ -1,7 +1,5 @@
 //! The links of the hash chain, and what each one's hashes cover.
 
-use std::borrow::Cow;
-
 use blake3::Hasher;
 use rusqlite::{Row, params};
 use serde::Deserialize;
@@ -25,13 +23,6 @@ pub struct Link<'a> {
     pub note: Option<&'a [u8]>,
 }
 
-/// What a record is indexed by. The operator's records have neither.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct IndexKeys {
-    pub tenant: Option<i64>,
-    pub user: Option<i64>,
-}
-
 impl Link<'_> {
     /// The chain's head once this link follows `before`.
     pub fn after(&self, before: Mark) -> Mark {
@@ -48,26 +39,28 @@ impl Link<'_> {
     }
 }
 
-impl IndexKeys {
-    /// A record that cannot be read has none, and is sealed all the same.
-    pub fn of(record: &[u8]) -> Self {
-        #[derive(Deserialize)]
-        struct Ids<'a> {
-            user_id: Option<Cow<'a, str>>,
-            tenant_id: Option<Cow<'a, str>>,
-        }
-        match serde_json::from_slice(record) {
-            Ok(Ids { user_id: Some(user), tenant_id }) => {
-                Self { tenant: Some(index_key(&tenant_id.unwrap_or_default())), user: Some(index_key(&user)) }
-            }
-            _ => Self::default(),
-        }
+/// What a record is indexed by. The operator's have no keys, and nor has one that cannot be read.
+pub fn index_keys(record: &[u8]) -> Option<[i64; 2]> {
+    #[derive(Deserialize)]
+    struct Ids {
+        user_id: String,
+        tenant_id: Option<String>,
     }
+    let Ids { user_id, tenant_id } = serde_json::from_slice(record).ok()?;
+    Some([tenant_key(&tenant_id.unwrap_or_default()), user_key(&user_id)])
+}
+
+pub fn tenant_key(id: &str) -> i64 {
+    index_key(b"t", id)
+}
+
+pub fn user_key(id: &str) -> i64 {
+    index_key(b"u", id)
 }
 
 /// Two ids may share a key, so a query checks the record too.
-pub fn index_key(id: &str) -> i64 {
-    let [a, b, c, d, ..] = digest(&[id.as_bytes()]);
+fn index_key(kind: &[u8], id: &str) -> i64 {
+    let [a, b, c, d, ..] = digest(&[kind, id.as_bytes()]);
     i32::from_le_bytes([a, b, c, d]).into()
 }
 

@@ -2,7 +2,7 @@
 
 use rusqlite::Row;
 
-use super::chain::{BLOCK_BITS, SEALED_THROUGH, index_key};
+use super::chain::{BLOCK_BITS, SEALED_THROUGH, tenant_key, user_key};
 use crate::error::Result;
 use crate::newtypes::ClosedSet;
 use crate::records::Time;
@@ -58,17 +58,16 @@ const MATCHES: &str = "seq < ?2 AND time >= ?4 AND time < ?5
     AND (NOT ?15 OR requests IS NOT NULL)";
 
 impl<'a> AuditFilter<'a> {
-    /// The column of the index to use, and the id to look up in it.
-    fn index(self) -> Option<(&'static str, &'a str)> {
-        self.user.map(|user| ("user_key", user)).or(self.tenant.map(|tenant| ("tenant_key", tenant)))
+    fn index_key(self) -> Option<i64> {
+        self.user.map(user_key).or_else(|| self.tenant.map(tenant_key))
     }
 
     /// Records that are not sealed yet are in no index, and are few.
     fn query(self, columns: &str) -> String {
-        match self.index() {
+        match self.index_key() {
             None => format!("SELECT {columns} FROM audit WHERE seq > ?1 AND {MATCHES}"),
-            Some((key, _)) => format!(
-                "SELECT {columns} FROM audit_chain CROSS JOIN audit USING (seq) WHERE {key} = ?3 AND seq > ?1 AND {MATCHES}
+            Some(_) => format!(
+                "SELECT {columns} FROM audit_index CROSS JOIN audit USING (seq) WHERE key = ?3 AND seq > ?1 AND {MATCHES}
                  UNION ALL
                  SELECT {columns} FROM audit_passed_over CROSS JOIN audit USING (seq) WHERE seq > ?1 AND {MATCHES}
                  UNION ALL
@@ -91,7 +90,7 @@ impl<'a> AuditFilter<'a> {
         (
             after,
             before,
-            self.index().map(|(_, id)| index_key(id)),
+            self.index_key(),
             since,
             until,
             self.user,
@@ -200,7 +199,7 @@ impl ReadTx {
     }
 
     /// Uses the index by time to bound the sequence numbers.
-    fn narrowed<'a>(&self, mut filter: AuditFilter<'a>) -> Result<AuditFilter<'a>> {
+    pub(super) fn narrowed<'a>(&self, mut filter: AuditFilter<'a>) -> Result<AuditFilter<'a>> {
         if filter.since.is_none() && filter.until.is_none() {
             return Ok(filter);
         }

@@ -30,23 +30,42 @@ impl Store {
         let mut filter =
             AuditFilter { before_seq: Some(by), with_requests: pruning == Pruning::Requests, ..filter };
         let mut pace = Pace { batch: SMALLEST_BATCH, newest_seq: by, last_call: Instant::now() };
+        let none_from = self.read()?.narrowed(filter)?.before_seq.unwrap_or(by);
         let mut erased = 0;
         loop {
             let page = self.read()?.audit_seq_page(filter, LARGEST_BATCH)?;
-            let mut left = page.items.as_slice();
-            while let Some(batch) =
-                left.split_off(..pace.batch.min(left.len())).filter(|batch| !batch.is_empty())
-            {
-                let transaction = self.write_audit(Durability::Crash)?;
-                let began = Instant::now();
-                erased += transaction.erase(batch, pruning, by)?;
-                let newest_seq = transaction.newest_audit_seq()?;
-                transaction.commit()?;
-                pace.give_way(began.elapsed(), newest_seq);
-            }
-            let Some(next) = page.next else { return Ok(erased) };
+            erased +=
+                pace.in_batches(self, &page.items, |transaction, seqs| transaction.erase(seqs, pruning, by))?;
+            let Some(next) = page.next else { break };
             filter.after_seq = Some(next);
         }
+        if pruning == Pruning::Records && none_from > 0 {
+            self.sweep_index(none_from, &mut pace)?;
+        }
+        Ok(erased)
+    }
+
+    /// Removes the index's entries for records that are gone. Going by the index's own order writes
+    /// each of its pages once; going by the records' would write one for every record.
+    fn sweep_index(&self, before_seq: i64, pace: &mut Pace) -> Result<()> {
+        let sql = "SELECT key, seq,
+                          CASE WHEN seq < ?3 THEN NOT EXISTS (SELECT 1 FROM audit WHERE audit.seq = audit_index.seq) ELSE 0 END
+                   FROM audit_index WHERE (key, seq) > (?1, ?2) ORDER BY key, seq LIMIT ?4";
+        let mut next = Some([i64::MIN; 2]);
+        while let Some([key, seq]) = next.take() {
+            let mut stale = Vec::new();
+            self.read()?.each(sql, (key, seq, before_seq, LARGEST_BATCH), |row| {
+                let entry: [i64; 2] = [row.get(0)?, row.get(1)?];
+                stale.extend(row.get::<_, bool>(2)?.then_some(entry));
+                next = Some(entry);
+                Ok(())
+            })?;
+            pace.in_batches(self, &stale, |transaction, entries| {
+                let remove = "DELETE FROM audit_index WHERE key = ?1 AND seq = ?2";
+                entries.iter().map(|entry| transaction.execute(remove, *entry)).sum()
+            })?;
+        }
+        Ok(())
     }
 }
 
@@ -55,8 +74,7 @@ impl WriteTx {
     fn erase(&self, seqs: &[i64], pruning: Pruning, by: i64) -> Result<usize> {
         let (mark_link, erase_text) = match pruning {
             Pruning::Records => (
-                "UPDATE audit_chain
-                 SET erased_by = ?2, record_salt = NULL, requests_salt = NULL, tenant_key = NULL, user_key = NULL
+                "UPDATE audit_chain SET erased_by = ?2, record_salt = NULL, requests_salt = NULL
                  WHERE seq = ?1 AND record_salt IS NOT NULL",
                 "DELETE FROM audit WHERE seq = ?1",
             ),
@@ -85,6 +103,27 @@ impl WriteTx {
 }
 
 impl Pace {
+    /// Does the work on a few items at a time, each time in a transaction, and adds up what it gives.
+    fn in_batches<T>(
+        &mut self,
+        store: &Store,
+        mut items: &[T],
+        work: impl Fn(&WriteTx, &[T]) -> Result<usize>,
+    ) -> Result<usize> {
+        let mut total = 0;
+        while !items.is_empty() {
+            let (batch, later) = items.split_at(self.batch.min(items.len()));
+            let transaction = store.write_audit(Durability::Crash)?;
+            let began = Instant::now();
+            total += work(&transaction, batch)?;
+            let newest_seq = transaction.newest_audit_seq()?;
+            transaction.commit()?;
+            self.give_way(began.elapsed(), newest_seq);
+            items = later;
+        }
+        Ok(total)
+    }
+
     fn give_way(&mut self, held: Duration, newest_seq: i64) {
         if std::mem::replace(&mut self.newest_seq, newest_seq) != newest_seq {
             self.last_call = Instant::now();

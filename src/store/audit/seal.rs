@@ -9,10 +9,10 @@ use std::io::{BufReader, Read};
 
 use rusqlite::{Row, params};
 
-use super::chain::{self, BLOCK_BITS, IndexKeys, Link};
+use super::chain::{self, BLOCK_BITS, Link};
 use crate::error::{Error, Result};
 use crate::records::Time;
-use crate::records::chain::{Digest, Note};
+use crate::records::chain::{Digest, Mark, Note};
 use crate::store::presence::Presence;
 use crate::store::{Durability, ReadTx, Store, WriteTx, format};
 
@@ -35,7 +35,7 @@ struct Digested {
     time: i64,
     record: Salted,
     requests: Option<Salted>,
-    keys: IndexKeys,
+    keys: Option<[i64; 2]>,
 }
 
 struct Salted {
@@ -155,7 +155,7 @@ impl Digested {
             time,
             record: salted(&|salt| chain::record_digest(salt, time, record))?,
             requests: requests.map(|text| salted(&|salt| chain::requests_digest(salt, text))).transpose()?,
-            keys: IndexKeys::of(record),
+            keys: chain::index_keys(record),
         })
     }
 }
@@ -182,42 +182,66 @@ impl WriteTx {
         for seq in batch.passed_over.iter().filter(|seq| sealed_through < **seq && **seq < last) {
             self.execute("INSERT OR IGNORE INTO audit_passed_over (seq) VALUES (?1)", [seq])?;
         }
-        let mut head = self.audit_head()?;
-        let mut times: BTreeMap<i64, (i64, i64)> = BTreeMap::new();
-        let mut insert = self.sqlite()?.prepare_cached(
-            "INSERT INTO audit_chain
-             (position, hash, seq, record_digest, record_salt, requests_digest, requests_salt, tenant_key, user_key)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
-        )?;
-        for Digested { seq, time, record, requests, keys } in &batch.records {
-            if *seq <= sealed_through
-                && self.execute("DELETE FROM audit_passed_over WHERE seq = ?1", [seq])? == 0
-            {
-                continue;
+        let mut unsealed = Vec::new();
+        for record in &batch.records {
+            let take = "DELETE FROM audit_passed_over WHERE seq = ?1";
+            if record.seq > sealed_through || self.execute(take, [record.seq])? > 0 {
+                unsealed.push(record);
             }
+        }
+        self.append_links(&unsealed)?;
+        self.index_by_account(&unsealed)?;
+        self.index_by_time(&unsealed)
+    }
+
+    fn append_links(&self, records: &[&Digested]) -> Result<()> {
+        let mut head = self.audit_head()?;
+        let mut insert = self.sqlite()?.prepare_cached(
+            "INSERT INTO audit_chain (position, hash, seq, record_digest, record_salt, requests_digest, requests_salt)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+        )?;
+        for Digested { seq, record, requests, .. } in records {
             let requests_digest = requests.as_ref().map(|requests| requests.digest);
             let requests_salt = requests.as_ref().map(|requests| requests.salt);
-            head = Link { seq: Some(*seq), record_digest: Some(record.digest), requests_digest, note: None }
-                .after(head);
+            let link =
+                Link { seq: Some(*seq), record_digest: Some(record.digest), requests_digest, note: None };
+            head = link.after(head);
+            let Mark { position, hash } = head;
             insert.execute(params![
-                head.position,
-                head.hash,
+                position,
+                hash,
                 seq,
                 record.digest,
                 record.salt,
                 requests_digest,
-                requests_salt,
-                keys.tenant,
-                keys.user
+                requests_salt
             ])?;
-            let range = times.entry(seq >> BLOCK_BITS).or_insert((*time, *time));
-            *range = (range.0.min(*time), range.1.max(*time));
         }
-        for (block, (earliest, latest)) in times {
+        Ok(())
+    }
+
+    /// In the index's own order, so that each of its pages is visited once.
+    fn index_by_account(&self, records: &[&Digested]) -> Result<()> {
+        let mut entries = Vec::new();
+        for record in records {
+            entries.extend(record.keys.into_iter().flatten().map(|key| [key, record.seq]));
+        }
+        entries.sort_unstable();
+        let mut insert =
+            self.sqlite()?.prepare_cached("INSERT OR IGNORE INTO audit_index (key, seq) VALUES (?1, ?2)")?;
+        for entry in entries {
+            insert.execute(entry)?;
+        }
+        Ok(())
+    }
+
+    fn index_by_time(&self, records: &[&Digested]) -> Result<()> {
+        for block in records.chunk_by(|one, next| one.seq >> BLOCK_BITS == next.seq >> BLOCK_BITS) {
+            let times = || block.iter().map(|record| record.time);
             self.execute(
                 "INSERT INTO audit_times (block, earliest, latest) VALUES (?1, ?2, ?3)
                  ON CONFLICT (block) DO UPDATE SET earliest = min(earliest, ?2), latest = max(latest, ?3)",
-                [block, earliest, latest],
+                [block.first().map(|first| first.seq >> BLOCK_BITS), times().min(), times().max()],
             )?;
         }
         Ok(())

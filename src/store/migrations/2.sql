@@ -41,14 +41,16 @@ CREATE TABLE audit_chain (
     record_salt BLOB,
     requests_salt BLOB,
     -- The position of the note that says so.
-    erased_by INTEGER,
-    -- Short hashes of the ids. They are indexed here, so that a call's own commit writes no index.
-    tenant_key INTEGER,
-    user_key INTEGER
+    erased_by INTEGER
 ) STRICT;
 CREATE UNIQUE INDEX audit_by_seq ON audit_chain (seq);
-CREATE INDEX audit_by_tenant ON audit_chain (tenant_key, seq) WHERE tenant_key IS NOT NULL;
-CREATE INDEX audit_by_user ON audit_chain (user_key, seq) WHERE user_key IS NOT NULL;
+
+-- The index by tenant and by user, filled as records are sealed. A key is a short hash of the id.
+CREATE TABLE audit_index (
+    key INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    PRIMARY KEY (key, seq)
+) STRICT, WITHOUT ROWID;
 
 -- The records that were not final when a later one was sealed.
 CREATE TABLE audit_passed_over (seq INTEGER PRIMARY KEY) STRICT;

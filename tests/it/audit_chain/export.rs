@@ -66,7 +66,11 @@ fn the_indexes_find_the_same_records_before_and_after_they_are_sealed() {
     let site = long_trail();
     for (filter, expected) in cases {
         // Each command seals the whole trail as it ends.
-        site.database().execute_batch("DELETE FROM audit_chain WHERE seq > 1020").unwrap();
+        site.database()
+            .execute_batch(
+                "DELETE FROM audit_chain WHERE seq > 1020; DELETE FROM audit_index WHERE seq > 1020",
+            )
+            .unwrap();
         assert_eq!(listed(&site, &format!("{filter} --limit 0")), expected, "{filter}");
         assert_eq!(listed(&site, &format!("{filter} --limit 0")), expected, "{filter}");
         assert_eq!(

@@ -51,7 +51,7 @@ fn verify_names_the_record_that_was_changed_removed_added_or_moved() {
         ("UPDATE audit SET time = time - 1 WHERE seq = 3".to_owned(), 3, "changed"),
         ("UPDATE audit SET requests = '[]' WHERE seq = 3".to_owned(), 3, "changed"),
         ("UPDATE audit SET requests = NULL WHERE seq = 3".to_owned(), 3, "changed"),
-        ("UPDATE audit_chain SET tenant_key = NULL WHERE seq = 3".to_owned(), 3, "changed"),
+        ("DELETE FROM audit_index WHERE seq = 3".to_owned(), 3, "changed"),
         ("DELETE FROM audit_times".to_owned(), 1, "changed"),
         ("DELETE FROM audit_chain WHERE seq = 3".to_owned(), 3, "changed"),
         ("DELETE FROM audit WHERE seq = 1".to_owned(), 1, "removed"),
@@ -129,8 +129,9 @@ fn a_pruned_trail_verifies_and_says_what_was_erased() {
     assert_eq!(each(&erasures, "erased"), ["requests", "records", "records"]);
     assert_eq!(each(&erasures, "by"), each(&site.audit("audit.prune").into(), "seq"));
     assert!(site.text(OPERATOR, &["audit", "verify"]).contains("record 9 pruned 2 records"));
-    let kept = "SELECT count(*) FROM audit_chain WHERE seq <= 4 AND coalesce(record_salt, requests_salt, user_key) IS NOT NULL";
+    let kept = "SELECT count(*) FROM audit_chain WHERE seq <= 4 AND coalesce(record_salt, requests_salt) IS NOT NULL";
     assert_eq!(number(&site, kept), 0);
+    assert_eq!(number(&site, "SELECT min(seq) FROM audit_index"), 5);
 
     // A deletion cannot pass for part of a prune.
     site.database()

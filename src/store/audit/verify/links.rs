@@ -34,7 +34,7 @@ impl Walk {
     /// Says whether there are more links.
     pub fn next_page(&mut self, snapshot: &ReadTx) -> Result<bool> {
         let sql = "SELECT position, hash, seq, record_digest, requests_digest, note, record_salt, requests_salt,
-                          erased_by, tenant_key, user_key, time, record, requests, issued
+                          erased_by, time, record, requests, issued
                    FROM audit_chain LEFT JOIN audit USING (seq) WHERE position >= ?1 ORDER BY position LIMIT ?2";
         let mut links = 0;
         let first = self.after.map_or(i64::MIN, |after| after.saturating_add(1));

@@ -6,7 +6,7 @@ use super::MOST_FAULTS;
 use crate::error::Result;
 use crate::records::chain::{Digest, Fault, FaultKind, Note, Pruning, Verification};
 use crate::store::ReadTx;
-use crate::store::audit::chain::{self, BLOCK_BITS, IndexKeys, Link};
+use crate::store::audit::chain::{self, BLOCK_BITS, Link};
 
 /// A link, and whatever the trail now holds under its number.
 pub struct Sealed<'a> {
@@ -16,7 +16,6 @@ pub struct Sealed<'a> {
     record_salt: Option<Digest>,
     requests_salt: Option<Digest>,
     erased_by: Option<i64>,
-    keys: IndexKeys,
     time: i64,
     record: Option<&'a [u8]>,
     requests: Option<&'a [u8]>,
@@ -50,11 +49,10 @@ impl<'a> Sealed<'a> {
             record_salt: chain::digest_at(row, 6)?,
             requests_salt: chain::digest_at(row, 7)?,
             erased_by: row.get(8)?,
-            keys: IndexKeys { tenant: row.get(9)?, user: row.get(10)? },
-            time: row.get::<_, Option<i64>>(11)?.unwrap_or_default(),
-            record: chain::bytes(row, 12)?,
-            requests: chain::bytes(row, 13)?,
-            issued: row.get(14)?,
+            time: row.get::<_, Option<i64>>(9)?.unwrap_or_default(),
+            record: chain::bytes(row, 10)?,
+            requests: chain::bytes(row, 11)?,
+            issued: row.get(12)?,
         })
     }
 }
@@ -104,7 +102,13 @@ impl RecordCheck {
                 Ok(())
             })?;
         }
-        Ok(self.block.is_some_and(covers) && IndexKeys::of(record) == sealed.keys)
+        for key in chain::index_keys(record).into_iter().flatten() {
+            let sql = "SELECT 1 FROM audit_index WHERE key = ?1 AND seq = ?2";
+            if snapshot.scalar::<bool>(sql, [key, sealed.seq])?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(self.block.is_some_and(covers))
     }
 
     /// The note itself is checked when the walk reaches it.
