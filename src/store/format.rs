@@ -80,7 +80,7 @@ pub fn number(sqlite: &Connection) -> Result<i64> {
     pragma(sqlite, "user_version")
 }
 
-pub fn pragma(sqlite: &Connection, name: &str) -> Result<i64> {
+fn pragma(sqlite: &Connection, name: &str) -> Result<i64> {
     Ok(sqlite.pragma_query_value(None, name, |row| row.get(0))?)
 }
 

@@ -38,7 +38,6 @@ pub use leases::Lease;
 pub use reach::{Lock, Reach};
 pub use subjects::SubjectFilter;
 pub use transaction::{Durability, ReadTx, WriteTx};
-pub use upkeep::Compaction;
 
 use crate::config::Project;
 use crate::error::Result;

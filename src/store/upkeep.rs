@@ -11,17 +11,8 @@ use super::transaction::WriteTx;
 use super::{Store, format};
 use crate::error::{Error, Result};
 
-/// A store with no more than this in it is rewritten in a moment.
-const SMALL_STORE_BYTES: i64 = 32 << 20;
 /// How long to wait for readers to let go of the log.
 const LOG_WAIT: Duration = Duration::from_secs(10);
-
-/// Whether to write the file anew, which holds up every writer meanwhile.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Compaction {
-    IfSmall,
-    Always,
-}
 
 impl Store {
     /// Brings the store to this release's format, in one transaction.
@@ -48,17 +39,11 @@ impl Store {
         format::finish_new_file(rusqlite::Connection::open(path)?)
     }
 
-    /// Clears the files of what has been erased, and says whether the store was compacted.
-    ///
-    /// SQLite overwrites what it deletes, but older versions of those pages stay in the log. And
-    /// when it moves rows between pages it can leave a piece of one behind, which only compacting removes.
-    pub fn scrub(&self, compaction: Compaction) -> Result<bool> {
+    /// Clears the files of what has been erased. SQLite overwrites what it deletes, but only in the
+    /// log's newest version of each page: the file has an older one, and the log may have more.
+    pub fn scrub(&self) -> Result<()> {
         let mut lent = self.lend()?;
         let connection = lent.get_mut()?;
-        let compacts = compaction == Compaction::Always || connection.bytes_in_use()? <= SMALL_STORE_BYTES;
-        if compacts {
-            connection.compact()?;
-        }
         let began = Instant::now();
         while !connection.try_to_empty_log()? {
             if began.elapsed() > LOG_WAIT {
@@ -69,7 +54,7 @@ impl Store {
             }
             std::thread::sleep(Duration::from_millis(100));
         }
-        Ok(compacts)
+        Ok(())
     }
 
     /// Waits until all that has been committed is on the disk.
@@ -81,11 +66,6 @@ impl Store {
 }
 
 impl Connection {
-    fn bytes_in_use(&self) -> Result<i64> {
-        let pragma = |name| format::pragma(&self.sqlite, name);
-        Ok((pragma("page_count")? - pragma("freelist_count")?) * pragma("page_size")?)
-    }
-
     fn compact(&self) -> Result<()> {
         self.files.check()?;
         Ok(self.sqlite.execute_batch("VACUUM")?)

@@ -66,7 +66,8 @@ pub fn slow_call(site: &Site, who: Who) -> Wire {
 /// Copy `n` is by `user-<n % 7>` of `tenant-<n % 3>`, `n` seconds after the start of 2020.
 pub fn multiply(site: &Site, copies: u32) {
     let sql = format!(
-        "WITH RECURSIVE copy(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copy WHERE n < {copies})
+        "PRAGMA secure_delete = ON;
+         WITH RECURSIVE copy(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copy WHERE n < {copies})
          INSERT INTO audit (seq, issued, time, record, requests)
          SELECT last + n, last + n, (1577836800 + n) * 1000,
                 json_set(record, '$.user_id', 'user-' || (n % 7), '$.tenant_id', 'tenant-' || (n % 3),

@@ -77,16 +77,22 @@ fn erased_text_is_gone_from_the_file_its_log_and_later_backups() {
 }
 
 #[test]
-fn a_store_too_large_to_be_written_anew_is_cleared_in_place() {
-    let site = site_with_upstream();
-    site.call(ALICE, "echo.say", json!({"text": "alice's secret ".repeat(200)})).ok();
-    multiply(&site, 20);
-    site.database().execute_batch("CREATE TABLE ballast AS SELECT zeroblob(33 << 20) AS bytes").unwrap();
-    site.call(ALICE, "echo.say", json!({"text": "alice's secret"})).ok();
-    let pruned = site.line(OPERATOR, "audit prune --before 2999-01-01 --requests-only").ok();
-    assert_eq!(pruned["compacted"], false);
-    assert_eq!(files_holding(site.root(), "alice's secret"), [""; 0]);
-    assert_eq!(site.line(OPERATOR, "audit prune --before 1d --compact").ok()["compacted"], true);
+fn rows_that_earlier_prunes_moved_between_pages_leave_no_copy() {
+    let site = Site::new();
+    site.task(ALICE, "t");
+    multiply(&site, 1500);
+    let fill = "PRAGMA secure_delete = ON;
+        CREATE TEMP TABLE filled AS SELECT seq, issued, time, record, json_array(replace(
+            printf('%.*c', 1 + seq * seq % 89, '.'), '.', 'secret of ' || (record ->> 'user_id'))) FROM audit WHERE seq > 1;
+        DELETE FROM audit WHERE seq > 1;
+        INSERT INTO audit (seq, issued, time, record, requests) SELECT * FROM filled";
+    site.database().execute_batch(fill).unwrap();
+    for (user, flags) in [(0, ""), (3, ""), (1, "--requests-only"), (5, ""), (2, "")] {
+        let secret = format!("secret of user-{user}");
+        assert!(!files_holding(site.root(), &secret).is_empty());
+        site.line(OPERATOR, &format!("audit prune --before 2999-01-01 --user user-{user} {flags}")).ok();
+        assert_eq!(files_holding(site.root(), &secret), [""; 0]);
+    }
 }
 
 #[test]

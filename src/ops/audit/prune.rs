@@ -9,7 +9,7 @@ use crate::gate::{Authorized, Operation, Whole, WriteCx};
 use crate::identity::UserId;
 use crate::records::Moment;
 use crate::records::chain::Pruning;
-use crate::store::{AuditFilter, Compaction};
+use crate::store::AuditFilter;
 
 pub struct Prune;
 
@@ -25,17 +25,12 @@ pub struct PruneInput {
     /// Keep the records, and erase only the requests that Cedar saw, which hold users' text.
     #[serde(default)]
     requests_only: bool,
-    /// Write the store's file anew afterwards even if it is large. Calls wait meanwhile.
-    #[serde(default)]
-    compact: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub struct Pruned {
     pruned: usize,
     requests_only: bool,
-    /// Whether the store's file was written anew.
-    compacted: bool,
 }
 
 impl Operation for Prune {
@@ -57,25 +52,19 @@ impl Operation for Prune {
             ..AuditFilter::default()
         };
         let pruning = if input.requests_only { Pruning::Requests } else { Pruning::Records };
-        let compaction = if input.compact { Compaction::Always } else { Compaction::IfSmall };
         // This call's own record is written first, and the chain's notes of the erasure name it.
         let own = cx.commit_now()?;
         cx.commit_then_act(|gate| {
             let store = gate.store();
             store.seal_audit()?;
             let pruned = store.prune_audit(filter, pruning, own)?;
-            Ok(Pruned { pruned, requests_only: input.requests_only, compacted: store.scrub(compaction)? })
+            store.scrub()?;
+            Ok(Pruned { pruned, requests_only: input.requests_only })
         })
     }
 
-    fn text(Pruned { pruned, requests_only, compacted }: &Pruned) -> Option<String> {
+    fn text(Pruned { pruned, requests_only }: &Pruned) -> Option<String> {
         let verb = if *requests_only { "Erased the requests of" } else { "Removed" };
-        let advice = match compacted {
-            true => "",
-            false => {
-                " The store is large, so its file was not written anew; --compact does that, while calls wait."
-            }
-        };
-        Some(format!("{verb} {pruned} audit records.{advice}"))
+        Some(format!("{verb} {pruned} audit records."))
     }
 }
