@@ -12,6 +12,7 @@ mod scale;
 mod session;
 mod site;
 mod traffic;
+mod trail;
 mod usage;
 mod waiting;
 mod writers;
@@ -34,6 +35,8 @@ const GROUPS: &[Group] = &[
     ("policies", scale::many_policies),
     ("subjects", scale::many_subjects),
     ("list", scale::filtered_list),
+    ("trail", trail::long_trail),
+    ("chain", trail::chain),
     ("readers", load::many_readers),
     ("memory", load::memory),
 ];

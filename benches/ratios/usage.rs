@@ -13,6 +13,8 @@ pub struct Usage {
     pub threads: f64,
     /// With the pages of the binary itself.
     pub resident_mib: f64,
+    /// The most that has ever been resident.
+    pub peak_mib: f64,
     /// All that it has used so far, in user and in kernel mode.
     pub cpu: Duration,
 }
@@ -32,7 +34,21 @@ impl Usage {
             at: Instant::now(),
             threads: number("Threads:")?,
             resident_mib: number("VmRSS:")? / 1024.0,
+            peak_mib: number("VmHWM:")? / 1024.0,
             cpu: TICK * ticks.sum::<std::result::Result<u32, _>>()?,
         })
     }
+}
+
+/// All that the process's living threads of these names have used.
+pub fn cpu_of_threads(process: &Child, is_counted: impl Fn(&str) -> bool) -> Result<Duration> {
+    let mut total = Duration::ZERO;
+    for thread in std::fs::read_dir(format!("/proc/{}/task", process.id()))? {
+        let folder = thread?.path();
+        if is_counted(std::fs::read_to_string(folder.join("comm"))?.trim()) {
+            let counts = std::fs::read_to_string(folder.join("schedstat"))?;
+            total += Duration::from_nanos(counts.split_whitespace().next().ok_or("no count")?.parse()?);
+        }
+    }
+    Ok(total)
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::error::Error;
 use crate::identity::Caller;
 use crate::records::access::{Facts, Resource, ResourceType};
+use crate::records::dispatch::QueueEntry;
 use crate::records::grant::Grant;
 use crate::records::interaction::Interaction;
 use crate::records::subject::{Subject, SubjectFacts, SubjectId};
@@ -15,6 +16,8 @@ use crate::records::workflow::Workflow;
 pub enum AboutSubjects<'a> {
     Workflow(&'a Workflow),
     Interaction(&'a Interaction),
+    /// The queue holds only the operator's subjects.
+    QueueEntry(&'a QueueEntry),
 }
 
 pub enum Lookup<T> {

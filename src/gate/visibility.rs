@@ -11,6 +11,7 @@ use crate::policy::{Rulebook, Verdict, VisibilityCache};
 use crate::records::Time;
 use crate::records::access::{AccessRequest, Facts};
 use crate::records::audit::Decided;
+use crate::records::dispatch::QueueEntry;
 use crate::records::interaction::Reference;
 use crate::records::subject::{Subject, SubjectFacts, SubjectId};
 use crate::records::workflow::Workflow;
@@ -62,6 +63,17 @@ impl ReadCx {
             .into_iter()
             .filter_map(|record| sees(&record).map(|seen| seen.then_some(record)).transpose())
             .collect()
+    }
+
+    /// The queue, less the entries whose subjects a site policy hides from the caller.
+    pub fn visible_queue(&self) -> Result<Vec<QueueEntry>> {
+        let mut visible = Vec::new();
+        for entry in self.store()?.queue()? {
+            if self.hidden_subject(Some(AboutSubjects::QueueEntry(&entry)))?.is_none() {
+                visible.push(entry);
+            }
+        }
+        Ok(visible)
     }
 
     /// A list cannot ask a backend about the subject of each record, so a call keeps what it saw of
@@ -148,6 +160,7 @@ pub fn subjects_of(store: &ReadTx, record: AboutSubjects<'_>) -> Result<Vec<(Opt
     let of_workflow = |workflow: &Workflow| Some((workflow.owner(), workflow.subject_id.clone()?));
     let interaction = match record {
         AboutSubjects::Workflow(workflow) => return Ok(of_workflow(workflow).into_iter().collect()),
+        AboutSubjects::QueueEntry(entry) => return Ok(vec![(None, entry.subject_id.clone())]),
         AboutSubjects::Interaction(interaction) => interaction,
     };
     // The operator's interactions can be about anyone's workflow.

@@ -103,6 +103,11 @@ impl Rulebook {
         Ok(Self { config, catalog, policy_index, hash, rule_set_hash, pins: sources.lock })
     }
 
+    /// Rules that may not be valid, to be looked at. They decide no call, so they have no hashes.
+    pub fn for_inspection(config: GateConfig, catalog: Catalog, policy_index: PolicyIndex) -> Self {
+        Self { config, catalog, policy_index, hash: String::new(), rule_set_hash: String::new(), pins: None }
+    }
+
     pub fn action(&self, name: &str) -> Result<&Action> {
         self.catalog.find(name).ok_or_else(|| Error::internal(format!("`{name}` is not in the catalog")))
     }

@@ -57,7 +57,7 @@ pub fn validate(gate: &ReadOnlyGate, policies: &Folder, original: &Folder) -> Re
     let Checked { policy_index, errors, mut warnings, impossible } =
         validate::check(sources.policies, &catalog)?;
     validation.policies = warnings::site(&policy_index).count();
-    let rules = Rulebook { config, catalog, policy_index, hash: String::new() };
+    let rules = Rulebook::for_inspection(config, catalog, policy_index);
     // Beside errors, warnings are mostly their echoes.
     if errors.is_empty() {
         let unmatchable = warnings::unmatchable(&rules.policy_index, &rules)?;

@@ -162,7 +162,7 @@ impl Operation for Observe {
     fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Observation> {
         let input = call.into_input();
         let assigned =
-            cx.store()?.queue()?.into_iter().filter(|entry| entry.status == EntryStatus::Assigned).collect();
+            cx.visible_queue()?.into_iter().filter(|entry| entry.status == EntryStatus::Assigned).collect();
         let events =
             cx.store()?.log_tail(None, input.limit as usize, |record| record.source == LogSource::Daemon)?;
         Ok(Observation { state: state(cx)?, assigned, events })
@@ -186,7 +186,7 @@ fn state(cx: &ReadCx) -> Result<State> {
         paused: daemon.paused,
         pid: daemon.process.filter(|_| running).map(|process| process.id),
         pool_size: daemon.pool_size,
-        queue: Counts::of(&cx.store()?.queue()?),
+        queue: Counts::of(&cx.visible_queue()?),
         budget: Budget::of(cx, &daemon)?,
     })
 }

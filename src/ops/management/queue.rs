@@ -43,7 +43,7 @@ impl Operation for List {
     type Target = Whole;
 
     fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Entries> {
-        Ok(Entries { entries: cx.store()?.queue()? })
+        Ok(Entries { entries: cx.visible_queue()? })
     }
 }
 
@@ -78,7 +78,7 @@ impl Operation for Stats {
     type Target = Whole;
 
     fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Counts> {
-        Ok(Counts::of(&cx.store()?.queue()?))
+        Ok(Counts::of(&cx.visible_queue()?))
     }
 }
 
@@ -162,7 +162,7 @@ impl Operation for Reorder {
     fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Entries> {
         let input = call.into_input();
         input.entries(cx)?.iter().rev().try_for_each(|entry| cx.store()?.move_to_front(entry))?;
-        Ok(Entries { entries: cx.store()?.queue()? })
+        Ok(Entries { entries: cx.visible_queue()? })
     }
 
     fn normalize(input: EntriesInput, _: &Caller) -> Result<EntriesInput> {
@@ -248,10 +248,12 @@ impl EntriesInput {
     }
 
     fn entries(&self, cx: &ReadCx) -> Result<Vec<QueueEntry>> {
-        self.subject_ids
-            .iter()
-            .map(|id| cx.store()?.queue_entry(id)?.ok_or_else(|| Error::not_found("queue entry", id)))
-            .collect()
+        let queue = cx.visible_queue()?;
+        let entry = |id: &SubjectId| {
+            let found = queue.iter().find(|entry| entry.subject_id == *id);
+            found.cloned().ok_or_else(|| Error::not_found("queue entry", id))
+        };
+        self.subject_ids.iter().map(entry).collect()
     }
 
     fn set_status(&self, cx: &WriteCx, status: EntryStatus) -> Result<Entries> {

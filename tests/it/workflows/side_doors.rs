@@ -169,6 +169,26 @@ fn a_hidden_subjects_workflows_outputs_and_interactions_are_as_absent_even_once_
 }
 
 #[test]
+fn the_queue_shows_the_operators_model_no_entry_of_a_hidden_subject() {
+    let site = Site::with_workflows();
+    for (id, labels) in [("TASK-001", "phi"), ("TASK-002", "open")] {
+        site.line(OPERATOR, &format!("subject create --title t --labels {labels}")).ok();
+        site.line(OPERATOR, &format!("queue enqueue {id}")).ok();
+    }
+    site.policy(HIDE_PHI);
+    let model = Client::start(&site, OPERATOR);
+    for (tool, arguments) in
+        [("queue.list", json!({})), ("queue.reorder", json!({"subject_ids": ["TASK-002"]}))]
+    {
+        assert_eq!(each(&model.call(tool, arguments).ok()["entries"], "subject_id"), ["task:TASK-002"]);
+    }
+    assert_eq!(model.call("queue.stats", json!({})).ok()["total"], 1);
+    assert_eq!(model.call("daemon.status", json!({})).ok()["queue"]["total"], 1);
+    model.call("queue.hold", json!({"subject_ids": ["TASK-001"]})).err("not_found");
+    assert_eq!(site.line(OPERATOR, "queue stats").ok()["pending"], 2);
+}
+
+#[test]
 fn a_responder_sees_an_interaction_about_a_colleagues_subject_unless_a_site_policy_hides_it() {
     let site = Site::new();
     site.policy(HIDE_PHI);
