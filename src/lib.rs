@@ -75,6 +75,8 @@ mod newtypes;
 
 mod visible;
 
+mod spelling;
+
 mod limits;
 
 mod error;

@@ -167,7 +167,9 @@ impl Flag<'_> {
             _ if required => " (required)".to_owned(),
             (FlagKind::CommaList, _) => " (comma-separated)".to_owned(),
             (FlagKind::Texts, _) => " (repeatable)".to_owned(),
-            (FlagKind::Text, Some(Value::String(default))) => format!(" [default: {default}]"),
+            (FlagKind::Text, Some(Value::String(default))) if !default.is_empty() => {
+                format!(" [default: {default}]")
+            }
             (FlagKind::Number, Some(Value::Number(default))) => format!(" [default: {default}]"),
             _ => String::new(),
         }

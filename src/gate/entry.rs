@@ -135,45 +135,6 @@ impl Gate {
         }))
     }
 
-    /// The rules that decide this tool now.
-    pub(super) fn rules_for(&self, tool: &str) -> Result<Arc<Rulebook>> {
-        if self.0.registry.ignores_site_policies(tool) { self.builtin_rules() } else { self.rules() }
-    }
-
-    /// As [`Self::rules_for`], but while a site's file is broken the built-in policies decide the
-    /// operator's reads of the audit trail, which is where to find out what happened.
-    pub(super) fn rules_for_call(&self, caller: &Caller, tool: &str) -> Result<(Arc<Rulebook>, RuleScope)> {
-        if !self.0.registry.ignores_site_policies(tool) {
-            let reads_audit =
-                |(action, _): (&Action, _)| action.family() == "audit" && action.access == Access::Read;
-            match self.rules() {
-                Err(_) if caller.is_operator() && self.0.registry.find(tool).is_some_and(reads_audit) => {}
-                site => return Ok((site?, RuleScope::Site)),
-            }
-        }
-        Ok((self.builtin_rules()?, RuleScope::Builtin))
-    }
-
-    fn builtin_rules(&self) -> Result<Arc<Rulebook>> {
-        self.0.rules.builtin(self.builtin_actions())
-    }
-
-    /// The site's rules, at most a moment old.
-    pub(crate) fn rules(&self) -> Result<Arc<Rulebook>> {
-        self.0.rules.site(self.project(), self.builtin_actions())
-    }
-
-    /// Reads the site's files now, so that calls need not. They go on meanwhile.
-    pub(crate) fn refresh_rules(&self) -> Result<Arc<Rulebook>> {
-        self.0.rules.refresh(self.project(), self.builtin_actions())
-    }
-
-    /// Decides by these rules from now on. Only tests can go without a guardrail.
-    #[cfg(test)]
-    pub(crate) fn impose(&self, rules: Arc<Rulebook>) {
-        self.0.rules.impose(rules);
-    }
-
     /// Another handle to the same gate.
     pub(crate) fn share(&self) -> Self {
         Self(Arc::clone(&self.0))

@@ -19,6 +19,7 @@ mod progress;
 mod registry;
 mod relay;
 mod rules;
+mod rules_for_call;
 mod ruling;
 mod sealer;
 mod state;

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
-use super::state::{Gate, RunKind};
 use crate::catalog::Action;
 use crate::config::Project;
 use crate::error::{Error, ErrorCode, Result};
@@ -50,28 +49,6 @@ struct Reader {
     overlooked: OverlookedLog,
 }
 
-impl Gate {
-    /// Waits until the rules in force reflect every change that was written before now.
-    pub(super) async fn await_rules(&self, tool: &str, run: RunKind) -> Result<()> {
-        let rules = &self.0.rules;
-        if self.0.registry.ignores_site_policies(tool) || rules.are_up_to_date() {
-            return Ok(());
-        }
-        let (gate, asked) = (self.share(), Instant::now());
-        // A broken file is reported to whoever then takes the rules.
-        let read = move || drop(gate.0.rules.as_of(asked, gate.project(), gate.builtin_actions()));
-        if run != RunKind::Task {
-            read();
-            return Ok(());
-        }
-        let _turn = rules.tasks.lock().await;
-        if rules.read_since(asked).is_none() && !rules.are_up_to_date() {
-            tokio::task::spawn_blocking(read).await.map_err(Error::internal)?;
-        }
-        Ok(())
-    }
-}
-
 impl CurrentRules {
     /// The rules in force. Once there are any this never waits: while the files are changing, the
     /// rules from before the change stand.
@@ -95,7 +72,7 @@ impl CurrentRules {
     }
 
     /// The rules of a reading that began no earlier than `asked`.
-    fn as_of(&self, asked: Instant, project: &Project, actions: &'static [Action]) -> Rules {
+    pub fn as_of(&self, asked: Instant, project: &Project, actions: &'static [Action]) -> Rules {
         let mut reader = self.reader.lock();
         if let Some(rules) = self.read_since(asked) {
             return rules;
@@ -114,6 +91,15 @@ impl CurrentRules {
             ))),
         };
         self.put_in_force(began, rules)
+    }
+
+    /// Has `read` done on a thread that may block, unless another task's reading makes that needless.
+    pub async fn read_in_turn(&self, asked: Instant, read: impl FnOnce() + Send + 'static) -> Result<()> {
+        let _turn = self.tasks.lock().await;
+        if self.read_since(asked).is_none() && !self.are_up_to_date() {
+            tokio::task::spawn_blocking(read).await.map_err(Error::internal)?;
+        }
+        Ok(())
     }
 
     /// When the last reading began, and its result unless the files were still changing.
@@ -158,7 +144,7 @@ impl CurrentRules {
     }
 
     /// Whether a new call can do without reading the files.
-    fn are_up_to_date(&self) -> bool {
+    pub fn are_up_to_date(&self) -> bool {
         let quiet = |notices: &Option<Notices>| !notices.as_ref().is_some_and(Notices::any);
         self.notices.get().is_some_and(quiet) && self.are_recent()
     }

@@ -18,10 +18,10 @@ use crate::error::{Error, Result};
 use crate::gate::{Call, DryRun, ReadOnlyGate};
 use crate::identity::Caller;
 use crate::policy::input::Hashes;
-use crate::policy::validate::suggestion;
 use crate::policy::{Approvers, Rulebook, request};
 use crate::records::ActionName;
 use crate::records::audit::{Decided, Decision, Outcome, PolicyName};
+use crate::spelling::suggestion;
 use crate::store::{AuditFilter, ReadTx};
 
 #[derive(Serialize, JsonSchema)]

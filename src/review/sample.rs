@@ -8,13 +8,13 @@ use crate::catalog::{Action, Catalog};
 use crate::error::{Error, Result};
 use crate::identity::{Account, Caller};
 use crate::json::{self, Object};
-use crate::policy::validate::suggestion;
 use crate::records::Time;
 use crate::records::access::{AccessRequest, Facts, PathFacts, Resource, ResourceType};
 use crate::records::grant::GrantFacts;
 use crate::records::interaction::{InteractionFacts, InteractionKind, InteractionStatus};
 use crate::records::subject::{Kind, Labels, SubjectFacts, SubjectId, SubjectStatus};
 use crate::records::workflow::{WorkflowFacts, WorkflowStatus};
+use crate::spelling::suggestion;
 
 /// Noon UTC on Monday 5 January 2026, so that no result depends on when it is asked for.
 const NOON: i64 = 1_767_614_400_000;

@@ -22,9 +22,9 @@ use super::candidate::Judges;
 use super::wording::list;
 use crate::catalog::Action;
 use crate::error::{Error, Result};
-use crate::policy::validate::suggestion;
 use crate::records::ActionName;
 use crate::records::audit::PolicyName;
+use crate::spelling::suggestion;
 
 #[derive(Serialize, JsonSchema)]
 pub struct WhoCan {

@@ -9,9 +9,6 @@ use crate::support::*;
 type ModulePath = Vec<String>;
 type Imports = BTreeMap<ModulePath, BTreeSet<ModulePath>>;
 
-/// It is for `suggestion`, which belongs in a module below both.
-const KNOWN_UPWARD: [&str; 1] = ["catalog::upstream::misnamed imports policy::validate"];
-
 #[test]
 fn a_top_level_module_imports_only_those_listed_after_it() {
     let root = std::fs::read_to_string(repository("src/lib.rs")).unwrap();
@@ -24,7 +21,7 @@ fn a_top_level_module_imports_only_those_listed_after_it() {
         let above = imported.iter().filter(|other| rank(other) < rank(&file));
         upward.extend(above.map(|other| format!("{} imports {}", file.join("::"), other.join("::"))));
     }
-    assert_eq!(upward, KNOWN_UPWARD, "these go against the order in src/lib.rs");
+    assert_eq!(upward, Vec::<String>::new(), "these go against the order in src/lib.rs");
 }
 
 #[test]

@@ -141,7 +141,7 @@ fn a_broken_policy_file_stops_everything_and_gives_its_name_and_line() {
             format!("// A comment; with a semicolon.\r\n\r\n{third_line}\r\n"),
         );
         site.line(ALICE, "subject list").fails("unavailable", ".animus/policies/team/Rules.CEDAR:3: ");
-        site.line(OPERATOR, "audit list").fails("unavailable", cause);
+        site.line(OPERATOR, "subject list").fails("unavailable", cause);
     }
     site.line(OPERATOR, "init").ok();
     site.line(ALICE, "init").denied_by("operator-only");
@@ -207,4 +207,14 @@ fn init_writes_starters_whose_examples_work_and_overwrites_nothing() {
     site.policy(&starter[starter.find("// @id").unwrap()..].replace("// ", ""));
     assert_eq!(site.line(OPERATOR, "init").ok(), json!({"created": [], "kept": created}));
     site.line(ALICE, "subject get TASK-001 --hop writer").err("not_found");
+}
+
+#[test]
+fn a_policy_may_read_the_folders_of_a_diff_without_asking_whether_they_are_there() {
+    let site = Site::new();
+    site.policy(
+        r#"forbid (principal, action == Action::"animus.policy.diff", resource)
+        when { context.input.old == context.input.new };"#,
+    );
+    site.line(ALICE, "subject list").ok();
 }

@@ -89,3 +89,18 @@ fn the_migration_seals_the_records_from_before_the_chain_and_verify_says_so() {
         .unwrap();
     site.line(OPERATOR, "audit verify").fails("conflict", "audit record 7 was removed");
 }
+
+#[test]
+fn the_rule_sets_of_a_format_2_store_still_say_who_could_do_what() {
+    let site = Site::new();
+    site.write(".animus/state/animus.db", fs::read(repository("tests/fixtures/store-2/animus.db")).unwrap());
+    let forbidding = site.line(OPERATOR, "policy history").ok()["rule_sets"][1].take();
+    assert_eq!(forbidding["changed"], json!([".animus/policies/no-delete.cedar"]));
+    let names_the_forbid = |at: &Value| {
+        let ways =
+            site.call(OPERATOR, "policy.who-can", json!({"action": "animus.subject.delete", "at": at}));
+        ways.ok().to_string().contains("no-delete")
+    };
+    assert!(names_the_forbid(&forbidding["from"]));
+    assert!(!names_the_forbid(&forbidding["until"]));
+}

@@ -7,7 +7,7 @@ use crate::catalog::{Action, Catalog, UpstreamTool};
 use crate::config::Project;
 use crate::config::upstream::{Upstream, UpstreamName};
 use crate::error::{Error, Result};
-use crate::policy::validate::suggestion;
+use crate::spelling::suggestion;
 
 /// An upstream that has pinned tools.
 struct Pinned<'a> {

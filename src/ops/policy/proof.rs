@@ -85,10 +85,13 @@ pub struct Diff;
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DiffInput {
+    // These two are empty rather than absent, because policies read them without `has`.
     /// The project, or the folder of policies, before the change.
-    old: Option<PathBuf>,
+    #[serde(default)]
+    old: PathBuf,
     /// The project, or the folder of policies, after it. Without it, this project as it is.
-    new: Option<PathBuf>,
+    #[serde(default)]
+    new: PathBuf,
     /// In place of `old`: this project as a git revision has it, such as `main`.
     rev: Option<String>,
     /// Fail if the new set allows any request that the old one denies.
@@ -115,7 +118,9 @@ impl Operation for Diff {
     fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Difference> {
         let input = call.into_input();
         cx.commit_then_read_outside(|gate| {
-            let (old, new) = match (&input.rev, &input.old, &input.new) {
+            let [old, new] =
+                [&input.old, &input.new].map(|path| Some(path).filter(|path| !path.as_os_str().is_empty()));
+            let (old, new) = match (&input.rev, old, new) {
                 (None, Some(old), new) => (candidate::sources_in(old, gate)?, new),
                 // After `--rev`, the one folder on a command line is the new one.
                 (Some(rev), None, new) | (Some(rev), new, None) => (candidate::sources_at(rev, gate)?, new),
@@ -125,9 +130,8 @@ impl Operation for Diff {
                     ));
                 }
             };
-            let new = new
-                .as_ref()
-                .map_or_else(|| Sources::read(gate.project()), |new| candidate::sources_in(new, gate))?;
+            let new =
+                new.map_or_else(|| Sources::read(gate.project()), |new| candidate::sources_in(new, gate))?;
             let mut difference = diff::diff(old, new, gate.builtin_actions(), seconds(input.timeout_secs))?;
             difference.fail_on_wider = input.fail_on_wider;
             Ok(difference)

@@ -12,8 +12,9 @@ use cedar_policy::ValidationError;
 pub use parsing::of_parse_error;
 pub use vocabulary::Vocabulary;
 
-use super::validate::{Problem, suggestion};
+use super::validate::Problem;
 use crate::catalog::Catalog;
+use crate::spelling::suggestion;
 
 /// One of Cedar's errors, and where it points.
 pub type Finding<'a> = (&'a ValidationError, Problem);

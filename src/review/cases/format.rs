@@ -9,13 +9,13 @@ use crate::config::yaml::or_default;
 use crate::error::{Error, Result};
 use crate::identity::{Actor, AgentName, Caller, ClientId, IdentityFlags, Origin, Surface, UserId};
 use crate::json::{self, Object};
-use crate::policy::validate::suggestion;
 use crate::records::Time;
 use crate::records::access::{Resource, ResourceType};
 use crate::records::audit::PolicyName;
 use crate::review::answer::Answer;
 use crate::review::caller::{self, Arrival};
 use crate::review::sample;
+use crate::spelling::suggestion;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

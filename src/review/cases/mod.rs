@@ -20,10 +20,10 @@ use crate::error::{Error, Result};
 use crate::files;
 use crate::gate::ReadOnlyGate;
 use crate::policy::Rulebook;
-use crate::policy::validate::suggestion;
 use crate::records::ActionName;
 use crate::records::access::{AccessRequest, Approval, Resource};
 use crate::records::audit::PolicyName;
+use crate::spelling::suggestion;
 use format::{Case, Suite};
 use records::Stated;
 

@@ -8,7 +8,8 @@ use cedar_policy::pst::{BinaryOp, Expr, Literal, UnaryOp};
 use super::{SitePolicy, Surroundings, syntax};
 use crate::catalog::Catalog;
 use crate::policy::index::annotation;
-use crate::policy::validate::{Problem, suggestion};
+use crate::policy::validate::Problem;
+use crate::spelling::suggestion;
 
 const ANNOTATIONS: [&str; 2] = ["id", "reason"];
 

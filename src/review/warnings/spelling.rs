@@ -10,9 +10,10 @@ use super::syntax::{self, Text};
 use super::{SitePolicy, Surroundings};
 use crate::catalog::Action;
 use crate::identity::Account;
-use crate::policy::validate::{Problem, suggestion};
+use crate::policy::validate::Problem;
 use crate::records::access::ResourceType;
 use crate::records::subject::{Kind, SubjectId};
+use crate::spelling::suggestion;
 
 pub fn warnings(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Vec<Problem> {
     let mut problems = Vec::new();

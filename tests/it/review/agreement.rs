@@ -99,6 +99,9 @@ impl Via {
 fn policies() -> impl Strategy<Value = String> {
     let parts =
         (select(&SCOPES[..]), select(&CALLER_CONDITIONS[..]), select(&REQUEST_CONDITIONS[..]), any::<bool>());
+    let parts = parts.prop_filter("no action in the scope has the argument", |(scope, _, request, _)| {
+        !request.contains("context.input") || ["animus.subject.status", "write", "subject"].contains(scope)
+    });
     prop::collection::vec(parts, 3..6).prop_map(|policies| {
         let text = policies.into_iter().enumerate().map(|(number, (scope, caller, request, holds))| {
             let unless = if holds { "unless { context has approval }" } else { "" };

@@ -80,7 +80,7 @@ fn many_partitions_share_a_capped_number_of_children_but_never_a_child() {
     let site = mock.site(json!({"max_processes": 2}));
     let gate = Gate::open(site.root()).unwrap();
     let look = |user: usize| {
-        let actor = Actor::new(&format!("user{user}"), None, &[]).unwrap();
+        let actor = Actor::new(&format!("user{user}"), Some("acme"), &[]).unwrap();
         let caller = Caller::from(ActingIdentity::person(actor, Origin::Portal));
         gate.call(&caller, "mock.look", json!({})).unwrap()["structuredContent"].take()
     };
