@@ -19,9 +19,16 @@ pub type Attribute = (&'static str, Option<Expression>);
 
 /// The entities of one request, each added once.
 #[derive(Default)]
-pub struct EntityBuilder(Vec<Entity>);
+pub struct EntityBuilder {
+    earlier: Entities,
+    added: Vec<Entity>,
+}
 
 impl EntityBuilder {
+    pub fn beside(earlier: Entities) -> Self {
+        Self { earlier, added: Vec::new() }
+    }
+
     pub fn principal(&mut self, caller: &Caller) -> Result<EntityUid> {
         match caller.account() {
             Some(account) => self.account(account),
@@ -83,7 +90,7 @@ impl EntityBuilder {
     }
 
     pub fn finish(self) -> Result<Entities> {
-        Entities::from_entities(self.0, None).map_err(Error::internal)
+        self.earlier.add_entities(self.added, None).map_err(Error::internal)
     }
 
     fn account(&mut self, account: &Account) -> Result<EntityUid> {
@@ -92,7 +99,7 @@ impl EntityBuilder {
 
     fn add_account(&mut self, id: &str, user: &str, tenant: &str) -> Result<EntityUid> {
         let account = uid("Account", id)?;
-        if self.0.iter().any(|entity| entity.uid() == account) {
+        if self.earlier.get(&account).is_some() || self.added.iter().any(|entity| entity.uid() == account) {
             return Ok(account);
         }
         let tenant = uid("Tenant", tenant)?;
@@ -108,7 +115,7 @@ impl EntityBuilder {
         parents: impl IntoIterator<Item = EntityUid>,
     ) -> Result<EntityUid> {
         let entity = Entity::new_with_tags(uid.clone(), present(attributes), parents, []);
-        self.0.push(entity.map_err(Error::internal)?);
+        self.added.push(entity.map_err(Error::internal)?);
         Ok(uid)
     }
 }

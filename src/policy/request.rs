@@ -1,6 +1,7 @@
 //! The Cedar request for a caller's request.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use cedar_policy::{Context, Entities, EntityUid, Request, RestrictedExpression as Expression};
@@ -26,12 +27,24 @@ pub struct Parties {
     pub entities: Entities,
 }
 
-/// The parties of requests that are on no record, such as an upstream's tools. They are the same
-/// for each of an account's calls, and building them costs as much as deciding does.
-#[derive(Default)]
-pub struct KeptParties(Mutex<HashMap<PartiesKey, Arc<Parties>>>);
+/// The part of the parties that is the same for each of an account's calls of one action.
+#[derive(Clone)]
+struct Asker {
+    principal: EntityUid,
+    action: EntityUid,
+    entities: Entities,
+}
 
-type PartiesKey = (Option<Account>, ActionName, Resource);
+/// Building a request's entities costs as much as deciding it, so those that cannot change are kept.
+#[derive(Default)]
+pub struct KeptParties {
+    askers: Kept<AskerKey, Asker>,
+    /// For requests that are on no record, such as an upstream's tools.
+    whole: Kept<(AskerKey, Resource), Parties>,
+}
+
+type AskerKey = (Option<Account>, ActionName);
+type Kept<K, V> = Mutex<HashMap<K, Arc<V>>>;
 
 /// The whole request, with nothing left out and nothing kept.
 pub fn build(
@@ -40,46 +53,56 @@ pub fn build(
     asked: &AccessRequest,
     hashes: Hashes,
 ) -> Result<(Request, Entities)> {
-    let parties = Parties::new(caller, action, asked)?;
+    let parties = Asker::new(caller, action)?.about(asked)?;
     Ok((parties.request(ContextUse::EVERYTHING, caller, action, asked, hashes)?, parties.entities))
 }
 
 impl KeptParties {
     pub fn of(&self, caller: &Caller, action: &Action, asked: &AccessRequest) -> Result<Arc<Parties>> {
-        let build = || Parties::new(caller, action, asked).map(Arc::new);
+        let key = || (caller.account().cloned(), action.name.clone());
         let is_on_no_record =
             matches!(asked.resource.facts, Facts::Project | Facts::Partition { .. } | Facts::SharedUpstream);
-        if !is_on_no_record || asked.approval.is_some() {
-            return build();
+        if is_on_no_record && asked.approval.is_none() {
+            let key = (key(), asked.resource.clone());
+            return kept_or(&self.whole, key, || Asker::new(caller, action)?.about(asked));
         }
-        let key = (caller.account().cloned(), action.name.clone(), asked.resource.clone());
-        if let Some(kept) = self.0.lock().get(&key) {
-            return Ok(Arc::clone(kept));
+        let asker = kept_or(&self.askers, key(), || Asker::new(caller, action))?;
+        Asker::clone(&asker).about(asked).map(Arc::new)
+    }
+}
+
+fn kept_or<K: Eq + Hash, V>(kept: &Kept<K, V>, key: K, build: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
+    if let Some(value) = kept.lock().get(&key) {
+        return Ok(Arc::clone(value));
+    }
+    let value = Arc::new(build()?);
+    let mut kept = kept.lock();
+    if kept.len() >= MOST_KEPT {
+        kept.clear();
+    }
+    kept.insert(key, Arc::clone(&value));
+    Ok(value)
+}
+
+impl Asker {
+    fn new(caller: &Caller, action: &Action) -> Result<Self> {
+        let mut builder = EntityBuilder::default();
+        let (principal, action) = (builder.principal(caller)?, builder.action(action)?);
+        Ok(Self { principal, action, entities: builder.finish()? })
+    }
+
+    fn about(self, asked: &AccessRequest) -> Result<Parties> {
+        let Self { principal, action, entities } = self;
+        let mut builder = EntityBuilder::beside(entities);
+        if let Some(approval) = &asked.approval {
+            builder.approver(approval.by.as_ref())?;
         }
-        let parties = build()?;
-        let mut kept = self.0.lock();
-        if kept.len() >= MOST_KEPT {
-            kept.clear();
-        }
-        kept.insert(key, Arc::clone(&parties));
-        Ok(parties)
+        let resource = builder.resource(&asked.resource)?;
+        Ok(Parties { principal, action, resource, entities: builder.finish()? })
     }
 }
 
 impl Parties {
-    fn new(caller: &Caller, action: &Action, asked: &AccessRequest) -> Result<Self> {
-        let mut builder = EntityBuilder::default();
-        if let Some(approval) = &asked.approval {
-            builder.approver(approval.by.as_ref())?;
-        }
-        Ok(Self {
-            principal: builder.principal(caller)?,
-            action: builder.action(action)?,
-            resource: builder.resource(&asked.resource)?,
-            entities: builder.finish()?,
-        })
-    }
-
     /// The context has the time, the claims and each attribute of `via` only if a policy reads it.
     pub fn request(
         &self,
