@@ -56,8 +56,7 @@ impl Lane {
             }
             Ok(times)
         };
-        let times =
-            try_join_all(self.connections.iter_mut().enumerate().map(|each| keep_calling(each))).await?;
+        let times = try_join_all(self.connections.iter_mut().enumerate().map(&keep_calling)).await?;
         let elapsed = start.elapsed();
         let times = times.concat();
         self.calls += times.len();

@@ -134,7 +134,7 @@ fn hold(
         release(&users)?;
         Ok(Held::of(idle, &samples))
     };
-    let calls = try_join_all((0..CALLS).map(|number| wait(number)));
+    let calls = try_join_all((0..CALLS).map(&wait));
     on_this_thread(async { tokio::try_join!(calls, watch) }).map(|(_, held)| held)
 }
 

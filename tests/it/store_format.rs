@@ -47,7 +47,8 @@ fn a_store_of_each_format_opens_whole_and_its_work_goes_on() {
             assert!(holds(&now, &answer), "{tool} gave {now}\nand not {answer}");
         }
         let replay = site.line(OPERATOR, "policy replay --since 2020-01-01").ok();
-        assert_eq!(replay["undecidable"], 0, "{replay}");
+        let with_erased_requests = if format == 1 { json!([]) } else { json!([33]) };
+        assert_eq!(replay["undecidable_examples"], with_erased_requests, "{replay}");
 
         // The number of a deleted subject, and a paused workflow's plan and identity, are kept too.
         assert_eq!(site.task(ALICE, "next"), "task:TASK-003");

@@ -109,7 +109,7 @@ async fn load_and_kill(
         killed.set(true);
         Ok(server.process.kill()?)
     };
-    tokio::try_join!(try_join_all(users.iter().enumerate().map(|each| load(each))), kill).map(drop)
+    tokio::try_join!(try_join_all(users.iter().enumerate().map(&load)), kill).map(drop)
 }
 
 impl Accounts {

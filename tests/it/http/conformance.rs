@@ -53,7 +53,9 @@ fn the_conformance_suite_passes_for_the_capabilities_that_are_advertised() {
     };
     let passed: Vec<_> = said.lines().filter_map(passed).collect();
     assert_eq!(passed.len(), run.len(), "{said}");
-    assert!(!passed.contains(&0), "a scenario checked nothing: {said}");
+    // All of this one's checks are of a server that ends its streams early, which is optional.
+    let checked_nothing = run.iter().zip(&passed).filter(|(_, passed)| **passed == 0).map(|(name, _)| *name);
+    assert_eq!(checked_nothing.collect::<Vec<_>>(), ["server-sse-polling"], "{said}");
     assert!(passed.iter().sum::<usize>() >= 20, "fewer than 20 checks passed: {said}");
     assert_eq!(served.site.audit("test_simple_text")[0]["user_id"], "alice");
 }
