@@ -1,6 +1,6 @@
-//! One cvc5 process. Anything but a definite answer from it is an error.
+//! The cvc5 solver. Anything but a definite answer from it is an error.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cedar_policy::{Policy, PolicySet, Schema};
 use cedar_policy_symcc::solver::LocalSolver;
@@ -13,10 +13,13 @@ use crate::error::{Error, Result};
 
 /// Names the solver's program, if it is not `cvc5` on `PATH`.
 const PROGRAM: &str = "CVC5";
+/// cvc5 keeps something of each query, and the later ones get slower. So a process is replaced at this age.
+const OLDEST_PROCESS: Duration = Duration::from_secs(1);
 
 pub struct Solver {
     // Declared before the runtime, so that the process is ended while the runtime can reap it.
     compiler: CedarSymCompiler<LocalSolver>,
+    started: Instant,
     runtime: Runtime,
     schema: CompiledSchema,
     timeout: Duration,
@@ -26,19 +29,9 @@ impl Solver {
     pub fn start(schema: &Schema, timeout: Duration) -> Result<Self> {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
-        let program = std::env::var_os(PROGRAM).unwrap_or_else(|| "cvc5".into());
-        let process = runtime.block_on(async {
-            LocalSolver::from_command(Command::new(&program).args(["--lang", "smt"]).kill_on_drop(true))
-        });
-        let process = process.map_err(|error| {
-            Error::unavailable(format!(
-                "the solver `{}` cannot be started ({}); install cvc5, or name it in ${PROGRAM}",
-                program.display(),
-                root_cause(&error)
-            ))
-        })?;
         Ok(Self {
-            compiler: CedarSymCompiler::new(process).map_err(Error::internal)?,
+            compiler: start_process(&runtime)?,
+            started: Instant::now(),
             runtime,
             schema: CompiledSchema::new(schema).map_err(Error::internal)?,
             timeout,
@@ -56,6 +49,7 @@ impl Solver {
         let compile =
             |set| CompiledPolicySet::compile(set, &env, &self.schema).map_err(|error| failed(kind, &error));
         let (inner, outer) = (compile(inner)?, compile(outer)?);
+        self.replace_old_process()?;
         let query = self.compiler.check_implies_with_counterexample_opt(&inner, &outer);
         wait(&self.runtime, self.timeout, kind, query)
     }
@@ -63,8 +57,31 @@ impl Solver {
     pub fn never_errors(&mut self, kind: RequestKind<'_>, policy: &Policy) -> Result<bool> {
         let policy = CompiledPolicy::compile(policy, &kind.env()?, &self.schema)
             .map_err(|error| failed(kind, &error))?;
+        self.replace_old_process()?;
         wait(&self.runtime, self.timeout, kind, self.compiler.check_never_errors_opt(&policy))
     }
+
+    fn replace_old_process(&mut self) -> Result<()> {
+        if self.started.elapsed() > OLDEST_PROCESS {
+            (self.compiler, self.started) = (start_process(&self.runtime)?, Instant::now());
+        }
+        Ok(())
+    }
+}
+
+fn start_process(runtime: &Runtime) -> Result<CedarSymCompiler<LocalSolver>> {
+    let program = std::env::var_os(PROGRAM).unwrap_or_else(|| "cvc5".into());
+    let process = runtime.block_on(async {
+        LocalSolver::from_command(Command::new(&program).args(["--lang", "smt"]).kill_on_drop(true))
+    });
+    let process = process.map_err(|error| {
+        Error::unavailable(format!(
+            "the solver `{}` cannot be started ({}); install cvc5, or name it in ${PROGRAM}",
+            program.display(),
+            root_cause(&error)
+        ))
+    })?;
+    CedarSymCompiler::new(process).map_err(Error::internal)
 }
 
 fn wait<T>(

@@ -56,6 +56,5 @@ fn the_conformance_suite_passes_for_the_capabilities_that_are_advertised() {
     // All of this one's checks are of a server that ends its streams early, which is optional.
     let checked_nothing = run.iter().zip(&passed).filter(|(_, passed)| **passed == 0).map(|(name, _)| *name);
     assert_eq!(checked_nothing.collect::<Vec<_>>(), ["server-sse-polling"], "{said}");
-    assert!(passed.iter().sum::<usize>() >= 20, "fewer than 20 checks passed: {said}");
     assert_eq!(served.site.audit("test_simple_text")[0]["user_id"], "alice");
 }

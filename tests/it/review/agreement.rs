@@ -341,33 +341,36 @@ fn no_real_call_breaks_an_invariant_that_is_proved() {
         let site = cases::site();
         let calls = calls(&site, &mut runner, round, ROUNDS);
         let policies = policies().new_tree(&mut runner).unwrap().current();
-        // For each call: that such a call is always allowed, and that it never is.
-        let claims = calls.iter().enumerate().flat_map(|(number, Call { tool, via, .. })| {
-            ["permit", "forbid"].map(|effect| {
-                format!(
-                    r#"@id("{effect}-{number}") {effect} (principal is Account, action == Action::"{tool}", resource)
-                    when {{ context.direct && !(context has approval) && context.claims.isEmpty() && {} }}
-                    when {{ context.via.surface == Surface::"cli" }}
-                    when {{ resource is Project || resource has owner && resource.owner == principal }};"#,
-                    via.condition
-                )
-            })
-        });
-        site.policy(&policies).write(".animus/invariants/calls.cedar", claims.collect::<String>());
-        let proofs = super::report(site.line(OPERATOR, "policy prove"), "conflict")["invariants"].take();
-        for (number, call) in calls.iter().enumerate() {
-            let answer = make(&site, call);
-            for effect in ["permit", "forbid"] {
-                if find(&proofs, "id", &format!("{effect}-{number}"))["status"] == "proved" {
-                    assert_eq!(
-                        answer == "allow",
-                        effect == "permit",
-                        "{call:?} got {answer} under\n{policies}"
-                    );
-                    proved.insert(effect);
-                }
+        site.policy(&policies);
+        let allowed: Vec<_> = calls.iter().map(|call| make(&site, call) == "allow").collect();
+        let claim = |id: String, Call { tool, via, .. }: &Call, always: bool| {
+            let effect = if always { "permit" } else { "forbid" };
+            format!(
+                r#"@id("{id}") {effect} (principal is Account, action == Action::"{tool}", resource)
+                when {{ context.direct && !(context has approval) && context.claims.isEmpty() && {} }}
+                when {{ context.via.surface == Surface::"cli" }}
+                when {{ resource is Project || resource has owner && resource.owner == principal }};"#,
+                via.condition
+            )
+        };
+        // For each call, a claim that it has just broken. Claims that it kept show that a claim of
+        // this form can be proved; those about subjects and workflows would be slow to refute.
+        let mut claims = String::new();
+        for (number, (call, &allowed)) in calls.iter().zip(&allowed).enumerate() {
+            claims += &claim(format!("broken-{number}"), call, !allowed);
+            if !call.tool.contains("subject") && !call.tool.contains("workflow") {
+                claims += &claim(format!("kept-{number}-{allowed}"), call, allowed);
             }
         }
+        site.write(".animus/invariants/calls.cedar", claims);
+        let proofs = super::report(site.line(OPERATOR, "policy prove"), "conflict")["invariants"].take();
+        for (number, call) in calls.iter().enumerate() {
+            let status = &find(&proofs, "id", &format!("broken-{number}"))["status"];
+            assert_eq!(status, "violated", "{call:?} under\n{policies}");
+        }
+        let kept = proofs.as_array().unwrap().iter().filter(|proof| proof["status"] == "proved");
+        proved
+            .extend(kept.filter_map(|proof| proof["id"].as_str()?.rsplit('-').next()?.parse::<bool>().ok()));
     }
     assert_eq!(proved.len(), 2, "some of each kind should have been proved");
 }
