@@ -162,7 +162,7 @@ impl Cell {
             caller: role,
             surface: role.surface(),
             answer: Some(finding.answer),
-            further: finding.further,
+            further: finding.further.filter(|further| *further != action.name),
             policies: finding.verdict.policies,
             depends_on: star::depends_on(rules, &caller, question)?,
         })

@@ -41,6 +41,12 @@ fn the_matrix_gives_each_callers_answer_and_marks_those_that_depend_on_more() {
     assert_eq!(each(&rows, "action"), each(&catalog().into(), "name"));
     let cell = find(&find(&rows, "action", "animus.subject.status")["cells"], "caller", "agent");
     assert_eq!(cell["depends_on"], json!(["no-done"]));
+    let further =
+        |action| find(&find(&rows, "action", action)["cells"], "caller", "same tenant")["further"].clone();
+    assert_eq!(
+        ["animus.subject.status", "animus.subject.get"].map(further),
+        [json!("animus.subject.get"), json!(null)]
+    );
 }
 
 #[test]
