@@ -49,6 +49,10 @@ mod upstream;
 
 mod gate;
 
+mod telemetry;
+
+mod oauth;
+
 mod rpc;
 
 mod process;
@@ -68,6 +72,8 @@ mod turns;
 mod identity;
 
 mod files;
+
+mod secret;
 
 mod json;
 
@@ -90,9 +96,19 @@ pub use gate::Gate;
 pub use identity::{Account, ActingIdentity, Actor, Caller, Origin};
 
 impl Gate {
-    /// The gateway of the project in this folder. Its store is made on first use. Workflows are
-    /// run by the `animus` binary, which must then be on `PATH`.
+    /// The gateway of the project in this folder. Its store is made on first use: in the database
+    /// that `ANIMUS_DATABASE_URL` names, or else in a SQLite file. Workflows are run by the `animus`
+    /// binary, which must then be on `PATH`.
     pub fn open(project_root: impl AsRef<Path>) -> Result<Self> {
-        ops::gate(config::Project::at(project_root.as_ref())?, Path::new("animus"))
+        Self::open_on(project_root.as_ref(), store::DatabaseUrl::from_environment()?)
+    }
+
+    /// As [`Self::open`], with the store in the PostgreSQL database at this `postgres://` URL.
+    pub fn open_on_postgres(project_root: impl AsRef<Path>, url: &str) -> Result<Self> {
+        Self::open_on(project_root.as_ref(), Some(store::DatabaseUrl::parse(url)?))
+    }
+
+    fn open_on(project_root: &Path, database: Option<store::DatabaseUrl>) -> Result<Self> {
+        ops::gate(config::Project::at(project_root)?, database, Path::new("animus"))
     }
 }

@@ -32,6 +32,14 @@ impl Turns {
         Arc::strong_count(&self.0) > 1
     }
 
+    pub fn is_full(&self) -> bool {
+        self.0.lock().free == 0
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.0.lock().waiting.values().flatten().filter(|waiter| !waiter.is_closed()).count()
+    }
+
     /// A place is free only while nobody waits, so this jumps no queue.
     pub fn try_take(&self) -> Option<Turn> {
         self.take_free(&mut self.0.lock())

@@ -14,12 +14,15 @@ use super::globals::Globals;
 use crate::catalog::{Action, Declaration, cedar_type};
 use crate::error::{Error, Result};
 use crate::json::{self, Object};
+use crate::secret::Secret;
 use crate::{files, limits};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum FlagKind {
     Switch,
     Text,
+    /// As `Text`, and `-` reads it from stdin, where no list of processes shows it.
+    Secret,
     /// A flag for each item.
     Texts,
     /// As `Texts`, and items may be separated by commas.
@@ -139,6 +142,9 @@ fn flags(action: &Action) -> impl Iterator<Item = Flag<'_>> {
         };
         let kind = match cedar_type::types(schema).next() {
             Some("boolean") => FlagKind::Switch,
+            Some("string") if schema.get("format").is_some_and(|format| format == Secret::FORMAT) => {
+                FlagKind::Secret
+            }
             Some("string") => FlagKind::Text,
             Some("integer" | "number") => FlagKind::Number,
             Some("array") if holds_text() && (argument == "labels" || argument.ends_with("ids")) => {
@@ -164,6 +170,7 @@ impl Flag<'_> {
                 &format!(" [{}]", members.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", "));
         }
         help + &match (self.kind, self.schema.get("default")) {
+            (FlagKind::Secret, _) => " (- reads it from stdin)".to_owned(),
             _ if required => " (required)".to_owned(),
             (FlagKind::CommaList, _) => " (comma-separated)".to_owned(),
             (FlagKind::Texts, _) => " (repeatable)".to_owned(),
@@ -184,7 +191,11 @@ impl Flag<'_> {
                 .map(str::trim)
                 .filter(|item| !item.is_empty())
                 .collect()),
-            (FlagKind::Text, [text]) => Ok(text.as_str().into()),
+            (FlagKind::Secret, [dash]) if dash == "-" => {
+                let text = files::read_from(std::io::stdin().lock(), 0, Path::new("stdin"), limits::BODY);
+                Ok(text.map_err(Error::invalid)?.trim().into())
+            }
+            (FlagKind::Text | FlagKind::Secret, [text]) => Ok(text.as_str().into()),
             (FlagKind::Json, [text]) => json::parse(text),
             (FlagKind::Switch | FlagKind::Number, [text]) => {
                 Ok(json::parse(text).unwrap_or_else(|_| text.as_str().into()))

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use tracing_subscriber::filter::LevelFilter;
-use tracing_subscriber::prelude::*;
 
+use super::logging::{self, LogFormat};
 use super::output::Format;
 use crate::config::Project;
 use crate::error::{Error, Result};
@@ -16,6 +16,7 @@ use crate::gate::Gate;
 use crate::identity::{Actor, Caller, IdentityFlags, Inherited, Surface};
 use crate::ops;
 use crate::records::audit::RequestIds;
+use crate::store::DatabaseUrl;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Takes {
@@ -31,6 +32,11 @@ const FLAGS: &[(&str, Takes, &str)] = &[
         "project-root",
         Takes::One("DIR"),
         "The project's folder [default: the nearest with .animus, else this one]",
+    ),
+    (
+        "database-url-file",
+        Takes::One("FILE"),
+        "A file that holds the store's postgres:// URL [default: $ANIMUS_DATABASE_URL, else SQLite]",
     ),
     (
         "actor-json",
@@ -51,6 +57,7 @@ const FLAGS: &[(&str, Takes, &str)] = &[
     ("correlation-id", Takes::One("ID"), "Your id for related requests"),
     ("idempotency-key", Takes::One("KEY"), "Repeating a write with this key returns its first result"),
     ("log", Takes::One("LEVEL"), "Log to stderr: error, warn, info, debug or trace"),
+    ("log-format", Takes::One("FORMAT"), "text, or json, which also logs one line for each call"),
 ];
 
 /// Adds the flags, except any that the command has as an argument of its own.
@@ -114,13 +121,15 @@ impl Globals {
     }
 
     pub fn start_logging(&self, is_server: bool) -> Result<()> {
+        let format = self.parsed("log-format")?.pop().unwrap_or(LogFormat::Text);
         let level = match self.one("log") {
             Some(level) => level.parse().map_err(|error| Error::invalid(error).within("--log"))?,
-            None if is_server && self.format() == Format::Text => LevelFilter::WARN,
+            None if format == LogFormat::Json || (is_server && self.format() == Format::Text) => {
+                LevelFilter::WARN
+            }
             None => return Ok(()),
         };
-        let stderr = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
-        tracing_subscriber::registry().with(stderr).with(level).try_init().map_err(Error::internal)
+        logging::start(format, level)
     }
 
     pub fn identity(&self) -> Result<IdentityFlags> {
@@ -158,9 +167,24 @@ impl Globals {
         let project = named.or(pinned).map_or_else(Project::discover, Ok)?;
         ops::gate(
             project,
+            self.database(inherited)?,
             &std::env::current_exe()
                 .map_err(|error| Error::internal(error).within("cannot find this program"))?,
         )
+    }
+
+    /// A phase has its runner's store, whatever its own environment says.
+    fn database(&self, inherited: Option<&Inherited>) -> Result<Option<DatabaseUrl>> {
+        match (inherited, self.one("database-url-file")) {
+            (Some(_), Some(_)) => Err(Error::invalid(
+                "--database-url-file is refused inside a workflow phase, which uses its runner's store",
+            )),
+            (Some(inherited), None) => {
+                inherited.database_url_file.as_deref().map(DatabaseUrl::from_file).transpose()
+            }
+            (None, Some(file)) => DatabaseUrl::from_file(file.as_ref()).map(Some),
+            (None, None) => DatabaseUrl::from_environment(),
+        }
     }
 
     fn all(&self, name: &str) -> impl Iterator<Item = &str> {

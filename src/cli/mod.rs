@@ -3,6 +3,7 @@
 mod answer;
 mod arguments;
 mod globals;
+mod logging;
 mod output;
 mod render;
 mod serve;
@@ -21,9 +22,10 @@ use crate::catalog::Action;
 use crate::error::{Error, Result};
 use crate::gate::{Call, Presentation};
 use crate::identity::Surface;
-use crate::ops;
+use crate::json::Object;
 use crate::records::audit::AuditKind;
 use crate::runner::{self, detach};
+use crate::{ops, rpc};
 use globals::Globals;
 use output::Format;
 use stream::Stream;
@@ -100,10 +102,17 @@ fn call(
     let call = Call {
         record_sink: Some(stream.clone()),
         ids: globals.request_ids()?,
+        meta: trace_from_environment(),
         presentation: if format == Format::Text { Presentation::Text } else { Presentation::Json },
         ..Call::new(AuditKind::Cli, tool, arguments)
     };
     stream.finish(gate.invoke(&caller, call)?)
+}
+
+/// `TRACEPARENT` and `TRACESTATE`, by which one program hands its trace to the next.
+fn trace_from_environment() -> Object {
+    let read = |key: &str| Some((key.to_owned(), std::env::var(key.to_ascii_uppercase()).ok()?.into()));
+    rpc::TRACE_KEYS.into_iter().filter_map(read).collect()
 }
 
 fn completions(leaf: &ArgMatches, actions: &'static [Action]) -> Result<()> {

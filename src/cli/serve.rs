@@ -28,17 +28,27 @@ pub struct ServeFlags {
     /// Serve many actors over HTTP at this address, such as 127.0.0.1:8080. Port 0 picks a free one
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     http: Option<SocketAddr>,
-    /// Let --http listen beyond loopback. It speaks plain HTTP, so put TLS in front of it
-    #[arg(long, requires = "http")]
+    /// Serve Prometheus metrics at this address, under /metrics
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    metrics: Option<SocketAddr>,
+    /// Let --http and --metrics listen beyond loopback. They speak plain HTTP, so put TLS in front
+    #[arg(long)]
     allow_remote: bool,
 }
 
 pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<()> {
-    let (ServeFlags { tool_names, http, allow_remote, .. }, identity) = flags(globals, matches)?;
+    let (ServeFlags { tool_names, http, metrics, allow_remote, .. }, identity) = flags(globals, matches)?;
+    check_addresses([http, metrics].into_iter().flatten().collect(), allow_remote)?;
     if let Some(address) = http {
-        check_http(identity, address, allow_remote)?;
-        return mcp::http::serve(globals.gate(None)?, address, tool_names, |listening| {
-            let text = Some(format!("Listening on {} for {}", listening.address, listening.url));
+        check_http(identity)?;
+        return mcp::http::serve(globals.gate(None)?, address, metrics, tool_names, |listening| {
+            let metrics = listening.metrics.map(|address| format!(", with metrics on {address}"));
+            let text = Some(format!(
+                "Listening on {} for {}{}",
+                listening.address,
+                listening.url,
+                metrics.unwrap_or_default()
+            ));
             output::reply(
                 Reply { data: ReplyData::Builtin(json::value(&listening)?), text, reported_failure: None },
                 globals.format(),
@@ -47,7 +57,7 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<()> {
         });
     }
     let (gate, caller) = globals.open(identity, Surface::Mcp)?;
-    mcp::stdio::serve(gate, caller, tool_names)
+    mcp::stdio::serve(gate, caller, metrics, tool_names)
 }
 
 pub fn flags(globals: &Globals, matches: &ArgMatches) -> Result<(ServeFlags, IdentityFlags)> {
@@ -57,15 +67,24 @@ pub fn flags(globals: &Globals, matches: &ArgMatches) -> Result<(ServeFlags, Ide
     Ok((own, identity))
 }
 
-fn check_http(identity: IdentityFlags, address: SocketAddr, allow_remote: bool) -> Result<()> {
+fn check_addresses(addresses: Vec<SocketAddr>, allow_remote: bool) -> Result<()> {
+    match addresses.iter().find(|address| !address.ip().is_loopback()) {
+        None if allow_remote && addresses.is_empty() => {
+            Err(Error::invalid("--allow-remote needs --http or --metrics"))
+        }
+        Some(address) if !allow_remote => Err(Error::invalid(format!(
+            "{address} can be reached from other machines; add --allow-remote if that is meant"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn check_http(identity: IdentityFlags) -> Result<()> {
     // --require-actor only says what is so anyway.
     let refusal = if (IdentityFlags { require_actor: false, ..identity }) != IdentityFlags::default() {
         "--http takes each caller from a token, so it is refused with identity flags and --management"
-            .to_owned()
     } else if Inherited::from_environment()?.is_some() {
-        "--http is refused inside a workflow phase, which acts with one inherited identity".to_owned()
-    } else if !address.ip().is_loopback() && !allow_remote {
-        format!("{address} can be reached from other machines; add --allow-remote if that is meant")
+        "--http is refused inside a workflow phase, which acts with one inherited identity"
     } else {
         return Ok(());
     };

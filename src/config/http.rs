@@ -1,82 +1,123 @@
 //! The `http` section of the gateway's settings.
 
-use std::net::IpAddr;
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
 
-use reqwest::Url;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::claims::{ClaimName, IdentityClaims};
+use super::issuer::{Audience, Issuer, IssuerConfig, KeySource, OAuthScope, listed};
+use super::web::{ResourceUrl, SecureUrl, WebOrigin};
 use super::yaml::or_default;
 use crate::error::{Error, Result};
-use crate::newtypes::{check_id, text_type};
-
-text_type!(pub Issuer, "the issuer");
-text_type!(pub Audience, "the audience");
-text_type!(pub ClaimName, "a claim's name");
-text_type!(pub OAuthScope, "a scope", check_scope);
+use crate::identity::TenantId;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(try_from = "HttpEntry")]
+#[schemars(with = "HttpEntry")]
 pub struct HttpConfig {
-    /// The MCP endpoint's URL as clients see it. By default, `/mcp` at the address listened on.
     pub resource: Option<ResourceUrl>,
-    /// The authorization server: what a token's `iss` must be.
-    pub issuer: Issuer,
-    /// What a token's `aud` must hold. By default, `resource`.
-    pub audience: Option<Audience>,
-    /// The issuer's public keys: an https URL, or a file's path from the project root.
-    pub jwks: KeySource,
-    /// Seconds between readings of the keys. By default 300 for a URL and 1 for a file.
-    pub jwks_refresh_secs: Option<NonZeroU32>,
-    /// Scopes that every token must have.
-    #[serde(default, deserialize_with = "or_default")]
-    pub scopes: Vec<OAuthScope>,
-    /// Which of a token's claims say who is calling.
-    #[serde(default, deserialize_with = "or_default")]
-    pub identity: IdentityClaims,
-    /// Origins of web pages that may call the server, besides its own.
-    #[serde(default, deserialize_with = "or_default")]
+    /// At least one, and no two that may name the same account.
+    pub issuers: Vec<IssuerConfig>,
+    pub advertised_scopes: Vec<OAuthScope>,
     pub allowed_origins: Vec<WebOrigin>,
-    #[serde(default, deserialize_with = "or_default")]
     pub limits: HttpLimits,
 }
 
-/// Each is a claim's name or, if it starts with `/`, a JSON pointer to a nested claim.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct IdentityClaims {
-    /// The user id. By default, `sub`.
-    pub user: ClaimName,
-    /// The tenant id. If this is set, a token without it is refused.
-    #[serde(deserialize_with = "named")]
-    pub tenant: Option<ClaimName>,
-    /// The actor's claims: a list, or words separated by spaces.
-    #[serde(deserialize_with = "named")]
-    pub claims: Option<ClaimName>,
-    /// The chain of agents, in the nested form of RFC 8693's `act`.
-    #[serde(deserialize_with = "named")]
-    pub chain: Option<ClaimName>,
-    /// The scope that standing approvals must match.
-    #[serde(deserialize_with = "named")]
-    pub grant_scope: Option<ClaimName>,
-    /// The users who may answer this caller's interactions.
-    #[serde(deserialize_with = "named")]
-    pub responders: Option<ClaimName>,
+struct HttpEntry {
+    /// The MCP endpoint's URL as clients see it. By default, `/mcp` at the address listened on.
+    resource: Option<ResourceUrl>,
+    /// The one authorization server: what a token's `iss` must be. `{tenantid}` stands for its `tid`.
+    issuer: Option<Issuer>,
+    /// Several authorization servers, each with settings of its own.
+    #[serde(deserialize_with = "or_default")]
+    issuers: Vec<IssuerConfig>,
+    /// Where clients sign in and the discovery document is, if that is not `issuer`.
+    authorization_server: Option<SecureUrl>,
+    /// The only tenants that tokens may name. With one, tokens need not name it.
+    #[serde(deserialize_with = "listed")]
+    tenants: Option<BTreeSet<TenantId>>,
+    /// What a token's `aud` must hold. By default, `resource`.
+    audience: Option<Audience>,
+    /// The claim that holds the audience, if that is not `aud`.
+    audience_claim: Option<ClaimName>,
+    /// The issuer's public keys: an https URL, or a file's path from the project root. By default,
+    /// those that its discovery document names.
+    jwks: Option<KeySource>,
+    /// Seconds between readings of the keys. By default 300 for a URL and 1 for a file.
+    jwks_refresh_secs: Option<NonZeroU32>,
+    /// Scopes that every token must have.
+    #[serde(deserialize_with = "or_default")]
+    scopes: Vec<OAuthScope>,
+    /// The scopes that clients are told to ask for. By default, `scopes`.
+    advertised_scopes: Option<Vec<OAuthScope>>,
+    /// Which of a token's claims say who is calling.
+    identity: Option<IdentityClaims>,
+    /// Origins of web pages that may call the server, besides its own.
+    #[serde(deserialize_with = "or_default")]
+    allowed_origins: Vec<WebOrigin>,
+    #[serde(deserialize_with = "or_default")]
+    limits: HttpLimits,
 }
 
-impl Default for IdentityClaims {
-    fn default() -> Self {
-        let user = ClaimName("sub".to_owned());
-        Self { user, tenant: None, claims: None, chain: None, grant_scope: None, responders: None }
+impl TryFrom<HttpEntry> for HttpConfig {
+    type Error = Error;
+
+    fn try_from(mut entry: HttpEntry) -> Result<Self> {
+        let mut issuers = entry.take_issuers()?;
+        for issuer in &mut issuers {
+            issuer.audience = issuer.audience.take().or_else(|| entry.audience.clone());
+            issuer.jwks_refresh_secs = issuer.jwks_refresh_secs.or(entry.jwks_refresh_secs);
+            issuer.scopes.extend_from_slice(&entry.scopes);
+            issuer.check().map_err(|error| error.within(format_args!("the issuer {}", issuer.issuer)))?;
+        }
+        for (position, issuer) in issuers.iter().enumerate() {
+            issuers[..position].iter().try_for_each(|earlier| earlier.check_apart_from(issuer))?;
+        }
+        let HttpEntry { resource, scopes, advertised_scopes, allowed_origins, limits, .. } = entry;
+        Ok(Self {
+            resource,
+            issuers,
+            advertised_scopes: advertised_scopes.unwrap_or(scopes),
+            allowed_origins,
+            limits,
+        })
     }
 }
 
-/// A `tenant:` left empty, as by a template's unset variable, must not merge all tenants into one.
-fn named<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<ClaimName>, D::Error> {
-    let name = Option::deserialize(deserializer)?;
-    name.map(Some).ok_or_else(|| serde::de::Error::custom("name a claim, or leave the key out"))
+impl HttpEntry {
+    fn take_issuers(&mut self) -> Result<Vec<IssuerConfig>> {
+        let of_one_issuer = [
+            ("issuer", self.issuer.is_some()),
+            ("authorization_server", self.authorization_server.is_some()),
+            ("tenants", self.tenants.is_some()),
+            ("audience_claim", self.audience_claim.is_some()),
+            ("jwks", self.jwks.is_some()),
+            ("identity", self.identity.is_some()),
+        ];
+        if !self.issuers.is_empty() {
+            return match of_one_issuer.iter().find(|(_, is_set)| *is_set) {
+                Some((key, _)) => {
+                    Err(Error::invalid(format!("with `issuers`, `{key}` belongs in each of them")))
+                }
+                None => Ok(std::mem::take(&mut self.issuers)),
+            };
+        }
+        Ok(vec![IssuerConfig {
+            issuer: self.issuer.take().ok_or_else(|| Error::invalid("`http` needs `issuer` or `issuers`"))?,
+            authorization_server: self.authorization_server.take(),
+            tenants: self.tenants.take(),
+            audience: None,
+            audience_claim: self.audience_claim.take(),
+            jwks: self.jwks.take(),
+            jwks_refresh_secs: None,
+            scopes: Vec::new(),
+            identity: self.identity.take().unwrap_or_default(),
+        }])
+    }
 }
 
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
@@ -114,90 +155,4 @@ impl Default for HttpLimits {
             shutdown_secs: 10,
         }
     }
-}
-
-/// The URL as it was written, since an audience is compared as text, and as it parses.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-#[schemars(with = "String", inline)]
-pub struct ResourceUrl {
-    pub text: String,
-    pub url: Url,
-}
-
-impl TryFrom<String> for ResourceUrl {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        let url = secure_url("`resource`", &text)?;
-        if url.query().is_some() || url.fragment().is_some() {
-            return Err(Error::invalid("`resource` cannot have a query or a fragment"));
-        }
-        Ok(Self { text, url })
-    }
-}
-
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-#[schemars(with = "String", inline)]
-pub enum KeySource {
-    File(PathBuf),
-    Url(Url),
-}
-
-impl TryFrom<String> for KeySource {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        if text.contains("://") {
-            secure_url("`jwks`", &text).map(Self::Url)
-        } else {
-            Ok(Self::File(text.into()))
-        }
-    }
-}
-
-/// An origin as a browser writes it: lower case, with no path and no default port.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-#[schemars(with = "String", inline)]
-pub struct WebOrigin(pub String);
-
-impl TryFrom<String> for WebOrigin {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        let url = Url::parse(&text).ok().filter(|url| url.path() == "/" && !text.contains('*'));
-        let origin = url.map(|url| url.origin()).filter(|origin| origin.is_tuple());
-        origin.map(|origin| Self(origin.ascii_serialization())).ok_or_else(|| {
-            Error::invalid(format!("`{text}` is not an origin such as https://app.example.com"))
-        })
-    }
-}
-
-/// Whether a URL's host can only be this machine.
-pub fn is_loopback(host: &str) -> bool {
-    let address = host.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
-    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
-}
-
-/// Tokens travel to one of these URLs and keys from the other, so neither crosses a network bare.
-fn secure_url(what: &str, text: &str) -> Result<Url> {
-    let url = Url::parse(text).map_err(|error| Error::invalid(format!("{what} is not a URL: {error}")))?;
-    if !url.username().is_empty() || url.password().is_some() {
-        return Err(Error::invalid(format!("{what} cannot hold a user name or password")));
-    }
-    match url.scheme() {
-        "https" => Ok(url),
-        "http" if url.host_str().is_some_and(is_loopback) => Ok(url),
-        _ => Err(Error::invalid(format!("{what} must be an https URL, or an http URL on loopback"))),
-    }
-}
-
-/// RFC 6749's scope token, which can stand between a header's quotes as it is.
-fn check_scope(what: &str, scope: String) -> Result<String> {
-    if !scope.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(&byte)) {
-        return Err(Error::invalid(format!("{what} is one ASCII word without quotes or backslashes")));
-    }
-    check_id(what, scope)
 }

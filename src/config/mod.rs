@@ -1,10 +1,13 @@
 //! The files that an operator writes, and where a project keeps them.
 
 mod backend;
+pub mod claims;
 mod gate;
 pub mod http;
+pub mod issuer;
 mod project;
 pub mod upstream;
+pub mod web;
 pub mod workflows;
 pub mod yaml;
 

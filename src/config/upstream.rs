@@ -127,6 +127,11 @@ struct UpstreamEntry {
 }
 
 impl Upstream {
+    /// Whether it keeps a folder or a lock there, which every replica must then see.
+    pub fn uses_state_folder(&self) -> bool {
+        self.serial || self.tenancy == Tenancy::Partitioned
+    }
+
     /// The name of one of its tools as an action.
     pub fn action_name(&self, name: &UpstreamName, tool: &str) -> String {
         self.prefix.as_ref().map_or_else(|| format!("{name}.{tool}"), |prefix| format!("{prefix}{tool}"))

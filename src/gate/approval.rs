@@ -102,7 +102,7 @@ impl WriteCx {
         let Some((hold, fingerprint)) = self.approval.take().and_then(|given| given.spent) else {
             return Ok(());
         };
-        self.store()?.set_held_call(&hold.id, Some(&fingerprint))
+        self.store()?.tie_to_call(&hold.id, &fingerprint)
     }
 
     fn find_grant(&self) -> Result<Option<GivenApproval>> {
@@ -172,7 +172,7 @@ impl WriteCx {
             ..Interaction::new(&self.caller, content, self.now)
         };
         self.store()?.save_interaction(&hold)?;
-        self.store()?.set_held_call(&hold.id, Some(&call.fingerprint))?;
+        self.store()?.tie_to_call(&hold.id, &call.fingerprint)?;
         Ok(hold)
     }
 

@@ -56,8 +56,7 @@ impl ReadCx {
             return self.note_changed_subjects(decided).map(|()| Recording::Pending(row));
         };
         self.note_backends_subjects(&transaction, decided)?;
-        let seq = transaction.save_audit(&row)?;
-        transaction.commit()?;
+        let seq = self.gate.store().commit_with_record(transaction, &row)?;
         self.note_committed(seq, row.is_final());
         Ok(Recording::Committed)
     }
@@ -79,6 +78,7 @@ impl ReadCx {
     }
 
     fn note_committed(&mut self, seq: i64, is_final: bool) {
+        self.call.observe(|observation| observation.note_record(seq));
         let rules = Arc::clone(&self.rules);
         match &mut self.record {
             Some(record) => (record.seq, record.rules, record.is_final) = (seq, rules, is_final),
@@ -97,6 +97,7 @@ impl ReadCx {
             Standing::Failed(error) => (error.code().into(), Some(error)),
         };
         let (decision, settling) = self.log.decision(outcome);
+        self.call.observe(|observation| observation.note_decision(decision));
         let time = self.record.as_ref().map_or(self.now, |record| record.time);
         let held = self.log.held.as_ref().map(ToString::to_string);
         let entry = AuditEntry {
@@ -186,6 +187,7 @@ pub fn undecided(
         outcome,
         duration_ms: None,
         cause: error.map(|error| clip(error.cause(), LONGEST_KEPT_STRING).to_owned()),
+        trace_id: call.observation.as_ref().and_then(|observation| observation.trace_id()),
         ids: call.ids.clone(),
     }
 }

@@ -1,13 +1,14 @@
 //! Commits the audit records that have no transaction of their own, as many at once as are waiting.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 
 use tokio::sync::oneshot;
 
 use crate::error::{Error, Result};
-use crate::store::{AuditRow, Durability, Store, WriteTx};
+use crate::store::{AuditRow, Durability, Store};
 
 /// Bounds how long one group holds the write lock.
 const LARGEST_GROUP: usize = 512;
@@ -16,6 +17,7 @@ pub struct AuditWriter {
     store: Store,
     /// The queue is no longer than the number of calls in flight, since each waits for its record.
     thread: OnceLock<Result<(Sender<Job>, JoinHandle<()>)>>,
+    waiting: AtomicUsize,
 }
 
 struct Job {
@@ -26,20 +28,26 @@ struct Job {
 
 impl AuditWriter {
     pub fn new(store: Store) -> Self {
-        Self { store, thread: OnceLock::new() }
+        Self { store, thread: OnceLock::new(), waiting: AtomicUsize::new(0) }
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting.load(Ordering::Relaxed)
     }
 
     /// Gives the record's sequence number once it is committed. A call that is `alone` in the
     /// gateway has nobody to share a commit with, so it saves two changes of thread and writes here.
     pub async fn write(&self, row: AuditRow, durability: Durability, alone: bool) -> Result<i64> {
-        if let Some(transaction) = alone.then(|| self.store.try_write_audit(durability)).flatten() {
-            let seq = transaction.save_audit(&row)?;
-            return transaction.commit().map(|()| seq);
+        if let Some(committed) = alone.then(|| self.store.try_commit_record(&row, durability)).flatten() {
+            return committed;
         }
         let (queue, _) = self.thread.get_or_init(|| self.start()).as_ref().map_err(Clone::clone)?;
         let (committed, acknowledgement) = oneshot::channel();
         queue.send(Job { row, durability, committed }).map_err(|_| stopped())?;
-        acknowledgement.await.map_err(|_| stopped())?
+        self.waiting.fetch_add(1, Ordering::Relaxed);
+        let acknowledged = acknowledgement.await;
+        self.waiting.fetch_sub(1, Ordering::Relaxed);
+        acknowledged.map_err(|_| stopped())?
     }
 
     fn start(&self) -> Result<(Sender<Job>, JoinHandle<()>)> {
@@ -55,18 +63,13 @@ fn run(store: &Store, jobs: &Receiver<Job>) {
     while let Ok(first) = jobs.recv() {
         let group: Vec<Job> = std::iter::once(first).chain(jobs.try_iter()).take(LARGEST_GROUP).collect();
         let durability = group.iter().map(|job| job.durability).fold(Durability::Crash, Ord::max);
-        let numbers = store.write_audit(durability).and_then(|transaction| commit(transaction, &group));
+        let numbers = store.commit_records(&group.iter().map(|job| &job.row).collect::<Vec<_>>(), durability);
         for (position, job) in group.into_iter().enumerate() {
             // Nobody is listening only if the whole process is ending.
             let _ =
                 job.committed.send(numbers.as_ref().map(|numbers| numbers[position]).map_err(Clone::clone));
         }
     }
-}
-
-fn commit(transaction: WriteTx, group: &[Job]) -> Result<Vec<i64>> {
-    let numbers = group.iter().map(|job| transaction.save_audit(&job.row)).collect::<Result<_>>()?;
-    transaction.commit().map(|()| numbers)
 }
 
 fn stopped() -> Error {

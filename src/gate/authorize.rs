@@ -143,11 +143,7 @@ impl WriteCx {
             approver: decided.request.approval.clone(),
             ..undecided(&self.caller, &self.call, self.now, outcome, denial.as_ref())
         };
-        self.store()?.save_audit(&AuditRow::new(
-            None,
-            &entry,
-            &self.redacted(std::slice::from_ref(decided)),
-        )?)?;
+        self.store()?.add_record(AuditRow::new(None, &entry, &self.redacted(std::slice::from_ref(decided)))?);
         Ok(ruling)
     }
 }

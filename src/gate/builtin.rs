@@ -43,7 +43,9 @@ impl WriteCx {
                 Step::Done(reply) => return Ok(reply),
                 Step::Wait(wait) => wait,
             };
+            let parked = Instant::now();
             let woken = cx.park(&wait.awaited, wait.deadline).await;
+            cx.call.observe(|observation| observation.note_wait(parked));
             (cx, committed) = cx.blocking(false, |cx| cx.decide_and_resume(woken, wait.then)).await?;
         }
     }
@@ -101,9 +103,10 @@ impl WriteCx {
     }
 
     /// Whether the call takes less time than handing it to another thread would: it reads one
-    /// record from the store, and cannot come to need the write lock for a hold.
+    /// record from a local store, and cannot come to need the write lock for a hold.
     fn runs_inline(&self, action: &Action) -> bool {
         action.declaration.is_some_and(|declaration| declaration.runs_inline)
+            && !self.gate.store().is_postgres()
             && self.rules.config.subject_backends.is_empty()
             && self.call.is_small()
             && !self.rules.may_hold(&self.caller, action)

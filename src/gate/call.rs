@@ -9,6 +9,7 @@ use super::progress::Progress;
 use crate::error::{Error, Result};
 use crate::json::{self, Object, RawObject};
 use crate::records::audit::{AuditKind, RequestIds};
+use crate::telemetry::Observation;
 
 pub struct Call {
     pub kind: AuditKind,
@@ -25,6 +26,8 @@ pub struct Call {
     pub progress: Option<Progress>,
     /// Present if the surface can pass a long result on as it comes.
     pub record_sink: Option<Arc<dyn RecordSink>>,
+    /// The gate sets it, if anybody is watching.
+    pub observation: Option<Arc<Observation>>,
 }
 
 /// Takes the first `records` of a result ahead of the reply, which then holds only the rest.
@@ -82,6 +85,13 @@ impl Call {
             meta: Object::new(),
             progress: None,
             record_sink: None,
+            observation: None,
+        }
+    }
+
+    pub(super) fn observe(&self, note: impl FnOnce(&Observation)) {
+        if let Some(observation) = &self.observation {
+            note(observation);
         }
     }
 

@@ -17,7 +17,7 @@ use crate::json;
 use crate::policy::Rulebook;
 use crate::records::Time;
 use crate::records::audit::RequestIds;
-use crate::store::{Lock, Reach, ReadTx, Remembered, WriteTx};
+use crate::store::{Lock, Reach, ReadTx, Remembered, Volume, WriteTx};
 use crate::turns::block_on;
 
 impl ReadCx {
@@ -102,6 +102,11 @@ impl ReadCx {
         work(&self.gate.read_only())
     }
 
+    /// Fails if this replica does not see what others have kept in the folder.
+    pub fn check_volume(&self, volume: Volume) -> Result<()> {
+        self.gate.store().check_volume(volume)
+    }
+
     /// The result of the first call with this call's idempotency key, if there was one.
     pub fn first_result<O: Operation, T: DeserializeOwned>(&self, input: &O::Input) -> Result<Option<T>> {
         self.idempotency_key::<O>(input)?.map_or(Ok(None), |key| self.store()?.recall(&key))
@@ -173,6 +178,15 @@ impl WriteCx {
             .as_ref()
             .map(|record| record.seq)
             .ok_or_else(|| Error::internal("the call has no audit record"))
+    }
+
+    /// As [`ReadCx::check_volume`], for a call that is to keep something there.
+    pub fn use_volume(&self, volume: Volume) -> Result<()> {
+        if self.run == RunKind::Dry {
+            self.check_volume(volume)
+        } else {
+            self.gate.store().use_volume(volume)
+        }
     }
 
     pub fn next_batch_item(&mut self) {

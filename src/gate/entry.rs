@@ -23,10 +23,11 @@ use crate::error::Result;
 use crate::identity::{Caller, Party};
 use crate::policy::Rulebook;
 use crate::records::Time;
-use crate::records::audit::AuditKind;
+use crate::records::audit::{AuditKind, Outcome};
 use crate::records::chain::{Mark, Verification};
 use crate::records::rule_set::RuleScope;
-use crate::store::{ReadTx, Store};
+use crate::store::{Awaited, DatabaseUrl, ReadTx, Store};
+use crate::telemetry::{Ended, Telemetry};
 use crate::turns::block_on;
 
 impl Gate {
@@ -45,11 +46,12 @@ impl Gate {
 
     pub(crate) fn new(
         project: Project,
+        database: Option<DatabaseUrl>,
         registry: &'static Registry,
         program: &Path,
         upstreams: Arc<dyn Upstreams>,
     ) -> Self {
-        let store = Store::new(&project);
+        let store = Store::new(&project, database);
         let to_close = Arc::clone(&upstreams);
         let executor = Executor::new(move || {
             let upstreams = Arc::clone(&to_close);
@@ -66,6 +68,7 @@ impl Gate {
             store,
             upstreams,
             executor,
+            telemetry: Telemetry::from_environment(),
         }))
     }
 
@@ -87,7 +90,26 @@ impl Gate {
         }
     }
 
-    async fn run(self, caller: Arc<Caller>, call: Call, run: RunKind) -> Result<Reply> {
+    async fn run(self, caller: Arc<Caller>, mut call: Call, run: RunKind) -> Result<Reply> {
+        let telemetry = &self.0.telemetry;
+        call.observation = telemetry.begin(&call.meta).map(Arc::new);
+        let watched =
+            call.observation.clone().map(|observation| (observation, call.tool.clone(), call.ids.clone()));
+        let result = self.share().decide_and_run(Arc::clone(&caller), call, run).await;
+        if let Err(error) = &result {
+            telemetry.note_failure(error);
+        }
+        if let Some((observation, tool, ids)) = watched {
+            let exists = self.0.registry.find(&tool).is_some()
+                || self.rules().is_ok_and(|rules| rules.catalog.find(&tool).is_some());
+            let outcome = result.as_ref().map_or_else(|error| error.code().into(), |_| Outcome::Ok);
+            let ended = Ended { action: exists.then_some(&tool), caller: &caller, ids: &ids, outcome };
+            telemetry.end(&observation, &ended);
+        }
+        result
+    }
+
+    async fn decide_and_run(self, caller: Arc<Caller>, call: Call, run: RunKind) -> Result<Reply> {
         let began = Instant::now();
         let awaited = self.await_rules(&call.tool, run).await;
         let (rules, rule_scope) = match awaited.and_then(|()| self.rules_for_call(&caller, &call.tool)) {
@@ -178,6 +200,7 @@ impl Gate {
     /// For a server that is stopping: stops the upstreams.
     pub(crate) async fn close(&self) {
         self.0.executor.close().await;
+        self.0.telemetry.close();
         self.0.sealer.flush();
     }
 
@@ -188,6 +211,11 @@ impl Gate {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
         self.0.executor.on_handler_thread(&Party::of(caller.account()), |_turn| work()).await
+    }
+
+    /// Waits, with no thread, until it has happened or the time is up.
+    pub(crate) async fn wait_for(&self, awaited: Awaited, until: Instant) -> Result<()> {
+        self.0.watcher.wait(awaited, until).await.map(drop)
     }
 
     /// Runs async work on the gate's runtime, from a thread that may block.

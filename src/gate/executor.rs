@@ -70,6 +70,10 @@ impl Executor {
         self.calls.len()
     }
 
+    pub fn waiting_for_a_thread(&self) -> usize {
+        self.handler_threads.waiting()
+    }
+
     /// Waits for the party's turn, and does the work on a thread that may block.
     pub async fn on_handler_thread<T: Send + 'static>(
         &self,

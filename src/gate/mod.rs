@@ -13,6 +13,7 @@ mod decision_log;
 mod dry_run;
 mod entry;
 mod executor;
+mod gauges;
 mod kept_rules;
 mod operation;
 mod progress;

@@ -1,6 +1,7 @@
 //! A call of an upstream's tool, from end to end. Each stage that fails has recorded the failure.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::audit::Standing;
 use super::builtin::Committed;
@@ -13,6 +14,7 @@ use crate::config::upstream::Tenancy;
 use crate::error::{Error, ErrorCode, Result};
 use crate::policy::{Approvers, Verdict};
 use crate::records::access::{AccessRequest, Facts, Resource};
+use crate::store::Volume;
 
 enum Admission {
     Cleared(Cleared),
@@ -27,10 +29,12 @@ impl WriteCx {
             let (cx, tool, reservation) = self.reserve().await?;
             // The decision is the last thing before the effect. It spends the call's approval, if
             // it needs one, and puts the call on record.
-            let (cx, admission) = cx.admit(tool).await?;
+            let (cx, admission) = cx.admit(Arc::clone(&tool)).await?;
             match admission {
                 Admission::Cleared(cleared) => {
+                    let sent = Instant::now();
                     let delivery = reservation.send(cleared).await;
+                    cx.call.observe(|observation| observation.note_upstream(&tool.server, sent));
                     return cx.record_delivery(delivery).await;
                 }
                 Admission::Outdated => self = cx,
@@ -47,9 +51,12 @@ impl WriteCx {
             let tool = Arc::clone(tool);
             return Ok((self, tool, reservation));
         }
-        let (mut cx, tool) = self.screen().await?;
+        let (cx, tool) = self.screen().await?;
+        let mut cx = cx.require_volume(&tool).await?;
         let (caller, cancel) = (Arc::clone(&cx.caller), cx.call.cancel.clone());
+        let asked = Instant::now();
         let reserved = cancel.run_until_cancelled(upstreams.reserve(&tool, caller.account())).await;
+        cx.call.observe(|observation| observation.note_wait(asked));
         let awaited = cx.0.gate.await_rules(&cx.0.call.tool, cx.0.run).await;
         let error = match awaited.and(reserved.unwrap_or_else(|| Err(Error::cancelled()))) {
             Ok(reservation) => return Ok((cx, tool, reservation)),
@@ -68,6 +75,17 @@ impl WriteCx {
             refused => Ok(cx.conclude(refused, |_| Standing::UnderWay)?.map(|allowed| allowed.tool)),
         })
         .await
+    }
+
+    /// A replica with a folder of its own would show the caller none of what the others keep.
+    async fn require_volume(self, tool: &UpstreamTool) -> Result<Self> {
+        if !(self.gate.store().is_postgres() && tool.upstream.uses_state_folder()) {
+            return Ok(self);
+        }
+        match self.blocking(false, |cx| cx.use_volume(Volume::State)).await? {
+            (cx, Ok(())) => Ok(cx),
+            (cx, Err(error)) => cx.stage(move |cx| cx.conclude_failed::<()>(error)).await.map(|(cx, ())| cx),
+        }
     }
 
     async fn admit(self, reserved_for: Arc<UpstreamTool>) -> Result<(Self, Admission)> {

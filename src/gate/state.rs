@@ -26,6 +26,7 @@ use crate::records::access::Approval;
 use crate::records::interaction::Interaction;
 use crate::records::rule_set::RuleScope;
 use crate::store::{Awaited, ReadTx, Store, WriteTx};
+use crate::telemetry::Telemetry;
 use crate::turns::Turn;
 
 /// A project's gateway. It can be shared between threads.
@@ -46,6 +47,7 @@ pub(super) struct Shared {
     pub watcher: Watcher,
     pub upstreams: Arc<dyn Upstreams>,
     pub executor: Executor,
+    pub telemetry: Telemetry,
 }
 
 /// The built-in operations: the catalog's entry and the handler of each, in the same order.

@@ -48,7 +48,7 @@ impl WriteCx {
 
     /// As [`Self::deliver`], for an approval, which is good for one use.
     pub fn deliver_once(&self, answered: Interaction) -> Result<Interaction> {
-        self.store()?.set_held_call(&answered.id, None)?;
+        self.store()?.use_up_approval(&answered.id)?;
         self.deliver(answered)
     }
 }

@@ -14,9 +14,8 @@ use crate::error::{Error, Result};
 use crate::identity::{Account, Caller};
 use crate::json::{self, Object};
 use crate::records::access::PathFacts;
-
-/// The rest of a client's `_meta` stays behind: no policy has seen it.
-const TRACING_KEYS: [&str; 2] = ["traceparent", "tracestate"];
+use crate::rpc;
+use crate::telemetry::Gauges;
 
 pub trait Upstreams: Send + Sync {
     /// Checks the arguments against the pin, and resolves their paths. It starts nothing.
@@ -38,6 +37,9 @@ pub trait Upstreams: Send + Sync {
         tool: &'a Arc<UpstreamTool>,
         owner: Option<&'a Account>,
     ) -> BoxFuture<'a, Result<Box<dyn Reservation>>>;
+
+    /// Adds how many connections there are, and how many calls wait for one.
+    fn measure(&self, gauges: &mut Gauges);
 
     /// Stops every upstream, and waits until their processes are gone.
     fn close(&self) -> BoxFuture<'_, ()>;
@@ -88,16 +90,19 @@ impl Cleared {
         call: &Call,
     ) -> Result<Self> {
         let ids = json::object(json::value(&call.ids)?, "the ids")?;
-        let traced = TRACING_KEYS.iter().filter_map(|key| call.meta.get_key_value(*key));
+        // The rest of a client's `_meta` stays behind: no policy has seen it.
+        let traced = rpc::TRACE_KEYS.iter().filter_map(|key| call.meta.get_key_value(*key));
         let meta = traced
             .filter(|(_, value)| value.is_string())
             .map(|(key, value)| (key.clone(), value.clone()))
             .chain(ids.into_iter().map(|(name, id)| (format!("animus/{name}"), id)))
             .chain([("animus/actor".to_owned(), json::value(&caller.actor())?)]);
+        let mut meta = meta.collect();
+        call.observe(|observation| observation.pass_on(&mut meta));
         Ok(Self {
             tool,
             arguments,
-            meta: meta.collect(),
+            meta,
             presentation: call.presentation,
             cancel: call.cancel.clone(),
             progress: call.progress.clone(),

@@ -1,5 +1,5 @@
-//! Wakes the calls that wait for something in the store. SQLite cannot tell one process that
-//! another has written, so one thread asks it, however many calls wait, and only while some do.
+//! Wakes the calls that wait for something in the store. One thread does that, however many calls
+//! wait, and only while some do. PostgreSQL tells it what has changed, and SQLite has to be asked.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -75,7 +75,9 @@ impl Shared {
                 changes = None;
                 waiters.drain(..).for_each(|waiter| drop(waiter.wake.send(Err(error.clone()))));
             }
-            self.waiting.store(waiters.len(), Ordering::Relaxed);
+            let calls =
+                waiters.iter().filter(|waiter| !matches!(waiter.awaited, Awaited::SessionSignal { .. }));
+            self.waiting.store(calls.count(), Ordering::Relaxed);
             std::thread::sleep(TICK);
         }
     }
@@ -92,19 +94,22 @@ impl Shared {
 
     fn check(&self, changes: &mut Option<Changes>, waiters: &mut Vec<Waiter>) -> Result<()> {
         let changed = match changes {
-            Some(changes) => changes.any()?,
-            None => changes.insert(self.store.changes()?).any()?,
+            Some(changes) => changes.take()?,
+            None => changes.insert(self.store.changes()?).take()?,
         };
         let now = Instant::now();
-        let snapshot = self.store.read()?;
+        let mut snapshot = None;
         let mut position = 0;
         while let Some(waiter) = waiters.get_mut(position) {
             let is_due = |checked| waiter.awaited.can_happen_without_a_write() && now - checked >= RECHECK;
-            let looks = changed || waiter.checked.is_none_or(is_due);
+            let looks = changed.may_include(&waiter.awaited) || waiter.checked.is_none_or(is_due);
             if looks {
                 waiter.checked = Some(now);
+                snapshot = Some(snapshot.map_or_else(|| self.store.read(), Ok)?);
             }
-            let woken = match looks && snapshot.has_happened(&waiter.awaited)? {
+            let seen =
+                snapshot.as_ref().filter(|_| looks).map(|snapshot| snapshot.has_happened(&waiter.awaited));
+            let woken = match seen.transpose()? == Some(true) {
                 true => Woken::Happened,
                 false if waiter.until <= now || waiter.wake.is_closed() => Woken::TimeIsUp,
                 false => {

@@ -13,11 +13,13 @@ use super::refusal::Refusal;
 use crate::config::http::HttpLimits;
 use crate::identity::Account;
 use crate::limits::{MESSAGE, SMALL_MESSAGE};
+use crate::telemetry::Gauges;
 
 const UPLOAD: Duration = Duration::from_secs(60);
 /// A client that is still sending when its connection closes never sees why.
 const DISCARD: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub struct Limits {
     pub calls: Arc<Quota>,
     pub sessions: Arc<Quota>,
@@ -50,6 +52,28 @@ impl Limits {
             streams: Quota::new("notification streams", sessions()),
             bytes: Quota::new("bytes of requests in flight", bytes),
         }
+    }
+
+    pub(super) fn measure(&self, gauges: &mut Gauges) {
+        let quotas = [
+            ("calls", &self.calls),
+            ("sessions", &self.sessions),
+            ("streams", &self.streams),
+            ("bytes", &self.bytes),
+        ];
+        let each = |read: fn(&Quota) -> usize| quotas.map(|(name, quota)| (name, read(quota)));
+        gauges.add_each(
+            "http_used",
+            "How much of each of the server's limits is in use",
+            "limit",
+            each(Quota::used),
+        );
+        gauges.add_each(
+            "http_limit",
+            "The server's limits, less their reserves",
+            "limit",
+            each(Quota::limit),
+        );
     }
 
     /// Counts the bytes as they arrive. If there is no room for them, `discarded` sees them go by.

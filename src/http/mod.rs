@@ -2,8 +2,10 @@
 //! the listener, the `origin` and `token` layers, and the `Limits` on what a caller may hold.
 
 mod connections;
+mod health;
 mod limits;
 mod listener;
+pub mod metrics;
 pub mod origin;
 mod quota;
 mod refusal;
@@ -12,6 +14,7 @@ mod socket;
 pub mod token;
 
 pub use connections::{Activity, Busy};
+pub use health::Health;
 pub use limits::{Limits, Upload};
 pub use listener::Listener;
 pub use quota::{Quota, Share};

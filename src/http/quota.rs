@@ -46,6 +46,14 @@ impl Quota {
         Arc::new(Self { what, bounds, used: Mutex::default() })
     }
 
+    pub(super) fn used(&self) -> usize {
+        self.used.lock().total
+    }
+
+    pub(super) fn limit(&self) -> usize {
+        self.bounds.server
+    }
+
     pub fn take(self: &Arc<Self>, account: &Account, amount: usize) -> Result<Share, Refusal> {
         let party = Party::of(Some(account));
         let mut share = Share { quota: Arc::clone(self), account: account.clone(), party, amount: 0 };

@@ -33,6 +33,8 @@ pub enum Refusal {
     AccountFull(usize, &'static str),
     TenantFull(usize, &'static str),
     ServerFull(usize, &'static str),
+    /// The store cannot be used.
+    Unavailable(Error),
     Fault(Error),
 }
 
@@ -49,9 +51,11 @@ impl IntoResponse for Refusal {
             _ => tracing::warn!(status = status.as_u16(), ?cause, "refused a request"),
         }
         let header = match self {
-            Self::AccountFull(..) | Self::TenantFull(..) | Self::ServerFull(..) | Self::NoKeys => {
-                Some((RETRY_AFTER, "1"))
-            }
+            Self::AccountFull(..)
+            | Self::TenantFull(..)
+            | Self::ServerFull(..)
+            | Self::NoKeys
+            | Self::Unavailable(_) => Some((RETRY_AFTER, "1")),
             Self::WrongMethod(served) => Some((ALLOW, served)),
             _ => None,
         };
@@ -109,6 +113,7 @@ impl Refusal {
                 Status::SERVICE_UNAVAILABLE,
                 Error::unavailable(format!("the server is at its limit of {most} {what}")),
             ),
+            Self::Unavailable(error) => (Status::SERVICE_UNAVAILABLE, error.clone()),
             Self::Fault(error) => (Status::INTERNAL_SERVER_ERROR, error.clone()),
         }
     }

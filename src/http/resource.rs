@@ -8,7 +8,9 @@ use axum::http::{HeaderMap, HeaderValue};
 use serde::Serialize;
 
 use super::refusal::{Refusal, single};
-use crate::config::http::{HttpConfig, Issuer, OAuthScope, ResourceUrl, WebOrigin, is_loopback};
+use crate::config::http::HttpConfig;
+use crate::config::issuer::OAuthScope;
+use crate::config::web::{ResourceUrl, WebOrigin, is_loopback};
 use crate::error::Result;
 use crate::newtypes::clip;
 
@@ -16,7 +18,7 @@ const WELL_KNOWN: &str = "/.well-known/oauth-protected-resource";
 
 pub struct ProtectedResource {
     own: ResourceUrl,
-    issuer: Issuer,
+    authorization_servers: Vec<String>,
     scopes: Vec<OAuthScope>,
     origins: Vec<WebOrigin>,
 }
@@ -24,7 +26,7 @@ pub struct ProtectedResource {
 #[derive(Serialize)]
 pub struct Metadata<'a> {
     resource: &'a str,
-    authorization_servers: [&'a Issuer; 1],
+    authorization_servers: &'a [String],
     bearer_methods_supported: [&'static str; 1],
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     scopes_supported: &'a [OAuthScope],
@@ -35,7 +37,9 @@ impl ProtectedResource {
         let own = config.resource.clone().map_or_else(|| format!("http://{address}/mcp").try_into(), Ok)?;
         let mut origins = config.allowed_origins.clone();
         origins.push(WebOrigin(own.url.origin().ascii_serialization()));
-        Ok(Self { own, issuer: config.issuer.clone(), scopes: config.scopes.clone(), origins })
+        let authorization_servers =
+            config.issuers.iter().map(|issuer| issuer.advertised().to_owned()).collect();
+        Ok(Self { own, authorization_servers, scopes: config.advertised_scopes.clone(), origins })
     }
 
     pub fn url(&self) -> &str {
@@ -54,7 +58,7 @@ impl ProtectedResource {
     pub fn metadata(&self) -> Metadata<'_> {
         Metadata {
             resource: self.url(),
-            authorization_servers: [&self.issuer],
+            authorization_servers: &self.authorization_servers,
             bearer_methods_supported: ["header"],
             scopes_supported: &self.scopes,
         }

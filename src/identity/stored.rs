@@ -78,6 +78,9 @@ impl StoredCaller {
 pub struct Inherited {
     pub identity: StoredCaller,
     pub project_root: PathBuf,
+    /// Holds the URL of the runner's store, if that is PostgreSQL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub database_url_file: Option<PathBuf>,
 }
 
 impl Inherited {

@@ -25,8 +25,9 @@ impl InFlight {
         Entry { requests: self.clone(), id: id.clone(), cancel: cancel.clone() }
     }
 
-    pub fn cancel(&self, id: &Id) {
-        self.0.lock().get(id).map(CancellationToken::cancel);
+    /// Says whether there was such a request.
+    pub fn cancel(&self, id: &Id) -> bool {
+        self.0.lock().get(id).map(CancellationToken::cancel).is_some()
     }
 
     pub fn cancel_all(&self) {

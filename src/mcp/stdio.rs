@@ -1,5 +1,6 @@
 //! Serves one caller on stdin and stdout, until the client closes them or a signal comes.
 
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,8 +24,8 @@ use crate::identity::Caller;
 use crate::json::RepeatedKeys;
 use crate::limits::{self, Limit, SMALL_MESSAGE};
 use crate::newtypes::ClosedSet;
-use crate::process;
 use crate::rpc::{self, Line, Lines, Revision, RpcCode, RpcError};
+use crate::{http, process};
 
 /// A request counts as at least a small message.
 const IN_FLIGHT: Limit = Limit::new(4096 * SMALL_MESSAGE, "4,096 requests or 256 MiB");
@@ -44,10 +45,11 @@ struct Client {
 /// What a request holds until it has been answered.
 type Held = (OwnedSemaphorePermit, Entry);
 
-pub fn serve(gate: Gate, caller: Caller, names: ToolNames) -> Result<()> {
+pub fn serve(gate: Gate, caller: Caller, metrics: Option<SocketAddr>, names: ToolNames) -> Result<()> {
     process::raise_open_file_limit();
     Server::run(gate, names, Revision::ALL, Builder::new_current_thread(), async |server| {
         let mut signals = Signals::new()?;
+        metrics.map(|address| http::metrics::serve(address, &server.gate, None)).transpose()?;
         let client = Arc::new(Client {
             server,
             caller: Arc::new(caller),

@@ -1,7 +1,6 @@
 //! The operations, one module for each family, and the registry of them all.
 
 mod audit;
-mod backup;
 mod batch;
 mod grant;
 mod init;
@@ -13,6 +12,7 @@ mod policy;
 #[cfg(test)]
 mod reference;
 mod roster;
+mod store;
 mod subject;
 mod tools;
 mod upstream;
@@ -24,6 +24,7 @@ use std::sync::{Arc, LazyLock};
 use crate::config::Project;
 use crate::error::Result;
 use crate::gate::{Gate, Registry};
+use crate::store::DatabaseUrl;
 use crate::upstream::Proxy;
 
 #[rustfmt::skip]
@@ -35,7 +36,7 @@ const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
     interaction::register,
     grant::register,
     tools::register,
-    backup::register,
+    store::register,
     audit::register,
     policy::register,
     init::register,
@@ -55,7 +56,7 @@ pub fn registry() -> Result<&'static Registry> {
 }
 
 /// A project's gate with every operation. `program` is the `animus` binary.
-pub fn gate(project: Project, program: &Path) -> Result<Gate> {
+pub fn gate(project: Project, database: Option<DatabaseUrl>, program: &Path) -> Result<Gate> {
     let upstreams = Arc::new(Proxy::new(project.clone()));
-    Ok(Gate::new(project, registry()?, program, upstreams))
+    Ok(Gate::new(project, database, registry()?, program, upstreams))
 }

@@ -4,6 +4,7 @@
 //! group id has been reused, and which processes left the group but still carry the run's id.
 
 use std::fs;
+use std::sync::LazyLock;
 
 use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group};
 
@@ -13,17 +14,39 @@ use crate::records::workflow::{ProcessGroup, Workflow};
 
 pub const RUN_VARIABLE: &str = "ANIMUS_RUN_ID";
 
+static HOST: LazyLock<Option<u64>> = LazyLock::new(|| {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let container = fs::read_link("/proc/self/ns/pid").ok()?;
+    let hash = blake3::hash(format!("{boot}{}", container.display()).as_bytes());
+    hash.as_bytes().first_chunk().copied().map(u64::from_le_bytes)
+});
+
 pub fn group_led_by(leader: Pid) -> ProcessGroup {
-    ProcessGroup { id: leader.as_raw_pid(), started: start_time(leader.as_raw_pid()) }
+    ProcessGroup { id: leader.as_raw_pid(), started: start_time(leader.as_raw_pid()), host: *HOST }
 }
 
 /// False only when the group's leader is known to be gone.
 pub fn may_be_running(group: ProcessGroup) -> bool {
-    group.started.is_none() || group.started == start_time(group.id)
+    is_elsewhere(group) || group.started.is_none() || group.started == start_time(group.id)
+}
+
+fn is_elsewhere(group: ProcessGroup) -> bool {
+    group.host.is_some_and(|host| Some(host) != *HOST)
+}
+
+/// Fails if the running phase's processes are out of this host's reach.
+pub fn check_is_here(workflow: &Workflow) -> Result<()> {
+    match workflow.processes.is_some_and(is_elsewhere) {
+        true => {
+            Err(Error::unavailable("the phase runs on another host, and can be signalled only from there"))
+        }
+        false => Ok(()),
+    }
 }
 
 /// Signals the running phase's process group, if there is one.
 pub fn signal(workflow: &Workflow, signal: Signal) -> Result<()> {
+    check_is_here(workflow)?;
     match workflow.processes.filter(|group| may_be_running(*group)).and_then(|group| Pid::from_raw(group.id))
     {
         Some(group) => kill_process_group(group, signal)
@@ -34,7 +57,8 @@ pub fn signal(workflow: &Workflow, signal: Signal) -> Result<()> {
 
 /// Ends what is left of the workflow's current phase, from its stored record.
 pub fn end_phase(workflow: &Workflow) {
-    let still_ours = |group: &ProcessGroup| group.started.is_some() && may_be_running(*group);
+    let still_ours =
+        |group: &ProcessGroup| !is_elsewhere(*group) && group.started.is_some() && may_be_running(*group);
     if let Some(run) = workflow.current_phase().and_then(|phase| phase.run_id.as_ref()) {
         end(workflow.processes.filter(still_ours), run);
     }

@@ -58,6 +58,7 @@ impl From<ErrorCode> for Outcome {
 }
 
 text_type!(pub RequestId, "a request id");
+text_type!(pub TraceId, "a trace id");
 text_type!(pub PolicyName, "a policy id", crate::newtypes::check_not_blank);
 
 /// The host's own names for a call.
@@ -115,6 +116,9 @@ pub struct AuditEntry {
     pub duration_ms: Option<f64>,
     /// Why the call failed, including what the caller was not told.
     pub cause: Option<String>,
+    /// The W3C trace that the call was part of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<TraceId>,
     #[serde(flatten)]
     pub ids: RequestIds,
 }

@@ -88,6 +88,9 @@ pub struct ProcessGroup {
     pub id: i32,
     /// When its leader started, by the kernel's clock. It tells a reused id apart.
     pub started: Option<u64>,
+    /// Stands for the running kernel and the container, outside which the id means nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -110,6 +113,9 @@ impl WorkflowStatus {
 }
 
 impl Workflow {
+    /// The `workflow_ref` of an agent that is run once, with a prompt.
+    pub const AD_HOC: &'static str = "agent-run";
+
     pub fn new(
         caller: &Caller,
         workflow_ref: WorkflowRef,

@@ -11,6 +11,8 @@ pub const META_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 pub const META_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
 pub const META_CLIENT: &str = "io.modelcontextprotocol/clientInfo";
 
+/// W3C trace context, which has the same names in `_meta` and among the headers.
+pub const TRACE_KEYS: [&str; 2] = ["traceparent", "tracestate"];
 pub const USER_AGENT: &str = concat!("animus-gate/", env!("CARGO_PKG_VERSION"));
 
 /// The gateway's `clientInfo` and `serverInfo`.

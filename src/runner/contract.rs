@@ -21,6 +21,7 @@ const FLAGS_WITH_VALUES: &[&str] = &[
     "--agent-id",
     "--workflow-id",
     "--project-root",
+    "--database-url-file",
 ];
 /// `--` goes too: after it, the appended flags would not be flags.
 const SWITCHES: &[&str] = &["--require-actor", "--management", "--"];
@@ -36,6 +37,7 @@ pub struct Binding<'a> {
     /// The workflow's stored identity, with the phase as one more hop.
     pub caller: &'a Caller,
     pub project_root: &'a Path,
+    pub database_url_file: Option<&'a Path>,
     /// This binary.
     pub program: &'a Path,
 }
@@ -43,8 +45,11 @@ pub struct Binding<'a> {
 impl Binding<'_> {
     /// The value of the variable through which `animus` inherits the identity.
     pub fn pin(&self) -> Result<String> {
-        let pin =
-            Inherited { identity: StoredCaller::of(self.caller), project_root: self.project_root.to_owned() };
+        let pin = Inherited {
+            identity: StoredCaller::of(self.caller),
+            project_root: self.project_root.to_owned(),
+            database_url_file: self.database_url_file.map(Path::to_owned),
+        };
         Ok(without_dollars(&json::text(&pin)?))
     }
 

@@ -10,7 +10,7 @@ use crate::gate::Gate;
 use crate::identity::Inherited;
 use crate::process::leftovers::RUN_VARIABLE;
 use crate::records::log::{LogLevel, LogSource};
-use crate::store::{Lease, Lock};
+use crate::store::{DatabaseUrl, Lease, Lock};
 use crate::{files, json, limits};
 
 /// The hidden command that such a process is started with. It does nothing without a lease, and
@@ -31,6 +31,10 @@ pub fn spawn(gate: &Gate, lease: &Lease) -> Result<()> {
             .current_dir(gate.project().root());
         // Started from within a phase, it must not count as one of that phase's processes.
         command.env_remove(Inherited::VARIABLE).env_remove(RUN_VARIABLE);
+        match gate.store().database_url() {
+            Some(url) => command.env(DatabaseUrl::VARIABLE, url.text().expose()),
+            None => command.env_remove(DatabaseUrl::VARIABLE),
+        };
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
         std::thread::spawn(move || child.wait());
@@ -40,7 +44,7 @@ pub fn spawn(gate: &Gate, lease: &Lease) -> Result<()> {
         stdout.read_exact(&mut [0])
     };
     start().or_else(|error| {
-        gate.store().change(Lock::Project, |store| store.release(lease))?;
+        gate.store().change(Lock::Rows, |store| store.release(lease))?;
         Err(Error::unavailable(format!("the background process for {} did not start: {error}", lease.name)))
     })
 }
@@ -70,13 +74,13 @@ pub fn holding(
         scope.spawn(move || {
             while done.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
                 // A beat that fails is missed. Enough of those, and the holder reads as dead.
-                let _ = gate.store().change(Lock::Project, |store| store.renew(lease));
+                let _ = gate.store().change(Lock::Rows, |store| store.renew(lease));
             }
         });
         let _working = working;
         work()
     });
-    let released = gate.store().change(Lock::Project, |store| {
+    let released = gate.store().change(Lock::Rows, |store| {
         if let Err(error) = &result {
             store.log(LogLevel::Error, source, format!("{} stopped: {}", lease.name, error.cause()))?;
         }

@@ -102,7 +102,12 @@ impl Runner<'_> {
         };
         let group = running.group();
         self.change(|progress| Ok(progress.workflow.processes.replace(group)))?;
-        let ending = running.watch(self.gate.store(), self.lease, phase.timeout_secs)?;
+        let ending = running.watch(
+            self.gate.store(),
+            Lock::of(self.owner.as_ref()),
+            self.lease,
+            phase.timeout_secs,
+        )?;
         Ok(ending.map(|ending| if phase.agent().is_some() { launch::read_result(ending) } else { ending }))
     }
 

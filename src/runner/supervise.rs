@@ -31,7 +31,7 @@ pub struct Running {
     group: ProcessGroup,
     run: RunId,
     chunks: Receiver<Chunk>,
-    _config: Option<NamedTempFile>,
+    _files: Vec<NamedTempFile>,
 }
 
 struct Chunk {
@@ -49,12 +49,12 @@ struct Transcript {
 }
 
 impl Running {
-    /// `config` is a file to keep for as long as the program runs.
+    /// The files are kept for as long as the program runs.
     pub fn start(
         command: Command,
         input: String,
         run: RunId,
-        config: Option<NamedTempFile>,
+        files: Vec<NamedTempFile>,
     ) -> std::io::Result<Self> {
         let (child, Pipes { mut stdin, stdout, stderr }) = Child::start(command, IfGatewayDies::LeaveIt)?;
         let (sender, chunks) = sync_channel(16);
@@ -68,7 +68,7 @@ impl Running {
             child: Some(child),
             run,
             chunks,
-            _config: config,
+            _files: files,
         })
     }
 
@@ -77,7 +77,13 @@ impl Running {
     }
 
     /// How the program ended, or none if the lease was lost first.
-    pub fn watch(mut self, store: &Store, lease: &Lease, timeout_secs: u32) -> Result<Option<Ending>> {
+    pub fn watch(
+        mut self,
+        store: &Store,
+        lock: Lock<'_>,
+        lease: &Lease,
+        timeout_secs: u32,
+    ) -> Result<Option<Ending>> {
         let deadline = Instant::now() + Duration::from_secs(timeout_secs.into());
         let mut transcript = Transcript::default();
         let exit = loop {
@@ -88,12 +94,12 @@ impl Running {
             if exit.is_some() || Instant::now() >= deadline {
                 break exit;
             }
-            if !self.collect(store, &mut transcript, TICK)? {
+            if !self.collect(store, lock, &mut transcript, TICK)? {
                 std::thread::sleep(TICK / 10);
             }
         };
         self.end();
-        self.collect(store, &mut transcript, DRAIN)?;
+        self.collect(store, lock, &mut transcript, DRAIN)?;
 
         let reason = match exit {
             None => Some(format!("it timed out after {timeout_secs} s")),
@@ -110,7 +116,13 @@ impl Running {
     }
 
     /// Stores what arrives within the time, and says whether more can.
-    fn collect(&self, store: &Store, transcript: &mut Transcript, time: Duration) -> Result<bool> {
+    fn collect(
+        &self,
+        store: &Store,
+        lock: Lock<'_>,
+        transcript: &mut Transcript,
+        time: Duration,
+    ) -> Result<bool> {
         let (until, mut events) = (Instant::now() + time, Vec::new());
         let open = loop {
             match until.checked_duration_since(Instant::now()).map(|left| self.chunks.recv_timeout(left)) {
@@ -120,7 +132,7 @@ impl Running {
             }
         };
         if !events.is_empty() {
-            store.change(Lock::Project, |store| {
+            store.change(lock, |store| {
                 events.into_iter().try_for_each(|(kind, text)| store.add_event(&self.run, kind, text))
             })?;
         }

@@ -1,11 +1,11 @@
 //! The first result for each idempotency key of a partition.
 
-use rusqlite::params;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::reach::partition;
 use super::transaction::{ReadTx, WriteTx, decode};
+use super::values::params;
 use crate::error::{Error, Result};
 use crate::identity::Account;
 use crate::json;
@@ -24,8 +24,8 @@ pub struct Remembered<'a> {
 impl ReadTx {
     pub fn recall<T: DeserializeOwned>(&self, asked: &Remembered<'_>) -> Result<Option<T>> {
         let first = self.scalar::<Option<String>>(
-            "SELECT iif(fingerprint = ?4, result, NULL) FROM idempotency WHERE owner = ?1 AND key = ?2 AND item = ?3",
-            params![partition(asked.owner), &**asked.key, asked.item, asked.fingerprint],
+            "SELECT CASE WHEN fingerprint = ?4 THEN result END FROM idempotency WHERE owner = ?1 AND key = ?2 AND item = ?3",
+            params![partition(asked.owner), **asked.key, asked.item, asked.fingerprint],
         )?;
         let clash = || {
             Error::conflict(format!("the idempotency key `{}` was already used with other input", asked.key))
@@ -37,8 +37,9 @@ impl ReadTx {
 impl WriteTx {
     pub fn remember<T: Serialize>(&self, asked: &Remembered<'_>, result: &T) -> Result<()> {
         self.execute(
-            "INSERT OR IGNORE INTO idempotency (owner, key, item, fingerprint, result) VALUES (?1, ?2, ?3, ?4, ?5)",
-            params![partition(asked.owner), &**asked.key, asked.item, asked.fingerprint, json::text(result)?],
+            "INSERT INTO idempotency (owner, key, item, fingerprint, result) VALUES (?1, ?2, ?3, ?4, ?5)
+             ON CONFLICT DO NOTHING",
+            params![partition(asked.owner), **asked.key, asked.item, asked.fingerprint, json::text(result)?],
         )
         .map(drop)
     }

@@ -1,10 +1,10 @@
 //! Short lists that keep only their newest entries.
 
-use rusqlite::params;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::transaction::{ReadTx, WriteTx};
+use super::values::params;
 use crate::error::Result;
 use crate::json;
 
@@ -33,7 +33,7 @@ impl ReadTx {
     pub fn entries<T: DeserializeOwned>(&self, journal: Journal<'_>) -> Result<Vec<T>> {
         self.records(
             "SELECT record FROM journals WHERE name = ?1 ORDER BY rowid",
-            [journal.name_and_size().0],
+            params![journal.name_and_size().0],
         )
     }
 }
@@ -41,12 +41,20 @@ impl ReadTx {
 impl WriteTx {
     pub fn append(&self, journal: Journal<'_>, entry: &impl Serialize) -> Result<()> {
         let (name, size) = journal.name_and_size();
-        self.execute("INSERT INTO journals (name, record) VALUES (?1, ?2)", [&name, &json::text(entry)?])?;
-        let older = "SELECT rowid FROM journals WHERE name = ?1 ORDER BY rowid DESC LIMIT -1 OFFSET ?2";
-        self.execute(&format!("DELETE FROM journals WHERE rowid IN ({older})"), params![name, size]).map(drop)
+        self.execute(
+            "INSERT INTO journals (name, record) VALUES (?1, ?2)",
+            params![name, json::text(entry)?],
+        )?;
+        let last_too_many =
+            "SELECT rowid FROM journals WHERE name = ?1 ORDER BY rowid DESC LIMIT 1 OFFSET ?2";
+        self.execute(
+            &format!("DELETE FROM journals WHERE name = ?1 AND rowid <= ({last_too_many})"),
+            params![name, size],
+        )
+        .map(drop)
     }
 
     pub fn clear(&self, journal: Journal<'_>) -> Result<usize> {
-        self.execute("DELETE FROM journals WHERE name = ?1", [journal.name_and_size().0])
+        self.execute("DELETE FROM journals WHERE name = ?1", params![journal.name_and_size().0])
     }
 }

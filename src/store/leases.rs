@@ -1,17 +1,15 @@
 //! Leases: one process at a time runs a workflow, or is the daemon, and is stopped through here.
+//! They run out by the database's clock.
 
-use std::time::Duration;
-
-use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
 use super::transaction::{ReadTx, WriteTx};
+use super::values::params;
 use crate::error::Result;
-use crate::records::Time;
 
 /// Long enough for a process to start on a busy machine.
-const FIRST_TERM: Duration = Duration::from_secs(20);
-const TERM: Duration = Duration::from_secs(6);
+const FIRST_TERM_MILLIS: i64 = 20_000;
+const TERM_MILLIS: i64 = 6_000;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Lease {
@@ -21,21 +19,11 @@ pub struct Lease {
 
 impl ReadTx {
     pub fn holds(&self, lease: &Lease) -> Result<bool> {
-        Ok(self
-            .scalar::<bool>(
-                "SELECT 1 FROM leases WHERE name = ?1 AND token = ?2",
-                [&lease.name, &lease.token],
-            )?
-            .is_some())
+        self.exists("SELECT 1 FROM leases WHERE name = ?1 AND token = ?2", params![lease.name, lease.token])
     }
 
     pub fn is_leased(&self, name: &str) -> Result<bool> {
-        Ok(self
-            .scalar::<bool>(
-                "SELECT 1 FROM leases WHERE name = ?1 AND until > ?2",
-                params![name, Time::now().millis()],
-            )?
-            .is_some())
+        self.exists("SELECT 1 FROM leases WHERE name = ?1 AND until > now_millis()", params![name])
     }
 }
 
@@ -44,27 +32,27 @@ impl WriteTx {
     pub fn grant_lease(&self, name: &str) -> Result<Lease> {
         let lease = Lease { name: name.to_owned(), token: uuid::Uuid::now_v7().to_string() };
         self.execute(
-            "REPLACE INTO leases (name, token, until) VALUES (?1, ?2, ?3)",
-            params![name, lease.token, Time::now().after(FIRST_TERM).millis()],
+            "INSERT INTO leases (name, token, until) VALUES (?1, ?2, now_millis() + ?3)
+             ON CONFLICT (name) DO UPDATE SET token = ?2, until = excluded.until",
+            params![name, lease.token, FIRST_TERM_MILLIS],
         )?;
         Ok(lease)
     }
 
     /// The heartbeat. A lease that ran out is renewed too, unless somebody has taken it over.
     pub fn renew(&self, lease: &Lease) -> Result<bool> {
-        let until = Time::now().after(TERM).millis();
         Ok(self.execute(
-            "UPDATE leases SET until = ?3 WHERE name = ?1 AND token = ?2",
-            params![lease.name, lease.token, until],
+            "UPDATE leases SET until = now_millis() + ?3 WHERE name = ?1 AND token = ?2",
+            params![lease.name, lease.token, TERM_MILLIS],
         )? > 0)
     }
 
     pub fn release(&self, lease: &Lease) -> Result<()> {
-        self.execute("DELETE FROM leases WHERE name = ?1 AND token = ?2", [&lease.name, &lease.token])
+        self.execute("DELETE FROM leases WHERE name = ?1 AND token = ?2", params![lease.name, lease.token])
             .map(drop)
     }
 
     pub fn revoke_lease(&self, name: &str) -> Result<()> {
-        self.execute("DELETE FROM leases WHERE name = ?1", [name]).map(drop)
+        self.execute("DELETE FROM leases WHERE name = ?1", params![name]).map(drop)
     }
 }

@@ -1,8 +1,7 @@
 //! The project's log, of which the newest records are kept.
 
-use rusqlite::params;
-
 use super::transaction::{ReadTx, WriteTx};
+use super::values::params;
 use crate::error::Result;
 use crate::json;
 use crate::records::Time;
@@ -20,7 +19,7 @@ impl ReadTx {
     ) -> Result<Vec<LogRecord>> {
         let mut records = self.records(
             "SELECT record FROM logs WHERE time >= ?1 ORDER BY rowid",
-            [since.map_or(i64::MIN, Time::millis)],
+            params![since.map_or(i64::MIN, Time::millis)],
         )?;
         records.retain(wanted);
         Ok(records.split_off(records.len().saturating_sub(limit)))
@@ -34,6 +33,7 @@ impl WriteTx {
             "INSERT INTO logs (time, record) VALUES (?1, ?2)",
             params![record.time.millis(), json::text(&record)?],
         )?;
-        self.execute("DELETE FROM logs WHERE rowid <= last_insert_rowid() - ?1", [KEPT]).map(drop)
+        self.execute("DELETE FROM logs WHERE rowid <= (SELECT max(rowid) FROM logs) - ?1", params![KEPT])
+            .map(drop)
     }
 }

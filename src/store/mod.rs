@@ -1,28 +1,30 @@
-//! The SQLite store: all SQL is here, and the rest of the gateway sees only records.
+//! The store, in SQLite or PostgreSQL: all SQL is here, and the rest of the gateway sees only records.
 //!
 //! Each file for a family of tables adds its queries to [`ReadTx`] and its changes to [`WriteTx`].
-#![expect(clippy::disallowed_types, reason = "this module is SQLite's user")]
+#![expect(clippy::disallowed_types, reason = "this module is the databases' user")]
 
 mod audit;
 mod changes;
-mod connection;
 mod dispatch;
-mod files;
-mod format;
 mod grants;
 mod idempotency;
 mod interactions;
 mod journals;
 mod leases;
 mod logs;
+mod marker;
 mod pool;
-mod presence;
+mod postgres;
 mod reach;
 mod rule_sets;
 mod runs;
+mod sessions;
+mod sqlite;
 mod subjects;
 mod transaction;
-mod upkeep;
+mod transfer;
+mod values;
+mod volumes;
 mod workflows;
 
 use std::sync::Arc;
@@ -35,16 +37,22 @@ pub use changes::{Awaited, Changes};
 pub use idempotency::Remembered;
 pub use journals::Journal;
 pub use leases::Lease;
+pub use postgres::DatabaseUrl;
 pub use reach::{Lock, Reach};
+pub use sessions::{SessionKey, SessionSignal};
+pub use sqlite::Durability;
 pub use subjects::SubjectFilter;
-pub use transaction::{Durability, ReadTx, WriteTx};
+pub use transaction::{ReadTx, WriteTx};
+pub use volumes::Volume;
 
 use crate::config::Project;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::identity::Party;
-use crate::turns::{Turns, block_on};
-use pool::{Lent, Pool};
-use transaction::WhenLocked;
+use crate::turns::{Turn, Turns, block_on};
+use pool::{Connection, Lent, Pool};
+use postgres::AdvisoryLock;
+use rule_sets::RecentlyKept;
+use sqlite::WhenLocked;
 
 /// A project's store, which many processes may have open. It is made on first use.
 #[derive(Clone)]
@@ -54,11 +62,36 @@ pub struct Store {
     /// fairly and only one of them at a time contends with other processes.
     writer: Turns,
     gave_up: Arc<Mutex<Option<Instant>>>,
+    recently_kept: Arc<RecentlyKept>,
 }
 
 impl Store {
-    pub fn new(project: &Project) -> Self {
-        Self { pool: Arc::new(Pool::new(project.clone())), writer: Turns::new(1), gave_up: Arc::default() }
+    /// Without a URL, it is the project's SQLite file.
+    pub fn new(project: &Project, database: Option<DatabaseUrl>) -> Self {
+        Self {
+            pool: Arc::new(Pool::new(project.clone(), database)),
+            writer: Turns::new(1),
+            gave_up: Arc::default(),
+            recently_kept: Arc::default(),
+        }
+    }
+
+    pub fn database_url(&self) -> Option<&DatabaseUrl> {
+        self.pool.postgres().map(|server| &server.url)
+    }
+
+    /// If so, even the smallest query waits for the network.
+    pub fn is_postgres(&self) -> bool {
+        self.pool.postgres().is_some()
+    }
+
+    /// How many connections are in use, and how many are idle.
+    pub fn connections(&self) -> (usize, usize) {
+        self.pool.usage()
+    }
+
+    pub fn waiting_writers(&self) -> usize {
+        self.writer.waiting()
     }
 
     /// One snapshot of the store. It holds up no writer.
@@ -68,7 +101,10 @@ impl Store {
 
     /// Waits for the lock. The transaction's commit waits for the disk.
     pub fn write(&self, lock: Lock<'_>) -> Result<WriteTx> {
-        self.wait_to_write(&lock.party(), Durability::PowerCut)
+        // A client whose session is lost opens another.
+        let durability =
+            if matches!(lock, Lock::Sessions) { Durability::Crash } else { Durability::PowerCut };
+        self.begin_write(&lock.party(), durability, || AdvisoryLock::for_scope(lock))
     }
 
     /// Does the work in one write transaction, and commits it unless the work fails.
@@ -78,48 +114,60 @@ impl Store {
         transaction.commit().map(|()| result)
     }
 
-    /// A transaction for audit records alone, which need no account's lock.
-    pub fn write_audit(&self, durability: Durability) -> Result<WriteTx> {
-        self.wait_to_write(&Party::Operator, durability)
-    }
-
-    /// As [`Self::write_audit`], if it can begin at once.
-    pub fn try_write_audit(&self, durability: Durability) -> Option<WriteTx> {
-        let turn = self.writer.try_take()?;
-        WriteTx::begin(self.lend().ok()?, Some(turn), durability, WhenLocked::Fail).ok()
-    }
-
-    pub fn changes(&self) -> Result<Changes> {
-        self.lend().map(Changes::new)
-    }
-
-    /// Fails if the store's files are no longer where this process opened them. Every write checks this.
-    pub fn check_files(&self) -> Result<()> {
-        self.lend()?.get()?.files.check()
+    /// A transaction that may add links to the audit chain.
+    fn write_chain(&self) -> Result<WriteTx> {
+        self.begin_write(&Party::Operator, Durability::Crash, || vec![AdvisoryLock::CHAIN])
     }
 
     /// A connection to a store of this release's format.
     fn lend(&self) -> Result<Lent> {
         loop {
             let mut lent = self.pool.lend()?;
-            if !lent.get_mut()?.needs_migration()? {
+            let is_outdated = match lent.get_mut()? {
+                Connection::Sqlite(sqlite) => sqlite.needs_migration()?,
+                Connection::Postgres(_) => false,
+            };
+            if !is_outdated {
                 return Ok(lent);
             }
             self.migrate(lent)?;
         }
     }
 
-    /// Once one writer has waited in vain for another process, those queued behind it fail at
-    /// once. Otherwise each would wait its full time, one after the other.
-    fn wait_to_write(&self, party: &Party, durability: Durability) -> Result<WriteTx> {
-        let turn = Some(block_on(self.writer.take(party)));
+    /// Every commit in PostgreSQL waits for the disk: a crash of the server would lose any other.
+    fn begin_write(
+        &self,
+        party: &Party,
+        durability: Durability,
+        locks: impl FnOnce() -> Vec<AdvisoryLock>,
+    ) -> Result<WriteTx> {
+        let turn = (!self.is_postgres()).then(|| block_on(self.writer.take(party)));
         let lent = self.lend()?;
+        if let Connection::Postgres(postgres) = lent.get()? {
+            postgres.begin_write(&locks())?;
+            return Ok(WriteTx::begun(lent, None));
+        }
+        // Once one writer has waited in vain for another process, those queued behind it fail at
+        // once. Otherwise each would wait its full time, one after the other.
         let mut gave_up = self.gave_up.lock();
         if gave_up.is_some_and(|then| then.elapsed() < Duration::from_secs(1)) {
-            return WriteTx::begin(lent, turn, durability, WhenLocked::Fail);
+            return begin_on_sqlite(lent, turn, durability, WhenLocked::Fail);
         }
-        let begun = WriteTx::begin(lent, turn, durability, WhenLocked::Wait);
+        let begun = begin_on_sqlite(lent, turn, durability, WhenLocked::Wait);
         *gave_up = begun.is_err().then(Instant::now);
         begun
     }
+}
+
+fn begin_on_sqlite(
+    mut lent: Lent,
+    turn: Option<Turn>,
+    durability: Durability,
+    locked: WhenLocked,
+) -> Result<WriteTx> {
+    let Connection::Sqlite(sqlite) = lent.get_mut()? else {
+        return Err(Error::internal("the store is not SQLite"));
+    };
+    sqlite.begin_write(durability, locked)?;
+    Ok(WriteTx::begun(lent, turn))
 }

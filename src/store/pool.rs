@@ -1,26 +1,40 @@
 //! Keeps connections open between transactions.
 
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
-use super::connection::Connection;
-use super::files::Files;
-use super::presence::{self, Presence};
+use super::postgres::{self, DatabaseUrl};
+use super::sqlite;
 use crate::config::Project;
 use crate::error::{Error, Result};
 
 /// Busier moments open more, and close them after.
 const MOST_IDLE: usize = 12;
+/// A PostgreSQL server takes only so many connections, and other replicas need theirs.
+const MOST_TO_POSTGRES: usize = 24;
+const CONNECTION_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Pool {
-    project: Project,
+    pub project: Project,
+    pub sqlite: sqlite::Opener,
+    /// If this is set, the SQLite file is not used.
+    postgres: OnceLock<postgres::Server>,
+    connections: Mutex<Connections>,
+    returned: Condvar,
+}
+
+#[derive(Default)]
+struct Connections {
     /// The last one returned is the next one lent, since its cache is the warmest.
-    idle: Mutex<Vec<Connection>>,
-    /// The files that it opened. It never turns to others that have taken their place.
-    files: Mutex<Option<Arc<Files>>>,
-    presence: OnceLock<Presence>,
+    idle: Vec<Connection>,
+    lent: usize,
+}
+
+pub enum Connection {
+    Sqlite(sqlite::Connection),
+    Postgres(postgres::Connection),
 }
 
 /// A connection on loan. Dropping it rolls back whatever was not committed.
@@ -30,41 +44,61 @@ pub struct Lent {
 }
 
 impl Pool {
-    pub fn new(project: Project) -> Self {
-        Self { project, idle: Mutex::default(), files: Mutex::default(), presence: OnceLock::new() }
+    pub fn new(project: Project, database: Option<DatabaseUrl>) -> Self {
+        Self {
+            sqlite: sqlite::Opener::new(project.clone()),
+            postgres: database.map(postgres::Server::new).map_or_else(OnceLock::new, OnceLock::from),
+            project,
+            connections: Mutex::default(),
+            returned: Condvar::new(),
+        }
+    }
+
+    pub fn postgres(&self) -> Option<&postgres::Server> {
+        self.postgres.get()
+    }
+
+    /// For a store that has been copied to this server.
+    pub fn move_to(&self, server: postgres::Server) {
+        self.postgres.get_or_init(|| server);
+    }
+
+    /// How many connections are in use, and how many are idle.
+    pub fn usage(&self) -> (usize, usize) {
+        let connections = self.connections.lock();
+        (connections.lent, connections.idle.len())
     }
 
     pub fn lend(self: &Arc<Self>) -> Result<Lent> {
-        let idle = self.idle.lock().pop();
-        let connection = idle.map_or_else(|| self.open(), Ok)?;
-        Ok(Lent { connection: Some(connection), pool: Arc::clone(self) })
-    }
-
-    pub fn writers_folder(&self) -> PathBuf {
-        self.project.path(Project::STATE).join(presence::FOLDER)
-    }
-
-    /// The name under which this process marks the audit records that it has yet to finish.
-    pub fn writer_name(&self) -> Result<&str> {
-        if let Some(presence) = self.presence.get() {
-            return Ok(&presence.name);
+        let mut connections = self.connections.lock();
+        let is_full = |connections: &mut Connections| connections.lent >= MOST_TO_POSTGRES;
+        if self.postgres().is_some()
+            && self.returned.wait_while_for(&mut connections, is_full, CONNECTION_WAIT).timed_out()
+        {
+            return Err(Error::unavailable("the store cannot be used: every connection is busy").fatal());
         }
-        let shown = Path::new(Project::STATE).join(presence::FOLDER);
-        let announced = Presence::announce(&self.writers_folder()).map_err(Error::io("write in", &shown))?;
-        Ok(&self.presence.get_or_init(|| announced).name)
+        connections.lent += 1;
+        let idle = std::iter::from_fn(|| connections.idle.pop()).find(|idle| self.can_use(idle));
+        drop(connections);
+        let mut lent = Lent { connection: idle, pool: Arc::clone(self) };
+        if lent.connection.is_none() {
+            lent.connection = Some(self.open()?);
+        }
+        Ok(lent)
+    }
+
+    fn can_use(&self, connection: &Connection) -> bool {
+        match connection {
+            Connection::Sqlite(_) => self.postgres().is_none(),
+            Connection::Postgres(postgres) => postgres.is_open(),
+        }
     }
 
     fn open(&self) -> Result<Connection> {
-        let mut opened = self.files.lock();
-        match opened.as_ref() {
-            Some(files) if Arc::strong_count(files) > 1 => return Connection::join(Arc::clone(files)),
-            // With no connection left, another process may rightly have folded the log in and made a new one.
-            Some(files) => files.database.check()?,
-            None => {}
+        match self.postgres() {
+            Some(server) => server.connect_for(&self.project).map(Connection::Postgres),
+            None => self.sqlite.open().map(Connection::Sqlite),
         }
-        let connection = Connection::open(&self.project)?;
-        *opened = Some(Arc::clone(&connection.files));
-        Ok(connection)
     }
 }
 
@@ -80,12 +114,17 @@ impl Lent {
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        if let Some(connection) = self.connection.take().filter(|connection| connection.roll_back().is_ok()) {
-            let mut idle = self.pool.idle.lock();
-            if idle.len() < MOST_IDLE {
-                idle.push(connection);
-            }
+        let mut reusable = self.connection.take().filter(|connection| match connection {
+            Connection::Sqlite(sqlite) => sqlite.roll_back().is_ok(),
+            Connection::Postgres(postgres) => postgres.roll_back().is_ok(),
+        });
+        let mut connections = self.pool.connections.lock();
+        connections.lent -= 1;
+        if connections.idle.len() < MOST_IDLE {
+            connections.idle.extend(reusable.take());
         }
+        drop(connections);
+        self.pool.returned.notify_one();
     }
 }
 

@@ -18,6 +18,10 @@ pub enum Lock<'a> {
     /// The records of every user of this account's tenant.
     TenantOf(&'a Account),
     Account(&'a Account),
+    /// The MCP sessions.
+    Sessions,
+    /// None but those that its statements change. For a write that depends on no earlier read.
+    Rows,
 }
 
 impl<'a> Reach<'a> {
@@ -42,7 +46,7 @@ impl<'a> Lock<'a> {
 
     pub(super) fn party(self) -> Party {
         match self {
-            Self::Project => Party::Operator,
+            Self::Project | Self::Sessions | Self::Rows => Party::Operator,
             Self::TenantOf(account) | Self::Account(account) => Party::of(Some(account)),
         }
     }

@@ -1,8 +1,15 @@
 //! The rule sets that have decided calls, and when each was in force.
 
-use rusqlite::params;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::transaction::{ReadTx, WriteTx, damaged, decode};
+use parking_lot::Mutex;
+use rusqlite::types::Value;
+
+use super::pool::Connection;
+use super::postgres::AdvisoryLock;
+use super::transaction::{ReadTx, WriteTx, decode};
+use super::values::{Param, damaged, params};
 use crate::error::Result;
 use crate::json;
 use crate::newtypes::ClosedSet;
@@ -10,12 +17,37 @@ use crate::records::Time;
 use crate::records::chain::Note;
 use crate::records::rule_set::{LiveRules, RulePeriod, RuleScope, RuleSet};
 
+/// While a rollout lasts, replicas decide by different rules. Each notes its own again only this often.
+const BETWEEN_NOTES: Duration = Duration::from_secs(10);
+
+pub struct DecidedBy {
+    pub rules: Arc<dyn LiveRules>,
+    pub scope: RuleScope,
+    pub at: Time,
+}
+
+/// The rules that this replica last noted as having come into force, and when.
+#[derive(Default)]
+pub struct RecentlyKept(Mutex<Option<(Arc<dyn LiveRules>, Instant)>>);
+
+impl RecentlyKept {
+    pub fn note(&self, by: &DecidedBy) {
+        *self.0.lock() = Some((Arc::clone(&by.rules), Instant::now()));
+    }
+
+    pub fn includes(&self, by: &DecidedBy) -> bool {
+        let kept = self.0.lock();
+        kept.as_ref()
+            .is_some_and(|(rules, when)| Arc::ptr_eq(rules, &by.rules) && when.elapsed() < BETWEEN_NOTES)
+    }
+}
+
 impl ReadTx {
     /// Oldest first.
     pub fn rule_periods(&self, scope: RuleScope) -> Result<Vec<RulePeriod>> {
         let mut periods = Vec::new();
         let sql = "SELECT since, hash FROM rule_periods WHERE scope = ?1 ORDER BY since, position";
-        self.each(sql, [scope.as_str()], |row| {
+        self.each(sql, params![scope.as_str()], |row| {
             periods.push(RulePeriod { scope, since: Time::from_millis(row.get(0)?), hash: row.get(1)? });
             Ok(())
         })?;
@@ -50,24 +82,25 @@ impl ReadTx {
     pub(super) fn has_rule_period(&self, position: i64, period: &RulePeriod) -> Result<bool> {
         let sql =
             "SELECT 1 FROM rule_periods WHERE position = ?1 AND scope = ?2 AND since = ?3 AND hash = ?4";
-        let found = self.scalar::<bool>(
-            sql,
-            params![position, period.scope.as_str(), period.since.millis(), period.hash],
-        )?;
-        Ok(found.is_some())
+        self.exists(sql, params![position, period.scope.as_str(), period.since.millis(), period.hash])
     }
 
     pub(super) fn count_rule_periods(&self) -> Result<i64> {
-        Ok(self.scalar("SELECT count(*) FROM rule_periods", [])?.unwrap_or_default())
+        Ok(self.scalar("SELECT count(*) FROM rule_periods", &[])?.unwrap_or_default())
     }
 
     fn rule_set_record(&self, hash: &str) -> Result<Option<String>> {
-        self.scalar("SELECT record FROM rule_sets WHERE hash = ?1", [hash])
+        self.scalar("SELECT record FROM rule_sets WHERE hash = ?1", params![hash])
     }
 
     fn with_texts(&self, mut outline: RuleSet) -> Result<Option<RuleSet>> {
         for place in outline.texts_mut() {
-            let text = self.scalar::<String>("SELECT text FROM rule_texts WHERE digest = ?1", [&*place])?;
+            let text = self.scalar("SELECT text FROM rule_texts WHERE digest = ?1", params![*place])?;
+            let text = text.and_then(|text| match text {
+                Value::Text(text) => Some(text),
+                Value::Blob(bytes) => String::from_utf8(bytes).ok(),
+                _ => None,
+            });
             let Some(text) = text.filter(|text| digest(text) == *place) else { return Ok(None) };
             *place = text;
         }
@@ -78,12 +111,19 @@ impl ReadTx {
 impl WriteTx {
     /// Notes that these rules decided a call at that time, unless that is known. Says whether they
     /// were the latest of their scope already, as they are for nearly every call.
-    pub(super) fn keep_rules(&self, rules: &dyn LiveRules, scope: RuleScope, at: Time) -> Result<bool> {
+    pub(super) fn keep_rules(&self, by: &DecidedBy) -> Result<bool> {
+        let (rules, scope, at) = (&*by.rules, by.scope, by.at);
         let hash = rules.rule_set_hash();
         let were_in_force =
             |time| -> Result<bool> { Ok(self.rule_set_hash_at(scope, time)?.as_deref() == Some(hash)) };
         if were_in_force(Time::from_millis(i64::MAX))? {
             return Ok(true);
+        }
+        if let Connection::Postgres(postgres) = self.connection()? {
+            postgres.lock(AdvisoryLock::CHAIN)?;
+            if were_in_force(Time::from_millis(i64::MAX))? {
+                return Ok(true);
+            }
         }
         // A slow call is recorded after rules that came into force while it ran.
         if were_in_force(at)? {
@@ -93,7 +133,8 @@ impl WriteTx {
         let period = RulePeriod { scope, since: at, hash: hash.to_owned() };
         let position = self.append_note(&Note::Rules { period, digest: digest(&record) })?;
         self.execute(
-            "INSERT OR REPLACE INTO rule_periods (position, scope, since, hash) VALUES (?1, ?2, ?3, ?4)",
+            "INSERT INTO rule_periods (position, scope, since, hash) VALUES (?1, ?2, ?3, ?4)
+             ON CONFLICT (position) DO UPDATE SET scope = ?2, since = ?3, hash = ?4",
             params![position, scope.as_str(), at.millis(), hash],
         )?;
         Ok(false)
@@ -104,13 +145,15 @@ impl WriteTx {
         let mut set = rules.rule_set()?;
         for text in set.texts_mut() {
             let name = digest(text);
-            self.execute("INSERT OR IGNORE INTO rule_texts (digest, text) VALUES (?1, ?2)", [&name, &*text])?;
+            let stored = self.dialect(Param::of(text), Param::of(text.as_bytes()));
+            let sql = "INSERT INTO rule_texts (digest, text) VALUES (?1, ?2) ON CONFLICT DO NOTHING";
+            self.execute(sql, &[Param::of(&name), stored])?;
             *text = name;
         }
         let record = json::text(&set)?;
         self.execute(
             "INSERT INTO rule_sets (hash, record) VALUES (?1, ?2)",
-            [rules.rule_set_hash(), &record],
+            params![rules.rule_set_hash(), record],
         )?;
         Ok(record)
     }

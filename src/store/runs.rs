@@ -1,8 +1,7 @@
 //! Runs of phases: checkpoints, outputs, transcripts and what they spent.
 
-use rusqlite::params;
-
-use super::transaction::{ReadTx, WriteTx, decode, text};
+use super::transaction::{ReadTx, WriteTx, decode};
+use super::values::params;
 use crate::error::Result;
 use crate::identity::WorkflowId;
 use crate::json;
@@ -12,18 +11,18 @@ use crate::records::run::{Checkpoint, Event, EventKind, PhaseOutput};
 
 impl ReadTx {
     pub fn checkpoint(&self, run: &RunId) -> Result<Option<Checkpoint>> {
-        self.record("SELECT record FROM checkpoints WHERE run_id = ?1", [&**run])
+        self.record("SELECT record FROM checkpoints WHERE run_id = ?1", params![**run])
     }
 
     /// Oldest first.
     pub fn checkpoints(&self, id: &WorkflowId) -> Result<Vec<Checkpoint>> {
-        self.records("SELECT record FROM checkpoints WHERE workflow_id = ?1 ORDER BY rowid", [&**id])
+        self.records("SELECT record FROM checkpoints WHERE workflow_id = ?1 ORDER BY rowid", params![**id])
     }
 
     pub fn phase_outputs(&self, id: &WorkflowId) -> Result<Vec<PhaseOutput>> {
         self.records(
             "SELECT output FROM checkpoints WHERE workflow_id = ?1 AND output IS NOT NULL ORDER BY rowid",
-            [&**id],
+            params![**id],
         )
     }
 
@@ -42,9 +41,9 @@ impl ReadTx {
         let mut events = Vec::new();
         self.each_while(
             "SELECT record FROM events WHERE run_id = ?1 AND seq > ?2 ORDER BY seq LIMIT ?3",
-            params![&**run, after, limit.map_or(-1, i64::from)],
+            params![**run, after, limit.map_or(i64::MAX, i64::from)],
             |row| {
-                let event = decode(text(row, 0)?)?;
+                let event = decode(row.text(0)?)?;
                 let more = wanted(&event)?;
                 events.extend(more.then_some(event));
                 Ok(more)
@@ -55,7 +54,7 @@ impl ReadTx {
 
     pub fn spent_since(&self, since: Time) -> Result<f64> {
         Ok(self
-            .scalar("SELECT total(usd) FROM spend WHERE time >= ?1", [since.millis()])?
+            .scalar("SELECT coalesce(sum(usd), 0.0) FROM spend WHERE time >= ?1", params![since.millis()])?
             .unwrap_or_default())
     }
 }
@@ -65,15 +64,15 @@ impl WriteTx {
         if let Some(usd) = output.and_then(|output| output.cost_usd) {
             self.execute(
                 "INSERT INTO spend (time, run_id, usd) VALUES (?1, ?2, ?3)",
-                params![Time::now().millis(), &*checkpoint.run_id, usd],
+                params![Time::now().millis(), *checkpoint.run_id, usd],
             )?;
         }
         self.execute(
             "INSERT INTO checkpoints (run_id, workflow_id, record, output) VALUES (?1, ?2, ?3, ?4)
-             ON CONFLICT DO UPDATE SET record = ?3, output = ?4",
+             ON CONFLICT (run_id) DO UPDATE SET record = ?3, output = ?4",
             params![
-                &*checkpoint.run_id,
-                &*checkpoint.workflow_id,
+                *checkpoint.run_id,
+                *checkpoint.workflow_id,
                 json::text(checkpoint)?,
                 output.map(json::text).transpose()?
             ],
@@ -82,12 +81,14 @@ impl WriteTx {
     }
 
     pub fn add_event(&self, run: &RunId, kind: EventKind, text: String) -> Result<()> {
-        let last = self
-            .scalar::<u32>("SELECT seq FROM events WHERE run_id = ?1 ORDER BY seq DESC LIMIT 1", [&**run])?;
+        let last = self.scalar::<u32>(
+            "SELECT seq FROM events WHERE run_id = ?1 ORDER BY seq DESC LIMIT 1",
+            params![**run],
+        )?;
         let event = Event { seq: last.unwrap_or(0) + 1, run_id: run.clone(), time: Time::now(), kind, text };
         self.execute(
             "INSERT INTO events (run_id, seq, record) VALUES (?1, ?2, ?3)",
-            params![&**run, event.seq, json::text(&event)?],
+            params![**run, event.seq, json::text(&event)?],
         )
         .map(drop)
     }

@@ -1,9 +1,10 @@
 //! Subjects. Every query is within one partition.
 
-use rusqlite::params;
+use serde::Deserialize;
 
 use super::reach::partition;
-use super::transaction::{ReadTx, WriteTx, damaged, decode, text};
+use super::transaction::{ReadTx, WriteTx, decode};
+use super::values::{damaged, params};
 use crate::error::{Error, Result};
 use crate::identity::Account;
 use crate::json;
@@ -18,11 +19,28 @@ pub struct SubjectFilter<'a> {
     pub query: Option<&'a str>,
 }
 
+/// Searched here, since each database folds letter case in a way of its own.
+#[derive(Deserialize)]
+struct Searched {
+    id: String,
+    title: String,
+    description: Option<String>,
+}
+
+impl Searched {
+    fn holds(&self, lower_case: &str) -> bool {
+        [&self.id, &self.title]
+            .into_iter()
+            .chain(&self.description)
+            .any(|text| text.to_lowercase().contains(lower_case))
+    }
+}
+
 impl ReadTx {
     pub fn subject(&self, owner: Option<&Account>, kind: &Kind, id: &SubjectId) -> Result<Option<Subject>> {
         self.record(
             "SELECT record FROM subjects WHERE owner = ?1 AND kind = ?2 AND number = ?3",
-            params![partition(owner), &**kind, id.number(kind)],
+            params![partition(owner), **kind, id.number(kind)],
         )
     }
 
@@ -33,38 +51,38 @@ impl ReadTx {
         filter: SubjectFilter<'_>,
         mut visit: impl FnMut(i64, SubjectFacts) -> Result<()>,
     ) -> Result<()> {
-        let text_matches = match filter.query {
-            None => "?4 IS NULL",
-            Some(_) => {
-                "(instr(fold(record ->> 'title'), ?4) OR instr(fold(record ->> 'id'), ?4) OR instr(fold(record ->> 'description'), ?4))"
-            }
-        };
+        let query = filter.query.map(str::to_lowercase);
         let sql = format!(
-            "SELECT number, status, priority, labels FROM subjects INDEXED BY subject_facts
-             WHERE owner = ?1 AND kind = ?2 AND (?3 IS NULL OR status = ?3) AND {text_matches} ORDER BY number"
+            "SELECT number, status, priority, labels{} FROM subjects {}
+             WHERE owner = ?1 AND kind = ?2 AND (?3 IS NULL OR status = ?3) ORDER BY number",
+            if query.is_some() { ", record" } else { "" },
+            self.dialect("INDEXED BY subject_facts", ""),
         );
-        let params = params![
-            partition(owner),
-            &**filter.kind,
-            filter.status.map(ClosedSet::as_str),
-            filter.query.map(str::to_lowercase)
-        ];
-        self.each(&sql, params, |row| {
-            let facts = SubjectFacts {
-                owner: owner.cloned(),
-                kind: filter.kind.clone(),
-                status: text(row, 1)?.parse().map_err(damaged)?,
-                priority: row
-                    .get_ref(2)?
-                    .as_str_or_null()
-                    .map_err(damaged)?
-                    .map(str::parse)
-                    .transpose()
-                    .map_err(damaged)?,
-                labels: decode(text(row, 3)?)?,
-            };
-            visit(row.get(0)?, facts)
-        })
+        self.each_while(
+            &sql,
+            params![partition(owner), **filter.kind, filter.status.map(ClosedSet::as_str)],
+            |row| {
+                if let Some(query) = &query
+                    && !decode::<Searched>(row.text(4)?)?.holds(query)
+                {
+                    return Ok(true);
+                }
+                let facts = SubjectFacts {
+                    owner: owner.cloned(),
+                    kind: filter.kind.clone(),
+                    status: row.text(1)?.parse().map_err(damaged)?,
+                    priority: row
+                        .value(2)?
+                        .as_str_or_null()
+                        .map_err(damaged)?
+                        .map(str::parse)
+                        .transpose()
+                        .map_err(damaged)?,
+                    labels: decode(row.text(3)?)?,
+                };
+                visit(row.get(0)?, facts).map(|()| true)
+            },
+        )
     }
 
     /// What policies can read of a subject now, or could when it was last seen. Of one that was
@@ -76,7 +94,7 @@ impl ReadTx {
         }
         let last_seen = self.record(
             "SELECT facts FROM last_seen_subjects WHERE owner = ?1 AND id = ?2",
-            params![partition(owner), &**id],
+            params![partition(owner), **id],
         )?;
         Ok(last_seen.unwrap_or_else(|| SubjectFacts {
             owner: owner.cloned(),
@@ -91,23 +109,31 @@ impl ReadTx {
     pub fn next_subject_id(&self, owner: Option<&Account>, kind: &Kind) -> Result<SubjectId> {
         let last = self.scalar::<i64>(
             "SELECT last FROM subject_numbers WHERE owner = ?1 AND kind = ?2",
-            params![partition(owner), &**kind],
+            params![partition(owner), **kind],
         )?;
         Ok(SubjectId::numbered(kind, last.unwrap_or(0) + 1))
     }
 }
 
 impl WriteTx {
-    pub fn save_subject(&self, subject: &Subject) -> Result<()> {
+    /// Takes the number that [`ReadTx::next_subject_id`] gave.
+    pub fn add_subject(&self, subject: &Subject) -> Result<()> {
         let (owner, kind, number) = key(subject)?;
-        self.execute(
+        self.execute_once(
+            "taken this subject's number",
             "INSERT INTO subject_numbers (owner, kind, last) VALUES (?1, ?2, ?3)
-             ON CONFLICT DO UPDATE SET last = ?3 WHERE last < ?3",
+             ON CONFLICT (owner, kind) DO UPDATE SET last = ?3 WHERE subject_numbers.last < ?3",
             params![owner, kind, number],
         )?;
+        self.save_subject(subject)
+    }
+
+    pub fn save_subject(&self, subject: &Subject) -> Result<()> {
+        let (owner, kind, number) = key(subject)?;
         let (status, priority) = (subject.status.as_str(), subject.priority.map(ClosedSet::as_str));
         self.execute(
-            "REPLACE INTO subjects (owner, kind, number, status, priority, labels, record) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+            "INSERT INTO subjects (owner, kind, number, status, priority, labels, record) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+             ON CONFLICT (owner, kind, number) DO UPDATE SET status = ?4, priority = ?5, labels = ?6, record = ?7",
             params![owner, kind, number, status, priority, json::text(&subject.labels)?, json::text(subject)?],
         )
         .map(drop)
@@ -116,16 +142,21 @@ impl WriteTx {
     /// For a subject that this store does not keep, or is about not to.
     pub fn note_last_seen(&self, id: &SubjectId, facts: &SubjectFacts) -> Result<()> {
         self.execute(
-            "REPLACE INTO last_seen_subjects (owner, id, facts) VALUES (?1, ?2, ?3)",
-            params![partition(facts.owner.as_ref()), &**id, json::text(facts)?],
+            "INSERT INTO last_seen_subjects (owner, id, facts) VALUES (?1, ?2, ?3)
+             ON CONFLICT (owner, id) DO UPDATE SET facts = ?3",
+            params![partition(facts.owner.as_ref()), **id, json::text(facts)?],
         )
         .map(drop)
     }
 
     pub fn delete_subject(&self, subject: &Subject) -> Result<()> {
         self.note_last_seen(&subject.id, &subject.facts())?;
-        self.execute("DELETE FROM subjects WHERE owner = ?1 AND kind = ?2 AND number = ?3", key(subject)?)
-            .map(drop)
+        let (owner, kind, number) = key(subject)?;
+        self.execute(
+            "DELETE FROM subjects WHERE owner = ?1 AND kind = ?2 AND number = ?3",
+            params![owner, kind, number],
+        )
+        .map(drop)
     }
 }
 

@@ -1,31 +1,37 @@
 //! Transactions as types: a [`ReadTx`] has no method that changes anything.
+//!
+//! A statement has one text for both databases, with parameters written `?1`. The few that cannot
+//! have are chosen by [`ReadTx::dialect`].
 
 use std::cell::RefCell;
 use std::ops::Deref;
 
-use rusqlite::{OptionalExtension, Params, Row};
 use serde::de::DeserializeOwned;
 
-use super::audit::AuditCache;
-pub use super::connection::{Durability, WhenLocked};
-use super::pool::{Lent, Pool};
+use super::audit::AuditRow;
+use super::pool::{Connection, Lent, Pool};
+use super::values::{Param, Row, damaged};
 use crate::error::{Error, Result};
 use crate::turns::Turn;
 
 /// One snapshot of the store.
 pub struct ReadTx(Lent);
 
-/// Holds the write lock. Dropping it without [`Self::commit`] rolls back.
+/// Holds its lock. Dropping it without [`Self::commit`] rolls back.
 pub struct WriteTx {
     read: ReadTx,
-    pub(super) audit_cache: RefCell<AuditCache>,
+    /// Audit records that are written with the commit.
+    pub(super) further_records: RefCell<Vec<AuditRow>>,
     // After `read`, so that the rollback comes before the next writer's turn.
     _turn: Option<Turn>,
 }
 
 impl ReadTx {
     pub(super) fn begin(lent: Lent) -> Result<Self> {
-        lent.get()?.begin_read()?;
+        match lent.get()? {
+            Connection::Sqlite(sqlite) => sqlite.begin_read()?,
+            Connection::Postgres(postgres) => postgres.begin_read(),
+        }
         Ok(Self(lent))
     }
 
@@ -33,75 +39,129 @@ impl ReadTx {
         &self.0.pool
     }
 
-    pub(super) fn sqlite(&self) -> Result<&rusqlite::Connection> {
-        Ok(&self.0.get()?.sqlite)
+    pub(super) fn connection(&self) -> Result<&Connection> {
+        self.0.get()
     }
 
+    pub(super) fn dialect<T>(&self, sqlite: T, postgres: T) -> T {
+        if matches!(self.connection(), Ok(Connection::Postgres(_))) { postgres } else { sqlite }
+    }
+
+    /// The first column of a statement that gives one row at most.
     pub(super) fn scalar<T: rusqlite::types::FromSql>(
         &self,
         sql: &str,
-        params: impl Params,
+        params: &[Param<'_>],
     ) -> Result<Option<T>> {
-        Ok(self.sqlite()?.prepare_cached(sql)?.query_row(params, |row| row.get(0)).optional()?)
+        let mut found = None;
+        self.each(sql, params, |row| row.get(0).map(|value| found = Some(value)))?;
+        Ok(found)
     }
 
-    /// The record in the first column of the first row.
-    pub(super) fn record<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Result<Option<T>> {
-        self.scalar::<String>(sql, params)?.map(|text| decode(&text)).transpose()
+    pub(super) fn exists(&self, sql: &str, params: &[Param<'_>]) -> Result<bool> {
+        Ok(self.scalar::<bool>(sql, params)?.is_some())
     }
 
-    pub(super) fn records<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Result<Vec<T>> {
+    /// As [`Self::scalar`], for a column that holds a record.
+    pub(super) fn record<T: DeserializeOwned>(&self, sql: &str, params: &[Param<'_>]) -> Result<Option<T>> {
+        Ok(self.records(sql, params)?.pop())
+    }
+
+    pub(super) fn records<T: DeserializeOwned>(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<T>> {
         let mut records = Vec::new();
-        self.each(sql, params, |row| {
-            records.push(decode(text(row, 0)?)?);
-            Ok(())
-        })?;
+        self.each(sql, params, |row| decode(row.text(0)?).map(|record| records.push(record)))?;
         Ok(records)
     }
 
+    /// For a result that fits in memory.
     pub(super) fn each(
         &self,
         sql: &str,
-        params: impl Params,
-        mut visit: impl FnMut(&Row<'_>) -> Result<()>,
+        params: &[Param<'_>],
+        mut visit: impl FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.each_while(sql, params, |row| visit(row).map(|()| true))
+        match self.connection()? {
+            Connection::Sqlite(sqlite) => sqlite.stream(sql, params, &mut |row| visit(row).map(|()| true)),
+            Connection::Postgres(postgres) => {
+                postgres.query(sql, params)?.iter().map(Row::Postgres).try_for_each(visit)
+            }
+        }
     }
 
-    /// Visits rows until `visit` says that it wants no more.
+    /// For a result of any size. It visits rows until `visit` says that it wants no more.
     pub(super) fn each_while(
         &self,
         sql: &str,
-        params: impl Params,
-        mut visit: impl FnMut(&Row<'_>) -> Result<bool>,
+        params: &[Param<'_>],
+        mut visit: impl FnMut(Row<'_>) -> Result<bool>,
     ) -> Result<()> {
-        let mut statement = self.sqlite()?.prepare_cached(sql)?;
-        let mut rows = statement.query(params)?;
-        while let Some(row) = rows.next()?
-            && visit(row)?
-        {}
-        Ok(())
+        match self.connection()? {
+            Connection::Sqlite(sqlite) => sqlite.stream(sql, params, &mut visit),
+            Connection::Postgres(postgres) => postgres.stream(sql, params, &mut visit),
+        }
+    }
+
+    /// Runs a statement once for each set of parameters, in one round trip, and gives how many rows
+    /// each found or changed.
+    pub(super) fn count_each<const N: usize>(
+        &self,
+        sql: &str,
+        sets: &[[Param<'_>; N]],
+    ) -> Result<Vec<usize>> {
+        match self.connection()? {
+            Connection::Sqlite(sqlite) => sets.iter().map(|params| sqlite.count(sql, params)).collect(),
+            Connection::Postgres(postgres) => postgres.count_each(sql, sets),
+        }
     }
 }
 
 impl WriteTx {
-    pub(super) fn begin(
-        mut lent: Lent,
-        turn: Option<Turn>,
-        durability: Durability,
-        locked: WhenLocked,
-    ) -> Result<Self> {
-        lent.get_mut()?.begin_write(durability, locked)?;
-        Ok(Self { read: ReadTx(lent), audit_cache: RefCell::default(), _turn: turn })
+    /// The connection has begun a transaction, and holds its lock.
+    pub(super) fn begun(lent: Lent, turn: Option<Turn>) -> Self {
+        Self { read: ReadTx(lent), further_records: RefCell::default(), _turn: turn }
     }
 
     pub fn commit(self) -> Result<()> {
-        self.read.0.get()?.commit()
+        match self.connection()? {
+            Connection::Sqlite(sqlite) => sqlite.commit(),
+            Connection::Postgres(postgres) => postgres.commit(),
+        }
     }
 
     /// Gives the number of rows changed.
-    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
-        Ok(self.sqlite()?.prepare_cached(sql)?.execute(params)?)
+    pub(super) fn execute(&self, sql: &str, params: &[Param<'_>]) -> Result<usize> {
+        match self.connection()? {
+            Connection::Sqlite(sqlite) => sqlite.count(sql, params),
+            Connection::Postgres(postgres) => postgres.count(sql, params),
+        }
+    }
+
+    /// For a change that may be made only once. The lock should already see to that; this is the
+    /// second wall.
+    pub(super) fn execute_once(&self, what: &str, sql: &str, params: &[Param<'_>]) -> Result<()> {
+        match self.execute(sql, params)? {
+            1 => Ok(()),
+            _ => Err(Error::conflict(format!("another call has just {what}")).fatal()),
+        }
+    }
+
+    /// `INSERT INTO <target> … <ending>`, for many rows.
+    pub(super) fn insert_all<const N: usize>(
+        &self,
+        target: &str,
+        rows: &[[Param<'_>; N]],
+        ending: &str,
+    ) -> Result<()> {
+        let places = (1..=N).map(|place| format!("?{place}")).collect::<Vec<_>>().join(", ");
+        match self.connection()? {
+            _ if rows.is_empty() => Ok(()),
+            Connection::Sqlite(_) => {
+                self.count_each(&format!("INSERT INTO {target} VALUES ({places}) {ending}"), rows).map(drop)
+            }
+            Connection::Postgres(postgres) => postgres
+                .query_columns(&format!("INSERT INTO {target} SELECT * FROM unnest({places}) {ending}"), rows)
+                .map(drop),
+        }
     }
 }
 
@@ -113,15 +173,6 @@ impl Deref for WriteTx {
     }
 }
 
-pub(super) fn text<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a str> {
-    row.get_ref(column)?.as_str().map_err(damaged)
-}
-
 pub(super) fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text).map_err(damaged)
-}
-
-/// The cause may quote the record, so only the audit log gets it.
-pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::unavailable("the store holds a damaged record").because(cause).fatal()
 }

@@ -1,13 +1,11 @@
 //! Workflows, their plans and their decisions.
 
-use rusqlite::params;
-
 use super::reach::{Reach, partition};
-use super::transaction::{ReadTx, WriteTx, damaged, decode, text};
+use super::transaction::{ReadTx, WriteTx, decode};
+use super::values::{Param, damaged, params};
 use crate::error::Result;
 use crate::identity::WorkflowId;
 use crate::json;
-use crate::records::Time;
 use crate::records::plan::Plan;
 use crate::records::run::WorkflowDecision;
 use crate::records::workflow::{Pause, Workflow};
@@ -15,35 +13,33 @@ use crate::records::workflow::{Pause, Workflow};
 impl ReadTx {
     pub fn workflow(&self, reach: Reach<'_>, id: &WorkflowId) -> Result<Option<Workflow>> {
         let (within, owner) = reach.condition();
-        Ok(self
-            .workflows_where(&format!("{within} AND id = ?3"), params![owner, Time::now().millis(), &**id])?
-            .pop())
+        Ok(self.workflows_where(&format!("{within} AND id = ?2"), params![owner, **id])?.pop())
     }
 
     /// Oldest first.
     pub fn workflows(&self, reach: Reach<'_>) -> Result<Vec<Workflow>> {
         let (within, owner) = reach.condition();
-        self.workflows_where(within, params![owner, Time::now().millis()])
+        self.workflows_where(within, params![owner])
     }
 
     pub fn plan(&self, id: &WorkflowId) -> Result<Plan> {
-        self.record("SELECT record FROM plans WHERE workflow_id = ?1", [&**id])?
+        self.record("SELECT record FROM plans WHERE workflow_id = ?1", params![**id])?
             .ok_or_else(|| damaged(format!("{id} has no plan")))
     }
 
     pub fn decisions(&self, id: &WorkflowId) -> Result<Vec<WorkflowDecision>> {
-        self.records("SELECT record FROM decisions WHERE workflow_id = ?1 ORDER BY rowid", [&**id])
+        self.records("SELECT record FROM decisions WHERE workflow_id = ?1 ORDER BY rowid", params![**id])
     }
 
-    /// A workflow that should have a runner and has no live lease reads as paused. `?2` is now.
-    fn workflows_where(&self, condition: &str, params: impl rusqlite::Params) -> Result<Vec<Workflow>> {
+    /// A workflow that should have a runner and has no live lease reads as paused.
+    fn workflows_where(&self, condition: &str, params: &[Param<'_>]) -> Result<Vec<Workflow>> {
         let sql = format!(
-            "SELECT record, coalesce(until, 0) > ?2 FROM workflows LEFT JOIN leases ON name = id WHERE {condition} ORDER BY workflows.rowid"
+            "SELECT record, coalesce(until, 0) > now_millis() FROM workflows LEFT JOIN leases ON name = id WHERE {condition} ORDER BY workflows.rowid"
         );
         let mut workflows = Vec::new();
         self.each(&sql, params, |row| {
-            let mut workflow: Workflow = decode(text(row, 0)?)?;
-            if workflow.status.is_active() && !row.get::<_, bool>(1)? {
+            let mut workflow: Workflow = decode(row.text(0)?)?;
+            if workflow.status.is_active() && !row.get::<bool>(1)? {
                 workflow.paused(Pause::RunnerDied);
             }
             workflows.push(workflow);
@@ -57,12 +53,12 @@ impl WriteTx {
     pub fn add_workflow(&self, workflow: &Workflow, plan: &Plan) -> Result<()> {
         self.execute(
             "INSERT INTO plans (workflow_id, record) VALUES (?1, ?2)",
-            [&*workflow.id, &json::text(plan)?],
+            params![*workflow.id, json::text(plan)?],
         )?;
         let owner = partition(workflow.owner().as_ref());
         self.execute(
             "INSERT INTO workflows (id, owner, record) VALUES (?1, ?2, ?3)",
-            [&*workflow.id, &owner, &json::text(workflow)?],
+            params![*workflow.id, owner, json::text(workflow)?],
         )
         .map(drop)
     }
@@ -70,7 +66,7 @@ impl WriteTx {
     pub fn save_workflow(&self, workflow: &Workflow) -> Result<()> {
         self.execute(
             "UPDATE workflows SET record = ?2 WHERE id = ?1",
-            [&*workflow.id, &json::text(workflow)?],
+            params![*workflow.id, json::text(workflow)?],
         )
         .map(drop)
     }
@@ -78,7 +74,7 @@ impl WriteTx {
     pub fn add_decision(&self, id: &WorkflowId, decision: &WorkflowDecision) -> Result<()> {
         self.execute(
             "INSERT INTO decisions (workflow_id, record) VALUES (?1, ?2)",
-            [&**id, &json::text(decision)?],
+            params![**id, json::text(decision)?],
         )
         .map(drop)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use reqwest::header::HeaderMap;
+use reqwest::header::{HeaderMap, HeaderName};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -195,6 +195,11 @@ impl Connection {
             meta.insert(rpc::META_CLIENT.to_owned(), rpc::implementation());
             more = routing();
             more.insert(headers::METHOD, reqwest::header::HeaderValue::from_static(method));
+        }
+        if let Transport::Http(_) = self.transport {
+            let traced =
+                |name| Some((HeaderName::from_static(name), meta.get(name)?.as_str()?.try_into().ok()?));
+            more.extend(rpc::TRACE_KEYS.into_iter().filter_map(traced));
         }
         let message = rpc::request(&expected.id, method, &WithMeta { params, meta });
         let message = message.map_err(|error| Unanswered::NotSent(error.to_string()))?;

@@ -16,6 +16,7 @@ use crate::config::upstream::UpstreamName;
 use crate::error::Result;
 use crate::identity::Party;
 use crate::limits;
+use crate::telemetry::Gauges;
 use crate::turns::Turns;
 
 #[derive(Default)]
@@ -140,6 +141,15 @@ impl Pool {
         self.state.lock().alive.retain(|(.., other)| !other.is(&scope));
         self.room_made.notify_waiters();
         self.process_ended.notify_waiters();
+    }
+
+    pub fn measure(&self, gauges: &mut Gauges) {
+        let state = self.state.lock();
+        let open = state.alive.iter().map(|(server, ..)| (server, 1));
+        gauges.add_each("upstream_connections", "Processes and remote sessions", "upstream", open);
+        let waiting =
+            state.lines.iter().map(|(server, line)| (server, line.waiting() + usize::from(line.is_full())));
+        gauges.add_each("upstream_queue", "Calls that wait for a process", "upstream", waiting);
     }
 
     pub async fn close(&self) {

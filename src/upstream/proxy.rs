@@ -22,6 +22,7 @@ use crate::gate::{Cleared, Delivery, Reservation, UpstreamRequest, Upstreams};
 use crate::identity::Account;
 use crate::json::Object;
 use crate::rpc::headers;
+use crate::telemetry::Gauges;
 
 /// It starts nothing until a call has passed the gate's screening.
 pub struct Proxy {
@@ -96,6 +97,10 @@ impl Upstreams for Proxy {
         owner: Option<&'a Account>,
     ) -> BoxFuture<'a, Result<Box<dyn Reservation>>> {
         self.wait_for(tool, self.instance(tool, owner)).map(|reserved| Ok(Box::new(reserved?) as _)).boxed()
+    }
+
+    fn measure(&self, gauges: &mut Gauges) {
+        self.pool.measure(gauges);
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

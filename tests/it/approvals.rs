@@ -27,12 +27,7 @@ fn total(site: &Site) -> Value {
 
 /// Moves a stored time into the past, in place of waiting for it.
 fn backdate(site: &Site, table: &str, field: &str) {
-    site.database()
-        .execute(
-            &format!("UPDATE {table} SET record = json_set(record, '$.{field}', '2020-01-01T00:00:00Z')"),
-            [],
-        )
-        .unwrap();
+    site.sql(&format!("UPDATE {table} SET record = json_set(record, '$.{field}', '2020-01-01T00:00:00Z')"));
 }
 
 #[test]

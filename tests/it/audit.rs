@@ -9,7 +9,7 @@ fn seqs(site: &Site, flags: &str) -> Vec<String> {
 }
 
 fn requests(site: &Site, seq: i64) -> Option<String> {
-    site.database().query_row("SELECT requests FROM audit WHERE seq = ?1", [seq], |row| row.get(0)).unwrap()
+    site.query(&format!("SELECT requests FROM audit WHERE seq = {seq}"))
 }
 
 #[test]
@@ -67,18 +67,17 @@ fn each_mcp_invocation_leaves_one_record_valid_or_not() {
 fn a_call_whose_record_cannot_be_written_fails_and_changes_nothing() {
     let site = Site::new();
     site.task(ALICE, "first");
-    site.database()
-        .execute_batch("CREATE TRIGGER broken BEFORE INSERT ON audit BEGIN SELECT RAISE(ABORT, 'no'); END")
-        .unwrap();
+    site.break_inserts("audit");
     site.line(ALICE, "subject create --title second").err("unavailable");
     site.line(ALICE, "subject get TASK-001").err("unavailable");
     site.line(OPERATOR, "init").err("unavailable");
     assert!(!site.path(".animus/gate.yaml").exists());
 
-    site.database().execute_batch("DROP TRIGGER broken; CREATE TRIGGER broken BEFORE INSERT ON subjects BEGIN SELECT RAISE(ABORT, 'no'); END").unwrap();
+    site.mend("audit");
+    site.break_inserts("subjects");
     site.line(ALICE, "subject create --title third").err("unavailable");
     assert_eq!(each(&site.audit("subject.create").into(), "outcome"), ["ok", "unavailable"]);
-    site.database().execute_batch("DROP TRIGGER broken").unwrap();
+    site.mend("subjects");
     assert_eq!(site.task(ALICE, "fourth"), "task:TASK-002");
 }
 

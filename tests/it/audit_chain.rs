@@ -65,25 +65,24 @@ pub fn slow_call(site: &Site, who: Who) -> Wire {
 /// Adds copies of the first record, as if a process had written them and died before sealing them.
 /// Copy `n` is by `user-<n % 7>` of `tenant-<n % 3>`, `n` seconds after the start of 2020.
 pub fn multiply(site: &Site, copies: u32) {
-    let sql = format!(
-        "PRAGMA secure_delete = ON;
-         WITH RECURSIVE copy(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copy WHERE n < {copies})
+    let time = site.by_store(
+        "strftime('%Y-%m-%dT%H:%M:%fZ', 1577836800 + n, 'unixepoch')",
+        r#"to_char(to_timestamp(1577836800 + n) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')"#,
+    );
+    site.sql(&format!(
+        "WITH RECURSIVE copies(n) AS (SELECT CAST(1 AS BIGINT) UNION ALL SELECT n + 1 FROM copies WHERE n < {copies})
          INSERT INTO audit (seq, issued, time, record, requests)
          SELECT last + n, last + n, (1577836800 + n) * 1000,
-                json_set(record, '$.user_id', 'user-' || (n % 7), '$.tenant_id', 'tenant-' || (n % 3),
-                         '$.time', strftime('%Y-%m-%dT%H:%M:%fZ', 1577836800 + n, 'unixepoch')),
+                json_set(json_set(json_set(record, '$.user_id', 'user-' || (n % 7)),
+                         '$.tenant_id', 'tenant-' || (n % 3)), '$.time', {time}),
                 requests
-         FROM copy, (SELECT max(seq) AS last FROM audit), (SELECT record, requests FROM audit ORDER BY seq LIMIT 1)"
-    );
-    site.database().execute_batch(&sql).unwrap();
+         FROM copies, (SELECT max(seq) AS last FROM audit) AS newest,
+              (SELECT record, requests FROM audit ORDER BY seq LIMIT 1) AS oldest"
+    ));
 }
 
 pub fn head(site: &Site) -> String {
     site.text(OPERATOR, &["audit", "head"]).trim().to_owned()
-}
-
-pub fn number(site: &Site, sql: &str) -> i64 {
-    site.database().query_row(sql, [], |row| row.get(0)).unwrap()
 }
 
 fn json_lines(text: &str) -> Vec<Value> {

@@ -80,7 +80,7 @@ fn play(page: &str) -> Result<usize, String> {
     if prompts != steps.len() {
         return Err(format!("{prompts} lines start with `$`, but {} are in `console` blocks", steps.len()));
     }
-    let output = shell(&Site::new(), &script);
+    let output = shell(&Site::on_sqlite(), &script);
     let parts: Vec<_> = output.split(END).collect();
     if parts.len() != 2 * steps.len() + 1 {
         return Err(format!("the shell ended early:\n{output}"));
@@ -198,7 +198,7 @@ fn the_readmes_client_entry_starts_a_server() {
     let entry: Value =
         serde_json::from_str(blocks(&readme).find(|(_, text)| text.contains("mcpServers")).unwrap().1)
             .unwrap();
-    let site = Site::new();
+    let site = Site::on_sqlite();
     let words =
         entry["mcpServers"]["animus"]["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap());
     let mut command = Command::new(binary());

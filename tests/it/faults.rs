@@ -43,7 +43,7 @@ fn after(setup: &str, command: &Command) -> Command {
 
 #[test]
 fn two_hundred_kills_lose_no_acknowledged_write() {
-    let site = Site::new();
+    let site = Site::on_sqlite();
     let write_until_killed = |writer: u64| {
         let (mut acknowledged, mut kills, mut life, mut random) =
             (Vec::new(), 0, Duration::from_millis(20), writer + 1);
@@ -88,7 +88,7 @@ fn two_hundred_kills_lose_no_acknowledged_write() {
 
 #[test]
 fn a_disk_that_takes_no_more_gives_a_clear_error_and_loses_nothing() {
-    let site = Site::new();
+    let site = Site::on_sqlite();
     site.task(ALICE, "before");
     site.write("big.json", json!([{"title": "big", "body": "b".repeat(1 << 20)}]).to_string());
     let file = site.path("big.json");
@@ -108,7 +108,7 @@ fn a_disk_that_takes_no_more_gives_a_clear_error_and_loses_nothing() {
 
 #[test]
 fn a_read_only_folder_gives_a_clear_error() {
-    let (fresh, used, programs) = (Site::new(), Site::new(), Site::new());
+    let (fresh, used, programs) = (Site::on_sqlite(), Site::on_sqlite(), Site::on_sqlite());
     used.task(ALICE, "before");
     // Permissions do not bind root, so under root the binary runs as nobody, from where nobody can.
     fs::copy(binary(), programs.path("animus")).unwrap();
@@ -146,7 +146,7 @@ fn a_read_only_folder_gives_a_clear_error() {
 
 #[test]
 fn a_locked_store_gives_a_clear_error_and_no_unaudited_read() {
-    let site = Site::new();
+    let site = Site::on_sqlite();
     site.task(ALICE, "t");
     let holder = site.database();
     holder.execute_batch("BEGIN IMMEDIATE").unwrap();
@@ -161,7 +161,7 @@ fn a_locked_store_gives_a_clear_error_and_no_unaudited_read() {
 
 #[test]
 fn a_truncated_foreign_or_newer_file_is_refused_untouched() {
-    let source = Site::new();
+    let source = Site::on_sqlite();
     source.task(ALICE, "t");
     source.line(OPERATOR, "backup good.db").ok();
     let good = fs::read(source.path("good.db")).unwrap();
@@ -176,7 +176,7 @@ fn a_truncated_foreign_or_newer_file_is_refused_untouched() {
         (&foreign, "not an Animus Gate store"),
         (&newer, "format 99"),
     ] {
-        let site = Site::new();
+        let site = Site::on_sqlite();
         site.write(DATABASE, bytes);
         site.line(ALICE, "subject get TASK-001").fails("unavailable", cause);
         site.line(ALICE, "subject create --title u").fails("unavailable", cause);
@@ -186,7 +186,7 @@ fn a_truncated_foreign_or_newer_file_is_refused_untouched() {
 
 #[test]
 fn a_closed_stdout_gives_a_clear_error() {
-    let site = Site::new();
+    let site = Site::on_sqlite();
     for words in
         [&["subject", "list", "--json"][..], &["subject", "list"], &["completions", "bash"], &["--help"]]
     {
@@ -206,7 +206,7 @@ fn a_closed_stdout_gives_a_clear_error() {
 
 #[test]
 fn a_stale_or_damaged_policy_index_cannot_allow_a_call() {
-    let site = Site::new();
+    let site = Site::on_sqlite();
     let forbid =
         |tenant: &str| format!(r#"@id("closed") forbid(principal in Tenant::"{tenant}", action, resource);"#);
     site.policy(&forbid("acne")).line(ALICE, "subject list").ok();
@@ -238,7 +238,7 @@ fn a_stale_or_damaged_policy_index_cannot_allow_a_call() {
 #[cfg(target_os = "linux")]
 fn endless_input_is_refused_under_a_memory_cap() {
     const CAP: &str = "ulimit -d 200000";
-    let site = Site::new();
+    let site = Site::on_sqlite();
     let capped = |words: &[&str], stdin: &str| {
         let mut command = after(CAP, site.command(ALICE, words).arg("--json"));
         Outcome::of(command.stdin(fs::File::open(site.root().join(stdin)).unwrap()).output().unwrap())
@@ -284,7 +284,7 @@ fn endless_input_is_refused_under_a_memory_cap() {
 
 #[test]
 fn a_backup_made_while_writers_run_opens_whole() {
-    let (site, done) = (Site::new(), AtomicBool::new(false));
+    let (site, done) = (Site::on_sqlite(), AtomicBool::new(false));
     site.task(ALICE, "before");
     let backups = std::thread::scope(|scope| {
         for _ in 0..2 {
@@ -303,7 +303,7 @@ fn a_backup_made_while_writers_run_opens_whole() {
     let [first, second, again] = backups;
     again.fails("conflict", "already exists");
     for backup in [first.ok(), second.ok()] {
-        let (file, restored) = (std::path::Path::new(backup["file"].as_str().unwrap()), Site::new());
+        let (file, restored) = (std::path::Path::new(backup["file"].as_str().unwrap()), Site::on_sqlite());
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         restored.write(DATABASE, fs::read(file).unwrap());
         assert_eq!(whole_titles(&restored).len(), 2);

@@ -7,7 +7,7 @@ use crate::support::*;
 #[ignore = "needs ANIMUS_BIN to name an installed binary"]
 fn the_installed_binary_runs_outside_the_checkout() {
     let installed = std::env::var_os("ANIMUS_BIN").expect("ANIMUS_BIN is not set");
-    let site = Site::new();
+    let site = Site::on_sqlite();
     let run = |who: Who, words: &str| {
         let mut command = Command::new(&installed);
         command.env_clear().current_dir(site.root()).arg("--json").args(who).args(words.split(' '));

@@ -41,8 +41,13 @@ fn progress_keeps_the_typescript_client_waiting_for_a_person() {
 
 fn run_typescript_client(script: &str) -> Site {
     let site = Site::new();
-    let output =
-        Command::new("node").arg(repository(script)).arg(binary()).arg(site.root()).output().unwrap();
+    let output = Command::new("node")
+        .arg(repository(script))
+        .arg(binary())
+        .arg(site.root())
+        .envs(site.environment())
+        .output()
+        .unwrap();
     assert!(
         output.status.success() && output.stderr.is_empty(),
         "{}",

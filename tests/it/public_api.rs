@@ -11,7 +11,12 @@ use crate::upstream::mock::Mock;
 fn a_program_written_against_the_released_api_runs_from_sync_and_async_code() {
     let mock = Mock::new([]);
     let site = mock.site(json!({}));
-    let output = Command::new(example("rust-host")).arg("host").arg(site.root()).output().unwrap();
+    let output = Command::new(example("rust-host"))
+        .arg("host")
+        .arg(site.root())
+        .envs(site.environment())
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 
     // Each way of calling leaves one subject, and one call of the upstream.

@@ -78,7 +78,7 @@ fn erased_text_is_gone_from_the_file_its_log_and_later_backups() {
 
 #[test]
 fn rows_that_earlier_prunes_moved_between_pages_leave_no_copy() {
-    let site = Site::new();
+    let site = Site::on_sqlite();
     site.task(ALICE, "t");
     multiply(&site, 1500);
     let fill = "PRAGMA secure_delete = ON;
@@ -110,7 +110,7 @@ fn a_prune_that_cannot_clear_the_log_says_so_and_can_be_run_again() {
 
 #[test]
 fn a_log_without_its_store_is_refused_and_the_advice_works() {
-    let (site, elsewhere) = (Site::new(), Site::new());
+    let (site, elsewhere) = (Site::on_sqlite(), Site::on_sqlite());
     create(&site, 60);
     leave_a_log(&site);
     move_file(&site, &elsewhere, DATABASE);
@@ -124,7 +124,7 @@ fn a_log_without_its_store_is_refused_and_the_advice_works() {
 
 #[test]
 fn another_stores_log_is_never_applied() {
-    let (site, other) = (Site::new(), Site::new());
+    let (site, other) = (Site::on_sqlite(), Site::on_sqlite());
     create(&site, 1);
     site.line(OPERATOR, "backup backup.db").ok();
     assert_eq!(tasks(&site), 1);
@@ -153,7 +153,7 @@ fn another_stores_log_is_never_applied() {
 
 #[test]
 fn a_project_that_is_moved_or_copied_whole_goes_on_working() {
-    let (site, copy) = (Site::new(), Site::new());
+    let (site, copy) = (Site::on_sqlite(), Site::on_sqlite());
     create(&site, 3);
     leave_a_log(&site);
     let copied =
@@ -162,7 +162,7 @@ fn a_project_that_is_moved_or_copied_whole_goes_on_working() {
     assert_eq!(tasks(&copy), 3);
 
     // The log is beside the file that a link leads to.
-    let linked = Site::new();
+    let linked = Site::on_sqlite();
     fs::create_dir_all(linked.path(STATE)).unwrap();
     std::os::unix::fs::symlink(site.path(DATABASE), linked.path(DATABASE)).unwrap();
     linked.task(ALICE, "t");
@@ -182,7 +182,7 @@ fn a_running_server_takes_no_write_once_its_store_is_moved_deleted_or_replaced()
     ];
     for (number, mishap) in mishaps.into_iter().enumerate() {
         println!("mishap {number}");
-        let site = Site::new();
+        let site = Site::on_sqlite();
         site.line(OPERATOR, "backup backup.db").ok();
         let mut server = Wire::start(&site, ALICE);
         // Enough for a log that would be folded into the file as the server ends.
@@ -205,7 +205,7 @@ fn a_running_server_takes_no_write_once_its_store_is_moved_deleted_or_replaced()
 
 #[test]
 fn a_server_whose_store_was_deleted_leaves_a_new_one_alone() {
-    let site = Site::new();
+    let site = Site::on_sqlite();
     let mut server = Wire::start(&site, ALICE);
     for _ in 0..20 {
         server.call("subject.create", json!({"title": "t"})).ok();

@@ -34,13 +34,13 @@ fn holds(now: &Value, then: &Value) -> bool {
 
 #[test]
 fn a_store_of_each_format_opens_whole_and_its_work_goes_on() {
-    let new = Site::new();
+    let new = Site::on_sqlite();
     new.task(ALICE, "t");
     let newest: u32 = new.database().pragma_query_value(None, "user_version", |row| row.get(0)).unwrap();
     assert!(newest >= 1);
     for format in 1..=newest {
         let (fixture, site) = (repository(&format!("tests/fixtures/store-{format}")), Site::new());
-        site.write(".animus/state/animus.db", fs::read(fixture.join("animus.db")).unwrap());
+        site.adopt_store(format, "");
         for line in fs::read_to_string(fixture.join("answers.jsonl")).unwrap().lines() {
             let Recorded { flags, tool, args, answer } = serde_json::from_str(line).unwrap();
             let now = site.call(&flags.iter().map(String::as_str).collect::<Vec<_>>(), &tool, args).ok();
@@ -64,7 +64,7 @@ fn a_store_of_each_format_opens_whole_and_its_work_goes_on() {
 
 #[test]
 fn the_migration_seals_the_records_from_before_the_chain_and_verify_says_so() {
-    let site = Site::new();
+    let site = Site::on_sqlite();
     site.write(".animus/state/animus.db", fs::read(repository("tests/fixtures/store-1/animus.db")).unwrap());
     // As format 1 pruned and erased. It left the text in the file's free space.
     let erase = "UPDATE audit SET requests = json_array(printf('%.*c', 9000, 'z')) WHERE seq = 9;
@@ -94,7 +94,7 @@ fn the_migration_seals_the_records_from_before_the_chain_and_verify_says_so() {
 #[test]
 fn the_rule_sets_of_a_format_2_store_still_say_who_could_do_what() {
     let site = Site::new();
-    site.write(".animus/state/animus.db", fs::read(repository("tests/fixtures/store-2/animus.db")).unwrap());
+    site.adopt_store(2, "");
     let forbidding = site.line(OPERATOR, "policy history").ok()["rule_sets"][1].take();
     assert_eq!(forbidding["changed"], json!([".animus/policies/no-delete.cedar"]));
     let names_the_forbid = |at: &Value| {

@@ -1,4 +1,4 @@
-//! Tokens that have been verified, kept until they expire or the issuer's keys change.
+//! Tokens that have been verified, kept until they expire or their issuer's keys change.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::key_set::KeySet;
+use super::keys::Keys;
 use crate::identity::{Account, Caller};
 
 /// The cache is emptied when the tokens that it stands for add up to this.
@@ -24,9 +25,15 @@ pub struct Cache(Mutex<Kept>);
 
 #[derive(Default)]
 struct Kept {
-    keys: Weak<KeySet>,
-    by_hash: HashMap<blake3::Hash, Arc<Verified>>,
+    by_hash: HashMap<blake3::Hash, Entry>,
     bytes: usize,
+}
+
+struct Entry {
+    verified: Arc<Verified>,
+    source: Arc<Keys>,
+    /// The keys as they were when the token was verified.
+    keys: Weak<KeySet>,
 }
 
 impl Verified {
@@ -37,26 +44,21 @@ impl Verified {
 }
 
 impl Cache {
-    pub fn get(&self, token: &str, keys: &Arc<KeySet>) -> Option<Arc<Verified>> {
+    pub fn get(&self, token: &str) -> Option<Arc<Verified>> {
         let hash = blake3::hash(token.as_bytes());
         let kept = self.0.lock();
-        let verified = kept.by_hash.get(&hash).filter(|_| kept.is_for(keys))?;
-        (!verified.lifetime().is_zero()).then(|| Arc::clone(verified))
+        let Entry { verified, source, keys } = kept.by_hash.get(&hash)?;
+        let stands = Arc::as_ptr(&source.current()?) == keys.as_ptr() && !verified.lifetime().is_zero();
+        stands.then(|| Arc::clone(verified))
     }
 
-    pub fn insert(&self, token: &str, keys: &Arc<KeySet>, verified: Arc<Verified>) {
+    pub fn insert(&self, token: &str, source: &Arc<Keys>, keys: &Arc<KeySet>, verified: Arc<Verified>) {
         let hash = blake3::hash(token.as_bytes());
         let mut kept = self.0.lock();
-        if !kept.is_for(keys) || kept.bytes > MOST_BYTES {
-            *kept = Kept { keys: Arc::downgrade(keys), ..Kept::default() };
+        if kept.bytes > MOST_BYTES {
+            *kept = Kept::default();
         }
         kept.bytes += token.len();
-        kept.by_hash.insert(hash, verified);
-    }
-}
-
-impl Kept {
-    fn is_for(&self, keys: &Arc<KeySet>) -> bool {
-        self.keys.as_ptr() == Arc::as_ptr(keys)
+        kept.by_hash.insert(hash, Entry { verified, source: Arc::clone(source), keys: Arc::downgrade(keys) });
     }
 }

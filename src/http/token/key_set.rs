@@ -14,10 +14,12 @@ pub struct KeySet {
     pub hash: blake3::Hash,
 }
 
-struct Key {
+pub struct Key {
     id: Option<String>,
     algorithms: Vec<Algorithm>,
-    key: DecodingKey,
+    pub key: DecodingKey,
+    /// Entra publishes the keys of all its directories together, and says whose each is.
+    pub issuer: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -30,7 +32,7 @@ impl KeySet {
     pub fn parse(text: &str) -> Result<Self> {
         let Document { keys } = json::typed(json::parse(text)?)
             .map_err(|_| Error::invalid("expected a JSON Web Key Set: an object with a list of `keys`"))?;
-        let keys = keys.into_iter().filter_map(|key| Key::usable(json::typed(key).ok()?)).collect();
+        let keys = keys.into_iter().filter_map(Key::usable).collect();
         Ok(Self { keys, hash: blake3::hash(text.as_bytes()) })
     }
 
@@ -39,15 +41,17 @@ impl KeySet {
     }
 
     /// The keys that could have signed a token. Either side may leave the id out.
-    pub fn matching(&self, header: &Header) -> impl Iterator<Item = &DecodingKey> {
+    pub fn matching(&self, header: &Header) -> impl Iterator<Item = &Key> {
         let named = |key: &&Key| key.id.is_none() || header.kid.is_none() || key.id == header.kid;
-        self.keys.iter().filter(named).filter(|key| key.algorithms.contains(&header.alg)).map(|key| &key.key)
+        self.keys.iter().filter(named).filter(|key| key.algorithms.contains(&header.alg))
     }
 }
 
 impl Key {
     /// The key, never the token, says which algorithms it is for.
-    fn usable(jwk: Jwk) -> Option<Self> {
+    fn usable(written: Value) -> Option<Self> {
+        let issuer = written["issuer"].as_str().map(str::to_owned);
+        let jwk: Jwk = json::typed(written).ok()?;
         let mut algorithms = match &jwk.algorithm {
             AlgorithmParameters::RSA(_) => AlgorithmFamily::Rsa.algorithms().to_vec(),
             AlgorithmParameters::EllipticCurve(key) if key.curve == EllipticCurve::P256 => {
@@ -68,6 +72,6 @@ impl Key {
         }
         let signs = jwk.common.public_key_use.is_none_or(|purpose| purpose == PublicKeyUse::Signature)
             && jwk.common.key_operations.is_none_or(|operations| operations.contains(&KeyOperations::Verify));
-        (signs && !algorithms.is_empty()).then_some(Self { id: jwk.common.key_id, algorithms, key })
+        (signs && !algorithms.is_empty()).then_some(Self { id: jwk.common.key_id, algorithms, key, issuer })
     }
 }

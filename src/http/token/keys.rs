@@ -1,20 +1,19 @@
 //! Keeps the issuer's keys in step with their file or URL.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jsonwebtoken::Header;
 use parking_lot::Mutex;
-use reqwest::{Client, Url, redirect};
+use reqwest::{Client, Url};
 
 use super::key_set::KeySet;
 use crate::config::Project;
-use crate::config::http::{HttpConfig, KeySource, is_loopback};
+use crate::config::issuer::{Issuer, IssuerConfig, KeySource};
+use crate::config::web::SecureUrl;
 use crate::error::{Error, Result};
-use crate::{files, limits, rpc};
-
-const FETCH: Duration = Duration::from_secs(5);
+use crate::oauth;
 
 pub struct Keys {
     source: Source,
@@ -27,6 +26,8 @@ pub struct Keys {
 enum Source {
     File(Project, PathBuf),
     Url(Client, Url),
+    /// The document is read each time, since the keys' address may change.
+    Discovery(Client, Url, Issuer),
 }
 
 struct Pace {
@@ -38,40 +39,52 @@ struct Pace {
 }
 
 struct Loaded {
-    keys: Arc<KeySet>,
+    /// None until they have been read once.
+    keys: Option<Arc<KeySet>>,
     failing_since: Option<Instant>,
 }
 
 impl Keys {
-    /// A server that could verify nobody does not start.
-    pub async fn start(config: &HttpConfig, project: &Project) -> Result<Arc<Self>> {
-        // An issuer's outage is nobody's decision; a removed file may be the operator's.
-        let (source, [refresh, retry, outage]) = match &config.jwks {
-            KeySource::File(path) => (Source::File(project.clone(), path.clone()), [1, 1, 0]),
-            KeySource::Url(url) => (Source::Url(client(url)?, url.clone()), [300, 30, 3600]),
+    /// Reads the keys for the first time. If that fails, it gives the error too, and keeps trying.
+    pub async fn start(config: &IssuerConfig, project: &Project) -> Result<(Arc<Self>, Result<()>)> {
+        let source = match &config.jwks {
+            Some(KeySource::File(path)) => Source::File(project.clone(), path.clone()),
+            Some(KeySource::Url(url)) => Source::Url(oauth::client(url)?, url.clone()),
+            None => {
+                let server = config.discovery_url()?;
+                Source::Discovery(oauth::client(&server)?, server, config.issuer.clone())
+            }
         };
+        // An issuer's outage is nobody's decision; a removed file may be the operator's.
+        let [refresh, retry, outage] =
+            if matches!(source, Source::File(..)) { [1, 1, 0] } else { [300, 30, 3600] };
         let refresh = config.jwks_refresh_secs.map_or(refresh, |seconds| seconds.get().into());
         let [refresh, retry, outage] = [refresh, retry.min(refresh), outage].map(Duration::from_secs);
-        let keys = source.read().await?;
-        if keys.is_empty() {
-            return Err(Error::invalid(
-                "`http.jwks` has no public signing key (RSA, P-256, P-384 or Ed25519)",
-            ));
-        }
+
+        let read = source.read().await.and_then(|keys| match keys.is_empty() {
+            true => Err(Error::invalid("there is no public signing key (RSA, P-256, P-384 or Ed25519)")),
+            false => Ok(Arc::new(keys)),
+        });
         let keys = Arc::new(Self {
             source,
             pace: Pace { refresh, retry, outage },
-            loaded: Mutex::new(Loaded { keys: Arc::new(keys), failing_since: None }),
+            loaded: Mutex::new(Loaded {
+                keys: read.clone().ok(),
+                failing_since: read.is_err().then(Instant::now),
+            }),
             asked: tokio::sync::Mutex::default(),
         });
         tokio::spawn(Arc::clone(&keys).keep_fresh());
-        Ok(keys)
+        Ok((
+            keys,
+            read.map(drop).map_err(|error| error.within(format_args!("the keys of {}", config.issuer))),
+        ))
     }
 
     pub fn current(&self) -> Option<Arc<KeySet>> {
         let loaded = self.loaded.lock();
         let trusted = loaded.failing_since.is_none_or(|since| since.elapsed() < self.pace.outage);
-        trusted.then(|| Arc::clone(&loaded.keys))
+        loaded.keys.clone().filter(|_| trusted)
     }
 
     /// The keys, read again first if the token may be signed by a new one. Anyone can send such
@@ -105,10 +118,12 @@ impl Keys {
         let read = self.source.read().await;
         let mut loaded = self.loaded.lock();
         match read {
-            Ok(keys) if keys.hash == loaded.keys.hash => loaded.failing_since = None,
-            Ok(keys) => *loaded = Loaded { keys: Arc::new(keys), failing_since: None },
+            Ok(keys) if loaded.keys.as_ref().is_some_and(|known| known.hash == keys.hash) => {
+                loaded.failing_since = None
+            }
+            Ok(keys) => *loaded = Loaded { keys: Some(Arc::new(keys)), failing_since: None },
             Err(error) if loaded.failing_since.is_none() => {
-                tracing::warn!("{error}");
+                tracing::warn!("an issuer's keys cannot be read: {error}");
                 loaded.failing_since = Some(Instant::now());
             }
             Err(error) => tracing::debug!("{error}"),
@@ -125,36 +140,15 @@ impl Source {
                 let read = tokio::task::spawn_blocking(move || project.read(path)?.ok_or(missing));
                 read.await.map_err(Error::internal)?
             }
-            Self::Url(client, url) => fetch(client, url).await,
+            Self::Url(client, url) => oauth::fetch(client.get(url.clone())).await,
+            Self::Discovery(client, server, issuer) => {
+                let document = oauth::discover(client, server, issuer).await.and_then(|document| {
+                    document.jwks_uri.ok_or_else(|| Error::invalid("it has no `jwks_uri`"))
+                });
+                let SecureUrl(url) = document.map_err(|error| error.within("the discovery document"))?;
+                oauth::fetch(client.get(url)).await
+            }
         };
-        text.and_then(|text| KeySet::parse(&text)).map_err(|error| error.within("`http.jwks`"))
+        KeySet::parse(&text?)
     }
-}
-
-/// A redirect could lead from https to http, so none is followed.
-fn client(url: &Url) -> Result<Client> {
-    let builder =
-        Client::builder().user_agent(rpc::USER_AGENT).timeout(FETCH).redirect(redirect::Policy::none());
-    let builder = if url.host_str().is_some_and(is_loopback) { builder.no_proxy() } else { builder };
-    builder.build().map_err(unreachable)
-}
-
-async fn fetch(client: &Client, url: &Url) -> Result<String> {
-    let mut response = client.get(url.clone()).send().await.map_err(unreachable)?;
-    if !response.status().is_success() {
-        return Err(Error::unavailable(format!("the URL answered {}", response.status())));
-    }
-    let mut bytes = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-        limits::FILE.check("the answer", bytes.len() + chunk.len())?;
-        bytes.extend_from_slice(&chunk);
-    }
-    files::read_from(bytes.as_slice(), 0, Path::new("the answer"), limits::FILE)
-}
-
-/// The innermost cause, without the URL, whose query may be a secret.
-fn unreachable(error: reqwest::Error) -> Error {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    Error::unavailable(format!("the URL cannot be fetched: {}", causes.last().unwrap_or(&error)))
 }

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use jsonwebtoken::errors::{Error as JwtError, ErrorKind};
 use jsonwebtoken::{AlgorithmFamily, Header, Validation};
 
 use super::cache::{Cache, Verified};
 use super::claims::Claims;
-use super::key_set::KeySet;
+use super::key_set::Key;
 use super::keys::Keys;
 use crate::config::Project;
-use crate::config::http::{HttpConfig, IdentityClaims, OAuthScope};
-use crate::error::{Error, Result};
+use crate::config::http::HttpConfig;
+use crate::config::issuer::{IssuerConfig, KeySource};
+use crate::error::{Error, ErrorCode, Result};
 use crate::http::refusal::Refusal;
 use crate::limits::Limit;
 
@@ -20,76 +22,124 @@ const LEEWAY: u64 = 30;
 const TOKEN: Limit = Limit::new(64 * 1024, "64 KiB");
 
 pub struct Verifier {
-    keys: Arc<Keys>,
-    /// All but the algorithm, which is settled for each token and key.
-    validation: Validation,
-    scopes: Vec<OAuthScope>,
-    identity: IdentityClaims,
+    /// Those with `{tenantid}` come last, so that one directory can have settings of its own.
+    issuers: Vec<TrustedIssuer>,
     cache: Cache,
 }
 
+struct TrustedIssuer {
+    config: IssuerConfig,
+    audience: String,
+    /// The server's own URL, which an issuer that puts the audience in another claim may add as `aud`.
+    resource: Option<String>,
+    keys: Arc<Keys>,
+}
+
 impl Verifier {
+    /// A server that could verify nobody does not start. One issuer's outage alone does not keep it
+    /// from serving the others' tenants.
     pub async fn start(config: &HttpConfig, project: &Project) -> Result<Self> {
-        let audience =
-            config.audience.as_deref().or(config.resource.as_ref().map(|resource| &*resource.text));
-        let audience = audience.ok_or_else(|| {
-            Error::invalid("`http` needs `resource` or `audience`, or a token for any service would do")
-                .within(Project::GATE_CONFIG)
-        })?;
-        let mut validation = Validation::default();
-        validation.set_issuer(&[&config.issuer]);
-        validation.set_audience(&[audience]);
-        validation.set_required_spec_claims(&["iss", "aud", "exp"]);
-        (validation.validate_nbf, validation.leeway) = (true, LEEWAY);
-        let keys = Keys::start(config, project).await?;
-        Ok(Self {
-            keys,
-            validation,
-            scopes: config.scopes.clone(),
-            identity: config.identity.clone(),
-            cache: Cache::default(),
-        })
+        let started = config.issuers.iter().map(|issuer| TrustedIssuer::start(issuer, config, project));
+        let (mut issuers, readings): (Vec<_>, Vec<_>) = try_join_all(started).await?.into_iter().unzip();
+        let has_any = readings.iter().any(Result::is_ok);
+        for (issuer, reading) in issuers.iter().zip(readings) {
+            let is_remote = !matches!(issuer.config.jwks, Some(KeySource::File(_)));
+            match reading {
+                Err(error) if has_any && is_remote && error.code() == ErrorCode::Unavailable => {
+                    tracing::warn!("{error}")
+                }
+                reading => reading?,
+            }
+        }
+        issuers.sort_by_key(|issuer| issuer.config.has_many_directories());
+        Ok(Self { issuers, cache: Cache::default() })
     }
 
     pub fn has_keys(&self) -> bool {
-        self.keys.current().is_some_and(|keys| !keys.is_empty())
+        self.issuers.iter().any(|issuer| issuer.keys.current().is_some_and(|keys| !keys.is_empty()))
     }
 
     pub(super) async fn verify(&self, token: &str) -> Result<Arc<Verified>, Refusal> {
-        if let Some(verified) = self.keys.current().and_then(|keys| self.cache.get(token, &keys)) {
+        if let Some(verified) = self.cache.get(token) {
             return Ok(verified);
         }
         let invalid = |error: Error| Refusal::InvalidToken(error.to_string());
         TOKEN.check("the token", token.len()).map_err(invalid)?;
-        let header = jsonwebtoken::decode_header(token).map_err(refusal)?;
+        // Only to choose whose keys must have signed it.
+        let unverified = jsonwebtoken::dangerous::insecure_decode::<Claims>(token).map_err(refusal)?;
+        let header = unverified.header;
         // An HMAC made with a public key as its secret proves nothing.
         if AlgorithmFamily::Hmac.algorithms().contains(&header.alg) {
             return Err(Refusal::InvalidToken(
                 "the token must be signed with a public-key algorithm".to_owned(),
             ));
         }
-        let keys = self.keys.for_token(&header).await.ok_or(Refusal::NoKeys)?;
-        let claims = self.signed_claims(token, &header, &keys)?;
+        let name = unverified.claims.issuer().map_err(invalid)?;
+        let issuer = self.issuers.iter().find(|issuer| unverified.claims.is_from(&issuer.config.issuer));
+        let issuer = issuer.ok_or_else(|| refusal(ErrorKind::InvalidIssuer.into()))?;
+
+        let keys = issuer.keys.for_token(&header).await.ok_or(Refusal::NoKeys)?;
+        let is_its_own = |key: &&Key| {
+            let stated = key.issuer.as_deref().filter(|_| issuer.config.has_many_directories());
+            stated.is_none_or(|stated| unverified.claims.is_from(stated))
+        };
+        let claims = issuer.signed_claims(token, &header, name, keys.matching(&header).filter(is_its_own))?;
         claims.require_access_token(&header).map_err(invalid)?;
-        let (caller, account) = claims.caller(&self.identity).map_err(invalid)?;
-        if let Some(missing) = self.scopes.iter().find(|scope| !claims.has_scope(scope)) {
+        let (caller, account) = claims.caller(&issuer.config).map_err(invalid)?;
+        if let Some(missing) = issuer.config.scopes.iter().find(|scope| !claims.has_scope(scope)) {
             return Err(Refusal::MissingScope(missing.to_string()));
         }
         let refused_from = claims.expiry().saturating_add(LEEWAY + 1);
         let verified = Arc::new(Verified { caller: Arc::new(caller), account, refused_from });
-        self.cache.insert(token, &keys, Arc::clone(&verified));
+        self.cache.insert(token, &issuer.keys, &keys, Arc::clone(&verified));
         Ok(verified)
+    }
+}
+
+impl TrustedIssuer {
+    /// With the result of reading its keys.
+    async fn start(
+        config: &IssuerConfig,
+        http: &HttpConfig,
+        project: &Project,
+    ) -> Result<(Self, Result<()>)> {
+        let resource = http.resource.as_ref().map(|resource| resource.text.clone());
+        let audience = config.audience.as_deref().map(str::to_owned).or_else(|| resource.clone());
+        let audience = audience.ok_or_else(|| {
+            Error::invalid("`http` needs `resource` or `audience`, or a token for any service would do")
+                .within(Project::GATE_CONFIG)
+        })?;
+        let (keys, reading) = Keys::start(config, project).await?;
+        Ok((Self { config: config.clone(), audience, resource, keys }, reading))
     }
 
     /// Keys come from the configured source alone, whatever the header's `jwk` or `jku` offer.
-    fn signed_claims(&self, token: &str, header: &Header, keys: &KeySet) -> Result<Claims, Refusal> {
-        let mut validation = self.validation.clone();
-        validation.algorithms = vec![header.alg];
+    fn signed_claims<'a>(
+        &self,
+        token: &str,
+        header: &Header,
+        issuer: &str,
+        keys: impl Iterator<Item = &'a Key>,
+    ) -> Result<Claims, Refusal> {
+        let mut validation = Validation::new(header.alg);
+        (validation.validate_nbf, validation.leeway) = (true, LEEWAY);
+        validation.set_issuer(&[issuer]);
+        if self.config.audience_claim.is_some() {
+            validation.set_audience(&Vec::from_iter(self.resource.iter().chain([&self.audience])));
+            validation.set_required_spec_claims(&["iss", "exp"]);
+        } else {
+            validation.set_audience(&[&self.audience]);
+            validation.set_required_spec_claims(&["iss", "aud", "exp"]);
+        }
+        let is_for_us = |claims: &Claims| {
+            self.config.audience_claim.as_ref().is_none_or(|name| claims.holds(name, &self.audience))
+        };
         let mut failure =
             Refusal::InvalidToken("the issuer has no key for the token's `kid` and `alg`".to_owned());
-        for key in keys.matching(header) {
+        for Key { key, .. } in keys {
             match jsonwebtoken::decode(token, key, &validation) {
-                Ok(decoded) => return Ok(decoded.claims),
+                Ok(decoded) if is_for_us(&decoded.claims) => return Ok(decoded.claims),
+                Ok(_) => return Err(refusal(ErrorKind::InvalidAudience.into())),
                 Err(error) if matches!(error.kind(), ErrorKind::InvalidSignature) => failure = refusal(error),
                 Err(error) => return Err(refusal(error)),
             }

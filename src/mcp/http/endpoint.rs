@@ -13,7 +13,8 @@ use tokio_util::sync::CancellationToken;
 use super::exchange::Exchange;
 use super::post::{self, Posted};
 use super::response::{self, refused, rejected};
-use super::sessions::{InUse, Sessions};
+use super::session::InUse;
+use super::sessions::Sessions;
 use crate::error::Error;
 use crate::http::token::Verified;
 use crate::http::{Activity, Limits, Refusal, Share, Upload, single};
@@ -29,7 +30,7 @@ const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 pub struct Endpoint {
     pub server: Arc<Server>,
     limits: Limits,
-    sessions: Sessions,
+    sessions: Arc<Sessions>,
     draining: CancellationToken,
 }
 
@@ -42,7 +43,8 @@ struct Sender {
 
 impl Endpoint {
     pub fn new(server: Arc<Server>, limits: Limits, draining: CancellationToken) -> Self {
-        Self { server, sessions: Sessions::new(Arc::clone(&limits.sessions)), limits, draining }
+        let sessions = Sessions::new(Arc::clone(&server), Arc::clone(&limits.sessions));
+        Self { server, sessions, limits, draining }
     }
 
     pub async fn answer(
@@ -54,13 +56,16 @@ impl Endpoint {
         let (verified, connection) =
             layered.ok_or_else(|| Refusal::Fault(Error::internal("the request has no verified caller")))?;
         let session_id = single(&parts.headers, &headers::SESSION)?;
-        let session = session_id.map(|id| endpoint.sessions.enter(id, &verified.caller)).transpose()?;
+        let session = match session_id {
+            Some(id) => Some(endpoint.sessions.enter(id, &verified).await?),
+            None => None,
+        };
         let sender = Sender { verified, connection, session };
-        match (parts.method, session_id) {
+        match (parts.method, &sender.session) {
             (HttpMethod::POST, _) => endpoint.post(sender, &parts.headers, body).await,
             (HttpMethod::GET, _) => endpoint.get(sender, &parts.headers),
-            (HttpMethod::DELETE, Some(id)) => {
-                endpoint.sessions.end(id);
+            (HttpMethod::DELETE, Some(session)) => {
+                endpoint.sessions.end(session).await?;
                 Ok(StatusCode::NO_CONTENT.into_response())
             }
             (_, Some(_)) => Err(Refusal::WrongMethod("GET, POST, DELETE")),
@@ -87,14 +92,15 @@ impl Endpoint {
             (posted, size) = parsed.map_err(Refusal::Fault)?;
             posted
         };
-        let (request, method_name, weight) = match posted {
+        let (mut request, method_name, weight) = match posted {
             Ok(Posted { message: Message::Request(request), method_name, weight }) => {
                 (request, method_name, weight)
             }
-            Ok(Posted { message, .. }) => return Ok(notified(&sender, &message)),
+            Ok(Posted { message, .. }) => return self.notified(&sender, &message).await,
             Err(unreadable) => return Ok(rejected(unreadable)),
         };
 
+        post::adopt_trace_headers(sent, &mut request);
         let id = Some(request.id.clone());
         let revision = post::revision(&self.server, sent, &request).and_then(|revision| {
             post::check_routing_headers(&self.server, sent, (&request, &method_name), revision)
@@ -171,9 +177,9 @@ impl Endpoint {
     ) -> Result<Response, Refusal> {
         let (caller, cancel) = (Arc::clone(&verified.caller), self.server.cancellation());
         let answer = self.server.answer(caller, request, revision, cancel, None).await;
-        let opened = answer.code.is_none().then(|| self.sessions.open(verified, self.server.changes()));
         let mut response = response::json(StatusCode::OK, answer.line);
-        if let Some(id) = opened.transpose()? {
+        if answer.code.is_none() {
+            let id = self.sessions.open(verified).await?;
             let id = HeaderValue::try_from(id).map_err(|error| Refusal::Fault(Error::internal(error)))?;
             response.headers_mut().insert(headers::SESSION, id);
         }
@@ -210,12 +216,12 @@ impl Endpoint {
         let events = notices.map(|line| Bytes::from(response::event(&line))).take_until(end);
         Ok(response::events(events, (stream, sender.connection.busy(), sender.session)))
     }
-}
 
-/// A notification takes no share of the calls: a caller at its limit must still be able to cancel.
-fn notified(sender: &Sender, message: &Message) -> Response {
-    if let (Message::Cancel(id), Some(session)) = (message, &sender.session) {
-        session.requests.cancel(id);
+    /// A notification takes no share of the calls: a caller at its limit must still be able to cancel.
+    async fn notified(&self, sender: &Sender, message: &Message) -> Result<Response, Refusal> {
+        if let (Message::Cancel(id), Some(session)) = (message, &sender.session) {
+            self.sessions.cancel(session, id).await?;
+        }
+        Ok(StatusCode::ACCEPTED.into_response())
     }
-    StatusCode::ACCEPTED.into_response()
 }

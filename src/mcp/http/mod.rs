@@ -4,6 +4,7 @@ mod endpoint;
 mod exchange;
 mod post;
 mod response;
+mod session;
 mod sessions;
 
 use std::net::SocketAddr;
@@ -12,25 +13,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::{Method, StatusCode};
+use axum::http::Method;
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
 use futures::FutureExt;
 use serde::Serialize;
-use serde_json::json;
 use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
 
 use super::server::Server;
 use super::signals::Signals;
-use crate::config::http::{HttpConfig, is_loopback};
+use crate::config::http::HttpConfig;
+use crate::config::web::is_loopback;
 use crate::config::{GateConfig, Project, yaml};
 use crate::error::{Error, Result};
 use crate::gate::{Gate, ToolNames};
 use crate::http::token::{self, Verifier};
-use crate::http::{Limits, Listener, ProtectedResource, Refusal, origin};
+use crate::http::{Health, Limits, Listener, ProtectedResource, Refusal, metrics, origin};
 use crate::rpc::Revision;
 use endpoint::Endpoint;
 
@@ -42,12 +43,15 @@ const REVISIONS: &[Revision] = &[Revision::June2025, Revision::November2025, Rev
 pub struct Listening {
     pub address: SocketAddr,
     pub url: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<SocketAddr>,
 }
 
 /// Serves until SIGTERM or SIGINT. `announce` is called once connections are being accepted.
 pub fn serve(
     gate: Gate,
     address: SocketAddr,
+    metrics: Option<SocketAddr>,
     names: ToolNames,
     announce: impl FnOnce(Listening) -> Result<()>,
 ) -> Result<()> {
@@ -62,11 +66,13 @@ pub fn serve(
         let mut signals = Signals::new()?;
         let listener = Listener::bind(address, config.limits.connections)?;
         let resource = ProtectedResource::new(&config, listener.address)?;
-        let listening = Listening { address: listener.address, url: resource.url().to_owned() };
+        let limits = Limits::new(&config.limits);
+        let metrics = metrics.map(|at| metrics::serve(at, &server.gate, Some(limits.clone()))).transpose()?;
+        let listening = Listening { address: listener.address, url: resource.url().to_owned(), metrics };
 
         // Once this is cancelled there are no new connections, and notification streams end.
         let draining = CancellationToken::new();
-        let endpoint = Endpoint::new(Arc::clone(&server), Limits::new(&config.limits), draining.clone());
+        let endpoint = Endpoint::new(Arc::clone(&server), limits, draining.clone());
         let router = router(Arc::new(resource), Arc::new(verifier), Arc::new(endpoint));
         let answered = tokio::spawn(listener.serve(router, draining.clone())).map(drop).shared();
         announce(listening)?;
@@ -86,14 +92,14 @@ pub fn serve(
 
 /// A request meets the layers from the last to the first. Anyone may ask for `/health`.
 fn router(resource: Arc<ProtectedResource>, verifier: Arc<Verifier>, endpoint: Arc<Endpoint>) -> Router {
-    let health = get(health).with_state((Arc::clone(&endpoint.server), Arc::clone(&verifier)));
+    let health = Health::new(endpoint.server.gate.share(), Arc::clone(&verifier));
     let mcp = any(Endpoint::answer)
         .layer(from_fn_with_state((verifier, Arc::clone(&resource)), token::verify))
         .layer(from_fn_with_state(Arc::clone(&resource), route))
         .layer(from_fn_with_state(resource, origin::check))
         .layer(from_fn(response::describe_refusal))
         .with_state(endpoint);
-    Router::new().route("/health", health).fallback_service(mcp)
+    Router::new().route("/health", get(Health::answer).with_state(Arc::new(health))).fallback_service(mcp)
 }
 
 /// The resource's paths come from the settings, so they are compared as text, not made patterns.
@@ -105,22 +111,13 @@ async fn route(State(resource): State<Arc<ProtectedResource>>, request: Request,
     }
 }
 
-/// The asker is unknown, so the answer gives no cause.
-async fn health(State((server, verifier)): State<(Arc<Server>, Arc<Verifier>)>) -> Response {
-    if server.gate.rules().is_ok() && verifier.has_keys() {
-        Json(json!({"status": "ok"})).into_response()
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "unavailable"}))).into_response()
-    }
-}
-
 /// Read apart from the policies, so that a broken one does not keep the server from starting.
 fn settings(project: &Project) -> Result<HttpConfig> {
     let file = Project::GATE_CONFIG;
     let config: GateConfig = yaml::parse(&project.read(file)?.unwrap_or_default(), Path::new(file))?;
     config.http.ok_or_else(|| {
         Error::invalid(format!(
-            "--http verifies every caller, so {file} needs an `http` section with `issuer`, `jwks` and `resource`"
+            "--http verifies every caller, so {file} needs an `http` section with `issuer` and `resource`"
         ))
     })
 }

@@ -43,6 +43,14 @@ pub fn parse(bytes: &[u8], is_small: bool) -> Result<Posted, Rejected> {
     Ok(Posted { method_name: value["method"].clone(), weight, message: Message::read(value)? })
 }
 
+/// A client may name its trace in the headers. What it says in `_meta` is closer to the call.
+pub fn adopt_trace_headers(sent: &HeaderMap, request: &mut Request) {
+    if !rpc::TRACE_KEYS.iter().any(|key| request.meta.contains_key(*key)) {
+        let read = |key: &str| Some((key.to_owned(), sent.get(key)?.to_str().ok()?.into()));
+        request.meta.extend(rpc::TRACE_KEYS.into_iter().filter_map(read));
+    }
+}
+
 /// The revision that a request is in. One that has no sessions is named in a header and in the body.
 pub fn revision(server: &Server, sent: &HeaderMap, request: &Request) -> Result<Revision, RpcError> {
     let header = single(sent, &headers::VERSION).map_err(|_| mismatch("MCP-Protocol-Version"))?;

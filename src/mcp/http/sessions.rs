@@ -1,159 +1,207 @@
 //! The sessions of the revisions that have them: whose each is, and how many there may be.
+//!
+//! The store says which sessions exist, so a client may go to any server. A server asks it the first
+//! time that it sees a session, and from then on hears if the session ends.
 
 use std::collections::HashMap;
-use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
 
-use super::exchange::{Exchange, Resumable};
-use crate::error::Error;
+use super::session::{BETWEEN_RENEWALS, IDLE, InUse, Session};
+use crate::error::{Error, Result};
 use crate::http::token::Verified;
 use crate::http::{Quota, Refusal, Share};
 use crate::identity::Caller;
-use crate::mcp::changes::Changes;
-use crate::mcp::in_flight::InFlight;
+use crate::mcp::server::Server;
+use crate::rpc::Id;
+use crate::store::{Awaited, Lock, SessionKey, SessionSignal, Store, WriteTx};
+use crate::{json, limits};
 
-const IDLE: Duration = Duration::from_secs(30 * 60);
+/// How long the store keeps a session that no server has renewed.
+const LIFETIME: Duration = IDLE.saturating_add(BETWEEN_RENEWALS);
+const BETWEEN_UPKEEP: Duration = Duration::from_secs(30);
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub struct Sessions {
-    open: Mutex<HashMap<String, (Arc<Session>, Share)>>,
+    server: Arc<Server>,
     quota: Arc<Quota>,
+    known: Mutex<Known>,
 }
 
-pub struct Session {
-    owner: Arc<Caller>,
-    pub requests: InFlight,
-    pub changes: Changes,
-    pub ended: CancellationToken,
-    state: Mutex<State>,
+#[derive(Default)]
+struct Known {
+    sessions: HashMap<SessionKey, (Arc<Session>, Share)>,
+    /// The last signal that has been acted on. None while no task follows them.
+    signal: Option<i64>,
 }
-
-struct State {
-    users: usize,
-    last_used: Instant,
-    last_event_id: u64,
-    /// Requests whose streams have broken.
-    parked: HashMap<u64, Exchange>,
-}
-
-/// While one of these lives, its session neither expires nor gives way to a new one.
-pub struct InUse(Arc<Session>);
 
 impl Sessions {
-    pub fn new(quota: Arc<Quota>) -> Self {
-        Self { open: Mutex::default(), quota }
+    pub fn new(server: Arc<Server>, quota: Arc<Quota>) -> Arc<Self> {
+        Arc::new(Self { server, quota, known: Mutex::default() })
     }
 
-    /// Gives the new session's id. Many clients leave without ending their session, so at a limit
-    /// the account's longest idle one gives way. Another account's never does.
-    pub fn open(&self, verified: &Verified, changes: Changes) -> Result<String, Refusal> {
-        let mut random = [0; 16];
-        getrandom::fill(&mut random).map_err(|error| Refusal::Fault(Error::internal(error)))?;
-        let id = format!("{:032x}", u128::from_ne_bytes(random));
-        let mut open = self.open.lock();
-        open.retain(|_, (session, _)| !session.has_expired());
-        let share = self.quota.take(&verified.account, 1).or_else(|full| {
-            let own =
-                open.iter().filter(|(_, (session, _))| session.owner.account() == Some(&verified.account));
-            let oldest = own.filter_map(|(id, (session, _))| Some((session.idle_since()?, id.clone()))).min();
-            oldest.and_then(|(_, id)| open.remove(&id)).map(|(_, share)| share).ok_or(full)
-        })?;
-        let session = Session {
-            owner: Arc::clone(&verified.caller),
-            requests: InFlight::default(),
-            changes,
-            ended: CancellationToken::new(),
-            state: Mutex::new(State {
-                users: 0,
-                last_used: Instant::now(),
-                last_event_id: 0,
-                parked: HashMap::new(),
-            }),
+    /// Gives the new session's id.
+    pub async fn open(self: &Arc<Self>, verified: &Verified) -> Result<String, Refusal> {
+        let id = format!("{:016x}{:016x}", random()?, random()?);
+        let (share, displaced) = self.make_room(verified)?;
+        let (key, owner) = (key(&id, &verified.caller)?, verified.account.clone());
+        let stored = key.clone();
+        let open = move |store: &WriteTx| {
+            displaced.iter().try_for_each(|displaced| store.forget_session(displaced))?;
+            store.open_session(&stored, &owner, LIFETIME)?;
+            store.newest_session_signal()
         };
-        open.insert(id.clone(), (Arc::new(session), share));
+        let signal = self.change(&verified.caller, open).await?;
+        self.remember(key, verified, share, signal)?;
         Ok(id)
     }
 
-    /// A session can resume and cancel calls, so even an account's own agents do not share one.
-    /// Claims are not compared: they may change when a token is renewed.
-    pub fn enter(&self, id: &str, caller: &Caller) -> Result<InUse, Refusal> {
-        let is_own = |owner: &Caller| {
-            owner.account() == caller.account()
-                && owner.via() == caller.via()
-                && owner.client == caller.client
+    pub async fn enter(self: &Arc<Self>, id: &str, verified: &Verified) -> Result<InUse, Refusal> {
+        let key = key(id, &verified.caller)?;
+        if let Some((session, _)) =
+            self.known.lock().sessions.get(&key).filter(|(known, _)| !known.has_expired())
+        {
+            return Ok(InUse::new(session));
+        }
+        let stored = key.clone();
+        let find = move |store: &WriteTx| {
+            store.extend_session(&stored, LIFETIME)?.then(|| store.newest_session_signal()).transpose()
         };
-        let open = self.open.lock();
-        let found = open.get(id).map(|(session, _)| session);
-        let session = found.filter(|session| is_own(&session.owner) && !session.has_expired());
-        session.map(InUse::new).ok_or(Refusal::UnknownSession)
+        let signal = self.change(&verified.caller, find).await?.ok_or(Refusal::UnknownSession)?;
+        // One that gives way here stays in the store, since another server may be using it.
+        let (share, _) = self.make_room(verified)?;
+        self.remember(key, verified, share, signal)
     }
 
-    /// Ends a session, its streams and its requests.
-    pub fn end(&self, id: &str) {
-        if let Some((session, _)) = self.open.lock().remove(id) {
-            session.ended.cancel();
-            session.requests.cancel_all();
+    /// Ends a session, its streams and its requests, on every server.
+    pub async fn end(&self, session: &Session) -> Result<(), Refusal> {
+        let key = session.key.clone();
+        self.change(&session.owner, move |store| store.end_session(&key)).await?;
+        self.known.lock().end(&session.key);
+        Ok(())
+    }
+
+    /// Cancels a request, on whichever server has it.
+    pub async fn cancel(&self, session: &Session, id: &Id) -> Result<(), Refusal> {
+        let (key, request) = (session.key.clone(), json::text(id).map_err(Refusal::Fault)?);
+        if session.requests.cancel(id) || request.len() > limits::TITLE.max {
+            return Ok(());
+        }
+        self.change(&session.owner, move |store| store.signal_session(&key, Some(&request))).await
+    }
+
+    /// Many clients leave without ending their session, so at a limit the account's longest idle
+    /// one gives way. Another account's never does.
+    fn make_room(&self, verified: &Verified) -> Result<(Share, Option<SessionKey>), Refusal> {
+        let sessions = &mut self.known.lock().sessions;
+        sessions.retain(|_, (session, _)| !session.has_expired());
+        self.quota.take(&verified.account, 1).map(|share| (share, None)).or_else(|full| {
+            let own =
+                sessions.values().filter(|(session, _)| session.owner.account() == Some(&verified.account));
+            let oldest =
+                own.filter_map(|(session, _)| Some((session.idle_since()?, session.key.clone()))).min();
+            oldest.and_then(|(_, key)| Some((sessions.remove(&key)?.1, Some(key)))).ok_or(full)
+        })
+    }
+
+    /// `signal` was the newest when the store last said that the session exists.
+    fn remember(
+        self: &Arc<Self>,
+        key: SessionKey,
+        verified: &Verified,
+        share: Share,
+        signal: i64,
+    ) -> Result<InUse, Refusal> {
+        let new = Session::new(key.clone(), Arc::clone(&verified.caller), self.server.changes(), random()?);
+        let mut known = self.known.lock();
+        if known.signal.is_none() {
+            tokio::spawn(Arc::clone(self).follow());
+        }
+        known.signal = Some(known.signal.map_or(signal, |seen| seen.min(signal)));
+        Ok(InUse::new(&known.sessions.entry(key).or_insert((new, share)).0))
+    }
+
+    /// Acts on what other servers say, and renews the sessions in use, for as long as there are any.
+    async fn follow(self: Arc<Self>) {
+        while let Some(after) = self.next_round() {
+            let waited =
+                self.server.gate.wait_for(Awaited::SessionSignal { after }, Instant::now() + BETWEEN_UPKEEP);
+            let sessions = Arc::clone(&self);
+            let catch_up = move || sessions.catch_up(sessions.server.gate.store(), after);
+            let caught_up = match waited.await {
+                Ok(()) => tokio::task::spawn_blocking(catch_up).await.map_err(Error::internal).flatten(),
+                Err(error) => Err(error),
+            };
+            if let Err(error) = caught_up {
+                tracing::debug!("other servers' news of sessions cannot be read: {error}");
+                tokio::time::sleep(AFTER_FAILURE).await;
+            }
+        }
+    }
+
+    fn next_round(&self) -> Option<i64> {
+        let mut known = self.known.lock();
+        known.sessions.retain(|_, (session, _)| !session.has_expired());
+        known.signal = known.signal.filter(|_| !known.sessions.is_empty());
+        known.signal
+    }
+
+    fn catch_up(&self, store: &Store, after: i64) -> Result<()> {
+        let snapshot = store.read()?;
+        let (signals, newest) = (snapshot.session_signals(after)?, snapshot.newest_session_signal()?);
+        drop(snapshot);
+        let mut known = self.known.lock();
+        signals.iter().for_each(|signal| known.obey(signal));
+        // A session that was taken up meanwhile may need earlier signals.
+        known.signal = known.signal.map(|seen| if seen == after { newest } else { seen });
+        let sessions = known.sessions.values().map(|(session, _)| session);
+        let due: Vec<_> = sessions.filter(|session| session.is_due_for_renewal()).cloned().collect();
+        drop(known);
+        for session in due {
+            match store.change(Lock::Sessions, |store| store.extend_session(&session.key, LIFETIME))? {
+                true => session.note_renewal(),
+                false => self.known.lock().end(&session.key),
+            }
+        }
+        Ok(())
+    }
+
+    async fn change<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        work: impl FnOnce(&WriteTx) -> Result<T> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let store = self.server.gate.store().clone();
+        let changed = self.server.gate.on_handler_thread(caller, move || store.change(Lock::Sessions, work));
+        changed.await.flatten().map_err(Refusal::Unavailable)
+    }
+}
+
+impl Known {
+    fn obey(&mut self, SessionSignal { session, request }: &SessionSignal) {
+        let Some(request) = request else { return self.end(session) };
+        if let Some(((session, _), id)) = self.sessions.get(session).zip(serde_json::from_str(request).ok()) {
+            session.requests.cancel(&id);
+        }
+    }
+
+    fn end(&mut self, key: &SessionKey) {
+        if let Some((session, _)) = self.sessions.remove(key) {
+            session.end();
         }
     }
 }
 
-impl Session {
-    /// Lets the client come back for a request's answer, for as long as the request is in flight.
-    pub fn resumable(self: &Arc<Self>, event_id: Option<u64>) -> Resumable {
-        let event_id = event_id.unwrap_or_else(|| {
-            let mut state = self.state.lock();
-            state.last_event_id += 1;
-            state.last_event_id
-        });
-        let session = Arc::clone(self);
-        let park = move |exchange| {
-            session.state.lock().parked.insert(event_id, exchange);
-            session.forget_unclaimed_answers();
-        };
-        Resumable { event_id, park: Box::new(park) }
-    }
-
-    pub fn resume(&self, event_id: u64) -> Option<Exchange> {
-        self.state.lock().parked.remove(&event_id)
-    }
-
-    /// An answer that was kept for a client that may never come back would use up its limits.
-    pub fn forget_unclaimed_answers(&self) {
-        self.state.lock().parked.retain(|_, exchange| exchange.answer.is_empty());
-    }
-
-    fn idle_since(&self) -> Option<Instant> {
-        let state = self.state.lock();
-        (state.users == 0).then_some(state.last_used)
-    }
-
-    fn has_expired(&self) -> bool {
-        self.idle_since().is_some_and(|since| since.elapsed() > IDLE)
-    }
+/// A session can resume and cancel calls, so even an account's own agents do not share one. Claims
+/// are left out: they may change when a token is renewed.
+fn key(id: &str, caller: &Caller) -> Result<SessionKey, Refusal> {
+    let via = caller.via();
+    let parts = (id, caller.account(), &via.chain, via.origin, &via.grant_scope, &caller.client);
+    json::text(&parts).and_then(|text| blake3::hash(text.as_bytes()).to_hex().parse()).map_err(Refusal::Fault)
 }
 
-impl InUse {
-    fn new(session: &Arc<Session>) -> Self {
-        session.state.lock().users += 1;
-        Self(Arc::clone(session))
-    }
-}
-
-impl Deref for InUse {
-    type Target = Arc<Session>;
-
-    fn deref(&self) -> &Arc<Session> {
-        &self.0
-    }
-}
-
-impl Drop for InUse {
-    fn drop(&mut self) {
-        let mut state = self.0.state.lock();
-        state.users -= 1;
-        state.last_used = Instant::now();
-    }
+fn random() -> Result<u64, Refusal> {
+    getrandom::u64().map_err(|error| Refusal::Fault(Error::internal(error)))
 }

@@ -128,7 +128,7 @@ fn suspend(cx: &mut WriteCx, mut draft: Interaction) -> Result<Interaction, Stop
             cx.authorize_pause(&workflow)?;
             draft.suspends = true;
             cx.store()?.save_interaction(&draft)?;
-            cx.store()?.set_held_call(&draft.id, Some(&call))?;
+            cx.store()?.tie_to_call(&draft.id, &call)?;
             Ok(draft)
         }
     }

@@ -25,7 +25,7 @@ pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Control>()
 }
 
-const WORKFLOW_REF: &str = "agent-run";
+const WORKFLOW_REF: &str = Workflow::AD_HOC;
 
 const RUN_IS_VISIBLE: Further = Further::visible(WORKFLOW_GET, On::Named("id"));
 const SUBJECT_IS_VISIBLE: Further = Further::visible(SUBJECT_GET, On::SubjectBehindNamed("id"));
@@ -157,6 +157,7 @@ impl Operation for Control {
                 return Err(Error::conflict("the agent is just starting; try again").into());
             }
             AgentControl::Pause => {
+                leftovers::check_is_here(&run)?;
                 perform::<control::Pause>(cx, confirmed)?;
                 cx.commit_then_act(|_| leftovers::signal(&run, rustix::process::Signal::STOP))?;
             }

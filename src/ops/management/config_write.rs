@@ -14,6 +14,7 @@ use crate::gate::{Authorized, Operation, Registry, Whole, WriteCx};
 use crate::identity::AgentName;
 use crate::records::Data;
 use crate::records::workflow::WorkflowRef;
+use crate::store::Volume;
 use crate::{files, json, limits};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
@@ -219,6 +220,7 @@ fn remove(
 }
 
 fn edit(cx: &mut WriteCx, change: impl FnOnce(&mut WorkflowFile) -> Result<()>) -> Result<Written> {
+    cx.use_volume(Volume::Settings)?;
     cx.commit_then_act(|gate| {
         let project = gate.project();
         // Two writers at once would each drop the other's change.

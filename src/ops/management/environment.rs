@@ -11,6 +11,7 @@ use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, Write
 use crate::identity::{Account, WorkflowId};
 use crate::records::workflow::{Workflow, WorkflowStatus};
 use crate::runner::folders;
+use crate::store::Volume;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<List>()?;
@@ -145,6 +146,7 @@ impl Operation for Reap {
 }
 
 fn nodes(cx: &ReadCx, workflows: impl IntoIterator<Item = Workflow>) -> Result<Vec<Node>> {
+    cx.check_volume(Volume::State)?;
     let node = |workflow: Workflow| {
         let path = folders::existing(cx.project(), &workflow.id)?;
         Some(Node {

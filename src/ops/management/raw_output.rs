@@ -16,7 +16,7 @@ use crate::records::RunId;
 use crate::records::run::{Checkpoint, Event};
 use crate::records::workflow::PhaseStatus;
 use crate::runner::folders;
-use crate::store::Awaited;
+use crate::store::{Awaited, Volume};
 
 /// What [`checkpoint`] decides.
 const RUN_IS_VISIBLE: &[Further] = &[
@@ -166,6 +166,7 @@ impl Operation for Artifacts {
     fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Files> {
         let input = call.into_input();
         let workflow = checkpoint(cx, &input.run_id)?.workflow_id;
+        cx.check_volume(Volume::State)?;
         let folder = folders::artifacts(cx.project(), &workflow, &input.run_id);
         let mut artifacts = Vec::new();
         if folders::is_inside(cx.project(), &folder) {

@@ -83,7 +83,7 @@ pub fn new_id(cx: &ReadCx, kind: &Kind) -> Result<SubjectId> {
 pub fn create(cx: &mut WriteCx, subject: Subject) -> Result<Subject> {
     match External::of(cx, &subject.kind) {
         Some(external) => external.write(cx, "create", None, Some(&subject)),
-        None => cx.store()?.save_subject(&subject).map(|()| subject),
+        None => cx.store()?.add_subject(&subject).map(|()| subject),
     }
 }
 

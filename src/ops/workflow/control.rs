@@ -161,8 +161,13 @@ impl Operation for Resume {
         let resumed = if progress.workflow.status.is_active() {
             // The pause has not taken effect and is only withdrawn. An ad-hoc agent was stopped by it.
             let running = progress.save()?;
-            cx.commit_then_act(|_| leftovers::signal(&running, rustix::process::Signal::CONT))
-                .map(|()| running)
+            match leftovers::check_is_here(&running) {
+                Err(elsewhere) if *running.workflow_ref == *Workflow::AD_HOC => Err(elsewhere),
+                Err(_) => Ok(running),
+                Ok(()) => cx
+                    .commit_then_act(|_| leftovers::signal(&running, rustix::process::Signal::CONT))
+                    .map(|()| running),
+            }
         } else {
             let paused = progress.workflow;
             super::go_on(cx, paused)

@@ -17,6 +17,7 @@ use crate::records::subject::SubjectStatus;
 use crate::records::workflow::Workflow;
 use crate::runner::detach;
 use crate::runner::progress::Progress;
+use crate::store::Volume;
 
 const SUBJECT_STATUS: &str = "animus.subject.status";
 
@@ -54,6 +55,7 @@ fn progress(cx: &WriteCx, workflow: Workflow) -> Result<Progress<'_>> {
 
 /// Saves the workflow as a new runner's, and starts that runner.
 fn go_on(cx: &mut WriteCx, mut workflow: Workflow) -> Result<Workflow> {
+    cx.use_volume(Volume::State)?;
     if let Some(status) = workflow.imminent_subject_status() {
         decide_subject_status(cx, &mut workflow, status)?;
     }

@@ -22,7 +22,7 @@ use crate::records::subject::SubjectId;
 use crate::records::workflow::{Workflow, WorkflowRef};
 use crate::records::{Body, Title};
 use crate::runner::detach;
-use crate::store::{Awaited, Lease};
+use crate::store::{Awaited, Lease, Volume};
 
 /// `execute` takes the arguments of `run`, and one more.
 macro_rules! run_input {
@@ -267,6 +267,8 @@ fn enrol<O: Operation>(
     leases: &mut Vec<Lease>,
 ) -> Result<(Workflow, Option<View>)> {
     let first = cx.idempotent::<O, Workflow, Error>(input, |cx| {
+        cx.check_volume(Volume::Settings)?;
+        cx.use_volume(Volume::State)?;
         cx.store()?.add_workflow(&draft.workflow, &draft.plan)?;
         leases.push(cx.store()?.grant_lease(&draft.workflow.id)?);
         Ok(draft.workflow)

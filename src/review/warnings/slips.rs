@@ -73,7 +73,8 @@ pub fn absent_attributes(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Ve
 
 /// A policy that knows a model by its chain of agents, where callers over HTTP never have one.
 pub fn chain_for_model(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Option<Problem> {
-    site.config.http.as_ref().filter(|http| http.identity.chain.is_none())?;
+    let mut mappings = site.config.http.as_ref()?.issuers.iter().map(|issuer| &issuer.identity);
+    mappings.find(|identity| identity.chain.is_none() && identity.agent.is_none())?;
     let is_for_operator = match policy.policy.principal_constraint() {
         PrincipalConstraint::Is(name) => name.basename() == "Operator",
         PrincipalConstraint::Eq(uid) => uid.type_name().basename() == "Operator",

@@ -21,6 +21,7 @@ use crate::json;
 use crate::process::leftovers::RUN_VARIABLE;
 use crate::records::plan::{Phase, Plan, Program, Work};
 use crate::records::workflow::Workflow;
+use crate::store::DatabaseUrl;
 use input::PhaseInput;
 pub use provider::read_result;
 
@@ -32,7 +33,13 @@ pub fn start(gate: &Gate, workflow: &Workflow, plan: &Plan, phase: &Phase) -> Re
     let (hop, run) = state.ok_or_else(|| Error::internal("the phase has not begun"))?;
     let mut caller = workflow.identity.caller()?.with_hop(hop)?;
     caller.workflow_id = Some(workflow.id.clone());
-    let binding = Binding { caller: &caller, project_root: gate.project().root(), program: gate.program() };
+    let url_file = gate.store().database_url().map(write_url).transpose()?;
+    let binding = Binding {
+        caller: &caller,
+        project_root: gate.project().root(),
+        database_url_file: url_file.as_ref().map(NamedTempFile::path),
+        program: gate.program(),
+    };
     folders::prepare(gate.project(), &workflow.id, run)?;
     let folder = folders::work(gate.project(), &workflow.id);
     let mut input = PhaseInput::load(&gate.store().read()?, workflow, plan, phase)?;
@@ -67,7 +74,8 @@ pub fn start(gate: &Gate, workflow: &Workflow, plan: &Plan, phase: &Phase) -> Re
         .env("ANIMUS_PHASE_ID", &*phase.id)
         .env("ANIMUS_SUBJECT_ID", input.subject_id.as_deref().unwrap_or_default())
         .env("ANIMUS_ARTIFACTS", folders::artifacts(gate.project(), &workflow.id, run));
-    Running::start(command, stdin, run.clone(), config).map_err(|error| not_started(&program, &error))
+    let files = config.into_iter().chain(url_file).collect();
+    Running::start(command, stdin, run.clone(), files).map_err(|error| not_started(&program, &error))
 }
 
 /// An agent calls its tools over MCP, and may have a shell too. Hidden on either is hidden.
@@ -85,6 +93,15 @@ fn write_config(config: &McpConfig, folder: &Path) -> Result<NamedTempFile> {
     let mut file =
         tempfile::Builder::new().prefix(".mcp-").suffix(".json").tempfile_in(folder).map_err(unwritable)?;
     file.write_all(json::text(config)?.as_bytes()).map_err(unwritable)?;
+    Ok(file)
+}
+
+/// A private file on this host. In a variable, the password would be in the transcript of any phase
+/// that prints its environment.
+fn write_url(url: &DatabaseUrl) -> Result<NamedTempFile> {
+    let unwritable = |error| Error::io("write", "the file for the store's URL".as_ref())(error);
+    let mut file = NamedTempFile::with_prefix("animus-").map_err(unwritable)?;
+    file.write_all(url.text().expose().as_bytes()).map_err(unwritable)?;
     Ok(file)
 }
 

@@ -1,12 +1,12 @@
 //! The links of the hash chain, and what each one's hashes cover.
 
 use blake3::Hasher;
-use rusqlite::{Row, params};
 use serde::Deserialize;
 
 use crate::error::Result;
 use crate::json;
 use crate::records::chain::{Digest, Mark, Note};
+use crate::store::values::{Row, params};
 use crate::store::{ReadTx, WriteTx};
 
 /// In SQL, the highest sealed number. A record below it is sealed, or is in `audit_passed_over`.
@@ -81,18 +81,13 @@ fn digest(parts: &[&[u8]]) -> Digest {
     hasher.finalize().as_bytes().first_chunk().copied().unwrap_or_default()
 }
 
-/// A column's bytes, whatever was done to them.
-pub fn bytes<'a>(row: &'a Row<'_>, column: usize) -> Result<Option<&'a [u8]>> {
-    Ok(row.get_ref(column)?.as_bytes().ok())
-}
-
 /// A value of the wrong length reads as none, and so matches nothing.
-pub fn digest_at(row: &Row<'_>, column: usize) -> Result<Option<Digest>> {
-    Ok(bytes(row, column)?.and_then(|bytes| bytes.try_into().ok()))
+pub fn digest_at(row: Row<'_>, column: usize) -> Result<Option<Digest>> {
+    Ok(row.bytes(column)?.and_then(|bytes| bytes.try_into().ok()))
 }
 
 /// The position and hash in a row's first two columns.
-pub fn mark(row: &Row<'_>) -> Result<Mark> {
+pub fn mark(row: Row<'_>) -> Result<Mark> {
     Ok(Mark { position: row.get(0)?, hash: digest_at(row, 1)?.unwrap_or_default() })
 }
 
@@ -107,14 +102,27 @@ impl ReadTx {
     }
 
     pub(super) fn sealed_through(&self) -> Result<i64> {
-        Ok(self.scalar(&format!("SELECT {SEALED_THROUGH}"), [])?.unwrap_or_default())
+        Ok(self.scalar(&format!("SELECT {SEALED_THROUGH}"), &[])?.unwrap_or_default())
+    }
+
+    /// In SQL, a table that has a `seq`, joined to those records. Both forms make the database go
+    /// through the table and look each record up, however small the trail once was.
+    pub(super) fn with_records(&self, table: &str) -> String {
+        self.dialect(
+            format!("{table} CROSS JOIN audit USING (seq)"),
+            format!(
+                "{table} CROSS JOIN LATERAL (
+                     SELECT time, record, requests, issued, writer FROM audit WHERE audit.seq = {table}.seq OFFSET 0
+                 ) AS audit"
+            ),
+        )
     }
 
     fn link_at_or_before(&self, position: i64) -> Result<Mark> {
         let mut found = Mark::default();
         let sql =
             "SELECT position, hash FROM audit_chain WHERE position <= ?1 ORDER BY position DESC LIMIT 1";
-        self.each(sql, [position], |row| mark(row).map(|mark| found = mark))?;
+        self.each(sql, params![position], |row| mark(row).map(|mark| found = mark))?;
         Ok(found)
     }
 }

@@ -1,14 +1,13 @@
 //! Finding records in the trail, sealed or not.
 
-use rusqlite::Row;
-
-use super::chain::{BLOCK_BITS, SEALED_THROUGH, tenant_key, user_key};
+use super::chain::{BLOCK_BITS, tenant_key, user_key};
 use crate::error::Result;
 use crate::newtypes::ClosedSet;
 use crate::records::Time;
 use crate::records::audit::{AuditRecord, Decided, Decision, Outcome};
 use crate::store::ReadTx;
-use crate::store::transaction::{decode, text};
+use crate::store::transaction::decode;
+use crate::store::values::{Row, params};
 
 /// The most sequence numbers that one page looks through. SQLite cannot reuse its log while a
 /// snapshot is open, so none is kept for long.
@@ -45,8 +44,9 @@ pub struct AuditPage<T = AuditRecord> {
     pub next: Option<i64>,
 }
 
-const MATCHES: &str = "seq < ?2 AND time >= ?4 AND time < ?5
-    AND (?6 IS NULL OR record ->> 'user_id' = ?6)
+/// The one condition on a record's JSON, which each database reads in its own way.
+const MATCHES_ON_SQLITE: &str = "
+        (?6 IS NULL OR record ->> 'user_id' = ?6)
     AND (?7 IS NULL OR (coalesce(record ->> 'tenant_id', '') = ?7 AND record ->> 'user_id' IS NOT NULL))
     AND (?8 IS NULL OR record ->> 'action' = ?8)
     AND (?9 IS NULL OR instr(record ->> 'resource', ?9) > 0)
@@ -54,26 +54,22 @@ const MATCHES: &str = "seq < ?2 AND time >= ?4 AND time < ?5
     AND (?11 IS NULL OR record ->> 'outcome' = ?11)
     AND (?12 IS NULL OR record ->> '$.identity.client' = ?12)
     AND (?13 IS NULL OR EXISTS (SELECT 1 FROM json_each(record, '$.identity.chain') WHERE value = ?13))
-    AND (?14 IS NULL OR EXISTS (SELECT 1 FROM json_each(record, '$.policies') WHERE value = ?14))
-    AND (NOT ?15 OR requests IS NOT NULL)";
+    AND (?14 IS NULL OR EXISTS (SELECT 1 FROM json_each(record, '$.policies') WHERE value = ?14))";
+const MATCHES_ON_POSTGRES: &str = "
+        (?6 IS NULL OR searchable(record) ->> 'user_id' = ?6)
+    AND (?7 IS NULL OR (coalesce(searchable(record) ->> 'tenant_id', '') = ?7
+                        AND searchable(record) ->> 'user_id' IS NOT NULL))
+    AND (?8 IS NULL OR searchable(record) ->> 'action' = ?8)
+    AND (?9 IS NULL OR strpos(searchable(record) ->> 'resource', ?9) > 0)
+    AND (?10 IS NULL OR searchable(record) ->> 'decision' = ?10)
+    AND (?11 IS NULL OR searchable(record) ->> 'outcome' = ?11)
+    AND (?12 IS NULL OR searchable(record) -> 'identity' ->> 'client' = ?12)
+    AND (?13 IS NULL OR searchable(record) -> 'identity' -> 'chain' @> to_jsonb(?13))
+    AND (?14 IS NULL OR searchable(record) -> 'policies' @> to_jsonb(?14))";
 
-impl<'a> AuditFilter<'a> {
+impl AuditFilter<'_> {
     fn index_key(self) -> Option<i64> {
         self.user.map(user_key).or_else(|| self.tenant.map(tenant_key))
-    }
-
-    /// Records that are not sealed yet are in no index, and are few.
-    fn query(self, columns: &str) -> String {
-        match self.index_key() {
-            None => format!("SELECT {columns} FROM audit WHERE seq > ?1 AND {MATCHES}"),
-            Some(_) => format!(
-                "SELECT {columns} FROM audit_index CROSS JOIN audit USING (seq) WHERE key = ?3 AND seq > ?1 AND {MATCHES}
-                 UNION ALL
-                 SELECT {columns} FROM audit_passed_over CROSS JOIN audit USING (seq) WHERE seq > ?1 AND {MATCHES}
-                 UNION ALL
-                 SELECT {columns} FROM audit WHERE seq > max(?1, {SEALED_THROUGH}) AND {MATCHES}"
-            ),
-        }
     }
 
     fn bounds(self) -> [i64; 4] {
@@ -83,27 +79,6 @@ impl<'a> AuditFilter<'a> {
             self.since.map_or(i64::MIN, Time::millis),
             self.until.map_or(i64::MAX, Time::millis),
         ]
-    }
-
-    fn params(self) -> impl rusqlite::Params + use<'a> {
-        let [after, before, since, until] = self.bounds();
-        (
-            after,
-            before,
-            self.index_key(),
-            since,
-            until,
-            self.user,
-            self.tenant,
-            self.action,
-            self.resource,
-            self.decision.map(ClosedSet::as_str),
-            self.outcome.map(ClosedSet::as_str),
-            self.client,
-            self.agent,
-            self.policy,
-            self.with_requests,
-        )
     }
 }
 
@@ -116,11 +91,10 @@ impl ReadTx {
         last: bool,
     ) -> Result<Vec<AuditRecord>> {
         let order = if last { "DESC" } else { "ASC" };
-        let ending = format!("ORDER BY 1 {order} LIMIT {}", limit.map_or(-1, i64::from));
+        let ending = format!("ORDER BY 1 {order} LIMIT {}", limit.map_or(i64::MAX, i64::from));
+        let query = |matches| format!("{matches} {ending}");
         let mut records = Vec::new();
-        self.each_match(filter, "seq, record", &ending, |row| {
-            record(row).map(|record| records.push(record))
-        })?;
+        self.each_match(filter, "seq, record", query, |row| record(row).map(|record| records.push(record)))?;
         records.sort_by_key(|record| record.seq);
         Ok(records)
     }
@@ -131,22 +105,30 @@ impl ReadTx {
         filter: AuditFilter<'_>,
         mut visit: impl FnMut(AuditRecord, Option<Vec<Decided>>) -> Result<()>,
     ) -> Result<()> {
-        self.each_match(filter, "seq, record, requests", "ORDER BY 1", |row| {
-            let requests = row.get::<_, Option<String>>(2)?.map(|requests| decode(&requests)).transpose()?;
-            visit(record(row)?, requests)
-        })
+        self.each_match(
+            filter,
+            "seq, record, requests",
+            |matches| matches + " ORDER BY 1",
+            |row| {
+                let requests = row.get::<Option<String>>(2)?.map(|requests| decode(&requests)).transpose()?;
+                visit(record(row)?, requests)
+            },
+        )
     }
 
     pub fn count_audit(&self, filter: AuditFilter<'_>) -> Result<u64> {
-        let sql = format!("SELECT count(*) FROM ({})", filter.query("seq"));
-        let count = self.scalar::<i64>(&sql, self.narrowed(filter)?.params())?;
-        Ok(count.unwrap_or_default().unsigned_abs())
+        let mut count = 0_i64;
+        let query = |matches| format!("SELECT count(*) FROM ({matches}) AS matches");
+        self.each_match(filter, "seq", query, |row| row.get(0).map(|found| count = found))?;
+        Ok(count.unsigned_abs())
     }
 
     /// The number of the match that comes before the last `count`, if there are that many.
     pub fn audit_seq_before_last(&self, filter: AuditFilter<'_>, count: u32) -> Result<Option<i64>> {
-        let sql = format!("{} ORDER BY 1 DESC LIMIT 1 OFFSET {count}", filter.query("seq"));
-        self.scalar(&sql, self.narrowed(filter)?.params())
+        let mut seq = None;
+        let query = |matches| format!("{matches} ORDER BY 1 DESC LIMIT 1 OFFSET {count}");
+        self.each_match(filter, "seq", query, |row| row.get(0).map(|found| seq = found))?;
+        Ok(seq)
     }
 
     /// The first matches, at most `size`, for a reader that takes a new snapshot for each page.
@@ -156,14 +138,14 @@ impl ReadTx {
 
     /// As [`Self::audit_page`], with the numbers alone.
     pub(super) fn audit_seq_page(&self, filter: AuditFilter<'_>, size: u32) -> Result<AuditPage<i64>> {
-        self.page(filter, size, "seq", |row| Ok(row.get(0)?))
+        self.page(filter, size, "seq", |row| row.get(0))
     }
 
     /// The numbers from the first record after `after`, as far as one snapshot should look. Both
     /// ends are left out.
     pub(super) fn window_after(&self, after: i64) -> Result<Option<(i64, i64)>> {
         let first =
-            self.scalar::<i64>("SELECT seq FROM audit WHERE seq > ?1 ORDER BY seq LIMIT 1", [after])?;
+            self.scalar::<i64>("SELECT seq FROM audit WHERE seq > ?1 ORDER BY seq LIMIT 1", params![after])?;
         Ok(first.map(|first| (first - 1, first.saturating_add(WINDOW))))
     }
 
@@ -172,7 +154,7 @@ impl ReadTx {
         filter: AuditFilter<'_>,
         size: u32,
         columns: &str,
-        item: impl Fn(&Row<'_>) -> Result<T>,
+        item: impl Fn(Row<'_>) -> Result<T>,
     ) -> Result<AuditPage<T>> {
         let [after, before, ..] = filter.bounds();
         let Some((_, end)) = self.window_after(after)? else {
@@ -180,22 +162,69 @@ impl ReadTx {
         };
         let (mut items, mut last) = (Vec::new(), after);
         let window = AuditFilter { before_seq: Some(end.min(before)), ..filter };
-        self.each_match(window, columns, &format!("ORDER BY 1 LIMIT {size}"), |row| {
-            last = row.get(0)?;
-            item(row).map(|item| items.push(item))
-        })?;
+        self.each_match(
+            window,
+            columns,
+            |matches| format!("{matches} ORDER BY 1 LIMIT {size}"),
+            |row| {
+                last = row.get(0)?;
+                item(row).map(|item| items.push(item))
+            },
+        )?;
         let next = if items.len() == size as usize { Some(last) } else { (end < before).then_some(end - 1) };
         Ok(AuditPage { items, next })
     }
 
+    /// `query` makes the whole statement from the one that selects the matches. Records that are not
+    /// sealed yet are in no index, and are few.
     fn each_match(
         &self,
         filter: AuditFilter<'_>,
         columns: &str,
-        ending: &str,
-        visit: impl FnMut(&Row<'_>) -> Result<()>,
+        query: impl FnOnce(String) -> String,
+        mut visit: impl FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.each(&format!("{} {ending}", filter.query(columns)), self.narrowed(filter)?.params(), visit)
+        let [after, before, since, until] = self.narrowed(filter)?.bounds();
+        let matches = format!(
+            "seq < ?2 AND time >= ?4 AND time < ?5 AND {} {}",
+            self.dialect(MATCHES_ON_SQLITE, MATCHES_ON_POSTGRES),
+            if filter.with_requests { "AND requests IS NOT NULL" } else { "" }
+        );
+        let unindexed = format!("SELECT {columns} FROM audit WHERE seq > ?15 AND {matches}");
+        let (select, unindexed_after) = match filter.index_key() {
+            None => (unindexed, after),
+            Some(_) => {
+                let [indexed, passed_over] =
+                    ["audit_index", "audit_passed_over"].map(|table| self.with_records(table));
+                let select = format!(
+                    "SELECT {columns} FROM {indexed} WHERE key = ?3 AND seq > ?1 AND {matches}
+                     UNION ALL SELECT {columns} FROM {passed_over} WHERE seq > ?1 AND {matches}
+                     UNION ALL {unindexed}"
+                );
+                (select, after.max(self.sealed_through()?))
+            }
+        };
+        self.each_while(
+            &query(select),
+            params![
+                after,
+                before,
+                filter.index_key(),
+                since,
+                until,
+                filter.user,
+                filter.tenant,
+                filter.action,
+                filter.resource,
+                filter.decision.map(ClosedSet::as_str),
+                filter.outcome.map(ClosedSet::as_str),
+                filter.client,
+                filter.agent,
+                filter.policy,
+                unindexed_after,
+            ],
+            |row| visit(row).map(|()| true),
+        )
     }
 
     /// Uses the index by time to bound the sequence numbers.
@@ -204,25 +233,26 @@ impl ReadTx {
             return Ok(filter);
         }
         let sql = format!(
-            "SELECT coalesce(max(min(first) - 1, ?1), 0), coalesce(min(max(beyond), ?2), 0) FROM (
+            "SELECT min(first) - 1, max(beyond) FROM (
                  SELECT block << {BLOCK_BITS} AS first, (block + 1) << {BLOCK_BITS} AS beyond FROM audit_times
                  WHERE block >= ?1 >> {BLOCK_BITS} AND block <= ?2 >> {BLOCK_BITS} AND latest >= ?3 AND earliest < ?4
                  UNION ALL
-                 SELECT seq, seq + 1 FROM audit_passed_over CROSS JOIN audit USING (seq) WHERE time >= ?3 AND time < ?4
+                 SELECT seq, seq + 1 FROM {} WHERE time >= ?3 AND time < ?4
                  UNION ALL
-                 SELECT seq, seq + 1 FROM audit
-                 WHERE seq > max(?1, {SEALED_THROUGH}) AND seq < ?2 AND time >= ?3 AND time < ?4
-             )"
+                 SELECT seq, seq + 1 FROM audit WHERE seq > ?5 AND seq < ?2 AND time >= ?3 AND time < ?4
+             ) AS ranges",
+            self.with_records("audit_passed_over")
         );
-        self.each(&sql, filter.bounds(), |row| {
-            filter.after_seq = Some(row.get(0)?);
-            filter.before_seq = Some(row.get(1)?);
+        let [after, before, since, until] = filter.bounds();
+        self.each(&sql, params![after, before, since, until, after.max(self.sealed_through()?)], |row| {
+            filter.after_seq = Some(row.get::<Option<i64>>(0)?.map_or(0, |found| found.max(after)));
+            filter.before_seq = Some(row.get::<Option<i64>>(1)?.map_or(0, |found| found.min(before)));
             Ok(())
         })?;
         Ok(filter)
     }
 }
 
-fn record(row: &Row<'_>) -> Result<AuditRecord> {
-    Ok(AuditRecord { seq: row.get(0)?, entry: decode(text(row, 1)?)? })
+fn record(row: Row<'_>) -> Result<AuditRecord> {
+    Ok(AuditRecord { seq: row.get(0)?, entry: decode(row.text(1)?)? })
 }

@@ -5,7 +5,8 @@ use crate::error::Result;
 use crate::records::audit::AuditRecord;
 use crate::records::chain::{FollowedRecord, Mark};
 use crate::store::ReadTx;
-use crate::store::transaction::{decode, text};
+use crate::store::transaction::decode;
+use crate::store::values::params;
 
 impl ReadTx {
     /// The records of the next links, at most `links` of them and none beyond `end`. It moves the
@@ -15,10 +16,10 @@ impl ReadTx {
                    WHERE position > ?1 AND position <= ?2 ORDER BY position LIMIT ?3";
         let mut records = Vec::new();
         let mut reached = end;
-        self.each(sql, (cursor.position, end.position, links), |row| {
+        self.each(sql, params![cursor.position, end.position, links], |row| {
             reached = chain::mark(row)?;
-            if chain::bytes(row, 3)?.is_some() {
-                let record = AuditRecord { seq: row.get(2)?, entry: decode(text(row, 3)?)? };
+            if row.bytes(3)?.is_some() {
+                let record = AuditRecord { seq: row.get(2)?, entry: decode(row.text(3)?)? };
                 records.push(FollowedRecord { cursor: reached, record });
             }
             Ok(())

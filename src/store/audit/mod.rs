@@ -10,4 +10,4 @@ mod verify;
 mod write;
 
 pub use find::{AuditFilter, AuditPage};
-pub use write::{AuditCache, AuditRow};
+pub use write::AuditRow;

@@ -6,7 +6,8 @@ use super::find::AuditFilter;
 use crate::error::Result;
 use crate::records::Time;
 use crate::records::chain::{Note, Pruning};
-use crate::store::{Durability, Store, WriteTx};
+use crate::store::values::{Param, params};
+use crate::store::{Store, WriteTx};
 
 const LARGEST_BATCH: u32 = 4096;
 const SMALLEST_BATCH: usize = 8;
@@ -49,20 +50,21 @@ impl Store {
     /// each of its pages once; going by the records' would write one for every record.
     fn sweep_index(&self, before_seq: i64, pace: &mut Pace) -> Result<()> {
         let sql = "SELECT key, seq,
-                          CASE WHEN seq < ?3 THEN NOT EXISTS (SELECT 1 FROM audit WHERE audit.seq = audit_index.seq) ELSE 0 END
+                          CASE WHEN seq < ?3 THEN NOT EXISTS (SELECT 1 FROM audit WHERE audit.seq = audit_index.seq) ELSE FALSE END
                    FROM audit_index WHERE (key, seq) > (?1, ?2) ORDER BY key, seq LIMIT ?4";
         let mut next = Some([i64::MIN; 2]);
         while let Some([key, seq]) = next.take() {
             let mut stale = Vec::new();
-            self.read()?.each(sql, (key, seq, before_seq, LARGEST_BATCH), |row| {
+            self.read()?.each(sql, params![key, seq, before_seq, LARGEST_BATCH], |row| {
                 let entry: [i64; 2] = [row.get(0)?, row.get(1)?];
-                stale.extend(row.get::<_, bool>(2)?.then_some(entry));
+                stale.extend(row.get::<bool>(2)?.then_some(entry));
                 next = Some(entry);
                 Ok(())
             })?;
             pace.in_batches(self, &stale, |transaction, entries| {
                 let remove = "DELETE FROM audit_index WHERE key = ?1 AND seq = ?2";
-                entries.iter().map(|entry| transaction.execute(remove, *entry)).sum()
+                let entries: Vec<_> = entries.iter().map(|entry| entry.each_ref().map(Param::of)).collect();
+                Ok(transaction.count_each(remove, &entries)?.into_iter().sum())
             })?;
         }
         Ok(())
@@ -84,12 +86,13 @@ impl WriteTx {
             ),
         };
         let note_position = self.audit_head()?.position.saturating_add(1);
-        let (mut ranges, mut erased) = (Vec::<(i64, i64)>::new(), 0);
-        for &seq in seqs {
-            if self.execute(mark_link, [seq, note_position])? == 0 {
-                continue;
-            }
-            erased += self.execute(erase_text, [seq])?;
+        let links: Vec<_> = seqs.iter().map(|seq| [seq, &note_position].map(Param::of)).collect();
+        let marked = seqs.iter().zip(self.count_each(mark_link, &links)?).filter(|(_, marked)| *marked > 0);
+        let marked: Vec<i64> = marked.map(|(seq, _)| *seq).collect();
+        let texts: Vec<_> = marked.iter().map(|seq| [Param::of(seq)]).collect();
+        let erased = self.count_each(erase_text, &texts)?.into_iter().sum();
+        let mut ranges = Vec::<(i64, i64)>::new();
+        for seq in marked {
             match ranges.last_mut() {
                 Some((_, last)) if *last + 1 == seq => *last = seq,
                 _ => ranges.push((seq, seq)),
@@ -113,22 +116,23 @@ impl Pace {
         let mut total = 0;
         while !items.is_empty() {
             let (batch, later) = items.split_at(self.batch.min(items.len()));
-            let transaction = store.write_audit(Durability::Crash)?;
+            let transaction = store.write_chain()?;
             let began = Instant::now();
             total += work(&transaction, batch)?;
             let newest_seq = transaction.newest_audit_seq()?;
             transaction.commit()?;
-            self.give_way(began.elapsed(), newest_seq);
+            self.give_way(began.elapsed(), newest_seq, store.is_postgres());
             items = later;
         }
         Ok(total)
     }
 
-    fn give_way(&mut self, held: Duration, newest_seq: i64) {
+    /// On PostgreSQL calls do not wait for the chain's lock.
+    fn give_way(&mut self, held: Duration, newest_seq: i64, is_postgres: bool) {
         if std::mem::replace(&mut self.newest_seq, newest_seq) != newest_seq {
             self.last_call = Instant::now();
         }
-        let is_quiet = self.last_call.elapsed() > QUIET;
+        let is_quiet = is_postgres || self.last_call.elapsed() > QUIET;
         // By small steps, because a commit now and then takes far longer, to checkpoint the log.
         let batch = match held > if is_quiet { LONG_HOLD } else { SHORT_HOLD } {
             true => self.batch - self.batch / 8,

@@ -4,17 +4,16 @@
 //! record never changes. Any number of processes may do that at once; under the write lock each
 //! leaves out what another has sealed meanwhile.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{BufReader, Read};
-
-use rusqlite::{Row, params};
 
 use super::chain::{self, BLOCK_BITS, Link};
 use crate::error::{Error, Result};
 use crate::records::Time;
-use crate::records::chain::{Digest, Mark, Note};
-use crate::store::presence::Presence;
-use crate::store::{Durability, ReadTx, Store, WriteTx, format};
+use crate::records::chain::{Digest, Note};
+use crate::store::pool::Connection;
+use crate::store::values::{Param, Row, params};
+use crate::store::{ReadTx, Store, WriteTx, sqlite};
 
 /// Bounds how long one batch holds the write lock.
 const LARGEST_BATCH: usize = 512;
@@ -54,12 +53,12 @@ enum Trust {
 impl Store {
     /// Seals every record that is final now. One whose process has died is final as it stands.
     pub fn seal_audit(&self) -> Result<()> {
-        let folder = self.pool.writers_folder();
-        let under_way = self.seal_final_records()?.into_iter();
-        let cut_off: Vec<i64> = under_way
-            .filter(|(writer, _)| Presence::is_gone(&folder, writer))
-            .flat_map(|(_, seqs)| seqs)
-            .collect();
+        let mut cut_off = Vec::new();
+        for (writer, seqs) in self.seal_final_records()? {
+            if self.writer_is_gone(&writer)? {
+                cut_off.extend(seqs);
+            }
+        }
         if !cut_off.is_empty() {
             self.close_audit_records(&cut_off)?;
             self.seal_final_records()?;
@@ -69,12 +68,18 @@ impl Store {
 
     /// Makes these records final as they stand, because nobody is going to finish them.
     pub fn close_audit_records(&self, seqs: &[i64]) -> Result<()> {
-        let transaction = self.write_audit(Durability::Crash)?;
-        for seq in seqs {
-            transaction
-                .execute("UPDATE audit SET writer = NULL WHERE seq = ?1 AND writer IS NOT NULL", [seq])?;
-        }
+        let transaction = self.write_chain()?;
+        let seqs: Vec<_> = seqs.iter().map(|seq| [Param::of(seq)]).collect();
+        transaction
+            .count_each("UPDATE audit SET writer = NULL WHERE seq = ?1 AND writer IS NOT NULL", &seqs)?;
         transaction.commit()
+    }
+
+    fn writer_is_gone(&self, name: &str) -> Result<bool> {
+        match (self.pool.postgres(), self.lend()?.get()?) {
+            (Some(server), Connection::Postgres(connection)) => server.writer_is_gone(connection, name),
+            _ => Ok(self.pool.sqlite.writer_is_gone(name)),
+        }
     }
 
     fn seal_final_records(&self) -> Result<UnderWay> {
@@ -87,7 +92,7 @@ impl Store {
             let batch = snapshot.digest_batch(after, through, Trust::IssuedNumbers, &mut under_way)?;
             drop(snapshot);
             let Some(last) = batch.records.last() else { return Ok(under_way) };
-            let transaction = self.write_audit(Durability::Crash)?;
+            let transaction = self.write_chain()?;
             transaction.append_batch(&batch)?;
             transaction.commit()?;
             if batch.records.len() < LARGEST_BATCH {
@@ -108,24 +113,27 @@ impl ReadTx {
         under_way: &mut UnderWay,
     ) -> Result<Batch> {
         let mut batch = Batch::default();
-        let mut salts = BufReader::with_capacity(1024, format::randomness()?);
-        let mut previous = self.sealed_through()?.max(after);
-        let sql = "SELECT seq, time, record, requests, issued, writer FROM audit_passed_over CROSS JOIN audit USING (seq)
-                   WHERE seq > ?1
-                   UNION ALL
-                   SELECT seq, time, record, requests, issued, writer FROM audit WHERE seq > ?2 AND seq <= ?3
-                   ORDER BY 1";
-        self.each_while(sql, [after, previous, through], |row| {
+        let mut salts = BufReader::with_capacity(1024, sqlite::randomness()?);
+        let after_sealed = self.sealed_through()?.max(after);
+        let mut previous = after_sealed;
+        let sql = format!(
+            "SELECT seq, time, record, requests, issued, writer FROM {} WHERE seq > ?1
+             UNION ALL
+             SELECT seq, time, record, requests, issued, writer FROM audit WHERE seq > ?2 AND seq <= ?3
+             ORDER BY 1",
+            self.with_records("audit_passed_over")
+        );
+        self.each_while(&sql, params![after, after_sealed, through], |row| {
             let seq: i64 = row.get(0)?;
             let next = previous.saturating_add(1);
             previous = previous.max(seq);
             if trust == Trust::IssuedNumbers {
-                if row.get::<_, Option<i64>>(4)? != Some(seq) {
+                if row.get::<Option<i64>>(4)? != Some(seq) {
                     return Ok(true);
                 }
                 batch.passed_over.extend((seq > next).then_some(next));
             }
-            match chain::bytes(row, 5)? {
+            match row.bytes(5)? {
                 Some(writer) => {
                     under_way.entry(String::from_utf8_lossy(writer).into_owned()).or_default().push(seq);
                     batch.passed_over.push(seq);
@@ -139,7 +147,7 @@ impl ReadTx {
 }
 
 impl Digested {
-    fn of(row: &Row<'_>, salts: &mut impl Read) -> Result<Self> {
+    fn of(row: Row<'_>, salts: &mut impl Read) -> Result<Self> {
         let mut salted = |digest: &dyn Fn(&Digest) -> Digest| {
             let mut salt = Digest::default();
             salts
@@ -148,8 +156,8 @@ impl Digested {
                 .map_err(Error::internal)
         };
         let time = row.get(1)?;
-        let record = chain::bytes(row, 2)?.unwrap_or_default();
-        let requests = chain::bytes(row, 3)?;
+        let record = row.bytes(2)?.unwrap_or_default();
+        let requests = row.bytes(3)?;
         Ok(Self {
             seq: row.get(0)?,
             time,
@@ -165,7 +173,7 @@ impl WriteTx {
     pub(in crate::store) fn seal_earlier_records(&self) -> Result<()> {
         let through = self.newest_audit_seq()?;
         let records =
-            self.scalar::<i64>("SELECT count(*) FROM audit", [])?.unwrap_or_default().unsigned_abs();
+            self.scalar::<i64>("SELECT count(*) FROM audit", &[])?.unwrap_or_default().unsigned_abs();
         self.append_note(&Note::Migration { time: Time::now(), records, through })?;
         loop {
             let batch = self.digest_batch(0, through, Trust::Everything, &mut UnderWay::new())?;
@@ -179,16 +187,23 @@ impl WriteTx {
     fn append_batch(&self, batch: &Batch) -> Result<()> {
         let sealed_through = self.sealed_through()?;
         let last = batch.records.last().map_or(0, |last| last.seq);
-        for seq in batch.passed_over.iter().filter(|seq| sealed_through < **seq && **seq < last) {
-            self.execute("INSERT OR IGNORE INTO audit_passed_over (seq) VALUES (?1)", [seq])?;
+        let passed_over = batch.passed_over.iter().filter(|seq| sealed_through < **seq && **seq < last);
+        let passed_over: Vec<_> = passed_over.map(|seq| [Param::of(seq)]).collect();
+        self.insert_all("audit_passed_over (seq)", &passed_over, "ON CONFLICT DO NOTHING")?;
+
+        let (earlier, later) =
+            batch.records.split_at(batch.records.partition_point(|record| record.seq <= sealed_through));
+        let mut waiting = HashSet::<i64>::new();
+        if let Some((first, last)) = earlier.first().zip(earlier.last()) {
+            let sql = "SELECT seq FROM audit_passed_over WHERE seq >= ?1 AND seq <= ?2";
+            self.each(sql, params![first.seq, last.seq], |row| {
+                row.get(0).map(|seq| _ = waiting.insert(seq))
+            })?;
         }
-        let mut unsealed = Vec::new();
-        for record in &batch.records {
-            let take = "DELETE FROM audit_passed_over WHERE seq = ?1";
-            if record.seq > sealed_through || self.execute(take, [record.seq])? > 0 {
-                unsealed.push(record);
-            }
-        }
+        let mut unsealed: Vec<_> = earlier.iter().filter(|record| waiting.contains(&record.seq)).collect();
+        let seqs: Vec<_> = unsealed.iter().map(|record| [Param::of(&record.seq)]).collect();
+        self.count_each("DELETE FROM audit_passed_over WHERE seq = ?1", &seqs)?;
+        unsealed.extend(later);
         self.append_links(&unsealed)?;
         self.index_by_account(&unsealed)?;
         self.index_by_time(&unsealed)
@@ -196,28 +211,27 @@ impl WriteTx {
 
     fn append_links(&self, records: &[&Digested]) -> Result<()> {
         let mut head = self.audit_head()?;
-        let mut insert = self.sqlite()?.prepare_cached(
-            "INSERT INTO audit_chain (position, hash, seq, record_digest, record_salt, requests_digest, requests_salt)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
-        )?;
-        for Digested { seq, record, requests, .. } in records {
+        let mut link = |Digested { seq, record, requests, .. }: &Digested| {
             let requests_digest = requests.as_ref().map(|requests| requests.digest);
-            let requests_salt = requests.as_ref().map(|requests| requests.salt);
-            let link =
-                Link { seq: Some(*seq), record_digest: Some(record.digest), requests_digest, note: None };
-            head = link.after(head);
-            let Mark { position, hash } = head;
-            insert.execute(params![
-                position,
-                hash,
-                seq,
-                record.digest,
-                record.salt,
-                requests_digest,
-                requests_salt
-            ])?;
-        }
-        Ok(())
+            head = Link { seq: Some(*seq), record_digest: Some(record.digest), requests_digest, note: None }
+                .after(head);
+            head
+        };
+        let marks: Vec<_> = records.iter().map(|record| link(record)).collect();
+        let rows = marks.iter().zip(records).map(|(mark, Digested { seq, record, requests, .. })| {
+            [
+                Param::of(&mark.position),
+                Param::of(&mark.hash),
+                Param::of(seq),
+                Param::of(&record.digest),
+                Param::of(&record.salt),
+                Param::optional(requests.as_ref().map(|requests| &requests.digest)),
+                Param::optional(requests.as_ref().map(|requests| &requests.salt)),
+            ]
+        });
+        let target =
+            "audit_chain (position, hash, seq, record_digest, record_salt, requests_digest, requests_salt)";
+        self.insert_all(target, &rows.collect::<Vec<_>>(), "")
     }
 
     /// In the index's own order, so that each of its pages is visited once.
@@ -227,21 +241,19 @@ impl WriteTx {
             entries.extend(record.keys.into_iter().flatten().map(|key| [key, record.seq]));
         }
         entries.sort_unstable();
-        let mut insert =
-            self.sqlite()?.prepare_cached("INSERT OR IGNORE INTO audit_index (key, seq) VALUES (?1, ?2)")?;
-        for entry in entries {
-            insert.execute(entry)?;
-        }
-        Ok(())
+        let rows: Vec<_> = entries.iter().map(|entry| entry.each_ref().map(Param::of)).collect();
+        self.insert_all("audit_index (key, seq)", &rows, "ON CONFLICT DO NOTHING")
     }
 
     fn index_by_time(&self, records: &[&Digested]) -> Result<()> {
         for block in records.chunk_by(|one, next| one.seq >> BLOCK_BITS == next.seq >> BLOCK_BITS) {
             let times = || block.iter().map(|record| record.time);
             self.execute(
-                "INSERT INTO audit_times (block, earliest, latest) VALUES (?1, ?2, ?3)
-                 ON CONFLICT (block) DO UPDATE SET earliest = min(earliest, ?2), latest = max(latest, ?3)",
-                [block.first().map(|first| first.seq >> BLOCK_BITS), times().min(), times().max()],
+                "INSERT INTO audit_times AS known (block, earliest, latest) VALUES (?1, ?2, ?3)
+                 ON CONFLICT (block) DO UPDATE SET
+                     earliest = CASE WHEN known.earliest < ?2 THEN known.earliest ELSE ?2 END,
+                     latest = CASE WHEN known.latest > ?3 THEN known.latest ELSE ?3 END",
+                params![block.first().map(|first| first.seq >> BLOCK_BITS), times().min(), times().max()],
             )?;
         }
         Ok(())

@@ -74,3 +74,16 @@ CREATE TABLE rule_periods (
     hash TEXT NOT NULL
 ) STRICT;
 CREATE INDEX rule_periods_by_time ON rule_periods (scope, since, position, hash);
+
+-- MCP sessions over HTTP, so that one begun at one server goes on at another. `id` is a hash of the
+-- session's id and of who opened it.
+CREATE TABLE sessions (id TEXT PRIMARY KEY, owner TEXT NOT NULL, until INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+CREATE INDEX sessions_by_time ON sessions (until);
+
+-- For the other servers: a session has ended, or its client has cancelled this request.
+CREATE TABLE session_signals (
+    number INTEGER PRIMARY KEY,
+    time INTEGER NOT NULL,
+    session TEXT NOT NULL,
+    request TEXT
+) STRICT;

@@ -66,11 +66,7 @@ fn the_indexes_find_the_same_records_before_and_after_they_are_sealed() {
     let site = long_trail();
     for (filter, expected) in cases {
         // Each command seals the whole trail as it ends.
-        site.database()
-            .execute_batch(
-                "DELETE FROM audit_chain WHERE seq > 1020; DELETE FROM audit_index WHERE seq > 1020",
-            )
-            .unwrap();
+        site.sql("DELETE FROM audit_chain WHERE seq > 1020; DELETE FROM audit_index WHERE seq > 1020");
         assert_eq!(listed(&site, &format!("{filter} --limit 0")), expected, "{filter}");
         assert_eq!(listed(&site, &format!("{filter} --limit 0")), expected, "{filter}");
         assert_eq!(
@@ -85,12 +81,12 @@ fn filters_by_tenant_user_and_time_read_no_record_that_the_index_rules_out() {
     let site = long_trail();
     head(&site);
     // Reading this record's JSON fails the query.
-    site.database().execute_batch("UPDATE audit SET record = '{' WHERE seq = 1").unwrap();
+    site.sql("UPDATE audit SET record = '{' WHERE seq = 1");
     site.line(OPERATOR, "audit list --action animus.none").err("unavailable");
     for filter in ["--user user-3", "--tenant tenant-1"] {
         assert!(listed(&site, &format!("{filter} --action animus.none")).is_empty());
     }
-    site.database().execute_batch("UPDATE audit SET time = 1577837900000 WHERE seq = 1; UPDATE audit_times SET latest = 0 WHERE block = 0").unwrap();
+    site.sql("UPDATE audit SET time = 1577837900000 WHERE seq = 1; UPDATE audit_times SET latest = 0 WHERE block = 0");
     assert_eq!(listed(&site, "--since 2020-01-01T00:18:20Z --until 2020-01-01T00:18:21Z"), [1101]);
 }
 
@@ -107,7 +103,7 @@ fn a_prune_takes_many_short_transactions_and_calls_go_on_between_them() {
         }
         assert_eq!(prune.join().unwrap()["pruned"], copies(|n| n % 3 == 1).len());
     });
-    assert!(number(&site, "SELECT count(DISTINCT erased_by) FROM audit_chain") > 5);
+    assert!(site.number("SELECT count(DISTINCT erased_by) FROM audit_chain") > 5);
     assert_eq!(listed(&site, "--until 2021-01-01 --limit 0"), copies(|n| n % 3 != 1));
     assert_eq!(
         site.line(OPERATOR, "audit verify").ok()["erasures"][0]["records"],

@@ -124,7 +124,7 @@ fn a_follower_beside_sixteen_writers_sees_every_record_with_its_final_outcome() 
     drop(follower);
     let mut all = seqs(&json_lines(&site.text(OPERATOR, &["audit", "follow", "--once"])));
     all.sort_unstable();
-    assert_eq!(all, Vec::from_iter(1..number(&site, "SELECT max(seq) FROM audit")));
+    assert_eq!(all, Vec::from_iter(1..site.number("SELECT max(seq) FROM audit")));
     site.line(OPERATOR, "audit verify").ok();
 }
 
@@ -132,7 +132,7 @@ fn a_follower_beside_sixteen_writers_sees_every_record_with_its_final_outcome() 
 fn a_cursor_from_before_a_restore_is_refused() {
     let site = Site::new();
     site.task(ALICE, "kept");
-    site.line(OPERATOR, "backup copy.db").ok();
+    let backup = site.back_up();
     site.task(ALICE, "lost");
     let records = json_lines(&site.text(OPERATOR, &["audit", "follow", "--once"]));
     let follow = |site: &Site, record: &Value| {
@@ -140,7 +140,7 @@ fn a_cursor_from_before_a_restore_is_refused() {
     };
 
     let restored = Site::new();
-    restored.write(".animus/state/animus.db", fs::read(site.path("copy.db")).unwrap());
+    restored.restore(&backup);
     // Also once the restored trail has grown past it.
     for _ in 0..3 {
         follow(&restored, &records[2]).fails("conflict", "restored");
@@ -151,7 +151,7 @@ fn a_cursor_from_before_a_restore_is_refused() {
 
 #[test]
 fn a_follower_stops_when_its_store_is_taken_away() {
-    let site = Site::new();
+    let site = Site::on_sqlite();
     site.task(ALICE, "t");
     let mut follower = Follower::start(&site);
     follower.next("animus.subject.create");

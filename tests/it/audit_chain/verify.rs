@@ -1,5 +1,3 @@
-use std::fs;
-
 use super::*;
 
 /// Records 1 to 6, in a backup that each case restores, and the head after them.
@@ -11,14 +9,12 @@ fn trail() -> (Vec<u8>, String) {
     }
     assert!(server.close().success());
     let head = head(&site);
-    site.line(OPERATOR, "backup copy.db").ok();
-    (fs::read(site.path("copy.db")).unwrap(), head)
+    (site.back_up(), head)
 }
 
 fn altered(backup: &[u8], sql: &str) -> Site {
     let site = Site::new();
-    site.write(".animus/state/animus.db", backup);
-    site.database().execute_batch(sql).unwrap();
+    site.restore(backup).sql(sql);
     site
 }
 
@@ -130,25 +126,23 @@ fn a_pruned_trail_verifies_and_says_what_was_erased() {
     assert_eq!(each(&erasures, "by"), each(&site.audit("audit.prune").into(), "seq"));
     assert!(site.text(OPERATOR, &["audit", "verify"]).contains("record 9 pruned 2 records"));
     let kept = "SELECT count(*) FROM audit_chain WHERE seq <= 4 AND coalesce(record_salt, requests_salt) IS NOT NULL";
-    assert_eq!(number(&site, kept), 0);
-    assert_eq!(number(&site, "SELECT min(seq) FROM audit_index"), 5);
+    assert_eq!(site.number(kept), 0);
+    assert_eq!(site.number("SELECT min(seq) FROM audit_index"), 5);
 
     // A deletion cannot pass for part of a prune.
-    site.database()
-        .execute_batch(
+    site.sql(
             "DELETE FROM audit WHERE seq = 5;
              UPDATE audit_chain SET record_salt = NULL, erased_by = (SELECT erased_by FROM audit_chain WHERE seq = 4) WHERE seq = 5",
-        )
-        .unwrap();
+        );
     assert_names(&site, "", 5, "removed");
-    site.database().execute_batch("UPDATE audit_chain SET note = replace(note, '[4,4]', '[4,5]')").unwrap();
+    site.sql("UPDATE audit_chain SET note = replace(note, '[4,4]', '[4,5]')");
     site.line(OPERATOR, "audit verify").fails("conflict", "of the audit chain was changed");
 }
 
 #[test]
 fn records_are_sealed_by_a_running_server_and_by_a_command_as_it_ends() {
     let site = Site::new();
-    let sealed = || number(&site, "SELECT count(seq) FROM audit_chain");
+    let sealed = || site.number("SELECT count(seq) FROM audit_chain");
     site.task(ALICE, "t");
     assert_eq!(sealed(), 1);
     let mut server = Wire::start(&site, ALICE);
@@ -166,7 +160,7 @@ fn a_record_that_was_removed_before_its_seal_is_named_too() {
     let site = Site::new();
     site.task(ALICE, "t");
     multiply(&site, 3);
-    site.database().execute_batch("DELETE FROM audit WHERE seq = 3").unwrap();
+    site.sql("DELETE FROM audit WHERE seq = 3");
     assert_names(&site, "", 3, "removed");
 }
 

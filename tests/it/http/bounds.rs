@@ -11,9 +11,7 @@ use crate::support::*;
 /// Keeps every call in flight until the answer is dropped, by holding the store's write lock.
 fn stall(site: &Site) -> impl Sized + use<> {
     site.task(OPERATOR, "makes the store");
-    let database = site.database();
-    database.execute_batch("BEGIN IMMEDIATE").unwrap();
-    database
+    site.lock_store()
 }
 
 fn ping(served: &Served, token: &str, session: &str) -> Answer {

@@ -74,7 +74,7 @@ impl Served {
         let own = site.command(&["mcp", "serve"], &["--http", "localhost:0", "--json", "--log", "trace"]);
         let mut command = Command::new(wrapper[0]);
         command.args(&wrapper[1..]).arg(own.get_program()).args(own.get_args()).current_dir(site.root());
-        command.env_remove("ANIMUS_PIN").stdin(Stdio::null());
+        command.env_remove("ANIMUS_PIN").envs(site.environment()).stdin(Stdio::null());
         command.stdout(Stdio::piped()).stderr(std::fs::File::create(site.path("server.log")).unwrap());
         let mut server = command.spawn().unwrap();
         let line = BufReader::new(server.stdout.take().unwrap()).lines().next();

@@ -94,6 +94,7 @@ fn a_broken_policy_fails_health_and_calls_until_it_is_mended() {
     assert_eq!(answer["result"]["structuredContent"]["error"]["code"], "unavailable");
 
     served.site.policy("");
-    eventually("health", || (health().json() == json!({"status": "ok"})).then_some(()));
+    eventually("health", || (health().json()["status"] == "ok").then_some(()));
     served.try_token(&served.token("alice")).result();
+    assert_eq!(health().json()["rule_set_hash"], served.site.audit("subject.list")[1]["rule_set_hash"]);
 }

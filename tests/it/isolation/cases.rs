@@ -122,6 +122,7 @@ fn inbox() -> Vec<Case> {
 }
 
 fn others() -> Vec<Case> {
+    let backup = Case::new("backup", |site, _| json!({"file": site.path("copy.db")}));
     vec![
         Case::new("tools.list", |_, _| json!({})),
         Case::new("tools.search", |_, _| json!({"query": "subject"})),
@@ -136,7 +137,11 @@ fn others() -> Vec<Case> {
         Case::new("agent.list", |_, _| json!({})),
         Case::new("agent.get", |_, _| json!({"id": "writer"})),
         Case::new("config.path", |_, _| json!({})).gives(".animus"),
-        Case::new("backup", |site, _| json!({"file": site.path("copy.db")})).gives("copy.db"),
+        match std::env::var_os("ANIMUS_TEST_POSTGRES") {
+            None => backup.gives("copy.db"),
+            Some(_) => backup.fails("conflict", "pg_dump"),
+        },
+        Case::new("store.migrate", |_, _| json!({"to": "mysql://db"})).fails("invalid_input", "postgres://"),
         Case::new("init", |_, _| json!({})).gives("gate.yaml"),
     ]
 }

@@ -90,9 +90,7 @@ fn an_entry_whose_dispatch_was_cut_short_finds_its_workflow() {
             key.as_str().unwrap()
         ),
     );
-    site.database()
-        .execute("UPDATE queue SET record = json_set(record, '$.status', 'assigned')", [])
-        .unwrap();
+    site.sql("UPDATE queue SET record = json_set(record, '$.status', 'assigned')");
     operate(&site, "daemon start");
     drained(&site);
     assert_eq!(site.read("ran"), "ran\n");

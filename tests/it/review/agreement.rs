@@ -171,8 +171,7 @@ fn runner(seed: u64) -> TestRunner {
 /// Another project with the same records.
 fn twin(site: &Site) -> Site {
     let twin = Site::with_workflows();
-    std::fs::create_dir_all(twin.path(".animus/state")).unwrap();
-    site.call(OPERATOR, "backup", json!({"file": twin.path(".animus/state/animus.db")})).ok();
+    twin.restore(&site.back_up());
     twin
 }
 

@@ -1,7 +1,9 @@
 //! A temporary project, and ways to call the binary on it.
 
 mod client;
+mod postgres;
 mod site;
+mod store;
 mod workflow;
 
 use std::path::{Path, PathBuf};
@@ -10,6 +12,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 pub use client::{Client, Wire};
+pub use postgres::{PASSWORD, Postgres, Schema, free_port};
 pub use site::{Outcome, Site};
 pub use workflow::{is_alive, kill};
 

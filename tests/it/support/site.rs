@@ -5,10 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use super::{OPERATOR, Who, binary};
+use super::{OPERATOR, Schema, Who, binary};
 
 pub struct Site {
     folder: tempfile::TempDir,
+    /// Where its store is, unless that is SQLite.
+    pub schema: Option<Schema>,
 }
 
 /// A call's `data` or `result`, or its `error`.
@@ -17,8 +19,23 @@ pub struct Site {
 pub struct Outcome(pub Result<Value, Value>);
 
 impl Site {
+    /// Its store is SQLite, or is in the database that `ANIMUS_TEST_POSTGRES` names.
     pub fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap() }
+        std::env::var("ANIMUS_TEST_POSTGRES")
+            .map_or_else(|_| Self::on_sqlite(), |url| Self::on_postgres(&url))
+    }
+
+    pub fn on_sqlite() -> Self {
+        Self { folder: tempfile::tempdir().unwrap(), schema: None }
+    }
+
+    pub fn on_postgres(url: &str) -> Self {
+        Self { schema: Some(Schema::create(url)), ..Self::on_sqlite() }
+    }
+
+    /// The variables that name its store.
+    pub fn environment(&self) -> Option<(&str, &str)> {
+        self.schema.as_ref().map(|schema| ("ANIMUS_DATABASE_URL", &*schema.url))
     }
 
     pub fn root(&self) -> &Path {
@@ -72,7 +89,12 @@ impl Site {
 
     pub fn command_without_ageing(&self, who: Who, words: &[&str]) -> Command {
         let mut command = Command::new(binary());
-        command.env_remove("ANIMUS_PIN").current_dir(self.root()).stdin(Stdio::null());
+        command
+            .env_remove("ANIMUS_PIN")
+            .env_remove("ANIMUS_DATABASE_URL")
+            .envs(self.environment())
+            .current_dir(self.root())
+            .stdin(Stdio::null());
         command.arg("--project-root").arg(self.root()).args(who).args(words);
         command
     }
@@ -124,11 +146,6 @@ impl Site {
             .call(OPERATOR, "audit.list", json!({"action": super::client::full_name(tool), "limit": 0}))
             .ok();
         listed["records"].as_array().unwrap().clone()
-    }
-
-    #[expect(clippy::disallowed_types, reason = "tests look at, and damage, the real file")]
-    pub fn database(&self) -> rusqlite::Connection {
-        rusqlite::Connection::open(self.path(".animus/state/animus.db")).unwrap()
     }
 }
 

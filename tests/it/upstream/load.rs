@@ -92,7 +92,7 @@ impl Crowded {
         let mock = Mock::new([]);
         let site = mock.site(json!({"max_processes": 2, "timeout_secs": 600}));
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
-        Self { mock, gate: Arc::new(Gate::open(site.root()).unwrap()), runtime, _site: site }
+        Self { mock, gate: Arc::new(site.gate()), runtime, _site: site }
     }
 
     /// Aborting the task cancels the call.

@@ -1,4 +1,4 @@
-use animus_gate::{ActingIdentity, Actor, Caller, Gate, Origin};
+use animus_gate::{ActingIdentity, Actor, Caller, Origin};
 use serde_json::json;
 
 use super::mock::Mock;
@@ -78,7 +78,7 @@ fn an_idle_child_is_stopped_and_started_again() {
 fn many_partitions_share_a_capped_number_of_children_but_never_a_child() {
     let mock = Mock::new([]);
     let site = mock.site(json!({"max_processes": 2}));
-    let gate = Gate::open(site.root()).unwrap();
+    let gate = site.gate();
     let look = |user: usize| {
         let actor = Actor::new(&format!("user{user}"), Some("acme"), &[]).unwrap();
         let caller = Caller::from(ActingIdentity::person(actor, Origin::Portal));
@@ -125,7 +125,7 @@ fn why_an_upstream_did_not_start_is_for_the_operator_alone() {
 async fn a_host_can_call_an_upstream_and_drop_the_gate_inside_an_async_task() {
     let mock = Mock::new([]);
     let site = mock.site(json!({}));
-    let result = Gate::open(site.root()).unwrap().call(&Caller::operator(), "mock.steps", json!({})).unwrap();
+    let result = site.gate().call(&Caller::operator(), "mock.steps", json!({})).unwrap();
     assert_eq!(result["content"][0]["text"], "done");
     mock.until_running(0);
 }

@@ -46,6 +46,7 @@ fn call(site: &Site, who: Who, tool: &str, arguments: Value) -> Value {
     let mut command = site.command(who, &["call", tool, "--json", "--args", &arguments.to_string()]);
     command
         .env_clear()
+        .envs(site.environment())
         .env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", site.path("bin").display()))
         .env("HOME", site.path("home"));
     if !site.path("home/.claude/.credentials.json").exists() {
@@ -299,7 +300,8 @@ fn a_sites_own_claude_provider_is_isolated_too_and_keeps_the_operators_login() {
 #[test]
 #[ignore = "needs Node and Claude Code"]
 fn a_workflow_that_the_first_release_stored_is_isolated_too() {
-    let site = Site::with_workflows();
+    let mut site = Site::with_workflows();
+    site.schema = None;
     site.write(
         ".animus/state/animus.db",
         std::fs::read(repository("tests/fixtures/store-1/animus.db")).unwrap(),

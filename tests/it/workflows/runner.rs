@@ -140,12 +140,9 @@ fn a_transcript_stops_growing_at_its_limit_and_says_so() {
     site.scripts("loud", &["loud: yes é123456789012345678901234567890123456789 | head -n 1700000"]);
     let workflow = execute(&site, "loud");
     assert_eq!(workflow["status"], "completed");
-    let (count, bytes): (i64, i64) = site
-        .database()
-        .query_row("SELECT count(*), sum(octet_length(record ->> 'text')) FROM events", [], |row| {
-            Ok((row.get(0)?, row.get(1)?))
-        })
-        .unwrap();
+    let count = site.number("SELECT count(*) FROM events");
+    let record = site.by_store("record", "record::JSON");
+    let bytes = site.number(&format!("SELECT sum(octet_length({record} ->> 'text')) FROM events"));
     assert!((32 << 20..=64 << 20).contains(&bytes), "{bytes}");
     let tail =
         site.call(ALICE, "output.run", json!({"workflow_id": workflow["id"], "after": count - 2})).ok();

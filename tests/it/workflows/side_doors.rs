@@ -199,12 +199,9 @@ fn a_responder_sees_an_interaction_about_a_colleagues_subject_unless_a_site_poli
 }
 
 /// Alice's workflow and one held call in it are about her TASK-001. Her TASK-002 was deleted.
-fn first_release() -> Site {
+fn first_release(changes: &str) -> Site {
     let site = Site::new();
-    site.write(
-        ".animus/state/animus.db",
-        std::fs::read(repository("tests/fixtures/store-1/animus.db")).unwrap(),
-    );
+    site.adopt_store(1, changes);
     site
 }
 
@@ -214,7 +211,7 @@ fn workflows_seen(site: &Site) -> [usize; 2] {
 
 #[test]
 fn a_subject_in_a_store_of_the_first_format_hides_its_workflow_and_its_held_call() {
-    let site = first_release();
+    let site = first_release("");
     site.policy(&HIDE_PHI.replace(r#""phi""#, r#""a""#));
     let sees_hold = |who: Who| {
         let listed = site.line(who, "interactions list --all").ok();
@@ -230,13 +227,12 @@ fn a_subject_in_a_store_of_the_first_format_hides_its_workflow_and_its_held_call
 #[test]
 fn a_subject_that_was_deleted_before_the_store_was_migrated_still_hides_its_workflow() {
     for (label, seen) in [("phi", [1, 0]), ("other", [1, 1])] {
-        let site = first_release();
         let changes = format!(
             r#"UPDATE workflows SET record = json_set(record, '$.subject_id', 'task:TASK-002') WHERE owner != '';
             UPDATE audit SET requests = replace(requests, '"labels":[]', '"labels":["{label}"]')
             WHERE record ->> 'action' = 'animus.subject.delete';"#
         );
-        site.database().execute_batch(&changes).unwrap();
+        let site = first_release(&changes);
         site.policy(HIDE_PHI);
         assert_eq!(workflows_seen(&site), seen);
     }

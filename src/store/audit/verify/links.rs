@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 
-use rusqlite::Row;
-
 use super::records::{RecordCheck, Sealed};
 use crate::error::Result;
 use crate::records::chain::{Erasure, Fault, FaultKind, Note, Verification};
 use crate::records::rule_set::RulePeriod;
 use crate::store::ReadTx;
 use crate::store::audit::chain::{self, Link};
+use crate::store::values::{Row, params};
 
 const PAGE: u32 = 4096;
 
@@ -38,11 +37,12 @@ impl Walk {
                    FROM audit_chain LEFT JOIN audit USING (seq) WHERE position >= ?1 ORDER BY position LIMIT ?2";
         let mut links = 0;
         let first = self.after.map_or(i64::MIN, |after| after.saturating_add(1));
-        snapshot.each(sql, (first, PAGE), |row| {
+        snapshot.each_while(sql, params![first, PAGE], |row| {
             links += 1;
             self.after = Some(row.get(0)?);
-            self.check(snapshot, row)
+            self.check(snapshot, row).map(|()| true)
         })?;
+        self.records.check_index(snapshot, &mut self.found)?;
         if links < PAGE && snapshot.count_rule_periods()? > self.rule_periods {
             let message = "an entry was added to the history of the rules".to_owned();
             self.found.add(Fault { seq: None, kind: FaultKind::Added, message });
@@ -50,13 +50,13 @@ impl Walk {
         Ok(links == PAGE)
     }
 
-    fn check(&mut self, snapshot: &ReadTx, row: &Row<'_>) -> Result<()> {
+    fn check(&mut self, snapshot: &ReadTx, row: Row<'_>) -> Result<()> {
         let stored = chain::mark(row)?;
         let link = Link {
             seq: row.get(2)?,
             record_digest: chain::digest_at(row, 3)?,
             requests_digest: chain::digest_at(row, 4)?,
-            note: chain::bytes(row, 5)?,
+            note: row.bytes(5)?,
         };
         let expected = link.after(self.found.head);
         if stored.position < expected.position {
@@ -95,13 +95,14 @@ impl Walk {
         let sql = "SELECT seq FROM audit_chain WHERE seq > ?1
                    UNION ALL SELECT seq FROM audit_passed_over WHERE seq > ?1 ORDER BY 1";
         let mut missing = None;
-        snapshot.each_while(sql, [self.accounted], |row| {
+        let after = self.accounted;
+        snapshot.each_while(sql, params![after], |row| {
             let (seq, next) = (row.get(0)?, self.accounted.saturating_add(1));
             missing = (seq > next).then_some(next);
             self.accounted = seq;
             Ok(missing.is_none())
         })?;
-        let has_row = snapshot.scalar::<bool>("SELECT 1 FROM audit WHERE seq = ?1", [missing])?.is_some();
+        let has_row = snapshot.exists("SELECT 1 FROM audit WHERE seq = ?1", params![missing])?;
         Ok(fault_at(position, missing, if has_row { FaultKind::Changed } else { FaultKind::Removed }))
     }
 

@@ -6,6 +6,7 @@ mod records;
 use super::chain::SEALED_THROUGH;
 use crate::error::Result;
 use crate::records::chain::{Fault, FaultKind, Mark, Verification};
+use crate::store::values::params;
 use crate::store::{ReadTx, Store};
 use links::Walk;
 
@@ -23,8 +24,8 @@ impl Store {
             after = find_unlinked_records(&self.read()?, seq, &mut found)?;
         }
         let snapshot = self.read()?;
-        let lost = "SELECT seq FROM audit_passed_over WHERE seq NOT IN (SELECT seq FROM audit)";
-        snapshot.each(lost, [], |row| {
+        let lost = "SELECT seq FROM audit_passed_over WHERE NOT EXISTS (SELECT 1 FROM audit WHERE audit.seq = audit_passed_over.seq)";
+        snapshot.each(lost, &[], |row| {
             found.add(Fault::of_record(row.get(0)?, FaultKind::Removed));
             Ok(())
         })?;
@@ -55,12 +56,12 @@ impl Verification {
 fn find_unlinked_records(snapshot: &ReadTx, after: i64, found: &mut Verification) -> Result<Option<i64>> {
     let Some((start, end)) = snapshot.window_after(after)? else { return Ok(None) };
     let sql = format!(
-        "SELECT seq, issued IS seq AND (seq > {SEALED_THROUGH} OR seq IN (SELECT seq FROM audit_passed_over))
+        "SELECT seq, coalesce(issued = seq, FALSE) AND (seq > {SEALED_THROUGH} OR seq IN (SELECT seq FROM audit_passed_over))
          FROM audit
          WHERE seq > ?1 AND seq <= ?2 AND NOT EXISTS (SELECT 1 FROM audit_chain WHERE audit_chain.seq = audit.seq)"
     );
-    snapshot.each(&sql, [start, end], |row| {
-        match row.get::<_, bool>(1)? {
+    snapshot.each(&sql, params![start, end], |row| {
+        match row.get::<bool>(1)? {
             true => found.unsealed += 1,
             false => found.add(Fault::of_record(row.get(0)?, FaultKind::Added)),
         }
@@ -73,7 +74,7 @@ fn find_unlinked_records(snapshot: &ReadTx, after: i64, found: &mut Verification
 fn lost_head(snapshot: &ReadTx, head: Mark) -> Result<Fault> {
     let sql =
         "SELECT seq FROM audit_chain WHERE position <= ?1 AND seq IS NOT NULL ORDER BY position DESC LIMIT 1";
-    let last: i64 = snapshot.scalar(sql, [head.position])?.unwrap_or_default();
+    let last: i64 = snapshot.scalar(sql, params![head.position])?.unwrap_or_default();
     let missing = head.position - snapshot.audit_head()?.position;
     Ok(if missing > 0 {
         let first = last.saturating_add(1);

@@ -1,12 +1,11 @@
 //! Checks a record against its link: it is as it was sealed, or a note in the chain erased it.
 
-use rusqlite::Row;
-
 use super::MOST_FAULTS;
 use crate::error::Result;
 use crate::records::chain::{Digest, Fault, FaultKind, Note, Pruning, Verification};
 use crate::store::ReadTx;
 use crate::store::audit::chain::{self, BLOCK_BITS, Link};
+use crate::store::values::{Param, Row, params};
 
 /// A link, and whatever the trail now holds under its number.
 pub struct Sealed<'a> {
@@ -30,6 +29,8 @@ pub struct RecordCheck {
     block: Option<(i64, i64, i64)>,
     /// Records that did not match their links, in case they turn up under other numbers.
     displaced: Vec<Displaced>,
+    /// The numbers and keys of records that are intact if the index by account has them.
+    to_look_up: Vec<(i64, [i64; 2])>,
 }
 
 struct Displaced {
@@ -41,7 +42,7 @@ struct Displaced {
 
 impl<'a> Sealed<'a> {
     /// From a row of the walk's query.
-    pub fn read(row: &'a Row<'_>, position: i64, seq: i64, link: &'a Link<'a>) -> Result<Self> {
+    pub fn read(row: Row<'a>, position: i64, seq: i64, link: &'a Link<'a>) -> Result<Self> {
         Ok(Self {
             position,
             seq,
@@ -49,9 +50,9 @@ impl<'a> Sealed<'a> {
             record_salt: chain::digest_at(row, 6)?,
             requests_salt: chain::digest_at(row, 7)?,
             erased_by: row.get(8)?,
-            time: row.get::<_, Option<i64>>(9)?.unwrap_or_default(),
-            record: chain::bytes(row, 10)?,
-            requests: chain::bytes(row, 11)?,
+            time: row.get::<Option<i64>>(9)?.unwrap_or_default(),
+            record: row.bytes(10)?,
+            requests: row.bytes(11)?,
             issued: row.get(12)?,
         })
     }
@@ -68,8 +69,9 @@ impl RecordCheck {
                 if Some(chain::record_digest(&salt, sealed.time, record)) != sealed.link.record_digest {
                     self.changed_or_moved(sealed, salt, record, found)
                 } else if self.has_its_requests(snapshot, sealed)?
-                    && self.is_indexed(snapshot, sealed, record)?
+                    && self.is_in_its_block(snapshot, sealed)?
                 {
+                    self.to_look_up.extend(chain::index_keys(record).map(|keys| (sealed.seq, keys)));
                     found.records += 1;
                     return Ok(());
                 } else {
@@ -92,21 +94,33 @@ impl RecordCheck {
     }
 
     /// A record that the indexes lack would be hidden from every filter that uses them.
-    fn is_indexed(&mut self, snapshot: &ReadTx, sealed: &Sealed<'_>, record: &[u8]) -> Result<bool> {
+    pub fn check_index(&mut self, snapshot: &ReadTx, found: &mut Verification) -> Result<()> {
+        let records = std::mem::take(&mut self.to_look_up);
+        let entries =
+            records.iter().flat_map(|(seq, keys)| keys.iter().map(move |key| [key, seq].map(Param::of)));
+        let sql = "SELECT 1 FROM audit_index WHERE key = ?1 AND seq = ?2";
+        let counts = snapshot.count_each(sql, &entries.collect::<Vec<_>>())?;
+        for ((seq, _), _) in records.iter().zip(counts.chunks(2)).filter(|(_, counts)| counts.contains(&0)) {
+            found.records -= 1;
+            found.add(Fault::of_record(*seq, FaultKind::Changed));
+        }
+        Ok(())
+    }
+
+    /// The same for the index by time.
+    fn is_in_its_block(&mut self, snapshot: &ReadTx, sealed: &Sealed<'_>) -> Result<bool> {
         let wanted = sealed.seq >> BLOCK_BITS;
         let covers =
             |(block, earliest, latest)| block == wanted && (earliest..=latest).contains(&sealed.time);
         if !self.block.is_some_and(covers) {
-            snapshot.each("SELECT earliest, latest FROM audit_times WHERE block = ?1", [wanted], |row| {
-                self.block = Some((wanted, row.get(0)?, row.get(1)?));
-                Ok(())
-            })?;
-        }
-        for key in chain::index_keys(record).into_iter().flatten() {
-            let sql = "SELECT 1 FROM audit_index WHERE key = ?1 AND seq = ?2";
-            if snapshot.scalar::<bool>(sql, [key, sealed.seq])?.is_none() {
-                return Ok(false);
-            }
+            snapshot.each(
+                "SELECT earliest, latest FROM audit_times WHERE block = ?1",
+                params![wanted],
+                |row| {
+                    self.block = Some((wanted, row.get(0)?, row.get(1)?));
+                    Ok(())
+                },
+            )?;
         }
         Ok(self.block.is_some_and(covers))
     }
@@ -118,8 +132,8 @@ impl RecordCheck {
         };
         if self.erasure.as_ref().is_none_or(|(known, _)| *known != position) {
             let mut note = None;
-            snapshot.each("SELECT note FROM audit_chain WHERE position = ?1", [position], |row| {
-                note = chain::bytes(row, 0)?.and_then(|note| serde_json::from_slice(note).ok());
+            snapshot.each("SELECT note FROM audit_chain WHERE position = ?1", params![position], |row| {
+                note = row.bytes(0)?.and_then(|note| serde_json::from_slice(note).ok());
                 Ok(())
             })?;
             self.erasure = Some((position, note));

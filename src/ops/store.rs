@@ -1,5 +1,6 @@
-//! Copies the store while it is in use.
+//! Copying the store: to a backup while it is in use, or into PostgreSQL.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -8,9 +9,12 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
 use crate::gate::{Authorized, Operation, Registry, Whole, WriteCx};
+use crate::secret::Secret;
+use crate::store::DatabaseUrl;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
-    registry.add::<Backup>()
+    registry.add::<Backup>()?;
+    registry.add::<Migrate>()
 }
 
 struct Backup;
@@ -42,6 +46,12 @@ impl Operation for Backup {
         let input = call.into_input();
         let file = std::path::absolute(&input.file).map_err(|error| Error::invalid(error).within("file"))?;
         cx.commit_then_act(|gate| {
+            if gate.store().is_postgres() {
+                return Err(Error::conflict(
+                    "the store is in PostgreSQL, so back it up with `pg_dump --format=custom`, or with the \
+                     server's own continuous archiving",
+                ));
+            }
             let exists = || Error::conflict(format!("{} already exists", file.display()));
             let folder = file.parent().filter(|_| file.symlink_metadata().is_err()).ok_or_else(exists)?;
             // Private like the store, and under its name only once it is whole.
@@ -57,5 +67,49 @@ impl Operation for Backup {
 
     fn text(copied: &Copied) -> Option<String> {
         Some(format!("Copied the store to {} ({} bytes).", copied.file.display(), copied.bytes))
+    }
+}
+
+struct Migrate;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct MigrateInput {
+    /// The postgres:// URL of an empty database.
+    #[serde(skip_serializing)]
+    to: Secret,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Migrated {
+    /// How many rows each table has.
+    tables: BTreeMap<String, u64>,
+    rows: u64,
+}
+
+impl Operation for Migrate {
+    const DECLARATION: Declaration = Declaration::new(
+        "animus.store.migrate",
+        "Copy the SQLite store into PostgreSQL, check the copy, and use only that from then on.",
+    )
+    .operator_only()
+    .open_world();
+    type Context = WriteCx;
+    type Input = MigrateInput;
+    type Output = Migrated;
+    type Target = Whole;
+
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Migrated> {
+        let url = DatabaseUrl::parse(call.into_input().to.expose()).map_err(|error| error.within("to"))?;
+        let tables = BTreeMap::from_iter(cx.commit_then_act(|gate| gate.store().move_to_postgres(url))?);
+        Ok(Migrated { rows: tables.values().sum(), tables })
+    }
+
+    fn text(Migrated { tables, rows }: &Migrated) -> Option<String> {
+        Some(format!(
+            "Copied and checked {rows} rows in {} tables. From now on, set {} or give --database-url-file.",
+            tables.len(),
+            DatabaseUrl::VARIABLE
+        ))
     }
 }

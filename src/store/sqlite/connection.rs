@@ -4,14 +4,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rusqlite::OpenFlags;
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
+use rusqlite::{ErrorCode, OpenFlags, params_from_iter};
 
 use super::files::{Database, Files};
 use super::format;
 use crate::config::Project;
 use crate::error::{Error, Result};
+use crate::records::Time;
+use crate::store::marker::Marker;
+use crate::store::values::{Param, Row};
 
 /// The next process to open the store reads the whole log, so a long one is folded in on close.
 const LONG_LOG_BYTES: u64 = 256 * 1024;
@@ -45,6 +48,8 @@ pub struct Connection {
 impl Connection {
     /// The process's first connection. It makes the store if there is none.
     pub fn open(project: &Project) -> Result<Self> {
+        let marker = Marker::of(project);
+        marker.refuse_sqlite()?;
         let shown = Path::new(Project::STATE).join(format::FILE);
         let open = || {
             let path = project.path(&shown);
@@ -57,7 +62,12 @@ impl Connection {
             if !database.log().exists() {
                 format::use_log(&sqlite)?;
             }
-            Ok(Self { sqlite, files: Arc::new(Files::opened(database)), is_current, durability: None })
+            Ok(Self {
+                sqlite,
+                files: Arc::new(Files::opened(database, marker)),
+                is_current,
+                durability: None,
+            })
         };
         open().map_err(|error: Error| error.within(shown.display()))
     }
@@ -99,6 +109,44 @@ impl Connection {
         if self.sqlite.is_autocommit() { Ok(()) } else { self.run("ROLLBACK") }
     }
 
+    /// Visits rows until `visit` says that it wants no more.
+    pub fn stream(
+        &self,
+        sql: &str,
+        params: &[Param<'_>],
+        visit: &mut dyn FnMut(Row<'_>) -> Result<bool>,
+    ) -> Result<()> {
+        let mut statement = self.sqlite.prepare_cached(sql).map_err(|error| self.failure(error))?;
+        let mut rows = statement.query(params_from_iter(params))?;
+        while let Some(row) = rows.next().map_err(|error| self.failure(error))?
+            && visit(Row::Sqlite(row))?
+        {}
+        Ok(())
+    }
+
+    /// How many rows the statement changed. For a query, whether it found any.
+    pub fn count(&self, sql: &str, params: &[Param<'_>]) -> Result<usize> {
+        let count = || {
+            let mut statement = self.sqlite.prepare_cached(sql)?;
+            match statement.column_count() {
+                0 => statement.execute(params_from_iter(params)),
+                _ => statement.exists(params_from_iter(params)).map(usize::from),
+            }
+        };
+        count().map_err(|error| self.failure(error))
+    }
+
+    pub fn commits_of_others(&self) -> Result<i64> {
+        Ok(self.sqlite.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))?)
+    }
+
+    fn failure(&self, error: rusqlite::Error) -> Error {
+        if error.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt) {
+            self.files.note_corruption();
+        }
+        error.into()
+    }
+
     /// Does the work with another way of waiting for locks.
     pub fn waiting<T>(
         &mut self,
@@ -127,9 +175,9 @@ fn connect(path: &Path) -> Result<rusqlite::Connection> {
     // For every write: a row that was only rewritten would leave a copy that no later erasure reaches.
     connection.pragma_update(None, "secure_delete", true)?;
     connection.set_prepared_statement_cache_capacity(96);
-    // SQLite's own `lower` and `LIKE` fold ASCII only.
-    connection.create_scalar_function("fold", 1, FunctionFlags::SQLITE_DETERMINISTIC, |call| {
-        Ok(call.get::<Option<String>>(0)?.unwrap_or_default().to_lowercase())
+    // Deterministic, so that it is worked out once for a statement, and an index can be used.
+    connection.create_scalar_function("now_millis", 0, FunctionFlags::SQLITE_DETERMINISTIC, |_| {
+        Ok(Time::now().millis())
     })?;
     Ok(connection)
 }

@@ -8,11 +8,13 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
+use crate::store::marker::Marker;
 
 const LOG: &str = "-wal";
 const LOG_INDEX: &str = "-shm";
@@ -36,6 +38,8 @@ pub struct Files {
     log_index: Option<Inode>,
     /// The folder as it was when all three were last seen in it.
     checked: Mutex<Option<(Inode, SystemTime)>>,
+    marker: Marker,
+    is_corrupt: AtomicBool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -105,9 +109,23 @@ impl Database {
 
 impl Files {
     /// A connection has just read from the database, so its log and the log's index exist.
-    pub fn opened(database: Database) -> Self {
+    pub fn opened(database: Database, marker: Marker) -> Self {
         let [log, log_index] = [LOG, LOG_INDEX].map(|suffix| Inode::at(&beside(&database.path, suffix)));
-        Self { database, log, log_index, checked: Mutex::default() }
+        Self { database, log, log_index, checked: Mutex::default(), marker, is_corrupt: false.into() }
+    }
+
+    pub fn note_corruption(&self) {
+        self.is_corrupt.store(true, Ordering::Relaxed);
+    }
+
+    /// A damaged page fails only the calls that read it, so a later look might well miss it.
+    pub fn check_not_corrupt(&self) -> Result<()> {
+        match self.is_corrupt.load(Ordering::Relaxed) {
+            true => {
+                Err(Error::unavailable("the store cannot be used: a call has found its file to be malformed"))
+            }
+            false => Ok(()),
+        }
     }
 
     /// Fails if a file was moved, deleted or replaced. This is part of every write, so it looks
@@ -126,6 +144,7 @@ impl Files {
             return Err(gone());
         }
         self.database.check()?;
+        self.marker.refuse_sqlite()?;
         *checked = settled;
         Ok(())
     }

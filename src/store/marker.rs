@@ -1,0 +1,38 @@
+//! The mark of a project that has run on PostgreSQL. Without it, a command that had lost the URL
+//! would answer from an empty or outdated SQLite file.
+
+use std::path::PathBuf;
+
+use crate::config::Project;
+use crate::error::{Error, Result};
+
+const FILE: &str = "on-postgresql";
+
+pub struct Marker(PathBuf);
+
+impl Marker {
+    pub fn of(project: &Project) -> Self {
+        Self(project.path(Project::STATE).join(FILE))
+    }
+
+    pub fn set(project: &Project) -> Result<()> {
+        let Self(path) = Self::of(project);
+        if path.exists() {
+            return Ok(());
+        }
+        project.state_folder("")?;
+        crate::files::replace(&path, b"This project's store is in PostgreSQL.\n")
+    }
+
+    pub fn refuse_sqlite(&self) -> Result<()> {
+        if !self.0.exists() {
+            return Ok(());
+        }
+        Err(Error::unavailable(format!(
+            "this project's store is in PostgreSQL, as {}/{FILE} says, so it does not run on SQLite; \
+             set ANIMUS_DATABASE_URL or give --database-url-file",
+            Project::STATE
+        ))
+        .fatal())
+    }
+}
