@@ -3,9 +3,11 @@
 
 mod calls;
 mod cerbos;
+mod hosted;
 mod load;
 mod measure;
 mod nginx;
+mod postgres;
 mod race;
 mod rig;
 mod scale;
@@ -27,6 +29,9 @@ const GROUPS: &[Group] = &[
     ("start", calls::short_processes),
     ("upstream", calls::through_the_gateway),
     ("race", race::against_nginx),
+    ("postgres", hosted::against_sqlite),
+    ("trips", hosted::round_trips),
+    ("metrics", hosted::with_metrics),
     ("writers", writers::many_writers),
     ("tenants", writers::quiet_tenant),
     ("wait-upstream", waiting::on_an_upstream),

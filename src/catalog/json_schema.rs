@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::declaration::{ALIAS_KEY, Declaration};
 use crate::error::Error;
 use crate::json::Object;
+use crate::secret::Secret;
 
 /// What a client may send: the input's fields, their aliases and `project_root`.
 pub fn input<T: JsonSchema>(declaration: &Declaration) -> Object {
@@ -98,7 +99,7 @@ fn drop_aliases(schema: &mut Schema) {
 
 /// Validators warn of formats such as `uint32`, which only Rust knows.
 fn drop_rust_formats(schema: &mut Schema) {
-    if schema.get("format").is_some_and(|format| format != "date-time") {
+    if schema.get("format").is_some_and(|format| format != "date-time" && format != Secret::FORMAT) {
         schema.remove("format");
     }
 }

@@ -1,7 +1,7 @@
 //! The audit trail as a hash chain.
 
 mod export;
-mod follow;
+pub mod follow;
 mod history;
 mod verify;
 

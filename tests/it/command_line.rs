@@ -61,6 +61,7 @@ fn the_project_is_found_from_a_folder_below_it() {
         Outcome::of(
             Command::new(binary())
                 .current_dir(site.path("deep/er"))
+                .envs(site.environment())
                 .arg("--json")
                 .args(words)
                 .output()

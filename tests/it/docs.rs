@@ -36,11 +36,12 @@ fn pages() -> Vec<(String, String)> {
 }
 
 /// Each fenced block's info string and text.
-fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
+pub fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
     page.split("\n```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'))
 }
 
 fn shell(site: &Site, script: &str) -> String {
+    let database = script.contains("$EMPTY_DATABASE").then(Postgres::start);
     let [own, examples] =
         [binary(), example("subject-backend")].map(|path| path.parent().unwrap().to_owned());
     let folders = [own, examples, repository("tests/node/node_modules/.bin")];
@@ -51,6 +52,7 @@ fn shell(site: &Site, script: &str) -> String {
     let mut bash = Command::new("bash");
     bash.args(["-c", &format!("exec 2>&1\n{script}")])
         .env("PATH", path)
+        .envs(database.as_ref().map(|database| ("EMPTY_DATABASE", database.url())))
         .env("CHECKOUT", repository(""))
         .current_dir(site.root());
     String::from_utf8(bash.stdin(std::process::Stdio::null()).output().unwrap().stdout).unwrap()
@@ -149,7 +151,7 @@ fn the_commands_in_the_docs_print_what_the_docs_say() {
 }
 
 #[test]
-#[ignore = "needs cvc5, curl, Node.js and `npm ci` in tests/node"]
+#[ignore = "needs cvc5, curl, PostgreSQL, nginx, Node.js and `npm ci` in tests/node"]
 fn the_commands_that_need_outside_programs_print_what_the_docs_say() {
     let pages = pages();
     let marked = pages.iter().filter(|(_, page)| page.contains(NEEDS_PROGRAMS));

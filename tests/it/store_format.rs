@@ -42,7 +42,11 @@ fn a_store_of_each_format_opens_whole_and_its_work_goes_on() {
         let (fixture, site) = (repository(&format!("tests/fixtures/store-{format}")), Site::new());
         site.adopt_store(format, "");
         for line in fs::read_to_string(fixture.join("answers.jsonl")).unwrap().lines() {
-            let Recorded { flags, tool, args, answer } = serde_json::from_str(line).unwrap();
+            let Recorded { flags, tool, args, mut answer } = serde_json::from_str(line).unwrap();
+            if tool.ends_with("audit.verify") && site.schema.is_some() {
+                // `store migrate` has a record too.
+                answer["records"] = json!(answer["records"].as_u64().unwrap() + 1);
+            }
             let now = site.call(&flags.iter().map(String::as_str).collect::<Vec<_>>(), &tool, args).ok();
             assert!(holds(&now, &answer), "{tool} gave {now}\nand not {answer}");
         }

@@ -5,5 +5,5 @@ const globals = (...names) => ({ globals: Object.fromEntries(names.map((name) =>
 export default [
   js.configs.recommended,
   { files: ["**/*.js"], languageOptions: globals("document", "history", "window", "HTMLElement", "ResizeObserver") },
-  { files: ["**/*.mjs"], languageOptions: globals("Buffer", "URL", "console", "document", "process", "window") },
+  { files: ["**/*.mjs"], languageOptions: globals("Buffer", "URL", "console", "document", "fetch", "process", "window") },
 ];

@@ -33,6 +33,8 @@ pub struct Project {
     binary: PathBuf,
     folder: tempfile::TempDir,
     key: RsaKeyPair,
+    /// The URL of its store, if that is PostgreSQL.
+    database: Option<String>,
 }
 
 pub struct User {
@@ -50,6 +52,10 @@ pub struct Server {
 impl Project {
     /// On the build folder's disk: the temporary folder may be in memory.
     pub fn new(binary: &Path, upstream: &Echo) -> Result<Self> {
+        Self::on(None, binary, upstream)
+    }
+
+    pub fn on(database: Option<String>, binary: &Path, upstream: &Echo) -> Result<Self> {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
         let key = RsaKeyPair::generate(KeySize::Rsa2048)?;
         let modulus = BASE64.encode(key.public_key().modulus().big_endian_without_leading_zero());
@@ -71,7 +77,7 @@ impl Project {
                 "timeout_secs": 600,
             }},
         });
-        let project = Self { binary: binary.to_owned(), folder, key };
+        let project = Self { binary: binary.to_owned(), folder, key, database };
         std::fs::create_dir_all(project.path(".animus/policies"))?;
         std::fs::write(project.path("keys.json"), keys.to_string())?;
         std::fs::write(project.path(".animus/gate.yaml"), settings.to_string())?;
@@ -109,6 +115,9 @@ impl Project {
     pub fn command(&self, user: Option<&User>) -> Command {
         let mut command = Command::new(&self.binary);
         command.env("NO_PROXY", "127.0.0.1").env_remove("ANIMUS_PIN").stdin(Stdio::null());
+        command
+            .env_remove("ANIMUS_DATABASE_URL")
+            .envs(self.database.iter().map(|url| ("ANIMUS_DATABASE_URL", url)));
         command.arg("--json").arg("--project-root").arg(self.folder.path());
         command.args(user.into_iter().flat_map(|user| ["--actor-json", user.actor.as_str()]));
         command
@@ -124,9 +133,16 @@ impl Project {
     }
 
     pub fn serve(&self) -> Result<Server> {
+        self.serve_with(&[])
+    }
+
+    pub fn serve_with(&self, flags: &[&str]) -> Result<Server> {
         let mut command = self.command(None);
-        let mut process =
-            command.args(["mcp", "serve", "--http", "127.0.0.1:0"]).stdout(Stdio::piped()).spawn()?;
+        let mut process = command
+            .args(["mcp", "serve", "--http", "127.0.0.1:0"])
+            .args(flags)
+            .stdout(Stdio::piped())
+            .spawn()?;
         let announced = process.stdout.as_mut().and_then(|stdout| {
             let line = BufReader::new(stdout).lines().next()?.ok()?;
             serde_json::from_str::<Value>(&line).ok()?["data"]["address"].as_str()?.parse().ok()

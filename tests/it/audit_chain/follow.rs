@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use super::*;
 
-struct Follower {
+pub struct Follower {
     process: Child,
     lines: Receiver<String>,
 }
 
 impl Follower {
-    fn start(site: &Site) -> Self {
+    pub fn start(site: &Site) -> Self {
         let mut command = site.command(OPERATOR, &["audit", "follow"]);
         let mut process = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let (sender, lines) = channel();
@@ -23,7 +23,7 @@ impl Follower {
     }
 
     /// The next record of this action.
-    fn next(&self, action: &str) -> Value {
+    pub fn next(&self, action: &str) -> Value {
         loop {
             let line =
                 self.lines.recv_timeout(Duration::from_secs(60)).expect("the follower printed no more");
@@ -83,7 +83,7 @@ fn a_call_that_was_cut_off_by_a_kill_is_final_as_unknown() {
     assert_eq!((&record["outcome"], &record["duration_ms"]), (&json!("unknown"), &Value::Null));
     drop(follower);
     assert_eq!(site.line(OPERATOR, "audit verify").ok()["unsealed"], 1);
-    assert_eq!(fs::read_dir(site.path(".animus/state/writers")).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(site.path(".animus/state/writers")).into_iter().flatten().count(), 0);
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn verify_names_the_record_that_was_changed_removed_added_or_moved() {
         ("DELETE FROM audit WHERE seq >= 6".to_owned(), 6, "removed"),
         ("DELETE FROM audit WHERE seq IN (3, 4); DELETE FROM audit_chain WHERE seq IN (3, 4)".to_owned(), 3, "removed"),
         (copy("0"), 0, "added"),
-        (copy("NULL"), 9, "added"),
+        (copy("9"), 9, "added"),
         (copy("500"), 500, "added"),
         (exchange("audit", "seq", "seq"), 2, "moved"),
         (exchange("audit_chain", "position", "seq"), 2, "moved"),
@@ -73,7 +73,7 @@ fn verify_names_the_record_that_was_changed_removed_added_or_moved() {
     }
 
     // Later calls neither hide a fault nor add one.
-    let site = altered(&backup, &copy("NULL"));
+    let site = altered(&backup, &copy("9"));
     site.task(ALICE, "later");
     let output = site.command(OPERATOR, &["audit", "verify"]).output().unwrap();
     assert_eq!(output.status.code(), Some(4));
@@ -168,7 +168,7 @@ fn a_record_that_was_removed_before_its_seal_is_named_too() {
 fn a_changed_history_of_the_rules_is_found() {
     let (backup, _) = trail();
     for sql in [
-        "UPDATE rule_texts SET text = replace(text, 'forbid', 'permit')",
+        "UPDATE rule_texts SET text = substr(text, 2)",
         "UPDATE rule_sets SET record = replace(record, 'built-in', 'other')",
         "UPDATE rule_periods SET since = since + 1",
         "INSERT INTO rule_periods SELECT position + 1000, scope, 0, hash FROM rule_periods",

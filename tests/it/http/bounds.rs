@@ -46,6 +46,7 @@ fn the_bytes_that_an_actor_has_in_flight_are_bounded() {
     let served = Served::start(json!({}));
     let token = served.token("alice");
     let session = served.session(&token);
+    let bobs = served.session(&served.token("bob"));
     let _lock = stall(&served.site);
     let start = |id| {
         let padded = format!("{}{}", create(id), " ".repeat(7 << 20));
@@ -58,7 +59,7 @@ fn the_bytes_that_an_actor_has_in_flight_are_bounded() {
     let waiting = [1, 2, 3, 4].map(start);
     assert!(waiting.iter().all(|response| response.status() == 200));
     Answer::of(start(5)).refused(429, "bytes of requests in flight");
-    served.session(&served.token("bob"));
+    ping(&served, &served.token("bob"), &bobs).result();
 
     let mut large = hello("2025-11-25");
     large["params"]["clientInfo"]["name"] = json!("x".repeat(70_000));

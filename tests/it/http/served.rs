@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use reqwest::header::HeaderMap;
@@ -21,10 +21,12 @@ pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 pub struct Served {
-    pub site: Site,
-    pub key: Key,
+    pub site: Arc<Site>,
+    pub key: Arc<Key>,
     /// `http://127.0.0.1:<port>`
     pub base: String,
+    /// Where its metrics are, if it has any.
+    metrics: Option<String>,
     server: Child,
     client: reqwest::Client,
 }
@@ -37,12 +39,23 @@ pub struct Answer {
 
 /// A project whose `http` section has `changes` laid over working settings.
 pub fn configured(key: &Key, changes: Value) -> Site {
+    let site = Site::new();
+    configure(&site, key, changes);
+    site
+}
+
+pub fn configure(site: &Site, key: &Key, changes: Value) {
     let mut http =
         json!({"issuer": ISSUER, "audience": AUDIENCE, "jwks": "keys.json", "identity": {"tenant": "org"}});
     http.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    let site = Site::new();
     site.write(".animus/gate.yaml", format!("http: {http}\n")).write("keys.json", jwks(&[key]));
-    site
+}
+
+/// Adds these upstreams to a configured site, permits them and pins them.
+pub fn add_upstreams(site: &Site, upstreams: Value) {
+    site.write(".animus/gate.yaml", format!("{}upstreams: {upstreams}\n", site.read(".animus/gate.yaml")));
+    site.write(".animus/policies/upstreams.cedar", crate::upstream::PERMIT_UPSTREAMS);
+    site.line(OPERATOR, "upstream pin").ok();
 }
 
 pub fn message(id: u64, method: &str, params: Value) -> Value {
@@ -71,18 +84,56 @@ impl Served {
 
     /// `wrapper` is a command that ends by running its other arguments in its own place.
     pub fn under(wrapper: &[&str], site: Site, key: Key) -> Self {
-        let own = site.command(&["mcp", "serve"], &["--http", "localhost:0", "--json", "--log", "trace"]);
+        Self::launch(wrapper, site.into(), key.into(), &["--http", "localhost:0", "--log", "trace"])
+    }
+
+    /// Another server of the same project.
+    pub fn replica(&self) -> Self {
+        self.replica_with(&["--http", "localhost:0"])
+    }
+
+    pub fn replica_with(&self, flags: &[&str]) -> Self {
+        Self::launch(&["env"], Arc::clone(&self.site), Arc::clone(&self.key), flags)
+    }
+
+    pub fn launch(wrapper: &[&str], site: Arc<Site>, key: Arc<Key>, flags: &[&str]) -> Self {
+        let own = site.command(&["mcp", "serve", "--json"], flags);
+        let log = std::fs::File::options().create(true).append(true).open(site.path("server.log")).unwrap();
         let mut command = Command::new(wrapper[0]);
         command.args(&wrapper[1..]).arg(own.get_program()).args(own.get_args()).current_dir(site.root());
         command.env_remove("ANIMUS_PIN").envs(site.environment()).stdin(Stdio::null());
-        command.stdout(Stdio::piped()).stderr(std::fs::File::create(site.path("server.log")).unwrap());
+        command.stdout(Stdio::piped()).stderr(log);
         let mut server = command.spawn().unwrap();
         let line = BufReader::new(server.stdout.take().unwrap()).lines().next();
         let line = line.unwrap_or_else(|| panic!("the server did not start: {}", site.read("server.log")));
         let said: Value = serde_json::from_str(&line.unwrap()).unwrap();
         let base = format!("http://{}", said["data"]["address"].as_str().unwrap());
         let client = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(120)).build().unwrap();
-        Self { site, key, base, server, client }
+        let metrics = said["data"]["metrics"].as_str().map(|address| format!("http://{address}/metrics"));
+        Self { site, key, base, metrics, server, client }
+    }
+
+    pub fn health(&self) -> Answer {
+        self.request(Method::GET, "/health").answer()
+    }
+
+    pub fn metrics(&self) -> Answer {
+        self.client.get(self.metrics.as_ref().unwrap()).answer()
+    }
+
+    /// What a tool gave, or the gateway's refusal.
+    #[track_caller]
+    pub fn outcome(&self, token: &str, tool: &str, arguments: Value) -> Outcome {
+        let mut result = self.call(token, tool, arguments).json()["result"].take();
+        match tool.starts_with("animus.") && result["isError"] == false {
+            true => Outcome(Ok(result["structuredContent"]["result"].take())),
+            false => crate::upstream::outcome(result),
+        }
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.server.kill();
+        let _ = self.server.wait();
     }
 
     pub fn token(&self, user: &str) -> String {
@@ -168,8 +219,7 @@ impl Served {
 
 impl Drop for Served {
     fn drop(&mut self) {
-        let _ = self.server.kill();
-        let _ = self.server.wait();
+        self.kill();
     }
 }
 

@@ -96,12 +96,12 @@ fn a_token_without_a_usable_user_or_tenant_is_refused() {
     for (changes, cause) in [
         (json!({"org": null}), "no `org` claim"),
         (json!({"org": ""}), "a tenant id is blank"),
-        (json!({"org": 7}), "`org` claim: expected a string"),
-        (json!({"org": ["acme", "globex"]}), "`org` claim: expected a string"),
+        (json!({"org": true}), "`org` claim: expected a string"),
+        (json!({"org": ["acme", "globex"]}), "`org` claim: it names several"),
         (json!({"sub": null}), "no `sub` claim"),
         (json!({"sub": "alice\n"}), "control character"),
         (json!({"sub": "x".repeat(257)}), "256 bytes"),
-        (json!({"roles": {"admin": true}}), "`roles` claim"),
+        (json!({"roles": 7}), "`roles` claim"),
         (json!({"roles": vec!["x"; 257]}), "256 claims"),
         (json!({"act": "writer"}), "an object with a `sub`"),
         (json!({"act": {"sub": "schedule:nightly"}}), "cannot hold `:`"),
@@ -153,6 +153,7 @@ fn no_token_appears_in_a_log_an_answer_or_the_store() {
     for file in walkdir::WalkDir::new(served.site.root()).into_iter().flatten() {
         seen += &String::from_utf8_lossy(&std::fs::read(file.path()).unwrap_or_default());
     }
+    seen += &String::from_utf8_lossy(&served.site.back_up());
     assert!(seen.contains("TRACE") && seen.contains("mcp_tool_invocation"));
     for part in tokens.iter().flat_map(|token| token.split('.')).chain(["the-headers-own-text"]) {
         assert!(!seen.contains(part), "{part}");

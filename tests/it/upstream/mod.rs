@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use crate::isolation::Case;
 use crate::support::*;
 
-const PERMIT_UPSTREAMS: &str = r#"permit(principal, action in Action::"upstream-tool", resource);"#;
+pub const PERMIT_UPSTREAMS: &str = r#"permit(principal, action in Action::"upstream-tool", resource);"#;
 
 pub fn cases() -> Vec<Case> {
     fn unpinned(site: &Site, _: Who) -> Value {
@@ -63,7 +63,7 @@ fn seen(outcome: Outcome) -> Value {
 
 /// An upstream tool's result, or the gateway's refusal, which is in the result's text.
 #[track_caller]
-fn outcome(result: Value) -> Outcome {
+pub fn outcome(result: Value) -> Outcome {
     let text = result["content"][0]["text"].as_str().unwrap_or_default();
     match serde_json::from_str::<Value>(text) {
         Ok(mut refusal) if result["isError"] == true => Outcome(Err(refusal["error"].take())),
