@@ -4,6 +4,20 @@
 @reason("Actors use the actor-bound tools. The guardrails hold each to their own records.")
 permit (principal is Account, action in Action::"actor-bound", resource);
 
+@id("list-own-credentials")
+@reason("A person sees which credentials their calls would use.")
+permit (principal is Account, action == Action::"animus.credential.list", resource);
+
+// A credential that a whole tenant shares takes a site's permit.
+@id("change-own-credentials")
+@reason("A person stores and removes their own credentials.")
+permit (
+  principal is Account,
+  action in [Action::"animus.credential.set", Action::"animus.credential.remove"],
+  resource
+)
+when { context.input.per == CredentialOwner::"account" };
+
 @id("operator-tools")
 @reason("The operator runs the project.")
 permit (principal is Operator, action in Action::"builtin", resource);

@@ -46,9 +46,15 @@ pub fn runtime_contract(text: &str) -> bool {
         let flags = IdentityFlags { actor, agent_id, workflow_id, ..IdentityFlags::default() };
         let caller = flags.caller(Surface::Mcp, None).unwrap();
         let (project_root, program) = (Path::new("/project"), Path::new("/bin/animus"));
-        let config = Binding { caller: &caller, project_root, program, database_url_file: None }
-            .assemble(&servers)
-            .unwrap();
+        let config = Binding {
+            caller: &caller,
+            project_root,
+            program,
+            database_url_file: None,
+            secret_key_file: None,
+        }
+        .assemble(&servers)
+        .unwrap();
         let bound = config.servers.values().next().unwrap();
 
         let pin: Inherited = serde_json::from_str(&bound.env[Inherited::VARIABLE]).unwrap();

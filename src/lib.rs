@@ -59,6 +59,8 @@ mod process;
 
 mod policy;
 
+mod vault;
+
 mod store;
 
 mod catalog;
@@ -109,6 +111,7 @@ impl Gate {
     }
 
     fn open_on(project_root: &Path, database: Option<store::DatabaseUrl>) -> Result<Self> {
-        ops::gate(config::Project::at(project_root)?, database, Path::new("animus"))
+        let secrets = gate::HostSecrets { database, keys: vault::keys_from_environment() };
+        ops::gate(config::Project::at(project_root)?, secrets, Path::new("animus"))
     }
 }

@@ -17,6 +17,8 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Discovered {
     issuer: String,
     pub jwks_uri: Option<SecureUrl>,
+    /// It is checked where it is used, so that a server which only gives keys may say anything here.
+    pub token_endpoint: Option<String>,
 }
 
 /// A redirect could lead from https to http, so none is followed.
@@ -57,7 +59,7 @@ pub async fn fetch(request: RequestBuilder) -> Result<String> {
     }
 }
 
-async fn send(request: RequestBuilder) -> Result<(StatusCode, String)> {
+pub async fn send(request: RequestBuilder) -> Result<(StatusCode, String)> {
     let mut response = request.send().await.map_err(unreachable)?;
     let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(unreachable)? {

@@ -8,8 +8,14 @@ unless
   resource is Project ||
   resource is SharedUpstream ||
   resource is Interaction ||
+  resource is Tenant ||
   (resource has owner && resource.owner == principal)
 };
+
+@id("tenant-members-only")
+@reason("What a tenant shares is for its own members. Callers with no tenant share nothing.")
+forbid (principal is Account, action, resource is Tenant)
+unless { resource == principal.tenant && resource != Tenant::"" };
 
 @id("interaction-audience")
 @reason("An interaction is for its creator and its eligible responders, within one tenant.")

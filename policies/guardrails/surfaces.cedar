@@ -18,3 +18,8 @@ forbid (
   resource
 )
 when { context.direct && context.via.surface != Surface::"cli" };
+
+@id("only-in-person")
+@reason("A person does this, from the portal's command line, and never a model.")
+forbid (principal, action in [Action::"animus.person-only", Action::"animus.credential"], resource)
+when { context.via.model || (principal is Account && context.via.surface != Surface::"cli") };

@@ -22,3 +22,8 @@ forbid (
 )
 when { context.via.surface != Surface::"cli" && !context.via.management }
 unless { resource is Interaction && resource.kind == InteractionKind::"question" };
+
+@id("no-model-handles-credentials")
+@reason("No client that a model may drive stores, lists or removes a credential.")
+forbid (principal, action in Action::"animus.credential", resource)
+when { context.via.model };

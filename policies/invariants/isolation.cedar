@@ -20,7 +20,15 @@ unless { resource.responders.contains(principal) };
 @id("no-unowned-record")
 @reason("No actor touches a record that has no owner.")
 forbid (principal is Account, action, resource)
-unless { resource has owner || resource is Project || resource is SharedUpstream };
+unless
+{
+  resource has owner || resource is Tenant || resource is Project || resource is SharedUpstream
+};
+
+@id("no-other-tenants-upstream")
+@reason("No actor reaches what another tenant shares, and callers with no tenant are never pooled.")
+forbid (principal is Account, action, resource is Tenant)
+when { resource != principal.tenant || principal.tenant == Tenant::"" };
 
 @id("operator-agents-apart")
 @reason("No agent of the operator's touches an actor's record.")

@@ -45,6 +45,8 @@ closed_set! {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Audience {
     ActorBound,
+    /// An account's holder or the operator in person, and never a model.
+    Person,
     OperatorOnly,
     Gap(Gap),
 }
@@ -53,6 +55,7 @@ impl Audience {
     pub fn group(self) -> &'static str {
         match self {
             Self::ActorBound => "actor-bound",
+            Self::Person => "animus.person-only",
             Self::OperatorOnly => "operator-only",
             Self::Gap(gap) => gap.as_str(),
         }
@@ -122,6 +125,10 @@ impl Declaration {
 
     pub const fn operator_only(self) -> Self {
         Self { audience: Audience::OperatorOnly, ..self }
+    }
+
+    pub const fn person_only(self) -> Self {
+        Self { audience: Audience::Person, ..self }.not_a_tool()
     }
 
     pub const fn gap(self, gap: Gap) -> Self {
@@ -223,7 +230,13 @@ impl Declaration {
         self.name.split('.').skip(1)
     }
 
+    /// Its first action group. Groups and upstreams share one set of names, so a family that a site
+    /// may already use for an upstream has the prefix that no upstream can have.
     pub fn family(&self) -> &'static str {
-        self.words().next().unwrap_or(self.name)
+        match self.words().next().unwrap_or(self.name) {
+            "credential" => "animus.credential",
+            "store" => "animus.store",
+            word => word,
+        }
     }
 }

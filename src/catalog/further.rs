@@ -161,7 +161,10 @@ pub fn read_action(record: ResourceType) -> Option<&'static str> {
         ResourceType::Workflow => Some(WORKFLOW_GET),
         ResourceType::Interaction => Some("animus.interactions.show"),
         ResourceType::Grant => Some("animus.grant.get"),
-        ResourceType::Project | ResourceType::Partition | ResourceType::SharedUpstream => None,
+        ResourceType::Project
+        | ResourceType::Partition
+        | ResourceType::Tenant
+        | ResourceType::SharedUpstream => None,
     }
 }
 

@@ -28,9 +28,10 @@ pub use upstream::with_one_tool;
 use crate::config::GateConfig;
 use crate::config::upstream::UpstreamName;
 use crate::error::Result;
+use crate::identity::Caller;
 use crate::json::Object;
 use crate::records::ActionName;
-use crate::records::access::ResourceType;
+use crate::records::access::{Facts, Resource, ResourceType};
 use cedar_type::CedarType;
 use lock::Lock;
 
@@ -96,6 +97,26 @@ impl Action {
 
     pub fn family(&self) -> &str {
         self.groups.first().map_or("", String::as_str)
+    }
+
+    /// The type of its resource in a call by the operator, or by an actor.
+    pub fn resource_type(&self, is_operators: bool) -> ResourceType {
+        match self.resources {
+            [only] => *only,
+            [of_actors, _] if !is_operators => *of_actors,
+            _ => ResourceType::Project,
+        }
+    }
+
+    /// The resource of a call that names no record.
+    pub fn scope_of(&self, caller: &Caller) -> Resource {
+        match (self.resource_type(false), caller.account()) {
+            (ResourceType::SharedUpstream, _) => {
+                Resource { id: self.family().to_owned(), facts: Facts::SharedUpstream }
+            }
+            (ResourceType::Tenant, Some(account)) => Resource::tenant(account.tenant_id.clone()),
+            _ => Resource::scope_of(caller),
+        }
     }
 
     /// Whether `action in Action::"<name>"` holds.

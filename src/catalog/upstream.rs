@@ -111,6 +111,7 @@ impl UpstreamTool {
             access,
             resources: match self.upstream.tenancy {
                 Tenancy::Partitioned => &[ResourceType::Partition, ResourceType::Project],
+                Tenancy::Tenant => &[ResourceType::Tenant, ResourceType::Project],
                 Tenancy::Shared => &[ResourceType::SharedUpstream],
             },
             // Clients skip their own confirmation on these, so only the config can make a tool look safe.

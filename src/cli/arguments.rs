@@ -4,6 +4,7 @@
 //! every surface, and is audited.
 
 use std::fs::File;
+use std::io::IsTerminal;
 use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
@@ -16,6 +17,9 @@ use crate::error::{Error, Result};
 use crate::json::{self, Object};
 use crate::secret::Secret;
 use crate::{files, limits};
+
+/// This argument has no flag, so that it is never in a list of processes or a shell's history.
+const FROM_STDIN: &str = "secret";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum FlagKind {
@@ -101,6 +105,9 @@ pub fn of_command(action: &Action, matches: &ArgMatches, globals: &mut Globals) 
         };
         arguments.insert(argument.to_owned(), value);
     }
+    if action.declaration.is_some() && action.requires(FROM_STDIN) {
+        arguments.insert(FROM_STDIN.to_owned(), read_secret()?);
+    }
     if *action.name == *answer::TOOL {
         answer::fill(matches, &mut arguments)?;
     }
@@ -113,6 +120,14 @@ pub fn of_call(matches: &ArgMatches) -> Result<Value> {
         Some("-") => read_json("-"),
         Some(text) => json::parse(text).map_err(|error| error.within("--args")),
     }
+}
+
+fn read_secret() -> Result<Value> {
+    if std::io::stdin().is_terminal() {
+        return Err(Error::invalid("pipe the secret to this command; typed at a terminal, it would show"));
+    }
+    let text = files::read_from(std::io::stdin().lock(), 0, Path::new("stdin"), limits::BODY);
+    Ok(text.map_err(Error::invalid)?.trim().into())
 }
 
 fn read_json(file: &str) -> Result<Value> {
@@ -132,29 +147,31 @@ fn bare(argument: &str) -> String {
 
 fn flags(action: &Action) -> impl Iterator<Item = Flag<'_>> {
     let properties = action.input_schema.get("properties").and_then(Value::as_object).into_iter().flatten();
-    properties.filter(|(argument, _)| *argument != "project_root").filter_map(|(argument, schema)| {
-        let schema = schema.as_object()?;
-        let holds_text = || {
-            schema
-                .get("items")
-                .and_then(Value::as_object)
-                .is_some_and(|item| cedar_type::types(item).eq(["string"]))
-        };
-        let kind = match cedar_type::types(schema).next() {
-            Some("boolean") => FlagKind::Switch,
-            Some("string") if schema.get("format").is_some_and(|format| format == Secret::FORMAT) => {
-                FlagKind::Secret
-            }
-            Some("string") => FlagKind::Text,
-            Some("integer" | "number") => FlagKind::Number,
-            Some("array") if holds_text() && (argument == "labels" || argument.ends_with("ids")) => {
-                FlagKind::CommaList
-            }
-            Some("array") if holds_text() => FlagKind::Texts,
-            _ => FlagKind::Json,
-        };
-        Some(Flag { argument, schema, kind })
-    })
+    properties.filter(|(argument, _)| !["project_root", FROM_STDIN].contains(&argument.as_str())).filter_map(
+        |(argument, schema)| {
+            let schema = schema.as_object()?;
+            let holds_text = || {
+                schema
+                    .get("items")
+                    .and_then(Value::as_object)
+                    .is_some_and(|item| cedar_type::types(item).eq(["string"]))
+            };
+            let kind = match cedar_type::types(schema).next() {
+                Some("boolean") => FlagKind::Switch,
+                Some("string") if schema.get("format").is_some_and(|format| format == Secret::FORMAT) => {
+                    FlagKind::Secret
+                }
+                Some("string") => FlagKind::Text,
+                Some("integer" | "number") => FlagKind::Number,
+                Some("array") if holds_text() && (argument == "labels" || argument.ends_with("ids")) => {
+                    FlagKind::CommaList
+                }
+                Some("array") if holds_text() => FlagKind::Texts,
+                _ => FlagKind::Json,
+            };
+            Some(Flag { argument, schema, kind })
+        },
+    )
 }
 
 impl Flag<'_> {
@@ -191,10 +208,7 @@ impl Flag<'_> {
                 .map(str::trim)
                 .filter(|item| !item.is_empty())
                 .collect()),
-            (FlagKind::Secret, [dash]) if dash == "-" => {
-                let text = files::read_from(std::io::stdin().lock(), 0, Path::new("stdin"), limits::BODY);
-                Ok(text.map_err(Error::invalid)?.trim().into())
-            }
+            (FlagKind::Secret, [dash]) if dash == "-" => read_secret(),
             (FlagKind::Text | FlagKind::Secret, [text]) => Ok(text.as_str().into()),
             (FlagKind::Json, [text]) => json::parse(text),
             (FlagKind::Switch | FlagKind::Number, [text]) => {

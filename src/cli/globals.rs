@@ -12,11 +12,12 @@ use super::logging::{self, LogFormat};
 use super::output::Format;
 use crate::config::Project;
 use crate::error::{Error, Result};
-use crate::gate::Gate;
+use crate::gate::{Gate, HostSecrets};
 use crate::identity::{Actor, Caller, IdentityFlags, Inherited, Surface};
-use crate::ops;
 use crate::records::audit::RequestIds;
+use crate::secret::Secret;
 use crate::store::DatabaseUrl;
+use crate::{files, ops, vault};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Takes {
@@ -167,7 +168,7 @@ impl Globals {
         let project = named.or(pinned).map_or_else(Project::discover, Ok)?;
         ops::gate(
             project,
-            self.database(inherited)?,
+            HostSecrets { database: self.database(inherited)?, keys: secret_keys(inherited)? },
             &std::env::current_exe()
                 .map_err(|error| Error::internal(error).within("cannot find this program"))?,
         )
@@ -198,4 +199,13 @@ impl Globals {
     fn parsed<T: std::str::FromStr<Err = Error>>(&self, name: &str) -> Result<Vec<T>> {
         self.all(name).map(str::parse).collect::<Result<_>>().map_err(|error| error.within(id(name)))
     }
+}
+
+fn secret_keys(inherited: Option<&Inherited>) -> Result<Option<Secret>> {
+    let Some(inherited) = inherited else { return Ok(vault::keys_from_environment()) };
+    let read = |file| {
+        files::read(file, Path::new("the runner's keys"))?
+            .ok_or_else(|| Error::unavailable("the phase has ended"))
+    };
+    inherited.secret_key_file.as_deref().map(|file| read(file).map(Secret::from)).transpose()
 }

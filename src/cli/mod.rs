@@ -23,6 +23,7 @@ use crate::error::{Error, Result};
 use crate::gate::{Call, Presentation};
 use crate::identity::Surface;
 use crate::json::Object;
+use crate::process::confine;
 use crate::records::audit::AuditKind;
 use crate::runner::{self, detach};
 use crate::{ops, rpc};
@@ -49,6 +50,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run(words: Vec<OsString>, format: &mut Format) -> Result<()> {
+    if words.get(1).is_some_and(|word| word == confine::COMMAND) {
+        match confine::become_program(&words[2..])? {}
+    }
     let actions = ops::registry()?.actions();
     let matches = match tree::root(actions).try_get_matches_from(words) {
         Ok(matches) => matches,

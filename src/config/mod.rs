@@ -2,6 +2,7 @@
 
 mod backend;
 pub mod claims;
+pub mod credential;
 mod gate;
 pub mod http;
 pub mod issuer;

@@ -17,6 +17,8 @@ use crate::json;
 use crate::policy::Rulebook;
 use crate::records::Time;
 use crate::records::audit::RequestIds;
+use crate::records::credential::CredentialPlace;
+use crate::secret::Secret;
 use crate::store::{Lock, Reach, ReadTx, Remembered, Volume, WriteTx};
 use crate::turns::block_on;
 
@@ -187,6 +189,11 @@ impl WriteCx {
         } else {
             self.gate.store().use_volume(volume)
         }
+    }
+
+    /// Encrypts it, and stores it in the call's transaction.
+    pub fn store_credential(&self, place: &CredentialPlace, secret: &Secret) -> Result<()> {
+        self.gate.vault().put(self.store()?, place, secret)
     }
 
     pub fn next_batch_item(&mut self) {

@@ -26,9 +26,20 @@ use crate::records::Time;
 use crate::records::audit::{AuditKind, Outcome};
 use crate::records::chain::{Mark, Verification};
 use crate::records::rule_set::RuleScope;
+use crate::secret::Secret;
 use crate::store::{Awaited, DatabaseUrl, ReadTx, Store};
 use crate::telemetry::{Ended, Telemetry};
 use crate::turns::block_on;
+use crate::vault::Vault;
+
+/// What a gate is given by its host, and must not find in the project's files.
+#[derive(Default)]
+pub struct HostSecrets {
+    /// Without it, the store is SQLite.
+    pub database: Option<DatabaseUrl>,
+    /// For stored credentials. Without them, the key file is used.
+    pub keys: Option<Secret>,
+}
 
 impl Gate {
     /// Decides, runs and audits one call of a tool, such as `animus.subject.get`. It blocks.
@@ -46,12 +57,14 @@ impl Gate {
 
     pub(crate) fn new(
         project: Project,
-        database: Option<DatabaseUrl>,
+        HostSecrets { database, keys }: HostSecrets,
         registry: &'static Registry,
         program: &Path,
-        upstreams: Arc<dyn Upstreams>,
+        upstreams: impl FnOnce(Arc<Vault>) -> Arc<dyn Upstreams>,
     ) -> Self {
         let store = Store::new(&project, database);
+        let vault = Arc::new(Vault::new(project.clone(), store.clone(), keys));
+        let upstreams = upstreams(Arc::clone(&vault));
         let to_close = Arc::clone(&upstreams);
         let executor = Executor::new(move || {
             let upstreams = Arc::clone(&to_close);
@@ -66,6 +79,7 @@ impl Gate {
             sealer: Sealer::new(store.clone()),
             watcher: Watcher::new(store.clone()),
             store,
+            vault,
             upstreams,
             executor,
             telemetry: Telemetry::from_environment(),
@@ -177,6 +191,10 @@ impl Gate {
     /// For bookkeeping outside any call, such as a runner's.
     pub(crate) fn store(&self) -> &Store {
         &self.0.store
+    }
+
+    pub(crate) fn vault(&self) -> &Arc<Vault> {
+        &self.0.vault
     }
 
     pub(crate) fn read_only(&self) -> ReadOnlyGate {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::config::GateConfig;
-use crate::config::upstream::{PARTITION_DIR, Tenancy, Upstream};
+use crate::config::upstream::{PARTITION_DIR, Per, Tenancy, Upstream};
 use crate::error::Result;
 use crate::json::Object;
 use crate::policy::Rulebook;
@@ -46,16 +46,18 @@ fn upstream(upstream: &Upstream) -> Value {
         paths,
         fill_defaults,
         endpoint: _,
+        credential: _,
         serial: _,
         timeout: _,
         longest_call: _,
         idle: _,
-        max_processes: _,
+        max_connections: _,
     } = upstream;
     json!({
         // A program that cannot be started.
         "command": "/dev/null",
-        "args": Vec::from_iter((*tenancy == Tenancy::Partitioned).then_some(PARTITION_DIR)),
+        "args": Vec::from_iter((*tenancy != Tenancy::Shared).then_some(PARTITION_DIR)),
+        "per": (*tenancy == Tenancy::Tenant).then_some(Per::Tenant),
         "shared": *tenancy == Tenancy::Shared,
         "prefix": prefix,
         "read": read,

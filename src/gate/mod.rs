@@ -33,6 +33,7 @@ mod watcher;
 pub use authorize::perform;
 pub use call::{Call, Presentation, RecordSink, Reply, ReplyData, ToolNames};
 pub use dry_run::DryRun;
+pub use entry::HostSecrets;
 pub use operation::{Authorized, Nothing, Operation};
 pub use progress::Progress;
 pub use ruling::{Ruling, Stop};

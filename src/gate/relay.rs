@@ -10,10 +10,9 @@ use super::ruling::{Ruling, Stop};
 use super::state::WriteCx;
 use super::upstreams::{Allowed, Cleared, Delivery, Reservation, UpstreamRequest};
 use crate::catalog::{Action, UpstreamTool};
-use crate::config::upstream::Tenancy;
 use crate::error::{Error, ErrorCode, Result};
 use crate::policy::{Approvers, Verdict};
-use crate::records::access::{AccessRequest, Facts, Resource};
+use crate::records::access::AccessRequest;
 use crate::store::Volume;
 
 enum Admission {
@@ -24,6 +23,7 @@ enum Admission {
 
 impl WriteCx {
     pub(super) async fn relay(mut self) -> Result<Reply> {
+        let mut may_send_again = true;
         loop {
             // All the waiting comes first, and spends nothing.
             let (cx, tool, reservation) = self.reserve().await?;
@@ -35,7 +35,11 @@ impl WriteCx {
                     let sent = Instant::now();
                     let delivery = reservation.send(cleared).await;
                     cx.call.observe(|observation| observation.note_upstream(&tool.server, sent));
-                    return cx.record_delivery(delivery).await;
+                    if !(matches!(delivery, Delivery::SessionLost(_)) && std::mem::take(&mut may_send_again))
+                    {
+                        return cx.record_delivery(delivery).await;
+                    }
+                    self = cx.take_back().await?;
                 }
                 Admission::Outdated => self = cx,
             }
@@ -46,7 +50,7 @@ impl WriteCx {
     async fn reserve(self) -> Result<(Self, Arc<UpstreamTool>, Box<dyn Reservation>)> {
         let upstreams = Arc::clone(&self.gate.0.upstreams);
         if let Ok((_, tool)) = self.upstream_tool()
-            && let Some(reservation) = upstreams.ready(tool, self.caller.account())
+            && let Some(reservation) = upstreams.ready(tool, &self.caller)
         {
             let tool = Arc::clone(tool);
             return Ok((self, tool, reservation));
@@ -55,7 +59,7 @@ impl WriteCx {
         let mut cx = cx.require_volume(&tool).await?;
         let (caller, cancel) = (Arc::clone(&cx.caller), cx.call.cancel.clone());
         let asked = Instant::now();
-        let reserved = cancel.run_until_cancelled(upstreams.reserve(&tool, caller.account())).await;
+        let reserved = cancel.run_until_cancelled(upstreams.reserve(&tool, &caller)).await;
         cx.call.observe(|observation| observation.note_wait(asked));
         let awaited = cx.0.gate.await_rules(&cx.0.call.tool, cx.0.run).await;
         let error = match awaited.and(reserved.unwrap_or_else(|| Err(Error::cancelled()))) {
@@ -108,11 +112,22 @@ impl WriteCx {
         Ok((cx, admission))
     }
 
+    /// Readies a call that the upstream has not acted on to be decided and sent once more.
+    async fn take_back(self) -> Result<Self> {
+        let refund = |cx: &mut Self| {
+            let refunded = cx.refund_approval().map(Ruling::Allow);
+            cx.conclude(refunded, |()| Standing::UnderWay)
+        };
+        self.stage(refund).await.map(|(cx, ())| cx)
+    }
+
     async fn record_delivery(self, delivery: Delivery) -> Result<Reply> {
         let conclude = |cx: &mut Self| {
             let result = match delivery {
                 Delivery::Sent(result) => result,
-                Delivery::NotSent(error) => cx.refund_approval().and(Err(error)),
+                Delivery::NotSent(error) | Delivery::SessionLost(error) => {
+                    cx.refund_approval().and(Err(error))
+                }
             };
             let result = result.map_err(|error| cx.as_told(error));
             Ok(Committed { recording: cx.commit(Standing::of(&result))?, result })
@@ -147,11 +162,7 @@ impl WriteCx {
             self.caller.account(),
             self.call.argument_object()?,
         )?;
-        let resource = match tool.upstream.tenancy {
-            Tenancy::Partitioned => Resource::scope_of(&self.caller),
-            Tenancy::Shared => Resource { id: tool.server.to_string(), facts: Facts::SharedUpstream },
-        };
-        let request = self.request(&action.name, resource, input, true)?;
+        let request = self.request(&action.name, action.scope_of(&self.caller), input, true)?;
         self.log.begin(&arguments);
 
         let mut requests: Vec<_> =

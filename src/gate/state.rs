@@ -28,6 +28,7 @@ use crate::records::rule_set::RuleScope;
 use crate::store::{Awaited, ReadTx, Store, WriteTx};
 use crate::telemetry::Telemetry;
 use crate::turns::Turn;
+use crate::vault::Vault;
 
 /// A project's gateway. It can be shared between threads.
 pub struct Gate(pub(super) Arc<Shared>);
@@ -42,6 +43,7 @@ pub(super) struct Shared {
     pub program: PathBuf,
     pub rules: CurrentRules,
     pub store: Store,
+    pub vault: Arc<Vault>,
     pub audit: AuditWriter,
     pub sealer: Sealer,
     pub watcher: Watcher,

@@ -28,14 +28,15 @@ pub trait Upstreams: Send + Sync {
     ) -> Result<UpstreamRequest>;
 
     /// A reservation, if there is nothing to wait for.
-    fn ready(&self, tool: &Arc<UpstreamTool>, owner: Option<&Account>) -> Option<Box<dyn Reservation>>;
+    fn ready(&self, tool: &Arc<UpstreamTool>, caller: &Caller) -> Option<Box<dyn Reservation>>;
 
-    /// Does all the waiting: for a turn, for a process, and for its list of tools. It is
-    /// `forbidden` if the server no longer offers the tool as it was pinned.
+    /// Does all the waiting: for a turn, a credential, a process, and its list of tools. It is
+    /// `forbidden` if the caller has no credential, or the server no longer offers the tool as it
+    /// was pinned.
     fn reserve<'a>(
         &'a self,
         tool: &'a Arc<UpstreamTool>,
-        owner: Option<&'a Account>,
+        caller: &'a Caller,
     ) -> BoxFuture<'a, Result<Box<dyn Reservation>>>;
 
     /// Adds how many connections there are, and how many calls wait for one.
@@ -63,6 +64,8 @@ pub enum Delivery {
     Sent(Result<Reply>),
     /// It is certain that nothing reached the upstream.
     NotSent(Error),
+    /// The upstream refused it unread, for a session that it no longer knows.
+    SessionLost(Error),
 }
 
 /// Proof that Cedar allowed this very call, and that the audit trail knows of it.

@@ -1,6 +1,7 @@
 //! What any surface that is served over HTTP needs, in the order in which a request meets it:
 //! the listener, the `origin` and `token` layers, and the `Limits` on what a caller may hold.
 
+pub mod assertion_keys;
 mod connections;
 mod health;
 mod limits;

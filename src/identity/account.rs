@@ -50,6 +50,11 @@ impl Account {
     pub(crate) fn folder_name(&self) -> String {
         blake3::hash(self.key().as_bytes()).to_hex()[..32].to_owned()
     }
+
+    /// The same for its tenant's.
+    pub(crate) fn tenant_folder_name(&self) -> Option<String> {
+        Some(format!("tenant-{}", &blake3::hash(self.tenant_id()?.as_bytes()).to_hex()[..32]))
+    }
 }
 
 /// An account as the host authenticated it, with the host's claims about it.

@@ -1,7 +1,10 @@
 //! The caller of an operation: an actor or the operator, on some surface.
 
+use std::sync::Arc;
+
 use super::account::{Account, Actor, UserId};
 use super::acting::ActingIdentity;
+use super::token::BearerToken;
 use super::via::{AgentName, Origin, Via};
 use crate::error::Result;
 use crate::newtypes::{closed_set, text_type};
@@ -26,6 +29,7 @@ pub struct Caller {
     pub(crate) workflow_id: Option<WorkflowId>,
     /// The OAuth client that the caller's token was issued to.
     pub(crate) client: Option<ClientId>,
+    pub(crate) token: Option<Arc<BearerToken>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -54,6 +58,7 @@ impl Caller {
             responders: Vec::new(),
             workflow_id: None,
             client: None,
+            token: None,
         }
     }
 

@@ -8,6 +8,7 @@ mod party;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod token;
 mod via;
 
 pub use account::{Account, Actor, TenantId, UserId};
@@ -16,4 +17,5 @@ pub use caller::{Caller, ClientId, Surface, WorkflowId};
 pub use flags::IdentityFlags;
 pub use party::Party;
 pub use stored::{Inherited, StoredCaller};
+pub use token::BearerToken;
 pub use via::{AgentName, GrantScope, Origin};

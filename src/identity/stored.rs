@@ -68,6 +68,7 @@ impl StoredCaller {
             responders: pin.responders,
             workflow_id: pin.workflow_id,
             client: pin.client,
+            token: None,
         })
     }
 }
@@ -81,6 +82,9 @@ pub struct Inherited {
     /// Holds the URL of the runner's store, if that is PostgreSQL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub database_url_file: Option<PathBuf>,
+    /// Holds the runner's `ANIMUS_SECRET_KEY`, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_key_file: Option<PathBuf>,
 }
 
 impl Inherited {

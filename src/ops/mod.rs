@@ -2,6 +2,7 @@
 
 mod audit;
 mod batch;
+mod credential;
 mod grant;
 mod init;
 mod interaction;
@@ -23,8 +24,7 @@ use std::sync::{Arc, LazyLock};
 
 use crate::config::Project;
 use crate::error::Result;
-use crate::gate::{Gate, Registry};
-use crate::store::DatabaseUrl;
+use crate::gate::{Gate, HostSecrets, Registry};
 use crate::upstream::Proxy;
 
 #[rustfmt::skip]
@@ -35,6 +35,7 @@ const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
     roster::register,
     interaction::register,
     grant::register,
+    credential::register,
     tools::register,
     store::register,
     audit::register,
@@ -56,7 +57,7 @@ pub fn registry() -> Result<&'static Registry> {
 }
 
 /// A project's gate with every operation. `program` is the `animus` binary.
-pub fn gate(project: Project, database: Option<DatabaseUrl>, program: &Path) -> Result<Gate> {
-    let upstreams = Arc::new(Proxy::new(project.clone()));
-    Ok(Gate::new(project, database, registry()?, program, upstreams))
+pub fn gate(project: Project, secrets: HostSecrets, program: &Path) -> Result<Gate> {
+    let proxy = |vault| Arc::new(Proxy::new(project.clone(), program, vault)) as _;
+    Ok(Gate::new(project.clone(), secrets, registry()?, program, proxy))
 }

@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::files;
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
 use crate::records::ActionName;
+use crate::secret::Secret;
 use crate::upstream::pinning::{self, ChangeKind, Proposal, Review};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
@@ -90,7 +91,11 @@ impl Operation for List {
         };
         let section = |entry: &Entry| {
             let tenancy = match entry.tenancy {
+                Tenancy::Partitioned if matches!(entry.transport, Transport::Http) => {
+                    "one session for each account"
+                }
                 Tenancy::Partitioned => "one process for each partition",
+                Tenancy::Tenant => "one for each tenant",
                 Tenancy::Shared => "shared by all callers",
             };
             let tools = match entry.tools.as_slice() {
@@ -117,6 +122,9 @@ struct PinInput {
     /// Show what has changed and write nothing. The command fails if anything has.
     #[serde(default)]
     check: bool,
+    /// For a server that lists its tools only with a credential: one to use, and not to keep.
+    #[serde(default, skip_serializing)]
+    credential: Option<Secret>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -146,8 +154,12 @@ impl Operation for Pin {
 
     fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Pinned> {
         let input = call.into_input();
+        if input.credential.is_some() && input.name.is_none() {
+            return Err(Error::invalid("name the upstream that `credential` is for"));
+        }
         cx.commit_then_act(|gate| {
-            let Proposal { lock, upstreams, objection } = pinning::propose(gate, input.name.as_ref())?;
+            let Proposal { lock, upstreams, objection } =
+                pinning::propose(gate, input.name.as_ref(), input.credential.as_ref())?;
             let changed = upstreams.iter().any(|upstream| !upstream.changes.is_empty());
             if !input.check
                 && let Some(objection) = objection

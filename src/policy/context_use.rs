@@ -62,7 +62,9 @@ impl ContextUse {
             Some("via") => path.get(1).map_or(Self::ALL_OF_VIA, |attribute| Self::via(attribute)),
             Some(_) => Self::default(),
         });
-        let is_record = |uid: &EntityUid| uid.type_name().basename().parse::<ResourceType>().is_ok();
+        let is_record = |uid: &EntityUid| {
+            uid.type_name().basename().parse().is_ok_and(|kind: ResourceType| kind != ResourceType::Tenant)
+        };
         let spelt = policy.entity_literals().iter().any(is_record).then_some(Self::RECORD_ID);
         of_context.chain(spelt).fold(Self::default(), Self::and)
     }

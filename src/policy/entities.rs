@@ -54,7 +54,7 @@ impl EntityBuilder {
         let owner = resource.facts.owner().map(|owner| self.account(owner)).transpose()?;
         let mut attributes = vec![("owner", owner.map(Expression::new_entity_uid))];
         match &resource.facts {
-            Facts::Project | Facts::SharedUpstream | Facts::Partition { .. } => {}
+            Facts::Project | Facts::SharedUpstream | Facts::Partition { .. } | Facts::Tenant { .. } => {}
             Facts::Subject(subject) => attributes.extend([
                 ("kind", Some(text(&subject.kind))),
                 ("status", Some(member(subject.status)?)),

@@ -60,8 +60,10 @@ pub fn build(
 impl KeptParties {
     pub fn of(&self, caller: &Caller, action: &Action, asked: &AccessRequest) -> Result<Arc<Parties>> {
         let key = || (caller.account().cloned(), action.name.clone());
-        let is_on_no_record =
-            matches!(asked.resource.facts, Facts::Project | Facts::Partition { .. } | Facts::SharedUpstream);
+        let is_on_no_record = matches!(
+            asked.resource.facts,
+            Facts::Project | Facts::Partition { .. } | Facts::Tenant { .. } | Facts::SharedUpstream
+        );
         if is_on_no_record && asked.approval.is_none() {
             let key = (key(), asked.resource.clone());
             return kept_or(&self.whole, key, || Asker::new(caller, action)?.about(asked));

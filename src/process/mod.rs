@@ -1,6 +1,7 @@
 //! Child processes: phases, subject backends and upstream servers are all started and ended here.
 
 mod child;
+pub mod confine;
 pub mod leftovers;
 mod open_files;
 

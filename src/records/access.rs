@@ -10,7 +10,7 @@ use super::grant::{Grant, GrantFacts};
 use super::interaction::{Content, Interaction, InteractionFacts};
 use super::subject::{SubjectFacts, SubjectId};
 use super::workflow::{Workflow, WorkflowFacts};
-use crate::identity::{Account, Caller};
+use crate::identity::{Account, Caller, TenantId};
 use crate::newtypes::closed_set;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -48,6 +48,7 @@ closed_set! {
     pub ResourceType {
         Project = "Project",
         Partition = "Partition",
+        Tenant = "Tenant",
         Subject = "Subject",
         Workflow = "Workflow",
         Interaction = "Interaction",
@@ -70,6 +71,7 @@ pub struct Resource {
 pub enum Facts {
     Project,
     Partition { owner: Account },
+    Tenant { tenant: Option<TenantId> },
     Subject(SubjectFacts),
     Workflow(WorkflowFacts),
     Interaction(InteractionFacts),
@@ -80,6 +82,10 @@ pub enum Facts {
 impl Resource {
     pub fn project() -> Self {
         Self { id: "project".to_owned(), facts: Facts::Project }
+    }
+
+    pub fn tenant(tenant: Option<TenantId>) -> Self {
+        Self { id: tenant.as_deref().unwrap_or_default().to_owned(), facts: Facts::Tenant { tenant } }
     }
 
     /// The resource of a call that names no record: the caller's partition, or the project.
@@ -102,6 +108,7 @@ impl Facts {
         match self {
             Self::Project => ResourceType::Project,
             Self::Partition { .. } => ResourceType::Partition,
+            Self::Tenant { .. } => ResourceType::Tenant,
             Self::Subject(_) => ResourceType::Subject,
             Self::Workflow(_) => ResourceType::Workflow,
             Self::Interaction(_) => ResourceType::Interaction,
@@ -112,7 +119,7 @@ impl Facts {
 
     pub fn owner(&self) -> Option<&Account> {
         match self {
-            Self::Project | Self::SharedUpstream => None,
+            Self::Project | Self::Tenant { .. } | Self::SharedUpstream => None,
             Self::Partition { owner } => Some(owner),
             Self::Subject(subject) => subject.owner.as_ref(),
             Self::Workflow(workflow) => workflow.owner.as_ref(),

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod audit;
 pub mod chain;
+pub mod credential;
 pub mod dispatch;
 pub mod grant;
 mod ids;

@@ -14,10 +14,10 @@ use super::{invariants, warnings};
 use crate::config::Project;
 use crate::error::{Error, Result};
 use crate::gate::ReadOnlyGate;
-use crate::policy::Rulebook;
 use crate::policy::overlooked::{self, Overlooked};
 use crate::policy::source::PolicyFile;
 use crate::policy::validate::{self, Checked, Problem};
+use crate::policy::{Rulebook, Sources};
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Validation {
@@ -52,7 +52,16 @@ pub fn validate(gate: &ReadOnlyGate, policies: &Folder, original: &Folder) -> Re
     };
     let (config, catalog) = sources.catalog(gate.builtin_actions())?;
     for error in catalog.misnamed_settings() {
-        validation.errors.push(Remark::of_setting(&error, sources.config.as_deref().unwrap_or_default())?);
+        validation.errors.push(Remark::of_setting(error.message(), Severity::Error, &sources)?);
+    }
+    for (name, program) in config.upstreams.iter().filter_map(|(name, each)| Some((name, each.program()?))) {
+        for variable in program.unexpanded_variables() {
+            let message = format!(
+                "upstream `{name}`: `args` holds `${{{variable}}}`, which is sent as those letters; pass it in \
+                 `env`, or set `expand_args: true`"
+            );
+            validation.warnings.push(Remark::of_setting(&message, Severity::Warning, &sources)?);
+        }
     }
     let Checked { policy_index, errors, mut warnings, impossible } =
         validate::check(sources.policies, &catalog)?;
@@ -63,7 +72,7 @@ pub fn validate(gate: &ReadOnlyGate, policies: &Folder, original: &Folder) -> Re
         let unmatchable = warnings::unmatchable(&rules.policy_index, &rules)?;
         warnings.extend(with_unexplained(unmatchable, impossible));
         warnings.extend(warnings::all(&rules, &mut validation.notes)?);
-        validation.warnings = remarks(warnings, Severity::Warning, &rules.policy_index.files)?;
+        validation.warnings.extend(remarks(warnings, Severity::Warning, &rules.policy_index.files)?);
     }
     validation.errors.extend(remarks(errors, Severity::Error, &rules.policy_index.files)?);
     Ok(validation)
@@ -148,18 +157,19 @@ impl Remark {
     }
 
     /// The message quotes the upstream, the setting and the wrong name, which leads to its line.
-    fn of_setting(error: &Error, config: &str) -> Result<Self> {
+    fn of_setting(message: &str, severity: Severity, sources: &Sources) -> Result<Self> {
+        let config = sources.config.as_deref().unwrap_or_default();
         let file =
             PolicyFile { name: Project::GATE_CONFIG.into(), text: config.to_owned().into(), builtin: false };
         let place = format!("{}: ", file.name);
-        let message = error.message().strip_prefix(&place).unwrap_or(error.message());
+        let message = message.strip_prefix(&place).unwrap_or(message);
         let mut span = 0..0;
         for name in message.split('`').skip(1).step_by(2).take(3) {
             if let Some(at) = config.get(span.end..).and_then(|rest| rest.find(name)) {
                 span = span.end + at..span.end + at + name.len();
             }
         }
-        Self::new(Problem::new(&file, span, message), Severity::Error, Some(config))
+        Self::new(Problem::new(&file, span, message), severity, Some(config))
     }
 }
 

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::wording::list;
+use crate::config::credential::CredentialSource;
+use crate::config::upstream::{Tenancy, Upstream};
 use crate::policy::Rulebook;
 use crate::records::access::ResourceType;
 
@@ -18,8 +20,13 @@ const ALWAYS: [&str; 5] = [
 /// One or two sentences for each thing that is outside the proof of these rules. It needs no solver.
 pub fn outside_the_proof(rules: &Rulebook) -> Vec<String> {
     let shared = shared_upstreams(rules);
-    let partitioned: Vec<_> =
-        rules.config.upstreams.keys().filter(|name| !shared.contains(&***name)).collect();
+    let apart = || rules.config.upstreams.iter().filter(|(_, upstream)| upstream.tenancy != Tenancy::Shared);
+    let names = |wanted: fn(&Upstream) -> bool| {
+        Vec::from_iter(apart().filter(|(_, each)| wanted(each)).map(|(name, _)| name))
+    };
+    let unconfined = names(|upstream| upstream.program().is_some_and(|program| program.sandbox.is_none()));
+    let by_credential =
+        names(|upstream| upstream.credential.as_ref().is_some_and(CredentialSource::names_the_owner));
     let backends = &rules.config.subject_backends;
     let configured = [
         (!shared.is_empty()).then(|| {
@@ -28,8 +35,14 @@ pub fn outside_the_proof(rules: &Rulebook) -> Vec<String> {
                 list(&shared)
             )
         }),
-        (!partitioned.is_empty()).then(|| {
-            format!("Whether the servers of {} keep to each partition's own folder.", list(&partitioned))
+        (!unconfined.is_empty()).then(|| {
+            format!(
+                "Whether the servers of {} keep to each partition's own folder. With no `sandbox`, they are trusted to.",
+                list(&unconfined)
+            )
+        }),
+        (!by_credential.is_empty()).then(|| {
+            format!("Whether the services behind {} give each credential only its owner's data.", list(&by_credential))
         }),
         (!backends.is_empty()).then(|| {
             format!("Whether the backends of {} state each subject's owner truly.", list(backends.keys()))

@@ -43,7 +43,8 @@ pub fn facts(record: ResourceType, owner: Option<&Account>) -> Result<Option<Fac
     Ok(Some(match (record, owner.cloned()) {
         (ResourceType::Project, _) => Facts::Project,
         (ResourceType::SharedUpstream, _) => Facts::SharedUpstream,
-        (ResourceType::Partition | ResourceType::Grant, None) => return Ok(None),
+        (ResourceType::Tenant, Some(owner)) => Facts::Tenant { tenant: owner.tenant_id },
+        (ResourceType::Partition | ResourceType::Tenant | ResourceType::Grant, None) => return Ok(None),
         (ResourceType::Partition, Some(owner)) => Facts::Partition { owner },
         (ResourceType::Grant, Some(owner)) => Facts::Grant(GrantFacts {
             owner,
@@ -90,6 +91,7 @@ pub fn changed(facts: &Facts, attributes: &Object, unknown: impl Fn(&str) -> Res
 pub fn resource(facts: Facts, id: Option<&str>) -> Result<Resource> {
     Ok(match facts {
         Facts::Project => Resource::project(),
+        Facts::Tenant { tenant } => Resource::tenant(tenant),
         Facts::Partition { ref owner } => Resource { id: owner.key(), facts },
         Facts::Subject(subject) => {
             let id = match id {
@@ -182,7 +184,7 @@ pub fn input(action: &Action, record: Option<&Resource>, given: Object) -> Resul
 
 /// The caller's partition, the project, a shared upstream, or a new record as it would be.
 pub fn implied(action: &Action, caller: &Caller, input: &Value) -> Result<Resource> {
-    let &[only] = action.resources else { return Ok(Resource::scope_of(caller)) };
+    let &[only] = action.resources else { return Ok(action.scope_of(caller)) };
     let Some(plain) = facts(only, caller.account())? else { return Ok(Resource::project()) };
     match (read_action(only), action.named_record(), input) {
         (Some(_), None, Value::Object(input)) => {

@@ -22,8 +22,16 @@ fn actions() -> &'static [Action] {
     crate::ops::registry().unwrap().actions()
 }
 
+/// The built-in policies, and an upstream for each tenant, so that every guardrail has a resource.
+fn sources() -> Sources {
+    let config =
+        json!({"upstreams": {"team": {"command": "x", "args": ["{partition_dir}"], "per": "tenant"}}});
+    let lock = json!({"version": 1, "upstreams": {"team": {"look": {"inputSchema": {"type": "object"}}}}});
+    Sources { config: Some(config.to_string()), lock: Some(lock.to_string()), ..Sources::builtin() }
+}
+
 fn rules_with(site: &'static str) -> Rulebook {
-    let mut sources = Sources::builtin();
+    let mut sources = sources();
     sources.policies.push(PolicyFile { name: "site.cedar".into(), text: site.into(), builtin: false });
     Rulebook::new(sources, actions(), None).unwrap()
 }
@@ -54,9 +62,9 @@ fn callers() -> Vec<Caller> {
 
 /// Every action, for each caller, on their own resource, another's and nobody's.
 fn requests() -> Vec<(Request, Entities)> {
-    let (callers, mut built) = (callers(), Vec::new());
+    let (callers, rules, mut built) = (callers(), rules_with(""), Vec::new());
     for (action, caller) in
-        actions().iter().flat_map(|action| callers.iter().map(move |caller| (action, caller)))
+        rules.catalog.actions().flat_map(|action| callers.iter().map(move |caller| (action, caller)))
     {
         for (kind, owner) in action
             .resources
@@ -109,7 +117,7 @@ fn our_action_entities_equal_the_schemas() {
         let uid = builder.action(action).unwrap();
         assert!(builder.finish().unwrap().get(&uid).unwrap().deep_eq(theirs.get(&uid).unwrap()), "{uid}");
     }
-    assert_eq!(theirs.len(), actions().len() + rules.catalog.groups().len());
+    assert_eq!(theirs.len(), rules.catalog.actions().count() + rules.catalog.groups().len());
 }
 
 #[test]
@@ -130,13 +138,13 @@ fn the_solvers_assumptions_hold_for_the_requests_that_we_build() {
 
 /// The proofs for the built-in policies and a permit-all, with one piece of their text removed.
 fn proofs_without(guardrail: &str) -> Value {
-    let mut sources = Sources::builtin();
+    let mut sources = sources();
     let whole = super::listing::policies(&rules_with("").policy_index).unwrap();
     let text = whole.iter().find(|policy| *policy.id == *guardrail).map_or(guardrail, |policy| &policy.text);
     for file in &mut sources.policies {
         file.text = file.text.replace(text, "").into();
     }
-    assert_ne!(sources, Sources::builtin(), "{guardrail}");
+    assert_ne!(sources, self::sources(), "{guardrail}");
     let text = "permit (principal, action, resource);".into();
     sources.policies.push(PolicyFile { name: "all.cedar".into(), text, builtin: false });
     let empty = tempfile::tempdir().unwrap();
@@ -150,9 +158,11 @@ fn proofs_without(guardrail: &str) -> Value {
 #[test]
 #[ignore = "needs cvc5"]
 fn removing_any_isolation_guardrail_gives_a_counterexample() {
-    let removals: [(&str, &[&str]); 9] = [
+    let removals: [(&str, &[&str]); 11] = [
         ("owner-only", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
         ("interaction-audience", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
+        ("tenant-members-only", &["no-other-tenants-upstream"]),
+        ("only-in-person", &["no-model-handles-credentials"]),
         ("responders-only", &["only-responders-answer"]),
         ("operator-agent-unowned", &["operator-agents-apart"]),
         ("resource.owner.tenant == principal.tenant &&", &["no-cross-tenant"]),

@@ -38,6 +38,7 @@ pub struct Binding<'a> {
     pub caller: &'a Caller,
     pub project_root: &'a Path,
     pub database_url_file: Option<&'a Path>,
+    pub secret_key_file: Option<&'a Path>,
     /// This binary.
     pub program: &'a Path,
 }
@@ -49,6 +50,7 @@ impl Binding<'_> {
             identity: StoredCaller::of(self.caller),
             project_root: self.project_root.to_owned(),
             database_url_file: self.database_url_file.map(Path::to_owned),
+            secret_key_file: self.secret_key_file.map(Path::to_owned),
         };
         Ok(without_dollars(&json::text(&pin)?))
     }

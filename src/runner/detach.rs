@@ -11,6 +11,7 @@ use crate::identity::Inherited;
 use crate::process::leftovers::RUN_VARIABLE;
 use crate::records::log::{LogLevel, LogSource};
 use crate::store::{DatabaseUrl, Lease, Lock};
+use crate::vault::KEY_VARIABLE;
 use crate::{files, json, limits};
 
 /// The hidden command that such a process is started with. It does nothing without a lease, and
@@ -35,6 +36,7 @@ pub fn spawn(gate: &Gate, lease: &Lease) -> Result<()> {
             Some(url) => command.env(DatabaseUrl::VARIABLE, url.text().expose()),
             None => command.env_remove(DatabaseUrl::VARIABLE),
         };
+        command.envs(gate.vault().given_keys().map(|keys| (KEY_VARIABLE, keys.expose())));
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
         std::thread::spawn(move || child.wait());

@@ -5,6 +5,7 @@
 
 mod audit;
 mod changes;
+mod credentials;
 mod dispatch;
 mod grants;
 mod idempotency;
@@ -49,6 +50,7 @@ use crate::config::Project;
 use crate::error::{Error, Result};
 use crate::identity::Party;
 use crate::turns::{Turn, Turns, block_on};
+use credentials::KeptCredentials;
 use pool::{Connection, Lent, Pool};
 use postgres::AdvisoryLock;
 use rule_sets::RecentlyKept;
@@ -63,6 +65,7 @@ pub struct Store {
     writer: Turns,
     gave_up: Arc<Mutex<Option<Instant>>>,
     recently_kept: Arc<RecentlyKept>,
+    kept_credentials: Arc<KeptCredentials>,
 }
 
 impl Store {
@@ -73,6 +76,7 @@ impl Store {
             writer: Turns::new(1),
             gave_up: Arc::default(),
             recently_kept: Arc::default(),
+            kept_credentials: Arc::default(),
         }
     }
 

@@ -11,9 +11,11 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::credentials::Credential;
 use super::inbox::{Expected, Inbox, Response, TransportError};
 use super::instance::{ProcessScope, UpstreamInstance};
 use super::remote::Endpoint as HttpEndpoint;
+use super::seed;
 use super::stdio::Pipe;
 use crate::config::upstream::Endpoint;
 use crate::error::{Error, Result};
@@ -62,6 +64,8 @@ pub struct Exchange<'a, Params> {
     pub meta: Object,
     /// The headers that repeat the body, for a server that routes by them.
     pub routing: &'a (dyn Fn() -> HeaderMap + Sync),
+    /// Without one, a remote server gets that of the latest call.
+    pub credential: Option<&'a Arc<Credential>>,
     pub progress: Option<Progress>,
     pub cancel: CancellationToken,
     /// How long the server may go without an answer or progress.
@@ -73,6 +77,8 @@ pub struct Exchange<'a, Params> {
 /// Why a request got no response. Unless it was not sent, the server may still be at work on it.
 pub enum Unanswered {
     NotSent(String),
+    SessionLost,
+    Unauthorized,
     Cancelled,
     Silent,
     TookTooLong,
@@ -93,8 +99,12 @@ impl Connection {
         let unstarted = |cause: &str| instance.failure_because("did not start", cause);
         let start =
             |lifecycle| Self::start(instance, scope, lifecycle).map_err(|error| unstarted(error.cause()));
+        seed::prepare_folder(instance).await.map_err(|error| unstarted(error.cause()))?;
         let first = start(Lifecycle::Session)?;
         let Err(failure) = first.handshake().await else { return Ok(first) };
+        if let Failure::Unanswered(Unanswered::Unauthorized) = failure {
+            return Err(instance.refused_credential());
+        }
         let error = unstarted(&first.with_stderr(&failure.cause()).await);
         let may_be_newer = matches!(
             (&failure, &first.transport),
@@ -112,14 +122,13 @@ impl Connection {
 
     fn start(instance: &UpstreamInstance, scope: &ProcessScope, lifecycle: Lifecycle) -> Result<Self> {
         let scope = ProcessScope { stop: scope.stop.child_token(), tasks: scope.tasks.clone() };
-        let (transport, inbox) = match &instance.upstream.endpoint {
-            Endpoint::Program(program) => {
-                Pipe::start(instance, program, &scope).map(|(pipe, inbox)| (Transport::Stdio(pipe), inbox))?
-            }
-            Endpoint::Remote(remote) => {
-                HttpEndpoint::start(remote, &scope).map(|(http, inbox)| (Transport::Http(http), inbox))?
-            }
-        };
+        let (transport, inbox) =
+            match &instance.upstream.endpoint {
+                Endpoint::Program(program) => Pipe::start(instance, program, &scope)
+                    .map(|(pipe, inbox)| (Transport::Stdio(pipe), inbox))?,
+                Endpoint::Remote(_) => HttpEndpoint::start(instance, &scope)
+                    .map(|(http, inbox)| (Transport::Http(http), inbox))?,
+            };
         Ok(Self { instance: instance.clone(), inbox, transport, lifecycle, stop: scope.stop })
     }
 
@@ -156,6 +165,14 @@ impl Connection {
         self.instance.upstream.timeout.max(SHORTEST_START)
     }
 
+    /// The requests that follow, such as for the list of tools, must not go with an expired token.
+    pub fn renew(&self, credential: Option<&Arc<Credential>>) -> Result<()> {
+        match &self.transport {
+            Transport::Stdio(_) => Ok(()),
+            Transport::Http(http) => http.address_for(credential).map(drop),
+        }
+    }
+
     /// A request of the gateway's own.
     pub async fn ask(&self, method: &'static str, params: Value) -> Result<RawObject, Failure> {
         let exchange = Exchange {
@@ -163,6 +180,7 @@ impl Connection {
             params,
             meta: Object::new(),
             routing: &HeaderMap::new,
+            credential: None,
             progress: None,
             cancel: CancellationToken::new(),
             silence: self.start_timeout(),
@@ -181,10 +199,20 @@ impl Connection {
 
     /// Sends the request, once, and waits for its response.
     pub async fn exchange(&self, exchange: Exchange<'_, impl Serialize>) -> Result<Response, Unanswered> {
-        let Exchange { method, params, mut meta, routing, progress, cancel, silence, longest } = exchange;
+        let Exchange { method, params, mut meta, routing, credential, progress, cancel, silence, longest } =
+            exchange;
+        let address = match &self.transport {
+            Transport::Stdio(_) => None,
+            Transport::Http(http) => {
+                Some(http.address_for(credential).map_err(|error| Unanswered::NotSent(error.to_string()))?)
+            }
+        };
+        let masks = address.as_ref().map(|address| Arc::clone(&address.masks));
         let latest = Instant::now() + longest;
-        let mut expected =
-            self.inbox.expect(progress).ok_or_else(|| Unanswered::NotSent("it has stopped".to_owned()))?;
+        let mut expected = self
+            .inbox
+            .expect(progress, masks)
+            .ok_or_else(|| Unanswered::NotSent("it has stopped".to_owned()))?;
         let mut more = HeaderMap::new();
         if method == "tools/call" {
             meta.insert("progressToken".to_owned(), json!(expected.id));
@@ -212,7 +240,9 @@ impl Connection {
             },
             Transport::Http(http) => {
                 let (inbox, id) = (Arc::clone(&self.inbox), expected.id.clone());
-                Some(Arc::clone(http).post(message, more, move || inbox.is_pending(&id)).boxed())
+                address.map(|address| {
+                    Arc::clone(http).post(address, message, more, move || inbox.is_pending(&id)).boxed()
+                })
             }
         };
         self.wait(&mut expected, receiving, &cancel, silence, latest).await
@@ -268,7 +298,11 @@ impl Connection {
         let sent = match &self.transport {
             Transport::Stdio(pipe) => timeout(within, pipe.send(&message)).await,
             Transport::Http(http) => {
-                timeout(within, Arc::clone(http).post(message, HeaderMap::new(), || false)).await
+                timeout(
+                    within,
+                    Arc::clone(http).post(http.latest_address(), message, HeaderMap::new(), || false),
+                )
+                .await
             }
         };
         Ok(sent.map_err(|_| Unanswered::Silent)??)
@@ -299,6 +333,7 @@ impl Failure {
         match self {
             Self::Refused(cause)
             | Self::Unanswered(Unanswered::NotSent(cause) | Unanswered::Broken(cause)) => cause.clone(),
+            Self::Unanswered(Unanswered::SessionLost) => "it has forgotten our session".to_owned(),
             Self::Unanswered(_) => "it did not answer".to_owned(),
         }
     }
@@ -308,6 +343,8 @@ impl From<TransportError> for Unanswered {
     fn from(error: TransportError) -> Self {
         match error {
             TransportError::NotSent(cause) => Self::NotSent(cause),
+            TransportError::SessionLost => Self::SessionLost,
+            TransportError::Unauthorized => Self::Unauthorized,
             TransportError::Broken(cause) => Self::Broken(cause),
             TransportError::TooLong => Self::Broken("its answer is too long".to_owned()),
         }

@@ -31,13 +31,16 @@ pub struct Inbox {
     pending: Mutex<Option<HashMap<Id, Pending>>>,
     last_id: AtomicU64,
     tools_changed: AtomicBool,
-    pub masks: Masks,
+    /// For the secrets that the connection was opened with.
+    pub masks: Arc<Masks>,
 }
 
 struct Pending {
     response: oneshot::Sender<Response>,
     progress: Option<Progress>,
     last_heard: Instant,
+    /// For those that this request was sent with.
+    masks: Option<Arc<Masks>>,
 }
 
 /// A request in flight. Dropping it stops listening for its response.
@@ -59,16 +62,17 @@ struct Message<'a> {
 }
 
 impl Inbox {
-    pub fn new(masks: Masks) -> Arc<Self> {
+    pub fn new(masks: Arc<Masks>) -> Arc<Self> {
         let pending = Mutex::new(Some(HashMap::new()));
         Arc::new(Self { pending, last_id: AtomicU64::new(0), tools_changed: AtomicBool::new(false), masks })
     }
 
     /// Gives out a request's id, which is its progress token too. None if the inbox is closed.
-    pub fn expect(&self, progress: Option<Progress>) -> Option<Expected<'_>> {
+    pub fn expect(&self, progress: Option<Progress>, masks: Option<Arc<Masks>>) -> Option<Expected<'_>> {
         let id = Id::Number((self.last_id.fetch_add(1, Ordering::Relaxed) + 1).into());
         let (sender, response) = oneshot::channel();
-        let pending = Pending { response: sender, progress, last_heard: Instant::now() };
+        let masks = masks.filter(|masks| !Arc::ptr_eq(masks, &self.masks));
+        let pending = Pending { response: sender, progress, last_heard: Instant::now(), masks };
         self.pending.lock().as_mut()?.insert(id.clone(), pending);
         Some(Expected { inbox: self, id, response })
     }
@@ -118,25 +122,39 @@ impl Inbox {
                 self.tools_changed.store(true, Ordering::Relaxed)
             }
             (Some("notifications/progress"), None) => self.report(message.params?)?,
-            (None, Some(id)) => self.respond(&id, self.masked(message.result, message.error)),
+            (None, Some(id)) => self.respond(&id, self.masked(&id, message.result, message.error)),
             (_, None) => {}
         }
         None
     }
 
-    fn masked(&self, result: Option<RawObject>, error: Option<&RawValue>) -> Response {
+    fn masked(&self, id: &Id, result: Option<RawObject>, error: Option<&RawValue>) -> Response {
+        let own = self.masks_of(id);
         let response = match (result, error) {
-            (_, Some(error)) => self.masks.parse(error).map(Response::Error),
-            (Some(result), None) => self.masks.members(result).map(Response::Result),
+            (_, Some(error)) => self.masks.parse(error).map(|mut error| {
+                own.inspect(|masks| masks.value(&mut error));
+                Response::Error(error)
+            }),
+            (Some(result), None) => own
+                .iter()
+                .chain([&self.masks])
+                .try_fold(result, |result, masks| masks.members(result))
+                .map(Response::Result),
             (None, None) => None,
         };
         response.unwrap_or(Response::Unreadable)
     }
 
+    fn masks_of(&self, id: &Id) -> Option<Arc<Masks>> {
+        self.pending.lock().as_ref()?.get(id)?.masks.clone()
+    }
+
     fn report(&self, params: &RawValue) -> Option<()> {
         let small = Some(params).filter(|params| params.get().len() <= limits::SMALL_MESSAGE)?;
-        let report: Object = serde_json::from_value(self.masks.parse(small)?).ok()?;
+        let mut report = self.masks.parse(small)?;
         let token = Id::deserialize(report.get("progressToken")?).ok()?;
+        self.masks_of(&token).inspect(|masks| masks.value(&mut report));
+        let report: Object = serde_json::from_value(report).ok()?;
         let mut pending = self.pending.lock();
         let pending = pending.as_mut()?.get_mut(&token)?;
         pending.last_heard = Instant::now();
@@ -181,6 +199,10 @@ impl Drop for Expected<'_> {
 pub enum TransportError {
     /// It is certain that the upstream did not act on the message.
     NotSent(String),
+    /// It refused the message unread, for a session that it no longer knows.
+    SessionLost,
+    /// It refused the message unread, for its credential.
+    Unauthorized,
     Broken(String),
     /// The response is over the limit of a message.
     TooLong,
@@ -191,6 +213,9 @@ impl TransportError {
     pub fn after_sending(self) -> Self {
         match self {
             Self::NotSent(cause) => Self::Broken(cause),
+            Self::SessionLost | Self::Unauthorized => {
+                Self::Broken("it refused to go on with its answer".to_owned())
+            }
             other => other,
         }
     }

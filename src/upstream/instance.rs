@@ -1,25 +1,75 @@
-//! One upstream as one caller reaches it: for a partitioned upstream, that partition's own copy.
+//! One upstream as one caller reaches it: that account's or that tenant's own copy, unless it is shared.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use reqwest::Client;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::credentials::{Credential, Credentials};
 use crate::config::Project;
+use crate::config::credential::CredentialSource;
 use crate::config::upstream::{PARTITION_DIR, Tenancy, Upstream, UpstreamName};
 use crate::error::{Error, Result};
 use crate::identity::{Account, Party};
+use crate::vault::Vault;
+
+/// Only so many remote sessions keep a stream open to hear of changed tools. The others find out
+/// when they next read the list.
+const MOST_LISTENING: usize = 64;
+
+/// What all of a gate's upstreams have in common.
+pub struct Host {
+    pub project: Project,
+    /// The `animus` binary, which confines a program and then becomes it.
+    pub program: PathBuf,
+    pub credentials: Credentials,
+    pub listening: Arc<Semaphore>,
+    /// A session costs little because all of them share its sockets and its TLS settings.
+    client: OnceLock<Result<Client>>,
+}
 
 #[derive(Clone)]
 pub struct UpstreamInstance {
-    pub project: Project,
+    pub host: Arc<Host>,
     pub server: UpstreamName,
     pub upstream: Arc<Upstream>,
     /// The folder, from the state folder. It tells instances apart.
     pub key: PathBuf,
     /// Whose turn the caller takes.
     pub party: Party,
+    /// A shared remote server has a session for each account.
+    pub account: Option<Account>,
+    pub credential: Option<Arc<Credential>>,
+}
+
+/// Calls with equal keys share a connection.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct ConnectionKey(PathBuf, Option<Account>, Option<blake3::Hash>);
+
+impl Host {
+    pub fn new(project: Project, program: &Path, vault: Arc<Vault>) -> Arc<Self> {
+        Arc::new(Self {
+            project,
+            program: program.to_owned(),
+            credentials: Credentials::new(vault),
+            listening: Semaphore::new(MOST_LISTENING).into(),
+            client: OnceLock::new(),
+        })
+    }
+
+    /// A redirect would take the headers to an address that the config does not name.
+    pub fn client(&self) -> Result<Client> {
+        let build = || {
+            let client = Client::builder()
+                .user_agent(crate::rpc::USER_AGENT)
+                .redirect(reqwest::redirect::Policy::none());
+            client.build().map_err(Error::unavailable)
+        };
+        self.client.get_or_init(build).clone()
+    }
 }
 
 /// What the owner of a connection keeps in order to stop its process, and to wait for its end.
@@ -42,28 +92,47 @@ impl ProcessScope {
 }
 
 impl UpstreamInstance {
-    /// Creates nothing.
+    /// Creates nothing. A caller without a tenant is never put together with another.
     pub fn new(
-        project: &Project,
+        host: &Arc<Host>,
         server: &UpstreamName,
         upstream: &Arc<Upstream>,
         owner: Option<&Account>,
     ) -> Self {
-        let partition = match upstream.tenancy {
-            Tenancy::Partitioned => owner.map_or_else(|| "operator".to_owned(), Account::folder_name),
-            Tenancy::Shared => "shared".to_owned(),
+        let partition = match (upstream.tenancy, owner) {
+            (Tenancy::Shared, _) => "shared".to_owned(),
+            (_, None) => "operator".to_owned(),
+            (Tenancy::Tenant, Some(owner)) => {
+                owner.tenant_folder_name().unwrap_or_else(|| owner.folder_name())
+            }
+            (Tenancy::Partitioned, Some(owner)) => owner.folder_name(),
         };
         Self {
-            project: project.clone(),
+            host: Arc::clone(host),
             server: server.clone(),
             upstream: Arc::clone(upstream),
             key: Path::new("upstreams").join(&**server).join(partition),
             party: Party::of(owner),
+            account: owner
+                .filter(|_| upstream.tenancy == Tenancy::Shared && upstream.program().is_none())
+                .cloned(),
+            credential: None,
         }
     }
 
+    /// A program keeps the credential that it starts with, so it serves only those whom that names.
+    pub fn connection_key(&self) -> ConnectionKey {
+        let holder =
+            self.upstream.program().and(self.credential.as_ref()).and_then(|credential| credential.holder);
+        ConnectionKey(self.key.clone(), self.account.clone(), holder)
+    }
+
+    pub fn project(&self) -> &Project {
+        &self.host.project
+    }
+
     pub fn folder(&self) -> PathBuf {
-        self.project.path(Project::STATE).join(&self.key)
+        self.project().path(Project::STATE).join(&self.key)
     }
 
     /// The text with the folder in place of `{partition_dir}`.
@@ -77,16 +146,19 @@ impl UpstreamInstance {
         Ok(text.replace(PARTITION_DIR, folder))
     }
 
-    pub fn create_folder(&self) -> Result<()> {
-        match self.upstream.tenancy {
-            Tenancy::Partitioned => self.project.state_folder(&self.key).map(drop),
-            Tenancy::Shared => Ok(()),
-        }
-    }
-
     /// "the upstream `files` {what}", for any caller.
     pub fn failure(&self, what: impl std::fmt::Display) -> Error {
         Error::unavailable(format!("the upstream `{}` {what}", self.server))
+    }
+
+    pub fn refused_credential(&self) -> Error {
+        self.failure(match self.upstream.credential {
+            Some(CredentialSource::Secret) => {
+                "refused the stored credential (401); store another with `animus credential set`"
+            }
+            Some(_) => "refused the token that the gateway got for it (401); nothing was done",
+            None => "asks for a credential (401); the operator sets one in its `headers`",
+        })
     }
 
     /// As [`Self::failure`], with a detail that may show the host's paths or addresses.

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::connection::Connection;
+use super::connection::{Connection, Failure, Unanswered};
 use super::masks::Masks;
 use crate::catalog::lock::{Definition, Tools};
 use crate::config::upstream::PARTITION_DIR;
@@ -31,7 +31,7 @@ pub struct KeptListing {
     reading: tokio::sync::Mutex<()>,
 }
 
-#[derive(Default, Clone)]
+#[derive(Default, Clone, PartialEq)]
 pub struct Listing {
     pub tools: Tools,
     /// Why each of the others cannot be used.
@@ -54,8 +54,12 @@ impl KeptListing {
         kept.as_ref().map(|(_, listing)| Arc::clone(listing))
     }
 
-    /// The server's tools as it now describes them.
-    pub async fn current(&self, connection: &Connection) -> Result<Arc<Listing>> {
+    /// The server's tools as it now describes them. `share` may give an equal list that others have.
+    pub async fn current(
+        &self,
+        connection: &Connection,
+        share: impl FnOnce(Listing) -> Arc<Listing>,
+    ) -> Result<Arc<Listing>> {
         let _one_at_a_time = self.reading.lock().await;
         if let Some(listing) = self.fresh(connection) {
             return Ok(listing);
@@ -63,7 +67,7 @@ impl KeptListing {
         connection.inbox.tools_changed().store(false, Ordering::Relaxed);
         let listing = timeout(connection.start_timeout(), Listing::read(connection)).await;
         let listing =
-            Arc::new(listing.map_err(|_| connection.instance.failure("did not list its tools in time"))??);
+            share(listing.map_err(|_| connection.instance.failure("did not list its tools in time"))??);
         *self.kept.lock() = Some((Instant::now(), Arc::clone(&listing)));
         Ok(listing)
     }
@@ -82,6 +86,9 @@ impl Listing {
         loop {
             let page = match connection.ask("tools/list", params).await {
                 Ok(page) => page,
+                Err(Failure::Unanswered(Unanswered::Unauthorized)) => {
+                    return Err(instance.refused_credential());
+                }
                 Err(failure) => {
                     return Err(connection.failure("did not list its tools", &failure.cause()).await);
                 }

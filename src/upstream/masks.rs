@@ -1,18 +1,24 @@
-//! `${NAME}` in the config: read from the gateway's environment, and masked in whatever comes back.
+//! `${credential}` and `${NAME}` in the config: filled in, and masked in whatever comes back.
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::credentials::Credential;
+use crate::config::credential::CREDENTIAL;
 use crate::error::{Error, Result};
 use crate::json::RawObject;
+use crate::secret::Secret;
 
 /// Masking anything shorter would garble results, and would not keep it secret.
 const SHORTEST_MASKED: usize = 6;
 
 /// Texts that must not be shown, each with what is shown instead.
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<(String, String)>);
+pub struct Secrets {
+    hidden: Vec<(String, String)>,
+    credential: Option<Secret>,
+}
 
 /// Replaces secrets in what an upstream sends.
 pub struct Masks {
@@ -21,34 +27,55 @@ pub struct Masks {
 }
 
 impl Secrets {
-    /// The template with each credential in place. `literal` rewrites the text between them.
-    pub fn expand(&mut self, template: &str, literal: impl Fn(&str) -> Result<String>) -> Result<String> {
+    pub fn with(credential: Option<&Credential>) -> Self {
+        Self { hidden: Vec::new(), credential: credential.map(|credential| credential.secret.clone()) }
+    }
+
+    /// The template with each secret in place. `literal` rewrites the text between them, and `encode`
+    /// each of them. A secret's own text is never read as a template.
+    pub fn expand(
+        &mut self,
+        template: &str,
+        literal: impl Fn(&str) -> Result<String>,
+        encode: impl Fn(&str) -> String,
+    ) -> Result<String> {
         let (mut text, mut rest) = (String::new(), template);
         while let Some((before, opened)) = rest.split_once("${") {
             let (name, after) =
                 opened.split_once('}').ok_or_else(|| Error::unavailable("a `${` is not closed"))?;
-            let value = std::env::var(name).ok().filter(|value| !value.is_empty());
+            let shown = format!("${{{name}}}");
+            let value = match &self.credential {
+                Some(credential) if shown == CREDENTIAL => Some(credential.expose().to_owned()),
+                _ => std::env::var(name).ok().filter(|value| !value.is_empty()),
+            };
             let value = value.ok_or_else(|| Error::unavailable(format!("the variable {name} is not set")))?;
-            text = text + &literal(before)? + &value;
-            self.add(&value, &format!("${{{name}}}"));
+            let encoded = encode(&value);
+            text = text + &literal(before)? + &encoded;
+            self.add(&value, &shown);
+            self.add(&encoded, &shown);
             rest = after;
         }
         Ok(text + &literal(rest)?)
     }
 
-    fn add(&mut self, hidden: &str, shown: &str) {
+    pub fn add(&mut self, hidden: &str, shown: &str) {
         // Servers often answer with JSON inside a string, and log a value line by line.
         let quoted = Value::from(hidden).to_string();
         let spellings =
             [hidden, &quoted[1..quoted.len() - 1]].into_iter().chain(hidden.lines().map(str::trim));
-        let spellings = spellings.filter(|spelling| spelling.len() >= SHORTEST_MASKED);
-        self.0.extend(spellings.map(|spelling| (spelling.to_owned(), shown.to_owned())));
+        for spelling in spellings.filter(|spelling| spelling.len() >= SHORTEST_MASKED) {
+            if self.hidden.iter().all(|(known, _)| known != spelling) {
+                self.hidden.push((spelling.to_owned(), shown.to_owned()));
+            }
+        }
     }
 
     pub fn masks(self) -> Result<Masks> {
+        // The faster kinds take a hundred times a token's length in memory, for each session.
         let finder = AhoCorasick::builder()
+            .kind(Some(AhoCorasickKind::ContiguousNFA))
             .match_kind(MatchKind::LeftmostLongest)
-            .build(self.0.iter().map(|(hidden, _)| hidden));
+            .build(self.hidden.iter().map(|(hidden, _)| hidden));
         Ok(Masks { finder: finder.map_err(Error::internal)?, secrets: self })
     }
 }
@@ -62,11 +89,11 @@ impl Masks {
     }
 
     fn is_empty(&self) -> bool {
-        self.secrets.0.is_empty()
+        self.secrets.hidden.is_empty()
     }
 
     pub fn text(&self, text: &str) -> String {
-        self.finder.replace_all(text, &self.secrets.0.iter().map(|(_, shown)| shown).collect::<Vec<_>>())
+        self.finder.replace_all(text, &self.secrets.hidden.iter().map(|(_, shown)| shown).collect::<Vec<_>>())
     }
 
     /// None if the text cannot be read.
@@ -76,9 +103,10 @@ impl Masks {
         Some(value)
     }
 
-    /// A secret can be escaped in many ways, so the members are parsed if there is any to look for.
+    /// A secret can be escaped in many ways, so the members are parsed if they have any escape.
     pub fn members(&self, members: RawObject) -> Option<RawObject> {
-        if self.is_empty() {
+        let is_plain = |text: &str| !text.contains('\\') && !self.finder.is_match(text);
+        if self.is_empty() || members.0.iter().all(|(name, raw)| is_plain(name) && is_plain(raw.get())) {
             return Some(members);
         }
         let mask = |(name, raw): (String, Box<RawValue>)| {

@@ -1,8 +1,10 @@
 //! Other MCP servers, behind the same pipeline. Everything here is async, and decides nothing.
 
+mod address;
 mod answer;
 mod arguments;
 mod connection;
+mod credentials;
 mod inbox;
 mod instance;
 mod listing;
@@ -12,6 +14,8 @@ pub mod pinning;
 mod pool;
 mod proxy;
 mod remote;
+mod sandbox;
+mod seed;
 mod serial_lock;
 mod stdio;
 

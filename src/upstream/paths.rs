@@ -27,7 +27,7 @@ pub struct Base<'a> {
 impl<'a> Base<'a> {
     /// The folder need not exist yet.
     pub fn new(instance: &UpstreamInstance, declared: &'a Paths) -> Result<Self> {
-        let written = instance.project.path(instance.fill(&declared.base)?);
+        let written = instance.project().path(instance.fill(&declared.base)?);
         let resolved = |existing: &Path| {
             let rest = written.strip_prefix(existing).ok()?.components();
             Some(existing.canonicalize().ok()?.components().chain(rest).collect())

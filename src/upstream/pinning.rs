@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use similar::TextDiff;
 
-use super::instance::UpstreamInstance;
+use super::credentials::Credential;
+use super::instance::{Host, UpstreamInstance};
 use super::listing::Listing;
 use super::pool::Pool;
 use crate::catalog::lock::{Definition, Lock, Tools};
@@ -18,6 +19,7 @@ use crate::error::{Error, ErrorCode, Result};
 use crate::gate::Gate;
 use crate::json;
 use crate::policy::{Sources, validate};
+use crate::secret::Secret;
 
 pub struct Proposal {
     pub lock: String,
@@ -54,7 +56,9 @@ pub enum ChangeKind {
 }
 
 /// Surveys one upstream, or all. With all, those that the config no longer has are dropped.
-pub fn propose(gate: &Gate, only: Option<&UpstreamName>) -> Result<Proposal> {
+/// `given` is used in place of the operator's own credential.
+pub fn propose(gate: &Gate, only: Option<&UpstreamName>, given: Option<&Secret>) -> Result<Proposal> {
+    let host = Host::new(gate.project().clone(), gate.program(), Arc::clone(gate.vault()));
     let (project, builtin) = (gate.project(), gate.builtin_actions());
     let sources = Sources::read(project)?;
     let config: GateConfig =
@@ -70,7 +74,7 @@ pub fn propose(gate: &Gate, only: Option<&UpstreamName>) -> Result<Proposal> {
     for (name, upstream) in config.upstreams.iter().filter(|(name, _)| chosen(name)) {
         let others = Catalog::new(builtin, &config, Some(&lock.text()?))?;
         let Listing { mut tools, mut faulty } =
-            gate.block_on(survey(UpstreamInstance::new(project, name, upstream, None)))?;
+            gate.block_on(survey(UpstreamInstance::new(&host, name, upstream, None), given.cloned()))?;
         tools.retain(|tool, definition| {
             let fault = check(&others, name, upstream, tool, definition).err();
             fault.map(|fault| faulty.insert(tool.clone(), fault.to_string())).is_none()
@@ -100,10 +104,23 @@ fn as_one(errors: impl Iterator<Item = Error>) -> Result<()> {
 }
 
 /// With a process of its own, so that it sees the server as it is now installed.
-async fn survey(instance: UpstreamInstance) -> Result<Listing> {
+async fn survey(mut instance: UpstreamInstance, given: Option<Secret>) -> Result<Listing> {
+    let UpstreamInstance { host, server, upstream, .. } = &instance;
+    instance.credential = match given {
+        Some(_) if upstream.credential.is_none() => {
+            return Err(Error::invalid(format!("`{server}` takes no credential")));
+        }
+        Some(secret) => Some(Credential::given(secret)),
+        None => host.credentials.for_pinning(server, upstream).await.map_err(|error| {
+            let how = format!("give one with `animus upstream pin {server} --credential -`");
+            Error::unavailable(format!(
+                "`{server}` is pinned with a credential, and {}; {how}",
+                error.cause()
+            ))
+        })?,
+    };
     let pool = Arc::new(Pool::default());
-    let pooled = pool.acquire(&instance).await;
-    let listing = async { pooled.listing.current(pooled.connect().await?).await }.await;
+    let listing = pool.acquire(&instance).await.current_listing(&instance).await;
     pool.close().await;
     listing.map(Arc::unwrap_or_clone).map_err(Error::told_in_full)
 }

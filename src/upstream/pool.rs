@@ -2,22 +2,25 @@
 
 use std::collections::HashMap;
 use std::ops::Deref;
-use std::path::PathBuf;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell};
 use tokio::time::{Instant, sleep_until};
 
 use super::connection::Connection;
-use super::instance::{ProcessScope, UpstreamInstance};
-use super::listing::KeptListing;
+use super::instance::{ConnectionKey, ProcessScope, UpstreamInstance};
+use super::listing::{KeptListing, Listing};
 use crate::config::upstream::UpstreamName;
 use crate::error::Result;
 use crate::identity::Party;
 use crate::limits;
 use crate::telemetry::Gauges;
 use crate::turns::Turns;
+
+/// How soon an unused connection notices that its stored credential is gone. A call notices at once.
+const BETWEEN_CREDENTIAL_CHECKS: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Pool {
@@ -31,11 +34,13 @@ pub struct Pool {
 #[derive(Default)]
 struct State {
     /// The connection that each instance's next call uses.
-    current: HashMap<PathBuf, Arc<PooledConnection>>,
+    current: HashMap<ConnectionKey, Arc<PooledConnection>>,
     /// Every process that may still run, including those on their way out.
     alive: Vec<(UpstreamName, Party, ProcessScope)>,
     /// For each upstream, the calls that wait for a process. The first holds the one place.
     lines: HashMap<UpstreamName, Turns>,
+    /// The list that each upstream last gave. Most of its connections get the same, and share it.
+    listings: HashMap<UpstreamName, Arc<Listing>>,
 }
 
 pub struct PooledConnection {
@@ -93,9 +98,9 @@ impl Pool {
         if let Some(pooled) = state.existing(instance) {
             return Some(self.lend(pooled));
         }
-        state.current.remove(&instance.key);
+        state.current.remove(&instance.connection_key());
         let running: Vec<_> = state.alive.iter().filter(|(server, ..)| *server == instance.server).collect();
-        let cap = instance.upstream.max_processes;
+        let cap = instance.upstream.max_connections;
         let ending = running.iter().filter(|(.., scope)| scope.stop.is_cancelled()).count();
         let has_room = is_first && running.len() < cap;
         let may_use_reserve = running.len() < cap + limits::reserve(cap)
@@ -112,7 +117,7 @@ impl Pool {
         }
         let pooled = Arc::new(PooledConnection::new(instance));
         state.alive.push((instance.server.clone(), instance.party.clone(), pooled.scope.clone()));
-        state.current.insert(instance.key.clone(), Arc::clone(&pooled));
+        state.current.insert(instance.connection_key(), Arc::clone(&pooled));
         tokio::spawn(Arc::clone(self).stop_when_idle(Arc::downgrade(&pooled), pooled.scope.clone()));
         Some(self.lend(&pooled))
     }
@@ -124,23 +129,34 @@ impl Pool {
 
     /// Follows one connection to its end, and then makes room for another.
     async fn stop_when_idle(self: Arc<Self>, pooled: Weak<PooledConnection>, scope: ProcessScope) {
-        let next_check = || {
-            let pooled = pooled.upgrade()?;
-            let mut state = self.state.lock();
-            let due = pooled.idle_since().unwrap_or_else(Instant::now) + pooled.instance.upstream.idle;
-            if due <= Instant::now() {
-                state.retire(&pooled);
-                return None;
-            }
-            Some(due)
-        };
-        while let Some(due) = next_check()
+        while let Some(due) = Box::pin(self.next_check(&pooled)).await
             && scope.stop.run_until_cancelled(sleep_until(due)).await.is_some()
         {}
         scope.end().await;
         self.state.lock().alive.retain(|(.., other)| !other.is(&scope));
         self.room_made.notify_waiters();
         self.process_ended.notify_waiters();
+    }
+
+    /// None if it is time to end. A call in flight keeps a withdrawn connection until it is over.
+    async fn next_check(&self, pooled: &Weak<PooledConnection>) -> Option<Instant> {
+        let pooled = pooled.upgrade()?;
+        let UpstreamInstance { host, credential, upstream, .. } = &pooled.instance;
+        let stored = credential.as_ref().filter(|credential| credential.is_stored());
+        let is_withdrawn = match stored {
+            Some(credential) => host.credentials.is_withdrawn(credential).await,
+            None => false,
+        };
+        let mut state = self.state.lock();
+        let (now, idle_since) = (Instant::now(), pooled.idle_since());
+        let due = idle_since.unwrap_or(now) + upstream.idle;
+        if due <= now || is_withdrawn {
+            state.retire(&pooled);
+            if idle_since.is_some() {
+                return None;
+            }
+        }
+        Some(stored.map_or(due, |_| due.min(now + BETWEEN_CREDENTIAL_CHECKS)))
     }
 
     pub fn measure(&self, gauges: &mut Gauges) {
@@ -160,22 +176,24 @@ impl Pool {
 
 impl State {
     fn existing(&self, instance: &UpstreamInstance) -> Option<&Arc<PooledConnection>> {
-        self.current.get(&instance.key).filter(|pooled| pooled.serves(instance))
+        self.current.get(&instance.connection_key()).filter(|pooled| pooled.serves(instance))
     }
 
     fn retire(&mut self, pooled: &Arc<PooledConnection>) {
-        self.current.retain(|_, current| !Arc::ptr_eq(current, pooled));
+        let key = pooled.instance.connection_key();
+        if self.current.get(&key).is_some_and(|current| Arc::ptr_eq(current, pooled)) {
+            self.current.remove(&key);
+        }
     }
 
     /// Says whether there was one.
     fn stop_longest_idle(&mut self, server: &UpstreamName) -> bool {
         let of_server = self.current.values().filter(|pooled| pooled.instance.server == *server);
-        let longest =
-            of_server.filter_map(|pooled| Some((pooled.idle_since()?, pooled.instance.key.clone()))).min();
-        longest
-            .and_then(|(_, key)| self.current.remove(&key))
-            .inspect(|idle| idle.scope.stop.cancel())
-            .is_some()
+        let longest = of_server
+            .filter_map(|pooled| Some((pooled.idle_since()?, pooled)))
+            .min_by_key(|(since, _)| *since);
+        let longest = longest.map(|(_, pooled)| pooled.instance.connection_key());
+        longest.and_then(|key| self.current.remove(&key)).inspect(|idle| idle.scope.stop.cancel()).is_some()
     }
 }
 
@@ -191,7 +209,7 @@ impl PooledConnection {
     }
 
     /// Calls that arrive while it starts share the one attempt, and its failure.
-    pub async fn connect(&self) -> Result<&Connection> {
+    async fn connect(&self) -> Result<&Connection> {
         let connection =
             self.connection.get_or_init(|| Box::pin(Connection::open(&self.instance, &self.scope))).await;
         connection.as_ref().map_err(Clone::clone)
@@ -219,7 +237,12 @@ impl PooledConnection {
     fn serves(&self, instance: &UpstreamInstance) -> bool {
         let is_open =
             |opened: &Result<Connection>| opened.as_ref().is_ok_and(|connection| connection.inbox.is_open());
-        self.connection.get().is_none_or(is_open) && self.instance.upstream == instance.upstream
+        // A replaced secret may be another identity at the upstream, so it gets a new session too.
+        let is_fixed = instance.upstream.program().is_some()
+            || instance.credential.as_ref().is_some_and(|it| it.is_stored());
+        self.connection.get().is_none_or(is_open)
+            && self.instance.upstream == instance.upstream
+            && (!is_fixed || self.instance.credential == instance.credential)
     }
 }
 
@@ -230,6 +253,21 @@ impl Drop for PooledConnection {
 }
 
 impl InUse {
+    /// Connects if need be, and gives the server's tools.
+    pub async fn current_listing(&self, instance: &UpstreamInstance) -> Result<Arc<Listing>> {
+        let share = |listing: Listing| {
+            let mut state = self.pool.state.lock();
+            let latest = state.listings.entry(instance.server.clone()).or_default();
+            if **latest != listing {
+                *latest = Arc::new(listing);
+            }
+            Arc::clone(latest)
+        };
+        let connection = self.connect().await?;
+        connection.renew(instance.credential.as_ref())?;
+        self.listing.current(connection, share).await.inspect_err(|_| self.retire())
+    }
+
     /// Later calls get a new process. This one stops when its calls in flight have ended.
     pub fn retire(&self) {
         self.pool.state.lock().retire(&self.pooled);

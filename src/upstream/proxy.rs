@@ -1,5 +1,6 @@
 //! Reserves a connection for a call, and sends the call once the gate has cleared it.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -10,7 +11,8 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::connection::{Connection, Exchange, Unanswered};
-use super::instance::UpstreamInstance;
+use super::credentials::Credential;
+use super::instance::{Host, UpstreamInstance};
 use super::listing::Listing;
 use super::pool::{InUse, Pool};
 use super::serial_lock::{SerialLock, SerialLocks};
@@ -19,20 +21,22 @@ use crate::catalog::{Catalog, UpstreamTool};
 use crate::config::Project;
 use crate::error::{Error, ErrorCode, Result};
 use crate::gate::{Cleared, Delivery, Reservation, UpstreamRequest, Upstreams};
-use crate::identity::Account;
+use crate::identity::{Account, Caller};
 use crate::json::Object;
 use crate::rpc::headers;
 use crate::telemetry::Gauges;
+use crate::vault::Vault;
 
 /// It starts nothing until a call has passed the gate's screening.
 pub struct Proxy {
-    project: Project,
+    host: Arc<Host>,
     pool: Arc<Pool>,
     serial_locks: SerialLocks,
 }
 
 struct Reserved {
     connection: InUse,
+    credential: Option<Arc<Credential>>,
     serial_lock: Option<SerialLock>,
 }
 
@@ -43,27 +47,59 @@ struct CallParams<'a> {
 }
 
 impl Proxy {
-    pub fn new(project: Project) -> Self {
-        Self { project, pool: Arc::default(), serial_locks: SerialLocks::default() }
+    /// `program` is the `animus` binary.
+    pub fn new(project: Project, program: &Path, vault: Arc<Vault>) -> Self {
+        Self {
+            host: Host::new(project, program, vault),
+            pool: Arc::default(),
+            serial_locks: SerialLocks::default(),
+        }
     }
 
     fn instance(&self, tool: &UpstreamTool, owner: Option<&Account>) -> UpstreamInstance {
-        UpstreamInstance::new(&self.project, &tool.server, &tool.upstream, owner)
+        UpstreamInstance::new(&self.host, &tool.server, &tool.upstream, owner)
     }
 
-    async fn wait_for(&self, tool: &UpstreamTool, instance: UpstreamInstance) -> Result<Reserved> {
+    async fn wait_for(&self, tool: &UpstreamTool, caller: &Caller) -> Result<Reserved> {
+        let instance = self.instance(tool, caller.account());
         let limit = tool.upstream.timeout;
         let busy = |_| instance.failure(format_args!("was busy with other calls for {} s", limit.as_secs()));
         let serial_lock = match tool.upstream.serial {
             true => Some(timeout(limit, self.serial_locks.lock(&instance)).await.map_err(busy)??),
             false => None,
         };
+        let credentials = &self.host.credentials;
+        let mut may_reconnect = true;
         loop {
+            let credential = credentials.get(&tool.server, &tool.upstream, caller).await?;
+            let instance = UpstreamInstance { credential: credential.clone(), ..instance.clone() };
             let pooled = timeout(limit, self.pool.acquire(&instance)).await.map_err(busy)?;
-            let listing =
-                pooled.listing.current(pooled.connect().await?).await.inspect_err(|_| pooled.retire())?;
+            let was_open = pooled.connected().is_some();
+            let listing = match pooled.current_listing(&instance).await {
+                // A remote server may have forgotten the session since it was last used.
+                Err(_)
+                    if was_open
+                        && tool.upstream.program().is_none()
+                        && std::mem::take(&mut may_reconnect) =>
+                {
+                    continue;
+                }
+                listing => listing?,
+            };
+            if let Some(credential) = &credential
+                && credentials.is_withdrawn(credential).await
+            {
+                continue;
+            }
             if offers(&listing, tool) {
-                return Ok(Reserved { connection: pooled, serial_lock });
+                // The waits may have outlasted a token, and a remote server can be sent a newer one.
+                let credential = match tool.upstream.program() {
+                    None if credential.as_ref().is_some_and(|it| it.is_due()) => {
+                        credentials.get(&tool.server, &tool.upstream, caller).await?
+                    }
+                    _ => credential,
+                };
+                return Ok(Reserved { connection: pooled, credential, serial_lock });
             }
             // The server may have been upgraded and pinned again since this process started.
             if !pooled.predates(&instance) {
@@ -85,18 +121,25 @@ impl Upstreams for Proxy {
         arguments::request(catalog, tool, &self.instance(tool, owner), arguments)
     }
 
-    fn ready(&self, tool: &Arc<UpstreamTool>, owner: Option<&Account>) -> Option<Box<dyn Reservation>> {
-        let pooled = self.pool.existing(&self.instance(tool, owner)).filter(|_| !tool.upstream.serial)?;
+    fn ready(&self, tool: &Arc<UpstreamTool>, caller: &Caller) -> Option<Box<dyn Reservation>> {
+        let mut instance = self.instance(tool, caller.account());
+        if tool.upstream.credential.is_some() {
+            instance.credential =
+                Some(self.host.credentials.at_hand(&tool.server, &tool.upstream, caller)?);
+        }
+        let pooled = self.pool.existing(&instance).filter(|_| !tool.upstream.serial)?;
         let listing = pooled.listing.fresh(pooled.connected()?)?;
-        offers(&listing, tool).then(|| Box::new(Reserved { connection: pooled, serial_lock: None }) as _)
+        offers(&listing, tool).then(|| {
+            Box::new(Reserved { connection: pooled, credential: instance.credential, serial_lock: None }) as _
+        })
     }
 
     fn reserve<'a>(
         &'a self,
         tool: &'a Arc<UpstreamTool>,
-        owner: Option<&'a Account>,
+        caller: &'a Caller,
     ) -> BoxFuture<'a, Result<Box<dyn Reservation>>> {
-        self.wait_for(tool, self.instance(tool, owner)).map(|reserved| Ok(Box::new(reserved?) as _)).boxed()
+        self.wait_for(tool, caller).map(|reserved| Ok(Box::new(reserved?) as _)).boxed()
     }
 
     fn measure(&self, gauges: &mut Gauges) {
@@ -129,6 +172,7 @@ impl Reserved {
             params: CallParams { name: &tool.name, arguments: cleared.arguments() },
             meta: cleared.meta().clone(),
             routing: &|| routing_headers(tool, cleared.arguments()),
+            credential: self.credential.as_ref(),
             progress: cleared.progress().cloned(),
             cancel: cleared.cancel().clone(),
             silence: tool.upstream.timeout,
@@ -148,6 +192,13 @@ impl Reserved {
             Err(Unanswered::Cancelled) => Delivery::Sent(Err(Error::cancelled())),
             Err(Unanswered::Silent) => Delivery::Sent(Err(late(tool.upstream.timeout))),
             Err(Unanswered::TookTooLong) => Delivery::Sent(Err(late(tool.upstream.longest_call))),
+            Err(Unanswered::Unauthorized) => return Delivery::NotSent(instance.refused_credential()),
+            Err(Unanswered::SessionLost) => {
+                self.connection.retire();
+                return Delivery::SessionLost(
+                    instance.failure("keeps forgetting our session; nothing was done"),
+                );
+            }
             Err(Unanswered::NotSent(cause)) => {
                 self.connection.retire();
                 Delivery::NotSent(connection.failure("did not take the call; nothing was done", &cause).await)

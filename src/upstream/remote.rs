@@ -5,16 +5,17 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::StreamExt;
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Method, Request, Response, StatusCode, Url};
+use parking_lot::Mutex;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, Method, Request, Response, StatusCode};
 use sse_stream::SseStream;
 use tokio::time::{sleep, timeout};
 
+use super::address::Address;
+use super::credentials::Credential;
 use super::inbox::{Inbox, TransportError};
-use super::instance::ProcessScope;
-use super::masks::Secrets;
-use crate::config::upstream::Remote;
-use crate::error::{Error, Result};
+use super::instance::{ProcessScope, UpstreamInstance};
+use crate::error::Result;
 use crate::limits;
 use crate::rpc::{Line, headers};
 
@@ -24,8 +25,9 @@ const TO_END_SESSION: Duration = Duration::from_millis(500);
 
 pub struct Endpoint {
     client: Client,
-    url: Url,
-    headers: HeaderMap,
+    instance: UpstreamInstance,
+    /// That of the latest call. The session's own requests use it too.
+    address: Mutex<Arc<Address>>,
     /// The headers that the handshake settles.
     session: OnceLock<HeaderValue>,
     version: OnceLock<HeaderValue>,
@@ -39,28 +41,13 @@ struct Position {
 }
 
 impl Endpoint {
-    pub fn start(remote: &Remote, scope: &ProcessScope) -> Result<(Arc<Self>, Arc<Inbox>)> {
-        let mut secrets = Secrets::default();
-        let mut headers = HeaderMap::from_iter([
-            (ACCEPT, HeaderValue::from_static("application/json, text/event-stream")),
-            (CONTENT_TYPE, HeaderValue::from_static(headers::JSON)),
-        ]);
-        for (name, template) in &remote.headers {
-            let unfit =
-                || Error::unavailable(format!("the header {name:?} has a character that no header can"));
-            let value = secrets.expand(template, |text| Ok(text.to_owned()))?;
-            let mut value = HeaderValue::try_from(value.trim()).map_err(|_| unfit())?;
-            value.set_sensitive(true);
-            headers.insert(HeaderName::try_from(name).map_err(|_| unfit())?, value);
-        }
-        // A redirect would take the headers to an address that the config does not name.
-        let client =
-            Client::builder().user_agent(crate::rpc::USER_AGENT).redirect(reqwest::redirect::Policy::none());
-        let inbox = Inbox::new(secrets.masks()?);
+    pub fn start(instance: &UpstreamInstance, scope: &ProcessScope) -> Result<(Arc<Self>, Arc<Inbox>)> {
+        let address = Address::new(instance, instance.credential.as_ref())?;
+        let inbox = Inbox::new(Arc::clone(&address.masks));
         let endpoint = Arc::new(Self {
-            client: client.build().map_err(Error::unavailable)?,
-            url: remote.url.clone(),
-            headers,
+            client: instance.host.client()?,
+            instance: instance.clone(),
+            address: Mutex::new(address),
             session: OnceLock::new(),
             version: OnceLock::new(),
             inbox: Arc::clone(&inbox),
@@ -70,10 +57,25 @@ impl Endpoint {
             stop.cancelled().await;
             ending.inbox.close();
             if ending.session.get().is_some() {
-                let _ = timeout(TO_END_SESSION, ending.execute(ending.request(Method::DELETE))).await;
+                let address = ending.latest_address();
+                let end = ending.execute(&address, ending.request(&address, Method::DELETE));
+                let _ = Box::pin(timeout(TO_END_SESSION, end)).await;
             }
         });
         Ok((endpoint, inbox))
+    }
+
+    /// A session outlasts a token, so each request has its own caller's credential.
+    pub fn address_for(&self, credential: Option<&Arc<Credential>>) -> Result<Arc<Address>> {
+        let mut latest = self.address.lock();
+        if credential.is_some() && credential != latest.credential.as_ref() {
+            *latest = Address::new(&self.instance, credential)?;
+        }
+        Ok(Arc::clone(&latest))
+    }
+
+    pub fn latest_address(&self) -> Arc<Address> {
+        Arc::clone(&self.address.lock())
     }
 
     pub fn settle_version(&self, version: &str) {
@@ -85,18 +87,19 @@ impl Endpoint {
     /// for as long as the future is kept.
     pub async fn post(
         self: Arc<Self>,
+        address: Arc<Address>,
         message: Vec<u8>,
         more: HeaderMap,
         is_pending: impl Fn() -> bool,
     ) -> Result<(), TransportError> {
-        let mut request = self.request(Method::POST);
+        let mut request = self.request(&address, Method::POST);
         request.headers_mut().extend(more);
         *request.body_mut() = Some(message.into());
         let mut position = Position { last_event: None, retry: RETRY };
-        self.read(self.execute(request).await?, &mut position).await?;
+        self.read(&address, self.execute(&address, request).await?, &mut position).await?;
         while position.last_event.is_some() && is_pending() {
             sleep(position.retry).await;
-            self.get(&mut position).await.map_err(TransportError::after_sending)?;
+            self.get(&address, &mut position).await.map_err(TransportError::after_sending)?;
         }
         Ok(())
     }
@@ -104,35 +107,40 @@ impl Endpoint {
     /// Listens for what the server says outside any request, if it has a session and such a stream.
     pub async fn listen(self: Arc<Self>) {
         let mut position = Position { last_event: None, retry: RETRY };
-        while self.session.get().is_some() && self.get(&mut position).await.is_ok() {
+        let Ok(_place) = Arc::clone(&self.instance.host.listening).try_acquire_owned() else { return };
+        while self.session.get().is_some() && self.get(&self.latest_address(), &mut position).await.is_ok() {
             sleep(position.retry.max(RETRY)).await;
         }
     }
 
-    async fn get(&self, position: &mut Position) -> Result<(), TransportError> {
-        let mut request = self.request(Method::GET);
+    async fn get(&self, address: &Address, position: &mut Position) -> Result<(), TransportError> {
+        let mut request = self.request(address, Method::GET);
         request
             .headers_mut()
             .extend(position.last_event.clone().map(|id| (HeaderName::from_static("last-event-id"), id)));
-        let response = self.client.execute(request).await.map_err(|error| self.failed(error))?;
-        self.read(response, position).await
+        let response = self.client.execute(request).await.map_err(|error| address.failed(error))?;
+        self.read(address, response, position).await
     }
 
-    fn request(&self, method: Method) -> Request {
-        let mut request = Request::new(method, self.url.clone());
+    fn request(&self, address: &Address, method: Method) -> Request {
+        let mut request = Request::new(method, address.url.clone());
         let settled = [(headers::SESSION, &self.session), (headers::VERSION, &self.version)];
-        *request.headers_mut() = self.headers.clone();
+        *request.headers_mut() = address.headers.clone();
         request
             .headers_mut()
             .extend(settled.into_iter().filter_map(|(name, value)| Some((name, value.get()?.clone()))));
         request
     }
 
-    async fn execute(&self, request: Request) -> Result<Response, TransportError> {
+    async fn execute(&self, address: &Address, request: Request) -> Result<Response, TransportError> {
         let in_session = request.headers().contains_key(headers::SESSION);
-        let response = self.client.execute(request).await.map_err(|error| self.failed(error))?;
+        let response = self.client.execute(request).await.map_err(|error| address.failed(error))?;
         if in_session && response.status() == StatusCode::NOT_FOUND {
-            return Err(TransportError::NotSent("it has forgotten our session".to_owned()));
+            return Err(TransportError::SessionLost);
+        }
+        if response.status() == StatusCode::UNAUTHORIZED {
+            address.credential.iter().for_each(|credential| credential.note_refusal());
+            return Err(TransportError::Unauthorized);
         }
         if let Some(session) = response.headers().get(headers::SESSION) {
             self.session.get_or_init(|| session.clone());
@@ -140,16 +148,21 @@ impl Endpoint {
         Ok(response)
     }
 
-    async fn read(&self, mut response: Response, position: &mut Position) -> Result<(), TransportError> {
+    async fn read(
+        &self,
+        address: &Address,
+        mut response: Response,
+        position: &mut Position,
+    ) -> Result<(), TransportError> {
         let status = response.status();
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         if status.is_success()
             && content_type.is_some_and(|name| headers::is_media_type(name, headers::EVENT_STREAM))
         {
-            return self.read_events(response, position).await;
+            return self.read_events(address, response, position).await;
         }
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.failed(error))? {
+        while let Some(chunk) = response.chunk().await.map_err(|error| address.failed(error))? {
             if body.len() + chunk.len() > limits::MESSAGE.max {
                 return Err(TransportError::TooLong);
             }
@@ -163,7 +176,12 @@ impl Endpoint {
             .ok_or_else(|| TransportError::Broken(format!("it answered {status}")))
     }
 
-    async fn read_events(&self, response: Response, position: &mut Position) -> Result<(), TransportError> {
+    async fn read_events(
+        &self,
+        address: &Address,
+        response: Response,
+        position: &mut Position,
+    ) -> Result<(), TransportError> {
         let unparsed = AtomicUsize::new(0);
         let chunks = futures::stream::try_unfold(response, async |mut response| {
             let Some(chunk) = response.chunk().await.map_err(std::io::Error::other)? else { return Ok(None) };
@@ -177,7 +195,7 @@ impl Endpoint {
             let event =
                 event.map_err(|error| match unparsed.load(Ordering::Relaxed) > limits::MESSAGE.max {
                     true => TransportError::TooLong,
-                    false => TransportError::Broken(self.inbox.masks.error(&error)),
+                    false => TransportError::Broken(address.masks.error(&error)),
                 })?;
             unparsed.store(0, Ordering::Relaxed);
             position.last_event = event.id.and_then(|id| id.try_into().ok()).or(position.last_event.take());
@@ -191,14 +209,10 @@ impl Endpoint {
 
     async fn take(&self, message: Vec<u8>) {
         if let Some(reply) = self.inbox.receive(Line::Whole(message)).await {
-            let mut request = self.request(Method::POST);
+            let address = self.latest_address();
+            let mut request = self.request(&address, Method::POST);
             *request.body_mut() = Some(reply.into());
-            let _ = timeout(RETRY, self.execute(request)).await;
+            let _ = timeout(RETRY, self.execute(&address, request)).await;
         }
-    }
-
-    fn failed(&self, error: reqwest::Error) -> TransportError {
-        let cause = self.inbox.masks.error(&error);
-        if error.is_connect() { TransportError::NotSent(cause) } else { TransportError::Broken(cause) }
     }
 }

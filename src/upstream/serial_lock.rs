@@ -30,7 +30,7 @@ impl SerialLocks {
         };
         let turn = queue.take(&instance.party).await;
         let shown = instance.key.with_extension("lock");
-        instance.project.state_folder(instance.key.parent().unwrap_or(&instance.key))?;
+        instance.project().state_folder(instance.key.parent().unwrap_or(&instance.key))?;
         let file =
             File::create(instance.folder().with_extension("lock")).map_err(Error::io("create", &shown))?;
         let locked = match file.try_lock() {

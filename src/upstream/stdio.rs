@@ -1,5 +1,7 @@
 //! An upstream that is a program: started with only what the config lists, and never left behind.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -17,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::inbox::{Inbox, TransportError};
 use super::instance::{ProcessScope, UpstreamInstance};
 use super::masks::Secrets;
+use super::sandbox;
 use crate::config::upstream::Program;
 use crate::error::{Error, Result};
 use crate::newtypes::clip;
@@ -41,10 +44,9 @@ impl Pipe {
         program: &Program,
         scope: &ProcessScope,
     ) -> Result<(Arc<Self>, Arc<Inbox>)> {
-        let mut secrets = Secrets::default();
+        let mut secrets = Secrets::with(instance.credential.as_deref());
         let command = command(instance, program, &mut secrets)?;
-        let inbox = Inbox::new(secrets.masks()?);
-        instance.create_folder()?;
+        let inbox = Inbox::new(secrets.masks()?.into());
         let start = || -> std::io::Result<_> {
             let (child, pipes) = Child::start(command, IfGatewayDies::KillIt)?;
             let stdin = ChildStdin::from_std(pipes.stdin)?;
@@ -114,14 +116,27 @@ impl Pipe {
 }
 
 fn command(instance: &UpstreamInstance, program: &Program, secrets: &mut Secrets) -> Result<Command> {
-    let mut command = Command::new(locate(instance, &program.command)?);
-    command.env_clear().current_dir(instance.project.root());
-    command.envs(program.pass_env.iter().filter_map(|name| Some((&**name, std::env::var_os(&**name)?))));
+    let mut environment: BTreeMap<&str, OsString> =
+        program.pass_env.iter().filter_map(|name| Some((&**name, std::env::var_os(&**name)?))).collect();
     for (name, template) in &program.env {
-        command.env(&**name, secrets.expand(template, |text| instance.fill(text))?);
+        environment.insert(name, secrets.expand(template, |text| instance.fill(text), str::to_owned)?.into());
     }
+    let file = locate(instance, &program.command)?;
+    let mut command = match &program.sandbox {
+        None => Command::new(file),
+        Some(sandbox) => {
+            let animus = instance.host.program.to_string_lossy();
+            let confinement =
+                sandbox::confinement(instance, sandbox, &file, environment.get("PATH").map(|path| &**path))?;
+            confinement.command(&locate(instance, &animus)?, &file)?
+        }
+    };
+    command.env_clear().envs(environment).current_dir(instance.project().root());
     for argument in &program.args {
-        command.arg(instance.fill(argument)?);
+        command.arg(match program.expand_args {
+            true => secrets.expand(argument, |text| instance.fill(text), str::to_owned)?,
+            false => instance.fill(argument)?,
+        });
     }
     Ok(command)
 }
@@ -129,7 +144,7 @@ fn command(instance: &UpstreamInstance, program: &Program, secrets: &mut Secrets
 /// A bare name is sought on the gateway's `PATH`, which the child need not have.
 fn locate(instance: &UpstreamInstance, command: &str) -> Result<PathBuf> {
     if command.contains('/') {
-        return Ok(instance.project.path(command));
+        return Ok(instance.project().path(command));
     }
     let runs = |file: &PathBuf| {
         file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)

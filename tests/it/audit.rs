@@ -124,7 +124,7 @@ fn the_trail_is_filtered_by_agent_policy_and_outcome() {
 #[test]
 fn a_record_names_the_oauth_client() {
     let site = Site::new();
-    let url_file = site.environment().map(|(_, url)| site.write("url", url).path("url"));
+    let url_file = site.database_url().map(|url| site.write("url", url).path("url"));
     let identity = json!({
         "actor": {"user_id": "alice", "tenant_id": "acme"}, "agent_account": false, "chain": ["writer"], "origin": "external_mcp",
         "grant_scope": null, "responders": [], "surface": "http", "management": false, "workflow_id": null, "client": "desktop",

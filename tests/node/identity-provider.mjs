@@ -1,37 +1,65 @@
 // oidc-provider on a free loopback port, which it prints. Whoever signs in is alice of acme.
+// The client `gateway` may exchange tokens and have its own. Those for an upstream last three seconds.
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { exportJWK, generateKeyPair } from "jose";
-import Provider from "oidc-provider";
+import { exportJWK, generateKeyPair, jwtVerify } from "jose";
+import Provider, { errors } from "oidc-provider";
 
 const server = createServer().listen(0, "127.0.0.1");
 await once(server, "listening");
 const issuer = `http://127.0.0.1:${server.address().port}`;
-const { privateKey } = await generateKeyPair("RS256", { extractable: true });
+const { privateKey, publicKey } = await generateKeyPair("RS256", { extractable: true });
 const scope = "mcp";
+const exchange = "urn:ietf:params:oauth:grant-type:token-exchange";
+const withoutBrowser = "urn:example:sign-in";
+const client = (client_id, grant_types) => ({ client_id, client_secret: "open sesame: 100%", grant_types, response_types: [] });
+const lifetime = (_, token) => (token.resourceServer.audience.startsWith("https://upstream.") ? 3 : 3600);
+const describe = (audience) => ({ audience, scope, accessTokenFormat: "jwt" });
 
 const provider = new Provider(issuer, {
   jwks: { keys: [await exportJWK(privateKey)] },
   cookies: { keys: ["only-for-tests"] },
   scopes: ["openid", "offline_access", scope],
+  clients: [client("gateway", ["client_credentials", exchange]), { ...client("tests", [withoutBrowser]), token_endpoint_auth_method: "client_secret_post" }],
+  ttl: { AccessToken: lifetime, ClientCredentials: lifetime },
   findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
   extraTokenClaims: () => ({ org: "acme" }),
   features: {
     devInteractions: { enabled: false },
+    clientCredentials: { enabled: true },
     registration: { enabled: true },
     resourceIndicators: {
       enabled: true,
-      getResourceServerInfo: (_, audience) => ({ audience, scope, accessTokenFormat: "jwt" }),
+      getResourceServerInfo: (_, audience) => describe(audience),
     },
   },
 });
 
+async function grant(context, accountId) {
+  const { client, params } = context.oidc;
+  const resourceServer = new provider.ResourceServer(params.resource, describe(params.resource));
+  const token = new provider.AccessToken({ accountId, client, scope, resourceServer });
+  context.body = { access_token: await token.save(), expires_in: token.expiration, token_type: "Bearer" };
+}
+
+provider.registerGrantType(withoutBrowser, (context) => grant(context, context.oidc.params.user), ["user", "resource"]);
+provider.registerGrantType(
+  exchange,
+  async (context) => {
+    const { payload } = await jwtVerify(context.oidc.params.subject_token, publicKey, { issuer });
+    if (payload.sub === "suspended") throw new errors.InvalidGrant("this user is suspended");
+    await grant(context, payload.sub);
+    context.body.issued_token_type = context.oidc.params.requested_token_type;
+  },
+  ["subject_token", "subject_token_type", "requested_token_type", "resource"],
+);
+
 async function signIn(request, response) {
   const { params } = await provider.interactionDetails(request, response);
-  const grant = new provider.Grant({ accountId: "alice", clientId: params.client_id });
-  grant.addOIDCScope(params.scope);
-  grant.addResourceScope(params.resource, scope);
-  const result = { login: { accountId: "alice" }, consent: { grantId: await grant.save() } };
+  const consent = new provider.Grant({ accountId: "alice", clientId: params.client_id });
+  consent.addOIDCScope(params.scope);
+  consent.addResourceScope(params.resource, scope);
+  const result = { login: { accountId: "alice" }, consent: { grantId: await consent.save() } };
   await provider.interactionFinished(request, response, result);
 }
 

@@ -6,6 +6,8 @@ upstreams:
     args: ["{partition_dir}"]
     # The program is a script, which finds `node` on PATH.
     pass_env: [PATH]
+    # The kernel keeps it to that folder, and off the network. This needs Linux 6.7.
+    sandbox: {network: false}
     # No call can move a link while another's paths are checked and used.
     serial: true
     paths:

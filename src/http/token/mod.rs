@@ -22,8 +22,8 @@ use super::connections::Activity;
 use super::refusal::{Refusal, single};
 use super::resource::ProtectedResource;
 
-/// The request goes on with an `Arc<Verified>` among its extensions, and without its token, so
-/// that nothing further in can log it or pass it on.
+/// The request goes on with an `Arc<Verified>` among its extensions, and without its header.
+/// From here on the token is a `Secret`, which cannot be logged or serialized.
 pub async fn verify(
     State(state): State<(Arc<Verifier>, Arc<ProtectedResource>)>,
     mut request: Request,

@@ -15,6 +15,7 @@ use crate::config::http::HttpConfig;
 use crate::config::issuer::{IssuerConfig, KeySource};
 use crate::error::{Error, ErrorCode, Result};
 use crate::http::refusal::Refusal;
+use crate::identity::BearerToken;
 use crate::limits::Limit;
 
 /// Seconds by which the issuer's clock may differ from ours.
@@ -85,7 +86,9 @@ impl Verifier {
         };
         let claims = issuer.signed_claims(token, &header, name, keys.matching(&header).filter(is_its_own))?;
         claims.require_access_token(&header).map_err(invalid)?;
-        let (caller, account) = claims.caller(&issuer.config).map_err(invalid)?;
+        let (mut caller, account) = claims.caller(&issuer.config).map_err(invalid)?;
+        let (text, issuers_name) = (token.to_owned().into(), issuer.config.issuer.to_string());
+        caller.token = Some(Arc::new(BearerToken { text, issuer: issuers_name, expires: claims.expiry() }));
         if let Some(missing) = issuer.config.scopes.iter().find(|scope| !claims.has_scope(scope)) {
             return Err(Refusal::MissingScope(missing.to_string()));
         }

@@ -31,7 +31,7 @@ use crate::config::{GateConfig, Project, yaml};
 use crate::error::{Error, Result};
 use crate::gate::{Gate, ToolNames};
 use crate::http::token::{self, Verifier};
-use crate::http::{Health, Limits, Listener, ProtectedResource, Refusal, metrics, origin};
+use crate::http::{Health, Limits, Listener, ProtectedResource, Refusal, assertion_keys, metrics, origin};
 use crate::rpc::Revision;
 use endpoint::Endpoint;
 
@@ -90,16 +90,20 @@ pub fn serve(
     })
 }
 
-/// A request meets the layers from the last to the first. Anyone may ask for `/health`.
+/// A request meets the layers from the last to the first. Anyone may ask for the health and the keys.
 fn router(resource: Arc<ProtectedResource>, verifier: Arc<Verifier>, endpoint: Arc<Endpoint>) -> Router {
     let health = Health::new(endpoint.server.gate.share(), Arc::clone(&verifier));
+    let keys = get(assertion_keys::answer).with_state(Arc::new(endpoint.server.gate.share()));
     let mcp = any(Endpoint::answer)
         .layer(from_fn_with_state((verifier, Arc::clone(&resource)), token::verify))
         .layer(from_fn_with_state(Arc::clone(&resource), route))
         .layer(from_fn_with_state(resource, origin::check))
         .layer(from_fn(response::describe_refusal))
         .with_state(endpoint);
-    Router::new().route("/health", get(Health::answer).with_state(Arc::new(health))).fallback_service(mcp)
+    Router::new()
+        .route("/health", get(Health::answer).with_state(Arc::new(health)))
+        .route(assertion_keys::PATH, keys)
+        .fallback_service(mcp)
 }
 
 /// The resource's paths come from the settings, so they are compared as text, not made patterns.

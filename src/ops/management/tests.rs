@@ -48,7 +48,8 @@ fn it_is_the_policy_that_closes_each_gap() {
             builtin: false,
         });
         let folder = tempfile::tempdir().unwrap();
-        let gate = ops::gate(Project::at(folder.path()).unwrap(), None, Path::new("animus")).unwrap();
+        let gate =
+            ops::gate(Project::at(folder.path()).unwrap(), Default::default(), Path::new("animus")).unwrap();
         gate.impose(Arc::new(Rulebook::new(sources, gate.builtin_actions(), None).unwrap()));
 
         for gap in Gap::ALL {
@@ -92,8 +93,14 @@ fn a_handler_that_decides_an_action_without_declaring_it_fails() {
     registry.add::<AlsoLists<false>>().unwrap();
     let folder = tempfile::tempdir().unwrap();
     let project = Project::at(folder.path()).unwrap();
-    let upstreams = Arc::new(Proxy::new(project.clone()));
-    let gate = Gate::new(project, None, Box::leak(Box::new(registry)), Path::new("animus"), upstreams);
+    let upstreams = |vault| Arc::new(Proxy::new(project.clone(), Path::new("animus"), vault)) as _;
+    let gate = Gate::new(
+        project.clone(),
+        Default::default(),
+        Box::leak(Box::new(registry)),
+        Path::new("animus"),
+        upstreams,
+    );
     gate.call(&Caller::operator(), "animus.declared", json!({})).unwrap();
     let error = gate.call(&Caller::operator(), "animus.undeclared", json!({})).unwrap_err();
     assert!(error.cause().contains("decides animus.subject.list, and does not declare it"), "{error:?}");

@@ -35,7 +35,7 @@ impl Rulebook {
         let request = match action.resources {
             [ResourceType::Project] => request.resource(builder.resource(&Resource::project())?),
             [record] => request.unknown_resource_with_type(entity_type(record.as_str())?),
-            _ => request.resource(builder.resource(&Resource::scope_of(caller))?),
+            _ => request.resource(builder.resource(&action.scope_of(caller))?),
         };
         let (request, entities) = (request, builder.finish()?);
 

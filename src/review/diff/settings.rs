@@ -10,9 +10,10 @@ use crate::config::{Project, yaml};
 use crate::error::Result;
 use crate::json::Object;
 use crate::policy::{Rulebook, Sources};
+use crate::records::access::ResourceType;
 
 /// An upstream's settings whose whole effect shows in the comparison of its tools.
-const COMPARED: [&str; 4] = ["read", "prefix", "paths", "shared"];
+const COMPARED: [&str; 5] = ["read", "prefix", "paths", "shared", "per"];
 
 /// The settings that differ, and whose effect no solver can judge, as dotted names.
 pub fn uncompared(old: &Sources, new: &Sources) -> Result<Vec<String>> {
@@ -57,9 +58,12 @@ pub fn unseen_change(old: (&Rulebook, &Action), new: (&Rulebook, &Action)) -> Op
             .then(|| without_prose(Value::Object(Object::clone(&action.input_schema))))
     });
     match old_paths {
-        _ if old.1.resources != new.1.resources => {
-            Some("its upstream is shared in one and partitioned in the other")
-        }
+        _ if old.1.resources != new.1.resources => Some(
+            match [old.1, new.1].iter().any(|action| action.resources == [ResourceType::SharedUpstream]) {
+                true => "its upstream is shared in one and partitioned in the other",
+                false => "its upstream is for each account in one and for each tenant in the other",
+            },
+        ),
         _ if old_schema != new_schema => Some("its pinned arguments have changed"),
         Some((base, arguments))
             if new_paths

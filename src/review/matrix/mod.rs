@@ -113,11 +113,7 @@ impl Role {
 
     fn resource(self, action: &Action, owner: &Account) -> Result<Option<Resource>> {
         let stored = action.named_record().is_some_and(|record| record != ResourceType::Subject);
-        let kind = match (action.resources, self) {
-            ([only], _) => *only,
-            (_, Self::Operator) => ResourceType::Project,
-            _ => ResourceType::Partition,
-        };
+        let kind = action.resource_type(self == Self::Operator);
         let owner = match self {
             Self::Unowned => None,
             Self::Operator if !stored => None,

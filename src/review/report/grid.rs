@@ -84,7 +84,7 @@ impl Group {
     fn of(action: &Action) -> Self {
         match action.declaration.map(|declaration| declaration.audience) {
             None => Self::Upstream,
-            Some(Audience::ActorBound) => Self::ActorBound,
+            Some(Audience::ActorBound | Audience::Person) => Self::ActorBound,
             Some(Audience::OperatorOnly) => Self::OperatorOnly,
             Some(Audience::Gap(_)) => Self::Gap,
         }

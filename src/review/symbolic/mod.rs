@@ -51,9 +51,9 @@ impl<'a> RequestKind<'a> {
         self.principal == PrincipalType::Operator
     }
 
-    /// A call that names no record is on an actor's partition or on the operator's project.
+    /// A call that names no record is on an actor's partition or tenant, or on the operator's project.
     fn occurs(self) -> bool {
-        self.action.resources.len() == 1 || self.is_operators() != (self.resource == ResourceType::Partition)
+        self.resource == self.action.resource_type(self.is_operators())
     }
 
     fn env(self) -> Result<RequestEnv> {

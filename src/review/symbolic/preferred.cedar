@@ -26,6 +26,7 @@ when
   (resource is Interaction && resource != Interaction::"example") ||
   (resource is Grant && resource != Grant::"example") ||
   (resource is Partition && resource != Partition::"example") ||
+  (resource is Tenant && resource != Tenant::"acme" && resource != Tenant::"globex") ||
   (resource is SharedUpstream && resource != SharedUpstream::"example")
 };
 

@@ -72,3 +72,6 @@ unless
   (resource.owner == principal) ==
   (resource.owner.tenant == principal.tenant && resource.owner.user_id == principal.user_id)
 };
+
+forbid (principal is Account, action, resource is Tenant)
+unless { (principal in resource) == (principal.tenant == resource) };

@@ -34,13 +34,10 @@ pub struct OpenRequest<'a> {
 
 impl<'a> OpenRequest<'a> {
     pub fn new(action: &'a Action, is_operators: bool, resource: Whose, input: Whose) -> Self {
-        let resource_type = match action.resources {
-            [only] => *only,
-            _ if is_operators => ResourceType::Project,
-            _ => ResourceType::Partition,
-        };
+        let resource_type = action.resource_type(is_operators);
         let resource = match resource_type {
             ResourceType::Project => Term::entity("Project", "project"),
+            ResourceType::Tenant => Term::Principal.get("tenant"),
             ResourceType::SharedUpstream => Term::entity("SharedUpstream", action.family()),
             _ => Term::Resource(resource_type, resource),
         };

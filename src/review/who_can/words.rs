@@ -217,6 +217,7 @@ pub fn noun(record: ResourceType) -> &'static str {
     match record {
         ResourceType::Project => "project",
         ResourceType::Partition => "partition",
+        ResourceType::Tenant => "tenant",
         ResourceType::Subject => "subject",
         ResourceType::Workflow => "workflow",
         ResourceType::Interaction => "interaction",

@@ -21,6 +21,7 @@ use crate::json;
 use crate::process::leftovers::RUN_VARIABLE;
 use crate::records::plan::{Phase, Plan, Program, Work};
 use crate::records::workflow::Workflow;
+use crate::secret::Secret;
 use crate::store::DatabaseUrl;
 use input::PhaseInput;
 pub use provider::read_result;
@@ -33,11 +34,15 @@ pub fn start(gate: &Gate, workflow: &Workflow, plan: &Plan, phase: &Phase) -> Re
     let (hop, run) = state.ok_or_else(|| Error::internal("the phase has not begun"))?;
     let mut caller = workflow.identity.caller()?.with_hop(hop)?;
     caller.workflow_id = Some(workflow.id.clone());
-    let url_file = gate.store().database_url().map(write_url).transpose()?;
+    let hand_over =
+        |secret: Option<&Secret>| secret.map(|secret| write_secret(gate.project(), secret)).transpose();
+    let url_file = hand_over(gate.store().database_url().map(DatabaseUrl::text))?;
+    let key_file = hand_over(gate.vault().given_keys())?;
     let binding = Binding {
         caller: &caller,
         project_root: gate.project().root(),
         database_url_file: url_file.as_ref().map(NamedTempFile::path),
+        secret_key_file: key_file.as_ref().map(NamedTempFile::path),
         program: gate.program(),
     };
     folders::prepare(gate.project(), &workflow.id, run)?;
@@ -74,7 +79,7 @@ pub fn start(gate: &Gate, workflow: &Workflow, plan: &Plan, phase: &Phase) -> Re
         .env("ANIMUS_PHASE_ID", &*phase.id)
         .env("ANIMUS_SUBJECT_ID", input.subject_id.as_deref().unwrap_or_default())
         .env("ANIMUS_ARTIFACTS", folders::artifacts(gate.project(), &workflow.id, run));
-    let files = config.into_iter().chain(url_file).collect();
+    let files = config.into_iter().chain(url_file).chain(key_file).collect();
     Running::start(command, stdin, run.clone(), files).map_err(|error| not_started(&program, &error))
 }
 
@@ -96,12 +101,12 @@ fn write_config(config: &McpConfig, folder: &Path) -> Result<NamedTempFile> {
     Ok(file)
 }
 
-/// A private file on this host. In a variable, the password would be in the transcript of any phase
-/// that prints its environment.
-fn write_url(url: &DatabaseUrl) -> Result<NamedTempFile> {
-    let unwritable = |error| Error::io("write", "the file for the store's URL".as_ref())(error);
-    let mut file = NamedTempFile::with_prefix("animus-").map_err(unwritable)?;
-    file.write_all(url.text().expose().as_bytes()).map_err(unwritable)?;
+/// A private file, in the one folder that no sandbox may read. In a variable, the secret would be in
+/// the transcript of any phase that prints its environment.
+fn write_secret(project: &Project, secret: &Secret) -> Result<NamedTempFile> {
+    let unwritable = |error| Error::io("write", "a file for the phase's secrets".as_ref())(error);
+    let mut file = NamedTempFile::new_in(project.state_folder("phase-secrets")?).map_err(unwritable)?;
+    file.write_all(secret.expose().as_bytes()).map_err(unwritable)?;
     Ok(file)
 }
 

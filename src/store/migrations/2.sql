@@ -87,3 +87,17 @@ CREATE TABLE session_signals (
     session TEXT NOT NULL,
     request TEXT
 ) STRICT;
+
+-- Stored credentials and the gateway's signing keys, encrypted. `id` is a hash of the next two.
+CREATE TABLE credentials (
+    id TEXT PRIMARY KEY,
+    -- `account:`, `tenant:` and an id; or `operator`; or `gateway` for a signing key.
+    owner TEXT NOT NULL,
+    -- The upstream, or which signing key it is.
+    name TEXT NOT NULL,
+    key_id TEXT NOT NULL,
+    sealed BLOB NOT NULL,
+    time INTEGER NOT NULL
+) STRICT;
+CREATE INDEX credentials_by_owner ON credentials (owner);
+CREATE INDEX credentials_by_key ON credentials (key_id);

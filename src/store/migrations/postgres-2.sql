@@ -133,6 +133,17 @@ CREATE TABLE sessions (id TEXT COLLATE "C" PRIMARY KEY, owner TEXT COLLATE "C" N
 CREATE INDEX sessions_by_time ON sessions (until);
 CREATE TABLE session_signals (number BIGINT PRIMARY KEY, time BIGINT NOT NULL, session TEXT NOT NULL, request TEXT);
 
+CREATE TABLE credentials (
+    id TEXT COLLATE "C" PRIMARY KEY,
+    owner TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    key_id TEXT COLLATE "C" NOT NULL,
+    sealed BYTEA NOT NULL,
+    time BIGINT NOT NULL
+);
+CREATE INDEX credentials_by_owner ON credentials (owner);
+CREATE INDEX credentials_by_key ON credentials (key_id);
+
 -- Leases and sessions go by the database's clock, which is the same for every host.
 CREATE FUNCTION now_millis() RETURNS BIGINT LANGUAGE sql STABLE
 RETURN (extract(epoch FROM statement_timestamp()) * 1000)::BIGINT;
@@ -186,6 +197,7 @@ CREATE FUNCTION announce_change() RETURNS TRIGGER LANGUAGE plpgsql AS $$
 BEGIN
     CASE TG_TABLE_NAME
         WHEN 'interactions' THEN PERFORM announce(OLD.id);
+        WHEN 'credentials' THEN PERFORM announce(OLD.id);
         WHEN 'leases' THEN PERFORM announce(OLD.name);
         WHEN 'events' THEN PERFORM announce(NEW.run_id);
         ELSE PERFORM announce(TG_TABLE_NAME::TEXT);
@@ -196,3 +208,4 @@ CREATE TRIGGER announce AFTER UPDATE OF status OR DELETE ON interactions FOR EAC
 CREATE TRIGGER announce AFTER DELETE ON leases FOR EACH ROW EXECUTE FUNCTION announce_change();
 CREATE TRIGGER announce AFTER INSERT ON events FOR EACH ROW EXECUTE FUNCTION announce_change();
 CREATE TRIGGER announce AFTER INSERT ON session_signals FOR EACH ROW EXECUTE FUNCTION announce_change();
+CREATE TRIGGER announce AFTER UPDATE OR DELETE ON credentials FOR EACH ROW EXECUTE FUNCTION announce_change();

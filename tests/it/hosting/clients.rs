@@ -1,6 +1,5 @@
 //! The official clients sign in, and work through nginx while a replica dies and comes back.
 
-use std::io::Write;
 use std::net::TcpStream;
 use std::sync::Arc;
 
@@ -55,7 +54,7 @@ fn works_through_a_kill(program: &str, script: &str) {
         // Gives which replicas answered.
         let mut work = || {
             let before = site.read("served.log").len();
-            writeln!(client.process.stdin.as_ref().unwrap(), "{revision}").unwrap();
+            client.tell(revision);
             client.says("done");
             let served = site.read("served.log").split_off(before);
             [1, 2].map(|replica| served.lines().any(|line| line.ends_with(&format!(":{}", ports[replica]))))

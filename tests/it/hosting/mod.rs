@@ -3,9 +3,9 @@
 mod clients;
 mod database;
 mod outage;
-mod telemetry;
+pub mod telemetry;
 
-use std::io::{BufRead, BufReader, Lines};
+use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use crate::support::*;
@@ -20,6 +20,10 @@ impl Program {
     pub fn start(command: &mut Command) -> Self {
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Self { lines: BufReader::new(process.stdout.take().unwrap()).lines(), process }
+    }
+
+    pub fn tell(&mut self, line: &str) {
+        writeln!(self.process.stdin.as_ref().unwrap(), "{line}").unwrap();
     }
 
     /// The rest of the next line that starts so.

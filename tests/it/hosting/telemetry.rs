@@ -1,6 +1,5 @@
 //! Metrics, traces and the log's line for each call.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
@@ -102,7 +101,7 @@ fn a_json_log_has_one_line_for_each_call_and_no_arguments() {
 }
 
 /// An OTLP receiver on loopback, and the spans that it has been sent.
-fn receiver() -> (String, Arc<Mutex<Vec<Span>>>) {
+pub fn receiver() -> (String, Arc<Mutex<Vec<Span>>>) {
     let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let (url, spans) =
         (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<Vec<Span>>>::default());

@@ -12,6 +12,8 @@ use crate::support::*;
 /// In the text of every record that a case makes, so that a leak shows in any result.
 pub const PRIVATE: &str = "the-owners-own";
 
+const PERSON_ONLY: &str = "animus.person-only";
+
 const STRANGERS: [Who; 3] = [BOB, ALICE_ELSEWHERE, ADMIN];
 
 pub struct Case {
@@ -115,6 +117,28 @@ fn a_plain_server_lists_exactly_the_contracts_tools_and_each_one_works() {
     assert_eq!(agents.len(), 29);
 }
 
+#[test]
+fn what_only_a_person_may_do_is_closed_to_every_model_under_a_permit_all() {
+    let cases: Vec<_> = audiences().filter(|(.., audience)| audience == PERSON_ONLY).collect();
+    assert!(!cases.is_empty());
+    for (case, entry, _) in cases {
+        let site = site(PERMIT_ALL);
+        let arguments = (case.prepare)(&site, ALICE);
+        for who in [
+            with(ALICE, &["--hop", "helper"]),
+            with(ALICE, &["--agent-account", "bot"]),
+            vec!["--hop", "helper"],
+        ] {
+            site.call(&who, case.tool, arguments.clone()).denied_by("only-in-person");
+        }
+        let client = Client::start(&site, &with(ALICE, &["--management"]));
+        assert!(!client.names().iter().any(|name| *name == entry["name"]));
+        assert!(client.raw(case.tool, arguments.clone()).is_err());
+        site.call(ALICE, case.tool, arguments.clone()).ok();
+        site.call(OPERATOR, case.tool, arguments).ok();
+    }
+}
+
 fn site(policy: &str) -> Site {
     let site = cases::site();
     site.policy(policy);
@@ -178,7 +202,9 @@ enum Surface {
 
 fn walk_closed(policy: &str, surface: Surface) {
     let listed = Client::start(&site(policy), ADMIN).names();
-    for (case, entry, forbid) in audiences().filter(|(.., audience)| audience != "actor-bound") {
+    for (case, entry, forbid) in
+        audiences().filter(|(.., audience)| !["actor-bound", PERSON_ONLY].contains(&&**audience))
+    {
         println!("{}", case.tool);
         assert!(!listed.iter().any(|name| *name == entry["name"]));
         let site = site(policy);

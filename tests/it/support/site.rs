@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 use super::{OPERATOR, Schema, Who, binary};
 
+const SECRET_KEY: &str = "a2V5IGZvciB0ZXN0cywgMzIgYnl0ZXMgaW4gYWxsISE=";
+
 pub struct Site {
     folder: tempfile::TempDir,
     /// Where its store is, unless that is SQLite.
@@ -33,9 +35,14 @@ impl Site {
         Self { schema: Some(Schema::create(url)), ..Self::on_sqlite() }
     }
 
-    /// The variables that name its store.
-    pub fn environment(&self) -> Option<(&str, &str)> {
-        self.schema.as_ref().map(|schema| ("ANIMUS_DATABASE_URL", &*schema.url))
+    pub fn database_url(&self) -> Option<&str> {
+        self.schema.as_ref().map(|schema| &*schema.url)
+    }
+
+    /// The variables that a host sets for it. On PostgreSQL there is no key file.
+    pub fn environment(&self) -> Vec<(&str, &str)> {
+        let on_postgres = |url| vec![("ANIMUS_DATABASE_URL", url), ("ANIMUS_SECRET_KEY", SECRET_KEY)];
+        self.database_url().map(on_postgres).unwrap_or_default()
     }
 
     pub fn root(&self) -> &Path {
@@ -92,6 +99,7 @@ impl Site {
         command
             .env_remove("ANIMUS_PIN")
             .env_remove("ANIMUS_DATABASE_URL")
+            .env_remove("ANIMUS_SECRET_KEY")
             .envs(self.environment())
             .current_dir(self.root())
             .stdin(Stdio::null());

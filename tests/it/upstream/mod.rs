@@ -3,6 +3,7 @@
 mod approvals;
 mod arguments;
 mod config;
+mod credentials;
 mod flood;
 mod load;
 pub mod mock;
@@ -14,6 +15,8 @@ mod real_servers;
 mod relaying;
 mod remote;
 mod review;
+mod sandbox;
+mod tenants;
 
 use serde_json::{Value, json};
 
@@ -30,6 +33,16 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::new("upstream.list", unpinned).gives(r#""name":"mock""#),
         Case::new("upstream.pin", unpinned).changes("upstream list", "mock.look"),
+        Case::new("credential.rotate", |_, _| json!({})).gives("key_id"),
+        Case::new("credential.keys", |_, _| json!({})).gives("P-256"),
+        Case::new("credential.set", |site, _| {
+            let entry =
+                json!({"command": "x", "env": {"TOKEN": "${credential}"}, "credential": {"kind": "secret"}});
+            configure(site, json!({"notes": entry}));
+            json!({"upstream": "notes", "secret": "opensesame"})
+        }),
+        Case::new("credential.list", |_, _| json!({})),
+        Case::new("credential.remove", |_, _| json!({"upstream": "notes"})),
     ]
 }
 

@@ -1,4 +1,4 @@
-//! The official filesystem, memory and everything servers.
+//! The official filesystem, memory, git and everything servers.
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -22,6 +22,9 @@ fn entry(server: &str) -> Value {
         _ => json!({"shared": true}),
     };
     (entry["command"], entry["pass_env"]) = (json!(program(server)), json!(["PATH"]));
+    if server != "everything" {
+        entry["sandbox"] = json!({});
+    }
     entry
 }
 
@@ -52,7 +55,7 @@ fn alice_and_bob_never_see_each_others_files_or_memories_even_with_roots() {
 
     let mut bob = Command::new("node");
     bob.arg(repository("tests/node/upstream-roots.mjs")).arg(binary()).arg(site.root()).arg(folder(&alice));
-    let output = bob.output().unwrap();
+    let output = bob.envs(site.environment()).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 
     assert_eq!(text(ask(&alice, "filesystem.list_directory", json!({"path": "."}))), "[FILE] diary.txt");
@@ -212,4 +215,55 @@ fn a_real_server_that_hangs_or_is_killed_is_replaced_and_none_is_left_behind() {
     call("everything.toggle-simulated-logging", json!({})).ok();
     wire.server.kill().unwrap();
     until_gone(pid());
+}
+
+#[test]
+#[ignore = "needs Landlock, Node.js and `npm ci` in tests/node"]
+fn a_sandboxed_filesystem_server_that_is_wrongly_given_the_root_still_keeps_to_its_folder() {
+    let mut careless = entry("filesystem");
+    (careless["args"], careless["paths"]) = (json!(["{partition_dir}", "/"]), Value::Null);
+    let site = pinned(json!({"filesystem": careless}));
+    site.write(".env", "the project's own");
+    let own_file = |who: Who| {
+        let listed = text(site.call(who, "filesystem.list_allowed_directories", json!({})));
+        let file = format!("{}/diary.txt", listed.lines().find(|line| line.contains("upstreams")).unwrap());
+        site.call(who, "filesystem.write_file", json!({"path": file, "content": "private"})).ok();
+        PathBuf::from(file)
+    };
+    let read = |file: &PathBuf| site.call(BOB, "filesystem.read_text_file", json!({"path": file}));
+    let others = [
+        own_file(ALICE),
+        site.path(".env"),
+        site.path(site.by_store(".animus/state/animus.db", ".animus/state/.volume")),
+    ];
+    assert_eq!(text(read(&own_file(BOB))), "private");
+    others
+        .iter()
+        .for_each(|file| assert!(read(file).err("conflict").to_string().contains("EACCES"), "{file:?}"));
+
+    careless.as_object_mut().unwrap().remove("sandbox");
+    configure(&site, json!({"filesystem": careless}));
+    others.iter().for_each(|file| drop(read(file).ok()));
+}
+
+#[test]
+#[ignore = "needs Landlock, git and tests/python/requirements.txt"]
+fn the_git_server_works_in_the_sandbox_on_a_seeded_repository() {
+    let python =
+        Command::new("python3").args(["-c", "import sys; print(sys.base_prefix + '/lib')"]).output().unwrap();
+    let libraries = String::from_utf8(python.stdout).unwrap();
+    let site = configured(json!({"git": {
+        "command": "mcp-server-git", "args": ["--repository", "{partition_dir}"], "pass_env": ["PATH"],
+        "seed": "seed", "sandbox": {"read": [libraries.trim(), libraries.trim().replace("/lib", "/bin")]},
+        "paths": {"base": "{partition_dir}", "arguments": ["repo_path"]},
+    }}));
+    site.write("seed/README.md", "Hello.");
+    assert!(Command::new("git").args(["init", "--quiet"]).arg(site.path("seed")).status().unwrap().success());
+    site.policy(PERMIT_UPSTREAMS).line(OPERATOR, "upstream pin").ok();
+
+    let (alice, here) = (Client::start(&site, ALICE), json!({"repo_path": "."}));
+    text(ask(&alice, "git.git_add", json!({"repo_path": ".", "files": ["README.md"]})));
+    text(ask(&alice, "git.git_commit", json!({"repo_path": ".", "message": "Alice's first"})));
+    assert!(text(ask(&alice, "git.git_log", here.clone())).contains("Alice's first"));
+    assert!(text(site.call(BOB, "git.git_status", here)).contains("No commits yet"));
 }

@@ -110,8 +110,8 @@ fn an_http_upstream_that_forgets_its_session_or_goes_away_gets_no_call_twice() {
     let mut wire = remote.gateway();
     call(&mut wire, 1, "remote.look").ok();
     remote.session.store(2, Ordering::SeqCst);
-    call(&mut wire, 2, "remote.look").err("unavailable");
-    call(&mut wire, 3, "remote.look").ok();
+    call(&mut wire, 2, "remote.look").ok();
+    // The second was refused unread the first time.
     assert_eq!(remote.mock.calls().len(), 3);
 
     drop(remote.runtime.take());

@@ -80,7 +80,7 @@ fn an_approval_of_the_last_phase_moves_the_subject_only_if_its_caller_may() {
 fn a_resume_after_the_last_phase_moves_the_subject_only_if_its_caller_may() {
     let site = Site::with_workflows();
     // Another agent's question holds the workflow up, but does not make its one phase run again.
-    let store = site.environment().map(|(name, url)| format!("'{name}={url}'")).unwrap_or_default();
+    let store = site.database_url().map(|url| format!("'ANIMUS_DATABASE_URL={url}'")).unwrap_or_default();
     let ask = format!(
         "last: env -u ANIMUS_PIN {store} animus {} '{}' agent ask --question Go? --wait suspend --workflow-id $ANIMUS_WORKFLOW_ID",
         ALICE[0], ALICE[1]

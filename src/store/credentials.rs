@@ -1,0 +1,138 @@
+//! Encrypted credentials. A call reads its own each time, so one that is removed is not used again.
+//! To save PostgreSQL that round trip, rows are kept here until it says that they have changed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::transaction::{ReadTx, WriteTx};
+use super::values::{Row, damaged, params};
+use super::{Store, postgres};
+use crate::error::Result;
+use crate::records::Time;
+use crate::records::credential::{CredentialOwner, CredentialPlace, SealedCredential};
+
+const MOST_KEPT: usize = 65_536;
+const COLUMNS: &str = "key_id, sealed, time, owner, name";
+
+#[derive(Default)]
+pub struct KeptCredentials {
+    /// Nothing that is kept counts unless this is open.
+    listener: Mutex<Option<postgres::Connection>>,
+    rows: Arc<Mutex<Rows>>,
+}
+
+#[derive(Default)]
+struct Rows {
+    by_id: HashMap<String, SealedCredential>,
+    /// Goes up with each change, so that a row which was read before one is not kept after it.
+    changes: u64,
+}
+
+impl Store {
+    /// As [`Self::credential`], if that needs no waiting for the network.
+    pub fn try_credential(&self, place: &CredentialPlace) -> Option<Result<Option<SealedCredential>>> {
+        if !self.is_postgres() {
+            return Some(self.credential(place));
+        }
+        let KeptCredentials { listener, rows } = &*self.kept_credentials;
+        listener.try_lock()?.as_ref().filter(|listener| listener.is_open())?;
+        rows.lock().by_id.get(&place.id()).map(|kept| Ok(Some(kept.clone())))
+    }
+
+    pub fn credential(&self, place: &CredentialPlace) -> Result<Option<SealedCredential>> {
+        let Some(server) = self.pool.postgres() else { return self.read()?.credential(place) };
+        let changes = self.kept_credentials.listen(server)?;
+        let found = self.read()?.credential(place)?;
+        let mut rows = self.kept_credentials.rows.lock();
+        if rows.changes == changes && rows.by_id.len() < MOST_KEPT {
+            rows.by_id.extend(found.clone().map(|sealed| (place.id(), sealed)));
+        }
+        Ok(found)
+    }
+}
+
+impl KeptCredentials {
+    /// Gives the number of changes so far.
+    fn listen(&self, server: &postgres::Server) -> Result<u64> {
+        let mut listener = self.listener.lock();
+        if !listener.as_ref().is_some_and(postgres::Connection::is_open) {
+            let rows = Arc::clone(&self.rows);
+            *listener = Some(server.listen(move |id| {
+                let mut rows = rows.lock();
+                rows.by_id.remove(id);
+                // Other changes are announced too, under shorter keys.
+                rows.changes += u64::from(id.len() == 2 * blake3::OUT_LEN);
+            })?);
+            let mut rows = self.rows.lock();
+            *rows = Rows { by_id: HashMap::new(), changes: rows.changes + 1 };
+        }
+        Ok(self.rows.lock().changes)
+    }
+}
+
+impl ReadTx {
+    pub fn credential(&self, place: &CredentialPlace) -> Result<Option<SealedCredential>> {
+        let mut found = None;
+        let sql = "SELECT key_id, sealed, time FROM credentials WHERE id = ?1";
+        self.each(sql, params![place.id()], |row| sealed(row).map(|sealed| found = Some(sealed)))?;
+        Ok(found)
+    }
+
+    /// One owner's, or everybody's.
+    pub fn credentials(
+        &self,
+        owner: Option<&CredentialOwner>,
+    ) -> Result<Vec<(CredentialPlace, SealedCredential)>> {
+        let within = if owner.is_some() { "owner = ?1" } else { "?1 IS NULL" };
+        let sql = format!("SELECT {COLUMNS} FROM credentials WHERE {within} ORDER BY owner, name");
+        let mut found = Vec::new();
+        self.each(&sql, params![owner.map(ToString::to_string)], |row| {
+            let place = CredentialPlace { owner: row.text(3)?.parse().map_err(damaged)?, name: row.get(4)? };
+            sealed(row).map(|sealed| found.push((place, sealed)))
+        })?;
+        Ok(found)
+    }
+
+    /// The keys that stored credentials are encrypted under.
+    pub fn credential_key_ids(&self) -> Result<Vec<String>> {
+        let mut ids = Vec::<String>::new();
+        let sql = "SELECT key_id FROM credentials WHERE key_id > ?1 ORDER BY key_id LIMIT 1";
+        while let Some(next) = self.scalar(sql, params![ids.last().map_or("", String::as_str)])? {
+            ids.push(next);
+        }
+        Ok(ids)
+    }
+}
+
+impl WriteTx {
+    pub fn save_credential(&self, place: &CredentialPlace, sealed: &SealedCredential) -> Result<()> {
+        self.execute(
+            "INSERT INTO credentials (id, owner, name, key_id, sealed, time) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+             ON CONFLICT (id) DO UPDATE SET key_id = ?4, sealed = ?5, time = ?6",
+            params![
+                place.id(),
+                place.owner.to_string(),
+                place.name,
+                sealed.key_id,
+                *sealed.bytes,
+                sealed.stored_at.millis()
+            ],
+        )
+        .map(drop)
+    }
+
+    /// Says whether there was one.
+    pub fn remove_credential(&self, place: &CredentialPlace) -> Result<bool> {
+        Ok(self.execute("DELETE FROM credentials WHERE id = ?1", params![place.id()])? > 0)
+    }
+}
+
+fn sealed(row: Row<'_>) -> Result<SealedCredential> {
+    Ok(SealedCredential {
+        key_id: row.get(0)?,
+        bytes: row.get(1)?,
+        stored_at: Time::from_millis(row.get(2)?),
+    })
+}

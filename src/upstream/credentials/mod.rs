@@ -1,0 +1,222 @@
+//! Finds what `${credential}` stands for in one caller's call. Nobody else's is ever used.
+
+mod assertion;
+mod cache;
+mod token;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use crate::config::credential::{CredentialKind, CredentialSource};
+use crate::config::upstream::{Tenancy, Upstream, UpstreamName};
+use crate::error::{Error, ErrorCode, Result};
+use crate::identity::{BearerToken, Caller};
+use crate::records::credential::{CredentialOwner, CredentialPlace};
+use crate::secret::Secret;
+use crate::vault::{SigningKey, Vault};
+use cache::Cache;
+use token::Issuers;
+
+/// How many threads may be waiting for the store at once.
+const READERS: usize = 4;
+/// A credential is renewed with a fifth of its life left, or this long if that is less.
+const LONGEST_MARGIN: Duration = Duration::from_secs(60);
+
+pub struct Credentials {
+    vault: Arc<Vault>,
+    readers: Semaphore,
+    issuers: Arc<Issuers>,
+    cache: Cache,
+}
+
+pub struct Credential {
+    pub secret: Secret,
+    /// Tells apart the credentials that one owner can have at once: for each token, or each agent.
+    pub holder: Option<blake3::Hash>,
+    /// Where it is stored, if it is.
+    place: Option<CredentialPlace>,
+    renew_at: Option<Instant>,
+    is_refused: AtomicBool,
+}
+
+impl Credentials {
+    pub fn new(vault: Arc<Vault>) -> Self {
+        Self { vault, readers: Semaphore::new(READERS), issuers: Arc::default(), cache: Cache::default() }
+    }
+
+    /// The caller's credential, if there is nothing to wait for.
+    pub fn at_hand(
+        &self,
+        server: &UpstreamName,
+        upstream: &Arc<Upstream>,
+        caller: &Caller,
+    ) -> Option<Arc<Credential>> {
+        let holder = match upstream.credential.as_ref()? {
+            CredentialSource::Secret => {
+                let place = place(server, upstream, caller)?;
+                return Some(Credential::stored(self.vault.try_get(&place)?.ok()??, place));
+            }
+            CredentialSource::Exchange(_) => token::holder(Some(caller.token.as_ref()?)),
+            CredentialSource::Client(_) => token::holder(None),
+            CredentialSource::Assertion(_) => {
+                assertion::holder(caller, &self.vault.try_get(&SigningKey::place())?.ok()??)
+            }
+        };
+        self.cache.get(server, upstream, holder)
+    }
+
+    /// None if the upstream takes none.
+    pub async fn get(
+        &self,
+        server: &UpstreamName,
+        upstream: &Arc<Upstream>,
+        caller: &Caller,
+    ) -> Result<Option<Arc<Credential>>> {
+        let Some(source) = &upstream.credential else { return Ok(None) };
+        let credential = match source {
+            CredentialSource::Secret => {
+                let missing = || needs_secret(server, upstream, caller);
+                let place = place(server, upstream, caller).ok_or_else(missing)?;
+                self.stored(&place).await?.map(|secret| Credential::stored(secret, place)).ok_or_else(missing)
+            }
+            CredentialSource::Exchange(source) => {
+                // Any other issuer would be handed a token that is not its own.
+                let own = caller.token.clone().filter(|token| token.issuer == *source.issuer);
+                let how = format!("call over HTTP, with a token from {}", source.issuer);
+                self.token(
+                    server,
+                    upstream,
+                    Some(own.ok_or_else(|| needed(server, CredentialKind::Exchange, &how))?),
+                )
+                .await
+            }
+            CredentialSource::Client(_) => self.token(server, upstream, None).await,
+            CredentialSource::Assertion(source) => {
+                let key = self.read(&SigningKey::place(), |vault, _| vault.signing_key().map(Some)).await?;
+                let key = key.ok_or_else(|| Error::internal("there is no signing key"))?;
+                let sign = || std::future::ready(assertion::sign(source, caller, &key));
+                self.cache.get_or_fetch(server, upstream, assertion::holder(caller, &key), sign).await
+            }
+        };
+        credential.map(Some)
+    }
+
+    /// The operator has no token to exchange, so the gateway asks for one of its own.
+    pub async fn for_pinning(
+        &self,
+        server: &UpstreamName,
+        upstream: &Arc<Upstream>,
+    ) -> Result<Option<Arc<Credential>>> {
+        match upstream.credential {
+            Some(CredentialSource::Exchange(_)) => self.token(server, upstream, None).await.map(Some),
+            _ => self.get(server, upstream, &Caller::operator()).await,
+        }
+    }
+
+    /// Whether a stored credential is known to have been removed or replaced.
+    pub async fn is_withdrawn(&self, credential: &Credential) -> bool {
+        let Some(place) = &credential.place else { return false };
+        self.stored(place).await.is_ok_and(|now| now.as_ref() != Some(&credential.secret))
+    }
+
+    async fn token(
+        &self,
+        server: &UpstreamName,
+        upstream: &Arc<Upstream>,
+        callers: Option<Arc<BearerToken>>,
+    ) -> Result<Arc<Credential>> {
+        let holder = token::holder(callers.as_deref());
+        let fetch = || Arc::clone(&self.issuers).fetch(Arc::clone(upstream), callers);
+        let fetched = self.cache.get_or_fetch(server, upstream, holder, fetch).await;
+        fetched.map_err(|error| error.within(format_args!("nothing was sent to `{server}`")))
+    }
+
+    async fn stored(&self, place: &CredentialPlace) -> Result<Option<Secret>> {
+        self.read(place, Vault::get).await
+    }
+
+    /// `slowly` runs on a thread that may block, unless the secret turns out to be at hand.
+    async fn read(
+        &self,
+        place: &CredentialPlace,
+        slowly: fn(&Vault, &CredentialPlace) -> Result<Option<Secret>>,
+    ) -> Result<Option<Secret>> {
+        let at_hand = || self.vault.try_get(place).and_then(Result::transpose);
+        if let Some(found) = at_hand() {
+            return found.map(Some);
+        }
+        let _turn = self.readers.acquire().await.map_err(Error::internal)?;
+        if let Some(found) = at_hand() {
+            return found.map(Some);
+        }
+        let (vault, place) = (Arc::clone(&self.vault), place.clone());
+        tokio::task::spawn_blocking(move || slowly(&vault, &place)).await.map_err(Error::internal)?
+    }
+}
+
+impl Credential {
+    pub fn given(secret: Secret) -> Arc<Self> {
+        Arc::new(Self { secret, holder: None, place: None, renew_at: None, is_refused: false.into() })
+    }
+
+    fn stored(secret: Secret, place: CredentialPlace) -> Arc<Self> {
+        Arc::new(Self { secret, holder: None, place: Some(place), renew_at: None, is_refused: false.into() })
+    }
+
+    /// An expiry is in whole seconds, so the life may be up to one shorter than it is said to be.
+    fn expiring(secret: Secret, holder: blake3::Hash, from: Instant, life: Duration) -> Arc<Self> {
+        let life = life.saturating_sub(Duration::from_secs(1));
+        let renew_at = Some(from + life - (life / 5).min(LONGEST_MARGIN));
+        Arc::new(Self { secret, holder: Some(holder), place: None, renew_at, is_refused: false.into() })
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.place.is_some()
+    }
+
+    /// Whether a new one should be fetched.
+    pub fn is_due(&self) -> bool {
+        self.renew_at.is_some_and(|time| time <= Instant::now() || self.is_refused.load(Ordering::Relaxed))
+    }
+
+    pub fn note_refusal(&self) {
+        self.is_refused.store(true, Ordering::Relaxed);
+    }
+}
+
+impl PartialEq for Credential {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || (self.secret == other.secret && self.renew_at == other.renew_at)
+    }
+}
+
+/// None for a caller who has no tenant to share one with.
+fn place(server: &UpstreamName, upstream: &Upstream, caller: &Caller) -> Option<CredentialPlace> {
+    let owner = match (caller.account(), upstream.tenancy) {
+        (None, _) => CredentialOwner::Operator,
+        (Some(account), Tenancy::Tenant) => CredentialOwner::Tenant(account.tenant_id.clone()?),
+        (Some(account), _) => CredentialOwner::Account(account.clone()),
+    };
+    Some(CredentialPlace { owner, name: server.to_string() })
+}
+
+fn needs_secret(server: &UpstreamName, upstream: &Upstream, caller: &Caller) -> Error {
+    let who = match (caller.account(), upstream.tenancy) {
+        (Some(_), Tenancy::Tenant) => {
+            "the operator, or a member whom the policies permit, stores the tenant's"
+        }
+        _ => "a person stores their own",
+    };
+    needed(server, CredentialKind::Secret, &format!("{who} with `animus credential set --upstream {server}`"))
+}
+
+fn needed(server: &UpstreamName, kind: CredentialKind, how: &str) -> Error {
+    Error::new(ErrorCode::Forbidden, format!("there is no credential for the upstream `{server}`: {how}"))
+        .with_details(
+            json!({"policies": [], "credential_needed": {"upstream": server, "kind": kind, "how": how}}),
+        )
+}
