@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Result;
 use crate::measure::{Row, Target};
@@ -15,7 +15,15 @@ use crate::rig::project::{Project, Server, User};
 use crate::site::binary;
 use crate::traffic::Lane;
 
-const TENANTS: [&str; 4] = ["acme", "globex", "initech", "umbrella"];
+pub const TENANTS: [&str; 4] = ["acme", "globex", "initech", "umbrella"];
+
+/// Changes a project's `gate.yaml`, which is written as JSON.
+pub fn configure(project: &Project, change: impl FnOnce(&mut Value)) -> Result<()> {
+    let path = project.path(".animus/gate.yaml");
+    let mut settings = serde_json::from_slice(&std::fs::read(&path)?)?;
+    change(&mut settings);
+    Ok(std::fs::write(path, settings.to_string())?)
+}
 
 /// The same work on each server, in turns.
 pub fn side_by_side(sides: [(&Server, &[User]); 2], work: Work, rounds: usize) -> Result<[Lane; 2]> {

@@ -3,6 +3,7 @@
 
 mod calls;
 mod cerbos;
+mod credentials;
 mod hosted;
 mod load;
 mod measure;
@@ -32,6 +33,7 @@ const GROUPS: &[Group] = &[
     ("postgres", hosted::against_sqlite),
     ("trips", hosted::round_trips),
     ("metrics", hosted::with_metrics),
+    ("credentials", credentials::as_each_user),
     ("writers", writers::many_writers),
     ("tenants", writers::quiet_tenant),
     ("wait-upstream", waiting::on_an_upstream),

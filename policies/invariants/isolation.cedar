@@ -2,9 +2,13 @@
 // request that one of these forbids matches.
 
 @id("no-cross-tenant")
-@reason("No actor touches a record of another tenant.")
+@reason("No actor touches another tenant's record or upstream, and callers with no tenant are never pooled.")
 forbid (principal is Account, action, resource)
-when { resource has owner && resource.owner.tenant != principal.tenant };
+when
+{
+  (resource has owner && resource.owner.tenant != principal.tenant) ||
+  (resource is Tenant && (resource != principal.tenant || resource == Tenant::""))
+};
 
 @id("no-cross-user")
 @reason("No actor touches another user's record, except an interaction as its responder.")
@@ -24,11 +28,6 @@ unless
 {
   resource has owner || resource is Tenant || resource is Project || resource is SharedUpstream
 };
-
-@id("no-other-tenants-upstream")
-@reason("No actor reaches what another tenant shares, and callers with no tenant are never pooled.")
-forbid (principal is Account, action, resource is Tenant)
-when { resource != principal.tenant || principal.tenant == Tenant::"" };
 
 @id("operator-agents-apart")
 @reason("No agent of the operator's touches an actor's record.")

@@ -113,3 +113,12 @@ cases:
   - name: gap-resources is closed
     tools: [gap-resources]
     expect: {operator: allow, admin: deny by gap-resources}
+  - name: only a person sees their credentials
+    tools: [animus.credential.list]
+    actors: [chat, console, remote, agent, operators-agent]
+    expect: {alice: allow by list-own-credentials, operator: allow, agent: deny by only-in-person}
+  - name: only a person changes their credentials
+    tools: [animus.credential.remove]
+    args: {upstream: notes}
+    actors: [chat, console, remote, agent, operators-agent]
+    expect: {alice: allow by change-own-credentials, operator: allow, agent: deny by only-in-person}

@@ -58,6 +58,14 @@ impl Confinement {
         rules.add_rules(path_beneath_rules(&self.write, writing))?.restrict_self().map(drop)
     }
 
+    /// Landlock lets a process with root's capabilities read any process's environment.
+    #[cfg(target_os = "linux")]
+    fn give_up_capabilities() -> std::io::Result<()> {
+        use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+        let none = CapabilitySet::empty();
+        Ok(set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+    }
+
     #[cfg(not(target_os = "linux"))]
     fn apply(&self) -> Result<(), &'static str> {
         Err("this system is not Linux")
@@ -75,5 +83,7 @@ pub fn become_program(words: &[OsString]) -> Result<Infallible> {
             "the sandbox needs Landlock, switched on, in Linux 6.7 or later, or in 6.2 with `network: true`: {error}"
         ))
     })?;
+    #[cfg(target_os = "linux")]
+    Confinement::give_up_capabilities().map_err(Error::io("take the capabilities from", program.as_ref()))?;
     Err(Error::io("run", program.as_ref())(Command::new(program).args(arguments).exec()))
 }

@@ -161,7 +161,7 @@ fn removing_any_isolation_guardrail_gives_a_counterexample() {
     let removals: [(&str, &[&str]); 11] = [
         ("owner-only", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
         ("interaction-audience", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
-        ("tenant-members-only", &["no-other-tenants-upstream"]),
+        ("tenant-members-only", &["no-cross-tenant"]),
         ("only-in-person", &["no-model-handles-credentials"]),
         ("responders-only", &["only-responders-answer"]),
         ("operator-agent-unowned", &["operator-agents-apart"]),

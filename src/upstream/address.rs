@@ -6,7 +6,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
-use super::credentials::Credential;
+use super::credential::Credential;
 use super::inbox::TransportError;
 use super::instance::UpstreamInstance;
 use super::masks::{Masks, Secrets};

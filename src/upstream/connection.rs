@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::credentials::Credential;
+use super::credential::Credential;
 use super::inbox::{Expected, Inbox, Response, TransportError};
 use super::instance::{ProcessScope, UpstreamInstance};
 use super::remote::Endpoint as HttpEndpoint;

@@ -8,7 +8,8 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::credentials::{Credential, Credentials};
+use super::credential::Credential;
+use super::credentials::Credentials;
 use crate::config::Project;
 use crate::config::credential::CredentialSource;
 use crate::config::upstream::{PARTITION_DIR, Tenancy, Upstream, UpstreamName};

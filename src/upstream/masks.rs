@@ -4,7 +4,7 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::credentials::Credential;
+use super::credential::Credential;
 use crate::config::credential::CREDENTIAL;
 use crate::error::{Error, Result};
 use crate::json::RawObject;

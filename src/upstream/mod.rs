@@ -4,6 +4,7 @@ mod address;
 mod answer;
 mod arguments;
 mod connection;
+mod credential;
 mod credentials;
 mod inbox;
 mod instance;

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use similar::TextDiff;
 
-use super::credentials::Credential;
+use super::credential::Credential;
 use super::instance::{Host, UpstreamInstance};
 use super::listing::Listing;
 use super::pool::Pool;

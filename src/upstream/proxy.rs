@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::connection::{Connection, Exchange, Unanswered};
-use super::credentials::Credential;
+use super::credential::Credential;
 use super::instance::{Host, UpstreamInstance};
 use super::listing::Listing;
 use super::pool::{InUse, Pool};

@@ -12,7 +12,7 @@ use sse_stream::SseStream;
 use tokio::time::{sleep, timeout};
 
 use super::address::Address;
-use super::credentials::Credential;
+use super::credential::Credential;
 use super::inbox::{Inbox, TransportError};
 use super::instance::{ProcessScope, UpstreamInstance};
 use crate::error::Result;

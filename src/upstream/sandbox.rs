@@ -77,7 +77,9 @@ fn installation(folder: &Path) -> Vec<PathBuf> {
     match folder.parent().filter(|_| folder.is_absolute()) {
         Some(parent) if folder.ends_with("node_modules/.bin") => vec![parent.to_owned()],
         Some(parent) if folder.ends_with("bin") => {
-            ["bin", "lib", "pyvenv.cfg"].map(|name| parent.join(name)).into()
+            ["bin", "lib", "pyvenv.cfg", "ssl/openssl.cnf", "ssl/cert.pem"]
+                .map(|name| parent.join(name))
+                .into()
         }
         _ => Vec::new(),
     }

@@ -64,5 +64,6 @@ async fn answer<Done: Future<Output = ()>>(message: Value, effect: impl Fn(&str)
         }
         _ => return StatusCode::BAD_REQUEST.into_response(),
     };
-    Json(json!({"jsonrpc": "2.0", "id": id, "result": result})).into_response()
+    let session = result.get("serverInfo").map(|_| [("mcp-session-id", "one")]);
+    (session, Json(json!({"jsonrpc": "2.0", "id": id, "result": result}))).into_response()
 }

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::Credential;
 use crate::config::credential::AssertionSource;
 use crate::error::Result;
 use crate::identity::{Account, AgentName, Caller};
 use crate::secret::Secret;
+use crate::upstream::credential::Credential;
 use crate::vault::SigningKey;
 
 #[derive(Serialize)]

@@ -7,9 +7,9 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 
-use super::Credential;
 use crate::config::upstream::{Upstream, UpstreamName};
 use crate::error::Result;
+use crate::upstream::credential::Credential;
 
 /// Past this many, even those that are still valid are let go.
 const MOST_KEPT: usize = 32_768;

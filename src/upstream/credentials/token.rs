@@ -9,7 +9,6 @@ use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Credential;
 use crate::config::credential::{CredentialSource, TokenSource};
 use crate::config::issuer::Issuer;
 use crate::config::upstream::Upstream;
@@ -19,6 +18,7 @@ use crate::identity::BearerToken;
 use crate::newtypes::clip;
 use crate::oauth;
 use crate::secret::Secret;
+use crate::upstream::credential::Credential;
 use crate::upstream::masks::Secrets;
 
 const ACCESS_TOKEN: &str = "urn:ietf:params:oauth:token-type:access_token";

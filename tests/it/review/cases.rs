@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{NO_DONE, examples, report};
 use crate::support::*;
+use crate::upstream::mock::Mock;
 
 const SUITE: &str = "actors:
   alice: {user_id: alice, tenant_id: acme}
@@ -28,8 +29,15 @@ fn run(suite: impl AsRef<[u8]>) -> Outcome {
 
 #[test]
 fn the_built_in_policies_pass_tests_that_exercise_each_of_them() {
-    let folder = repository("policies/tests");
-    let run = Site::new().run(OPERATOR, &["policy", "test", "--policies", folder.to_str().unwrap()]).ok();
+    let site = Mock::new([]).site(json!({"per": "tenant"}));
+    site.write(
+        ".animus/policies/guardrails.yaml",
+        std::fs::read(repository("policies/tests/guardrails.yaml")).unwrap(),
+    );
+    let with_an_upstream = "actors: {alone: {user_id: alice}}
+cases: [{name: not pooled, tools: [mock], expect: {alone: deny by tenant-members-only}}]";
+    let run =
+        site.write(".animus/policies/tenants.yaml", with_an_upstream).line(OPERATOR, "policy test").ok();
     assert_eq!(run["unexercised_builtin"], json!([]));
 }
 

@@ -31,7 +31,7 @@ fn the_review_commands_understand_a_tenants_upstream() {
     assert_eq!(each(&row["cells"], "answer")[..3], ["allow", "allow", "deny"]);
     let ways = |tenant| site.text(OPERATOR, &["policy", "who-can", "mock.look", "--tenant", tenant]);
     assert!(
-        ways("acme").contains("`acme`") && !ways("globex").contains("`acme`"),
+        ways("acme").contains("by acme") && !ways("globex").contains("by acme"),
         "{}{}",
         ways("acme"),
         ways("globex")
@@ -52,10 +52,10 @@ fn upstreams_for_each_account_or_tenant_are_inside_the_proof_and_the_unconfined_
     let confined = mock.entry(json!({"sandbox": {"network": true}}));
     let site = pinned(json!({"teams": mock.entry(json!({"per": "tenant"})), "confined": confined}));
     let proofs = site.policy(PERMIT_ALL).line(OPERATOR, "policy prove").ok();
-    assert!(each(&proofs["invariants"], "id").contains(&"no-other-tenants-upstream".to_owned()));
+    assert!(each(&proofs["invariants"], "id").contains(&"no-cross-tenant".to_owned()));
     let said = site.text(OPERATOR, &["policy", "prove"]);
     assert!(
-        said.contains("`teams` keep to") && said.contains("trusted") && !said.contains("confined"),
+        said.contains("teams keep to") && said.contains("trusted") && !said.contains("confined"),
         "{said}"
     );
     assert!(!said.contains("all tenants share"), "{said}");
@@ -83,10 +83,10 @@ fn each_new_folder_starts_as_a_copy_of_the_seed() {
 fn a_variable_in_args_is_warned_of_or_else_expanded_and_masked() {
     let mock = Mock::new([]);
     let site = mock.site(json!({"shared": true}));
-    site.line(OPERATOR, "policy validate --strict").ok();
     let argument = |expand_args: bool| {
         let mut entry =
             mock.entry_after(r#"echo "$2" > argument;"#, json!({"shared": true, "expand_args": expand_args}));
+        entry["args"][1] = json!(entry["args"][1].as_str().unwrap().replace("${TOKEN:-none}", ""));
         entry["args"][4] = json!("--key=${KEY}");
         configure(&site, json!({"mock": entry}));
         let mut call = site.command(ALICE, &["call", "mock.look", "--json"]);
