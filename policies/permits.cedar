@@ -18,6 +18,14 @@ permit (
 )
 when { context.input.per == CredentialOwner::"account" };
 
+@id("own-history-and-destinations")
+@reason("A person sees and ends their own conversations, and keeps their own list of destinations.")
+permit (
+  principal is Account,
+  action in [Action::"animus.history.show", Action::"animus.history.reset", Action::"animus.destination"],
+  resource
+);
+
 @id("operator-tools")
 @reason("The operator runs the project.")
 permit (principal is Operator, action in Action::"builtin", resource);

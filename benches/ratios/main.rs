@@ -4,6 +4,7 @@
 mod calls;
 mod cerbos;
 mod credentials;
+mod history;
 mod hosted;
 mod load;
 mod measure;
@@ -34,6 +35,7 @@ const GROUPS: &[Group] = &[
     ("trips", hosted::round_trips),
     ("metrics", hosted::with_metrics),
     ("credentials", credentials::as_each_user),
+    ("history", history::labels_and_counters),
     ("writers", writers::many_writers),
     ("tenants", writers::quiet_tenant),
     ("wait-upstream", waiting::on_an_upstream),

@@ -21,5 +21,9 @@ when { context.direct && context.via.surface != Surface::"cli" };
 
 @id("only-in-person")
 @reason("A person does this, from the portal's command line, and never a model.")
-forbid (principal, action in [Action::"animus.person-only", Action::"animus.credential"], resource)
+forbid (
+  principal,
+  action in [Action::"animus.person-only", Action::"animus.credential", Action::"animus.history"],
+  resource
+)
 when { context.via.model || (principal is Account && context.via.surface != Surface::"cli") };

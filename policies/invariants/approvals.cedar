@@ -27,3 +27,8 @@ unless { resource is Interaction && resource.kind == InteractionKind::"question"
 @reason("No client that a model may drive stores, lists or removes a credential.")
 forbid (principal, action in Action::"animus.credential", resource)
 when { context.via.model };
+
+@id("no-model-sheds-history")
+@reason("No client that a model may drive ends a conversation, or says which destinations are known.")
+forbid (principal, action in [Action::"animus.history", Action::"animus.destination"], resource)
+when { context.via.model };

@@ -122,3 +122,7 @@ cases:
     args: {upstream: notes}
     actors: [chat, console, remote, agent, operators-agent]
     expect: {alice: allow by change-own-credentials, operator: allow, agent: deny by only-in-person}
+  - name: only a person sees or ends a conversation, and lists known destinations
+    tools: [animus.history.show, animus.history.reset, animus.destination.list]
+    actors: [chat, console, remote, agent, operators-agent]
+    expect: {alice: allow by own-history-and-destinations, operator: allow, agent: deny by only-in-person}

@@ -6,6 +6,7 @@ use super::cedar_type::CedarType;
 use super::{Action, Catalog, Gap, UPSTREAM_GROUP};
 use crate::identity::{Origin, Surface};
 use crate::newtypes::ClosedSet;
+use crate::records::destination::DestinationKind;
 use crate::records::interaction::{InteractionKind, InteractionStatus};
 use crate::records::subject::{Priority, SubjectStatus};
 use crate::records::workflow::WorkflowStatus;
@@ -22,7 +23,21 @@ impl Catalog {
             members::<WorkflowStatus>(),
             members::<InteractionKind>(),
             members::<InteractionStatus>(),
+            members::<DestinationKind>(),
         ]);
+        let labels: Vec<_> = self.site.labels.keys().map(|name| &**name).collect();
+        let history = match labels.is_empty() {
+            true => "type History = { tools: Set<String> };\n",
+            false => "type History = { labels: Set<Label>, tools: Set<String> };\n",
+        };
+        enums.extend((!labels.is_empty()).then_some(("Label", labels)));
+        let totals = self.site.counters.iter().map(|(name, rule)| {
+            format!("{}: {}", quote(name), if rule.sum.is_some() { "decimal" } else { "Long" })
+        });
+        let usage = match Vec::from_iter(totals).join(", ") {
+            none if none.is_empty() => none,
+            totals => format!("type Usage = {{ {totals} }};\n"),
+        };
         let actions: String = self.actions().map(|action| declare(action, &mut enums)).collect();
         let enums: String = enums
             .iter()
@@ -30,13 +45,17 @@ impl Catalog {
             .collect();
         let groups: String =
             self.groups().iter().map(|group| format!("action {};\n", quote(group))).collect();
-        format!("{}\n{enums}\n{groups}{actions}", include_str!("model.cedarschema"))
+        format!("{}\n{history}{usage}\n{enums}\n{groups}{actions}", include_str!("model.cedarschema"))
     }
 
     pub fn groups(&self) -> BTreeSet<&str> {
         let used = self.actions().flat_map(|action| &action.groups).map(String::as_str);
         let upstreams = self.upstreams.iter().map(|name| &**name);
-        used.chain(upstreams).chain(Gap::ALL.iter().map(|gap| gap.as_str())).chain([UPSTREAM_GROUP]).collect()
+        used.chain(upstreams)
+            .chain(self.site.groups.keys().map(|name| &**name))
+            .chain(Gap::ALL.iter().map(|gap| gap.as_str()))
+            .chain([UPSTREAM_GROUP])
+            .collect()
     }
 }
 
@@ -46,13 +65,21 @@ fn members<T: ClosedSet>() -> (&'static str, Vec<&'static str>) {
 
 fn declare<'a>(action: &'a Action, enums: &mut Enums<'a>) -> String {
     let resources: Vec<_> = action.resources.iter().map(|resource| resource.as_str()).collect();
+    let item =
+        action.item_type().and_then(|item| written(item, enums)).map(|item| format!(" item?: {item},"));
+    let further = [
+        (!action.memory.counters.is_empty()).then_some(" usage: Usage,"),
+        action.takes_paths.then_some(" path?: Path,"),
+        action.takes_destinations.then_some(" destination?: Destination,"),
+        item.as_deref(),
+    ];
     format!(
         "\naction {} in [{}] appliesTo {{\n  principal: [Account, Operator],\n  resource: [{}],\n  context: {{\n    \
-         via: Via, claims: Set<String>, now: datetime, direct: Bool, approval?: Approval,{}\n    input: {},\n  }},\n}};\n",
+         via: Via, claims: Set<String>, now: datetime, direct: Bool, approval?: Approval, history: History,{}\n    input: {},\n  }},\n}};\n",
         quote(&action.name),
         quoted(&action.groups),
         resources.join(", "),
-        if action.takes_paths { " path?: Path," } else { "" },
+        String::from_iter(further.into_iter().flatten()),
         written(&action.input_type, enums).unwrap_or_else(|| "{}".to_owned()),
     )
 }
@@ -71,7 +98,7 @@ fn written<'a>(cedar_type: &'a CedarType, enums: &mut Enums<'a>) -> Option<Strin
             name.clone()
         }
         CedarType::Set(item) => format!("Set<{}>", written(item, enums)?),
-        CedarType::Record(fields) => {
+        CedarType::Record(fields) | CedarType::OneOf(fields) => {
             let attributes: Vec<_> = fields
                 .iter()
                 .filter_map(|field| {

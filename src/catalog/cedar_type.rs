@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::json_type::{JsonType, Kind, Member};
+use super::json_type::{JsonType, Kind, Member, is_of_type};
 use crate::config::upstream::UpstreamName;
 use crate::json::Object;
 use crate::newtypes::clip;
@@ -20,6 +20,8 @@ pub enum CedarType {
     },
     Set(Box<CedarType>),
     Record(Vec<Field>),
+    /// A record with an optional attribute for each of the value's possible JSON types, by its name.
+    OneOf(Vec<Field>),
     /// Cedar cannot represent it. It is left out, and a policy that reads it is refused.
     Opaque(&'static str),
 }
@@ -60,8 +62,37 @@ impl CedarType {
             Kind::Object { members, .. } => {
                 Self::Record(members.iter().map(|member| Field::of(member, source)).collect())
             }
+            Kind::Several(forms) => {
+                let field = |form: &JsonType| {
+                    let name = form.kind.name()?.to_owned();
+                    Some(Field { name, cedar_type: Self::of(form, source, argument), required: false })
+                };
+                Self::OneOf(forms.iter().filter_map(field).collect())
+            }
             Kind::Null => Self::Opaque("it is always null"),
             Kind::Opaque(why) => Self::Opaque(why),
+        }
+    }
+
+    /// The type of `context.item`, if the tool has any of these arguments.
+    pub(super) fn of_items(members: &[&Member], upstream: &UpstreamName) -> Option<Self> {
+        let field = |member: &&Member| {
+            let item = member.json_type.of_items();
+            let cedar_type = match Self::of(&item, Source::Upstream(upstream), &member.name) {
+                opaque @ Self::Opaque(_) => opaque,
+                _ if item.nullable => Self::Opaque("its items can be null"),
+                cedar_type => cedar_type,
+            };
+            Field { name: member.name.clone(), cedar_type, required: members.len() == 1 }
+        };
+        (!members.is_empty()).then(|| Self::Record(members.iter().map(field).collect()))
+    }
+
+    /// Its attributes, if Cedar has it as a record.
+    pub fn fields(&self) -> Option<&[Field]> {
+        match self {
+            Self::Record(fields) | Self::OneOf(fields) => Some(fields),
+            _ => None,
         }
     }
 
@@ -69,7 +100,7 @@ impl CedarType {
     pub fn at(&self, path: &[String]) -> Option<&Self> {
         match (self, path) {
             (_, []) | (Self::Opaque(_), _) => Some(self),
-            (Self::Record(fields), [name, rest @ ..]) => {
+            (Self::Record(fields) | Self::OneOf(fields), [name, rest @ ..]) => {
                 fields.iter().find(|field| field.name == *name)?.cedar_type.at(rest)
             }
             _ => None,
@@ -81,6 +112,7 @@ impl CedarType {
         match (self, steps) {
             (_, []) | (Self::Opaque(_), _) => true,
             (Self::Set(item), _) => item.may_hold(steps),
+            (Self::OneOf(forms), _) => forms.iter().any(|form| form.cedar_type.may_hold(steps)),
             (Self::Record(fields), [name, rest @ ..]) => {
                 fields.iter().any(|field| field.name == *name && field.cedar_type.may_hold(rest))
             }
@@ -93,7 +125,7 @@ impl CedarType {
         match self {
             Self::Opaque(_) => vec![name.to_owned()],
             Self::Set(item) => item.opaque_parts(name),
-            Self::Record(fields) => fields
+            Self::Record(fields) | Self::OneOf(fields) => fields
                 .iter()
                 .flat_map(|field| field.cedar_type.opaque_parts(&format!("{name}.{}", field.name)))
                 .collect(),
@@ -103,6 +135,11 @@ impl CedarType {
 }
 
 impl Field {
+    /// Whether it is the attribute of a [`CedarType::OneOf`] that holds this value.
+    pub fn is_form_of(&self, value: &Value) -> bool {
+        is_of_type(value, &self.name)
+    }
+
     fn of(Member { name, json_type, required }: &Member, source: Source<'_>) -> Self {
         // A built-in schema describes input whose defaults are already in place.
         let default = json_type.default.as_ref().filter(|_| matches!(source, Source::Upstream(_)));

@@ -3,7 +3,7 @@
 use serde_json::{Number, Value};
 use unicode_normalization::UnicodeNormalization;
 
-use super::json_type::{JsonType, Kind, Member};
+use super::json_type::{JsonType, Kind, Member, form_of};
 use crate::error::{Error, Result};
 use crate::json::Object;
 use crate::newtypes::clip;
@@ -32,6 +32,7 @@ impl JsonType {
                     member.conform(object).map_err(|error| error.within(clip(&member.name, 64)))
                 })
             }
+            (Kind::Several(forms), value) if let Some(form) = form_of(forms, value) => form.conform(value),
             (kind, _) => Err(Error::invalid(format!("it must be {}", expected(kind)))),
         }
     }
@@ -90,6 +91,9 @@ fn check_whole(number: &Number) -> Result<()> {
 fn expected(kind: &Kind) -> String {
     match kind {
         Kind::Choice { members, .. } => return format!("one of: {}", clip(&members.join(", "), 512)),
+        Kind::Several(forms) => {
+            return Vec::from_iter(forms.iter().map(|form| expected(&form.kind))).join(", or ");
+        }
         Kind::Null => "null",
         Kind::Bool => "true or false",
         Kind::Integer => "a whole number",

@@ -235,6 +235,8 @@ impl Declaration {
     pub fn family(&self) -> &'static str {
         match self.words().next().unwrap_or(self.name) {
             "credential" => "animus.credential",
+            "destination" => "animus.destination",
+            "history" => "animus.history",
             "store" => "animus.store",
             word => word,
         }

@@ -1,5 +1,5 @@
-//! Reads a JSON Schema as the one form that each of its values has. It is total and bounded:
-//! what has no single form, or is too large to follow, is opaque.
+//! Reads a JSON Schema as the forms that its values have. It is total and bounded:
+//! what is free-form, recursive or too large to follow, is opaque.
 
 use std::collections::HashSet;
 
@@ -14,7 +14,7 @@ const BUDGET: usize = 256 * 1024;
 const NODE_COST: usize = 32;
 
 pub(super) const FREE_FORM: Kind = Kind::Opaque("it is free-form JSON");
-pub(super) const MIXED: Kind = Kind::Opaque("it can be of several types");
+pub(super) const FREE_OBJECT: Kind = Kind::Opaque("it is an object of free-form JSON");
 const TOO_LARGE: Kind = Kind::Opaque("its schema is too large or too deep");
 
 #[derive(Debug, Clone, PartialEq)]
@@ -44,6 +44,8 @@ pub enum Kind {
         members: Vec<Member>,
         open: bool,
     },
+    /// At most one form for each of JSON's types.
+    Several(Vec<JsonType>),
     Opaque(&'static str),
 }
 
@@ -60,9 +62,35 @@ impl JsonType {
     }
 }
 
+impl Kind {
+    /// JSON Schema's name for it, if it is of one type.
+    pub fn name(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Bool => "boolean",
+            Self::Integer => "integer",
+            Self::Number => "number",
+            Self::Text | Self::Choice { .. } => "string",
+            Self::List(_) => "array",
+            Self::Object { .. } => "object",
+            opaque if *opaque == FREE_OBJECT => "object",
+            Self::Null | Self::Several(_) | Self::Opaque(_) => return None,
+        })
+    }
+}
+
+/// Whether a value is of the type that has this name. Any number may be meant as an integer.
+pub fn is_of_type(value: &Value, name: &str) -> bool {
+    type_of(value) == name || (value.is_number() && ["integer", "number"].contains(&name))
+}
+
+/// The one of several forms that a value has.
+pub fn form_of<'a>(forms: &'a [JsonType], value: &Value) -> Option<&'a JsonType> {
+    forms.iter().find(|form| form.kind.name().is_some_and(|name| is_of_type(value, name)))
+}
+
 impl From<Kind> for JsonType {
     fn from(kind: Kind) -> Self {
-        let nullable = matches!(kind, Kind::Null | Kind::Opaque(_));
+        let nullable = matches!(kind, Kind::Null | Kind::Opaque(_)) && kind != FREE_OBJECT;
         Self { kind, nullable, takes_null: nullable, default: None }
     }
 }
@@ -150,14 +178,24 @@ impl<'a> Reader<'a> {
                 members: listed.iter().filter_map(Value::as_str).map(str::to_owned).collect(),
             },
             "string" => Kind::Text,
-            "array" if schema.contains_key("prefixItems") => MIXED,
-            "array" => {
-                Kind::List(Box::new(schema.get("items").map_or(FREE_FORM.into(), |item| self.value(item))))
-            }
+            "array" => Kind::List(Box::new(self.items(schema))),
             "object" => self.members(schema),
             _ => FREE_FORM,
         };
         names.into_iter().map(kind).map(JsonType::from).reduce(JsonType::or).unwrap_or(FREE_FORM.into())
+    }
+
+    /// A tuple is a list whose items have any of its forms.
+    fn items(&mut self, schema: &'a Object) -> JsonType {
+        let (first, rest) = match schema.get("items") {
+            Some(Value::Array(first)) => (first.as_slice(), schema.get("additionalItems")),
+            rest => (list(schema, "prefixItems"), rest),
+        };
+        let longest = schema.get("maxItems").and_then(Value::as_u64);
+        let is_closed = !first.is_empty()
+            && (rest == Some(&Value::Bool(false)) || longest.is_some_and(|most| most <= first.len() as u64));
+        let rest = (!is_closed).then(|| rest.map_or(FREE_FORM.into(), |rest| self.value(rest)));
+        first.iter().map(|form| self.value(form)).chain(rest).reduce(JsonType::or).unwrap_or(FREE_FORM.into())
     }
 
     fn members(&mut self, schema: &'a Object) -> Kind {
@@ -167,7 +205,7 @@ impl<'a> Reader<'a> {
         // At the top, `properties: {}` is a tool without arguments. Below, it is any object.
         let is_top = self.within.len() == 1;
         if !closed && properties.is_none_or(|properties| properties.is_empty() && !is_top) {
-            return FREE_FORM;
+            return FREE_OBJECT;
         }
         let required: HashSet<_> = list(schema, "required").iter().filter_map(Value::as_str).collect();
         let invites = others.is_some()
@@ -209,7 +247,10 @@ fn cost(schema: &Object) -> usize {
     NODE_COST
         + copied.into_iter().flatten().map(|value| value.to_string().len()).sum::<usize>()
         + names.map(|name| NODE_COST + name.len()).sum::<usize>()
-        + ["allOf", "anyOf", "oneOf"].iter().map(|key| list(schema, key).len()).sum::<usize>()
+        + ["allOf", "anyOf", "oneOf", "prefixItems", "items"]
+            .iter()
+            .map(|key| list(schema, key).len())
+            .sum::<usize>()
 }
 
 fn list<'a>(schema: &'a Object, key: &str) -> &'a [Value] {

@@ -1,5 +1,6 @@
 //! Plain data on every action: its name, groups, resource types and schemas.
 
+mod arguments;
 mod cedar_schema;
 pub mod cedar_type;
 mod combine;
@@ -9,6 +10,7 @@ pub mod further;
 mod json_schema;
 mod json_type;
 pub mod lock;
+mod site;
 #[cfg(test)]
 mod tests;
 mod upstream;
@@ -21,9 +23,10 @@ use schemars::JsonSchema;
 
 pub use conform::looks_like;
 pub use declaration::{Access, Audience, Declaration, Gap, Hints};
-pub use upstream::UpstreamTool;
+pub use site::{ActionMemory, Counter};
 #[cfg(any(test, fuzzing))]
 pub use upstream::with_one_tool;
+pub use upstream::{UpstreamTool, remote_path};
 
 use crate::config::GateConfig;
 use crate::config::upstream::UpstreamName;
@@ -34,6 +37,7 @@ use crate::records::ActionName;
 use crate::records::access::{Facts, Resource, ResourceType};
 use cedar_type::CedarType;
 use lock::Lock;
+use site::Site;
 
 /// Schemas are made on first use: a command line needs one action's, not a hundred.
 pub type Lazy<T> = LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
@@ -57,6 +61,10 @@ pub struct Action {
     pub hints: Hints,
     /// Whether its context can hold `path`.
     pub takes_paths: bool,
+    /// The same for `destination`.
+    pub takes_destinations: bool,
+    item_type: Option<Lazy<Option<CedarType>>>,
+    pub memory: ActionMemory,
     /// None for an upstream's tool.
     pub declaration: Option<Declaration>,
     /// The schema that clients see, with aliases.
@@ -88,11 +96,29 @@ impl Action {
                 ..declaration.hints
             },
             takes_paths: false,
+            takes_destinations: false,
+            item_type: None,
+            memory: ActionMemory::default(),
             declaration: Some(declaration),
             input_schema: lazy(move || input(&declaration)),
             output_schema: lazy(move || Some(output())),
             input_type: lazy(move || CedarType::of_builtin(&parsed())),
         })
+    }
+
+    /// The type of `context.item`, if its context can hold one.
+    pub fn item_type(&self) -> Option<&CedarType> {
+        self.item_type.as_ref().and_then(|item_type| item_type.as_ref())
+    }
+
+    /// The attributes of `context` that differ between the requests of one call, and may be absent.
+    pub fn parts(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let parts = [
+            ("path", self.takes_paths),
+            ("destination", self.takes_destinations),
+            ("item", self.item_type().is_some()),
+        ];
+        parts.into_iter().filter_map(|(name, is_taken)| is_taken.then_some(name))
     }
 
     pub fn family(&self) -> &str {
@@ -137,6 +163,9 @@ impl Action {
 
 pub struct Catalog {
     builtin: &'static [Action],
+    /// Copies of those with the site's groups, labels and counters, if it has any.
+    adapted: Option<Vec<Action>>,
+    site: Site,
     upstream: Vec<Action>,
     /// Each configured upstream is a group, even before it is pinned.
     upstreams: Vec<UpstreamName>,
@@ -146,15 +175,21 @@ pub struct Catalog {
 impl Catalog {
     /// The built-in actions, and the pinned tools of the configured upstreams.
     pub fn new(builtin: &'static [Action], config: &GateConfig, lock: Option<&str>) -> Result<Self> {
-        let mut catalog =
-            Self { builtin, upstream: Vec::new(), upstreams: Vec::new(), tools: HashMap::new() };
-        if config.upstreams.is_empty() {
-            return Ok(catalog);
+        let mut catalog = Self {
+            builtin,
+            adapted: None,
+            site: Site::of(config),
+            upstream: Vec::new(),
+            upstreams: Vec::new(),
+            tools: HashMap::new(),
+        };
+        if !config.upstreams.is_empty() {
+            let mut lock = Lock::parse(lock)?;
+            for (name, upstream) in &config.upstreams {
+                catalog.add_upstream(name, upstream, lock.upstreams.remove(name).unwrap_or_default())?;
+            }
         }
-        let mut lock = Lock::parse(lock)?;
-        for (name, upstream) in &config.upstreams {
-            catalog.add_upstream(name, upstream, lock.upstreams.remove(name).unwrap_or_default())?;
-        }
+        catalog.adapt_to_site()?;
         Ok(catalog)
     }
 
@@ -164,7 +199,7 @@ impl Catalog {
     }
 
     pub fn actions(&self) -> impl Iterator<Item = &Action> {
-        self.builtin.iter().chain(&self.upstream)
+        self.adapted.as_deref().unwrap_or(self.builtin).iter().chain(&self.upstream)
     }
 
     pub fn find(&self, name: &str) -> Option<&Action> {

@@ -2,6 +2,7 @@
 
 mod defaults;
 mod misnamed;
+mod parts;
 
 use std::sync::{Arc, OnceLock};
 
@@ -11,7 +12,7 @@ use serde_json::Value;
 use super::cedar_type::CedarType;
 use super::json_type::{JsonType, Kind};
 use super::lock::{Definition, Tools, Unparsed};
-use super::{Access, Action, Catalog, Hints, UPSTREAM_GROUP, lazy, validator};
+use super::{Access, Action, ActionMemory, Catalog, Hints, UPSTREAM_GROUP, lazy, validator};
 use crate::config::Project;
 use crate::config::upstream::{Tenancy, Upstream, UpstreamName};
 use crate::error::{Error, ErrorCode, Result};
@@ -20,6 +21,7 @@ use crate::newtypes::clip;
 use crate::records::ActionName;
 use crate::records::access::ResourceType;
 use defaults::Defaults;
+pub use parts::remote_path;
 
 /// The first word of every built-in action.
 const OWN_NAME: &str = "animus";
@@ -121,6 +123,12 @@ impl UpstreamTool {
                 open_world: self.pin.hint("openWorldHint").unwrap_or(true),
             },
             takes_paths: self.upstream.paths.is_some(),
+            takes_destinations: self.upstream.destinations.is_some(),
+            item_type: (!self.upstream.each.is_empty()).then(|| {
+                let tool = Arc::clone(self);
+                lazy(move || CedarType::of_items(&tool.lists(), &tool.server))
+            }),
+            memory: ActionMemory::default(),
             declaration: None,
             input_schema: lazy(move || {
                 let mut schema = input.definition().map(|pin| pin.input_schema.clone()).unwrap_or_default();
@@ -206,7 +214,7 @@ impl Catalog {
     }
 
     /// Actions and groups share one set of names in Cedar.
-    fn check_free(&self, name: &str) -> Result<()> {
+    pub(super) fn check_free(&self, name: &str) -> Result<()> {
         let own = name.strip_prefix(OWN_NAME).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
         let taken = own
             || name == UPSTREAM_GROUP

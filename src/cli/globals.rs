@@ -54,6 +54,11 @@ const FLAGS: &[(&str, Takes, &str)] = &[
     ),
     ("hop", Takes::Many("AGENT"), "An agent that the work passed through; repeat it for a chain"),
     ("responder", Takes::Many("USER"), "A user who may answer this caller's interactions; repeatable"),
+    (
+        "conversation",
+        Takes::One("ID"),
+        "The conversation that this call is part of, for policies on its history",
+    ),
     ("request-id", Takes::One("ID"), "Your id for this request, kept in its audit record"),
     ("correlation-id", Takes::One("ID"), "Your id for related requests"),
     ("idempotency-key", Takes::One("KEY"), "Repeating a write with this key returns its first result"),
@@ -142,6 +147,7 @@ impl Globals {
             grant_scope: self.one("grant-scope").map(str::to_owned),
             hops: self.parsed("hop")?,
             responders: self.parsed("responder")?,
+            conversation: self.parsed("conversation")?.pop(),
             ..IdentityFlags::default()
         })
     }

@@ -33,6 +33,9 @@ pub struct IdentityClaims {
     /// The users who may answer this caller's interactions.
     #[serde(deserialize_with = "named")]
     pub responders: Option<ClaimName>,
+    /// The conversation's id. If this is set, a token without it is refused.
+    #[serde(deserialize_with = "named")]
+    pub conversation: Option<ClaimName>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -75,6 +78,7 @@ impl Default for IdentityClaims {
             agent: None,
             grant_scope: None,
             responders: None,
+            conversation: None,
         }
     }
 }

@@ -6,8 +6,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::SubjectBackend;
+use super::history::{CounterRule, HistoryConfig, LabelRule, Members};
 use super::yaml::or_default;
+use crate::records::ActionName;
+use crate::records::conversation::LabelName;
 use crate::records::subject::Kind;
+use crate::records::usage::CounterName;
 
 /// The gateway's settings, in `.animus/gate.yaml`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -23,6 +27,17 @@ pub struct GateConfig {
     /// Other MCP servers, by name.
     #[serde(deserialize_with = "or_default")]
     pub upstreams: super::upstream::Upstreams,
+    /// The site's own groups of actions, for policies to name.
+    #[serde(deserialize_with = "or_default")]
+    pub groups: BTreeMap<ActionName, Members>,
+    /// What a call leaves on its conversation, as `context.history.labels`.
+    #[serde(deserialize_with = "or_default")]
+    pub labels: BTreeMap<LabelName, LabelRule>,
+    /// What is counted or added up, as `context.usage`.
+    #[serde(deserialize_with = "or_default")]
+    pub counters: BTreeMap<CounterName, CounterRule>,
+    #[serde(deserialize_with = "or_default")]
+    pub history: HistoryConfig,
 }
 
 #[derive(Debug, Default, Deserialize, serde::Serialize, JsonSchema)]

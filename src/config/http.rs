@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
+use axum::http::HeaderName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -22,6 +23,7 @@ pub struct HttpConfig {
     pub issuers: Vec<IssuerConfig>,
     pub advertised_scopes: Vec<OAuthScope>,
     pub allowed_origins: Vec<WebOrigin>,
+    pub conversation_header: Option<HeaderName>,
     pub limits: HttpLimits,
 }
 
@@ -59,6 +61,8 @@ struct HttpEntry {
     /// Origins of web pages that may call the server, besides its own.
     #[serde(deserialize_with = "or_default")]
     allowed_origins: Vec<WebOrigin>,
+    /// The header in which the host names the conversation. Every request must then have it.
+    conversation_header: Option<String>,
     #[serde(deserialize_with = "or_default")]
     limits: HttpLimits,
 }
@@ -77,12 +81,21 @@ impl TryFrom<HttpEntry> for HttpConfig {
         for (position, issuer) in issuers.iter().enumerate() {
             issuers[..position].iter().try_for_each(|earlier| earlier.check_apart_from(issuer))?;
         }
+        let conversation_header = entry.conversation_header.as_deref().map(HeaderName::try_from).transpose();
+        let conversation_header = conversation_header
+            .map_err(|_| Error::invalid("`conversation_header` is not a header's name"))?;
+        if conversation_header.is_some()
+            && issuers.iter().any(|issuer| issuer.identity.conversation.is_some())
+        {
+            return Err(Error::invalid("give either `conversation_header` or `identity.conversation`"));
+        }
         let HttpEntry { resource, scopes, advertised_scopes, allowed_origins, limits, .. } = entry;
         Ok(Self {
             resource,
             issuers,
             advertised_scopes: advertised_scopes.unwrap_or(scopes),
             allowed_origins,
+            conversation_header,
             limits,
         })
     }

@@ -4,6 +4,7 @@ mod backend;
 pub mod claims;
 pub mod credential;
 mod gate;
+pub mod history;
 pub mod http;
 pub mod issuer;
 mod project;

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::credential::CredentialSource;
 use super::yaml::or_default;
 use crate::error::{Error, Result};
 use crate::newtypes::{clip, closed_set, text_type};
+use crate::records::destination::AddressPattern;
 use entry::UpstreamEntry;
 
 /// Stands for the folder of the caller's partition.
@@ -40,6 +41,8 @@ pub struct Upstream {
     pub prefix: Option<String>,
     pub read: BTreeSet<String>,
     pub paths: Option<Paths>,
+    pub destinations: Option<Destinations>,
+    pub each: BTreeSet<String>,
     pub fill_defaults: BTreeSet<String>,
     pub timeout: Duration,
     pub longest_call: Duration,
@@ -88,7 +91,7 @@ pub struct Remote {
     pub headers: BTreeMap<String, String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Tenancy {
     /// Each account has a process, a folder, a session and a credential of its own.
@@ -102,13 +105,36 @@ pub enum Tenancy {
 closed_set! { pub Per as "CredentialOwner" { Account = "account", Tenant = "tenant" } }
 
 /// The arguments that are paths.
-#[derive(Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Paths {
     /// The folder that every path must be in: `{partition_dir}`, or a path from the project root.
-    pub base: String,
+    /// Without it the paths are another machine's, and are sent as they came.
+    #[serde(default, deserialize_with = "not_left_empty", skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
     /// Their names, in any tool. Each holds a path or a list of paths.
     pub arguments: Vec<ArgumentPath>,
+}
+
+/// A `base:` left empty, as by a template's unset variable, must not free the paths from their folder.
+fn not_left_empty<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let base = Option::deserialize(deserializer)?;
+    base.map(Some).ok_or_else(|| serde::de::Error::custom("name a folder, or leave `base` out"))
+}
+
+/// The arguments that say where data goes.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Destinations {
+    /// Their names, in any tool. Each holds a mail address, a URL, or a list of those.
+    #[serde(deserialize_with = "or_default")]
+    pub arguments: Vec<ArgumentPath>,
+    /// Arguments of text, in which each link is a destination.
+    #[serde(deserialize_with = "or_default")]
+    pub in_text: Vec<ArgumentPath>,
+    /// The destinations that are known to every account.
+    #[serde(deserialize_with = "or_default")]
+    pub known: Vec<AddressPattern>,
 }
 
 impl Upstream {

@@ -38,6 +38,7 @@ impl WriteCx {
         attempt: impl Fn(&mut Self) -> Result<T, Stop>,
     ) -> Result<Ruling<T>> {
         self.approval = None;
+        self.recall()?;
         let mut ruling = self.attempt(&attempt)?;
         for find in [Self::spend_answer, Self::find_grant] {
             let Ruling::NeedsApproval(_) = ruling else { break };
@@ -55,6 +56,7 @@ impl WriteCx {
 
     fn attempt<T>(&mut self, attempt: impl Fn(&mut Self) -> Result<T, Stop>) -> Result<Ruling<T>> {
         self.log = DecisionLog::default();
+        self.memory.forget_attempt();
         self.item = 0;
         let result = self.begin().map_err(Stop::from).and_then(|()| attempt(self));
         if result.is_err() {
@@ -65,8 +67,8 @@ impl WriteCx {
 
     /// A write waits for its lock first, so that it is decided by the rules of the moment it acts.
     fn begin(&mut self) -> Result<()> {
-        if self.access == Access::Write {
-            self.transaction()?;
+        if self.access == Access::Write || self.is_counted() {
+            self.take_write_lock()?;
         }
         self.catch_up()
     }
@@ -147,13 +149,16 @@ impl WriteCx {
         };
         let mut details = denial.details().cloned().unwrap_or_else(|| json!({}));
         details["interaction_id"] = json!(hold.id);
-        Ok(Error::new(ErrorCode::Forbidden, format!("{denial} {next}").trim_end()).with_details(details))
+        let held =
+            Error::new(ErrorCode::Forbidden, format!("{denial} {next}").trim_end()).with_details(details);
+        Ok(held.because(format!("{} {next}", denial.cause()).trim_end()))
     }
 
     fn raise(&mut self, call: HeldCall, responders: Vec<UserId>) -> Result<Interaction> {
         // A caller that may not pause its workflow is held all the same. The log still ends with
         // the denial, which is what the audit record is about.
         let denial = self.log.decided.pop();
+        let reasons = std::mem::take(&mut self.log.reasons);
         let suspends = call.workflow.is_some_and(|workflow| self.authorize_pause(&workflow).is_ok());
         self.log.decided.extend(denial);
 
@@ -164,6 +169,9 @@ impl WriteCx {
             chain: via.chain,
             origin: via.origin,
             grant_scope: via.grant_scope,
+            conversation: self.caller.conversation.clone(),
+            reasons,
+            unknown_destinations: self.log.unknown_destinations.clone(),
         };
         let hold = Interaction {
             suspends,

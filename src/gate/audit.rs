@@ -12,7 +12,10 @@ use crate::error::{Error, Result};
 use crate::identity::{Caller, StoredCaller};
 use crate::newtypes::clip;
 use crate::records::Time;
-use crate::records::audit::{AuditEntry, Decided, Decision, HASH_KEY, Outcome};
+use crate::records::access::HASH_KEY;
+use crate::records::audit::{AuditEntry, Decided, Decision, Outcome};
+use crate::records::conversation::ConversationKey;
+use crate::records::destination::Destination;
 use crate::store::{AuditRow, Durability};
 use crate::{json, limits};
 
@@ -41,12 +44,26 @@ impl<'a> Standing<'a> {
     pub fn of(result: &'a Result<Reply>) -> Self {
         result.as_ref().map_or_else(Self::Failed, Self::Replied)
     }
+
+    fn outcome(self) -> Outcome {
+        match self {
+            Self::UnderWay => Outcome::Unknown,
+            Self::Replied(_) => Outcome::Ok,
+            Self::Failed(error) => error.code().into(),
+        }
+    }
 }
 
 impl ReadCx {
     /// Ends the transaction. A change commits with the call's record, or not at all. A call that
     /// changed nothing leaves its record to the audit writer, so that reading holds no write lock.
     pub(super) fn commit(&mut self, standing: Standing<'_>) -> Result<Recording> {
+        let is_allowed = self.log.decision(standing.outcome()).0 == Decision::Allow;
+        let (addition, settlements) =
+            (self.addition(standing, is_allowed), self.settlements(standing, is_allowed));
+        if addition.is_some() || !settlements.is_empty() {
+            self.take_write_lock()?;
+        }
         let transaction = self.transaction.take();
         let row = self.audit_row(standing)?;
         let committed = std::mem::replace(&mut self.log.committed, self.log.decided.len());
@@ -56,13 +73,21 @@ impl ReadCx {
             return self.note_changed_subjects(decided).map(|()| Recording::Pending(row));
         };
         self.note_backends_subjects(&transaction, decided)?;
+        settlements.iter().try_for_each(|settlement| self.store_settlement(&transaction, settlement))?;
+        if let Some(more) = &addition {
+            transaction.add_to_conversation(&ConversationKey::of(&self.caller), more.clone(), Time::now())?;
+        }
         let seq = self.gate.store().commit_with_record(transaction, &row)?;
+        self.memory.others.clear();
+        self.memory.stored_labels.extend(addition.into_iter().flat_map(|more| more.labels.into_keys()));
+        self.memory.charged.extend(settlements.into_iter().map(|it| (it.counter, (it.spender, it.own))));
         self.note_committed(seq, row.is_final());
         Ok(Recording::Committed)
     }
 
     pub(super) fn roll_back(&mut self) {
         self.transaction.take();
+        self.memory.others.clear();
     }
 
     /// Returns once the record is committed. That of a call which may change something waits for the disk.
@@ -91,10 +116,11 @@ impl ReadCx {
     }
 
     fn audit_row(&self, standing: Standing<'_>) -> Result<AuditRow> {
-        let (outcome, error) = match standing {
-            Standing::UnderWay => (Outcome::Unknown, None),
-            Standing::Replied(reply) => (Outcome::Ok, reply.reported_failure.as_ref()),
-            Standing::Failed(error) => (error.code().into(), Some(error)),
+        let outcome = standing.outcome();
+        let error = match standing {
+            Standing::UnderWay => None,
+            Standing::Replied(reply) => reply.reported_failure.as_ref(),
+            Standing::Failed(error) => Some(error),
         };
         let (decision, settling) = self.log.decision(outcome);
         self.call.observe(|observation| observation.note_decision(decision));
@@ -122,8 +148,11 @@ impl ReadCx {
     /// The requests as the audit trail may keep them.
     pub(super) fn redacted(&self, requests: &[Decided]) -> Vec<Decided> {
         let mut requests = requests.to_vec();
-        for decided in &mut requests {
-            redact(&mut decided.request.input, &self.rules.config.audit.redact);
+        let private = &self.rules.config.audit.redact;
+        for Decided { request, .. } in &mut requests {
+            redact(&mut request.input, private);
+            redact(&mut request.item, private);
+            request.destination.iter_mut().for_each(|destination| redact_destination(destination, private));
         }
         requests
     }
@@ -156,8 +185,12 @@ impl Gate {
     }
 
     async fn write_audit(&self, row: AuditRow, durability: Durability) -> Result<i64> {
-        let alone = self.0.executor.calls_in_flight() <= self.0.watcher.waiting() + 1;
-        self.0.audit.write(row, durability, alone).await
+        self.0.audit.write(row, durability, self.has_one_call()).await
+    }
+
+    /// Beside those that wait for a person.
+    pub(super) fn has_one_call(&self) -> bool {
+        self.0.executor.calls_in_flight() <= self.0.watcher.waiting() + 1
     }
 }
 
@@ -176,6 +209,7 @@ pub fn undecided(
         tenant_id: caller.account().and_then(|account| account.tenant_id.clone()),
         identity: StoredCaller::of(caller),
         client: caller.client.clone(),
+        conversation: caller.conversation.clone(),
         action: clip(&call.tool, limits::ID.max).to_owned(),
         resource: None,
         decision: Decision::None,
@@ -195,6 +229,21 @@ pub fn undecided(
 /// To the microsecond.
 pub fn millis_since(began: Instant) -> f64 {
     began.elapsed().as_micros() as f64 / 1000.0
+}
+
+fn redact_destination(
+    Destination { address, argument, is_hashed, .. }: &mut Destination,
+    private: &[String],
+) {
+    *is_hashed = address.value.len() > LONGEST_KEPT_STRING
+        || argument.split('.').any(|step| private.iter().any(|name| name == step));
+    if *is_hashed {
+        address
+            .host
+            .iter_mut()
+            .chain([&mut address.value])
+            .for_each(|text| *text = json::fingerprint(text.as_str().into()));
+    }
 }
 
 fn redact(value: &mut Value, private: &[String]) {

@@ -9,9 +9,10 @@ use super::state::{ReadCx, Step, WriteCx};
 use super::target::{Lookup, Target};
 use crate::error::{Error, Result};
 use crate::json;
-use crate::policy::Approvers;
+use crate::policy::{Approvers, Verdict};
 use crate::records::access::{AccessRequest, Resource};
 use crate::records::audit::{AuditEntry, AuditKind, Decision, Outcome};
+use crate::records::usage::Usage;
 use crate::store::AuditRow;
 
 impl ReadCx {
@@ -50,23 +51,40 @@ impl ReadCx {
     /// Decides one request, with the approval that the call is using, and logs the answer.
     pub(super) fn decide(&mut self, request: AccessRequest) -> Result<Ruling<Permit>> {
         let approval = self.approval.as_ref().map(|given| given.approval.clone());
-        let request = AccessRequest { approval, ..request };
+        let mut request = AccessRequest { approval, ..request };
+        let charges = self.meter(&mut request)?;
         let verdict = self.rules.decide(&self.caller, &request)?;
-        let ruling = if verdict.allowed {
-            Ruling::Allow(Permit(()))
-        } else {
-            let denial = verdict.refusal(&request.action);
-            match self.rules.approvers(&self.caller, &request)? {
-                // An approval is used by running the call again, which one that has acted cannot be.
-                approvers if approvers == Approvers::Nobody || self.has_acted => Ruling::Deny(denial),
-                approvers => Ruling::NeedsApproval(Approvable { denial, approvers }),
+        // An approval is used by running the call again, which one that has acted cannot be.
+        let approvers = match verdict.allowed || self.has_acted {
+            true => Approvers::Nobody,
+            false => self.rules.approvers(&self.caller, &request)?,
+        };
+        let ruling = match charges {
+            _ if !verdict.allowed && approvers == Approvers::Nobody => {
+                Ruling::Deny(self.refusal(&request, &verdict)?)
+            }
+            // The policies were not shown the true total, so neither their answer nor a person's counts.
+            Err(unreadable) => {
+                self.log.ruled_out =
+                    (self.item == 0).then(|| Verdict { allowed: false, policies: Vec::new() });
+                Ruling::Deny(unreadable)
+            }
+            Ok(_) if !verdict.allowed => {
+                Ruling::NeedsApproval(Approvable { denial: self.refusal(&request, &verdict)?, approvers })
+            }
+            Ok(charges) => {
+                self.memory.charge(self.item, charges);
+                if request.history.is_some() {
+                    self.memory.labels.extend(self.rules.labels_set_by(&self.caller, &request)?);
+                }
+                Ruling::Allow(Permit(()))
             }
         };
         self.log.note(request, &verdict);
         Ok(ruling)
     }
 
-    /// A request without an approval.
+    /// A request without an approval, whose counters read zero.
     pub(super) fn request(
         &self,
         action: &str,
@@ -74,14 +92,16 @@ impl ReadCx {
         input: Value,
         direct: bool,
     ) -> Result<AccessRequest> {
+        let usage = if self.rules.config.counters.is_empty() {
+            Usage::new()
+        } else {
+            self.rules.action(action)?.no_usage()
+        };
         Ok(AccessRequest {
-            action: action.parse()?,
-            resource,
-            input,
             direct,
-            now: self.now,
-            approval: None,
-            path: None,
+            history: self.history(),
+            usage,
+            ..AccessRequest::new(action.parse()?, resource, input, self.now)
         })
     }
 
@@ -99,6 +119,10 @@ impl ReadCx {
             return Ok(false);
         }
         let request = self.request(action, record.resource_for(&self.caller), input.clone(), direct)?;
+        let sets_labels = request.history.is_some() && !self.rules.action(action)?.memory.labels.is_empty();
+        if sets_labels || !request.usage.is_empty() {
+            return Ok(false);
+        }
         let verdict = self.rules.decide(&self.caller, &request)?;
         let allowed = verdict.allowed && self.hidden_subject(record.about_subjects())?.is_none();
         if allowed {

@@ -32,8 +32,8 @@ impl<T> Committed<T> {
 }
 
 impl WriteCx {
-    pub(super) async fn call_builtin(self, action: &'static Action, handler: Handler) -> Result<Reply> {
-        let quick = self.runs_inline(action);
+    pub(super) async fn call_builtin(mut self, action: &'static Action, handler: Handler) -> Result<Reply> {
+        let quick = self.runs_inline(action) && self.try_prepare_memory();
         let (mut cx, mut committed) =
             self.blocking(quick, move |cx| cx.decide_and_run(action, handler)).await?;
         loop {
@@ -94,6 +94,7 @@ impl WriteCx {
     pub(super) fn conclude_unrecorded<T>(&mut self, result: T) -> Committed<T> {
         self.roll_back();
         self.approval = None;
+        self.memory.forget_attempt();
         Committed { result: Ok(result), recording: Recording::NotDue }
     }
 
@@ -109,7 +110,8 @@ impl WriteCx {
             && !self.gate.store().is_postgres()
             && self.rules.config.subject_backends.is_empty()
             && self.call.is_small()
-            && !self.rules.may_hold(&self.caller, action)
+            // The site's groups are in its own catalog.
+&& self.called_action().is_some_and(|action| !self.rules.may_hold(&self.caller, action))
     }
 
     pub(super) fn check_served(&self, action: &Action) -> Result<()> {
@@ -142,7 +144,7 @@ impl WriteCx {
         self.transaction()?;
         self.catch_up()?;
         let own = self.log.own().ok_or_else(|| Error::internal("the call was never decided"))?;
-        let request = AccessRequest { now: self.now, ..own.request.clone() };
+        let request = AccessRequest { now: self.now, history: self.history(), ..own.request.clone() };
         Ruling::of(self.decide(request)?.or_stop().map(drop))
     }
 }

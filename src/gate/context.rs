@@ -9,7 +9,7 @@ use super::audit::Standing;
 use super::call::{Presentation, RecordSink};
 use super::operation::Operation;
 use super::state::{Gate, ReadCx, ReadOnlyGate, RunKind, Transaction, WriteCx};
-use crate::catalog::Access;
+use crate::catalog::{Access, Action};
 use crate::config::Project;
 use crate::error::{Error, Result};
 use crate::identity::{Caller, Party};
@@ -19,7 +19,7 @@ use crate::records::Time;
 use crate::records::audit::RequestIds;
 use crate::records::credential::CredentialPlace;
 use crate::secret::Secret;
-use crate::store::{Lock, Reach, ReadTx, Remembered, Volume, WriteTx};
+use crate::store::{Durability, Lock, Reach, ReadTx, Remembered, Volume, WriteTx};
 use crate::turns::block_on;
 
 impl ReadCx {
@@ -128,9 +128,47 @@ impl ReadCx {
         }
         let opened = match self.access {
             Access::Read => Transaction::Read(self.gate.store().read()?),
-            Access::Write => Transaction::Write(self.gate.store().write(self.lock())?),
+            Access::Write => {
+                Transaction::Write(self.gate.store().write_with(self.lock(), self.durability())?)
+            }
         };
         Ok(self.transaction.get_or_init(|| opened))
+    }
+
+    /// Whether the decision needs no waiting for the conversation or the counters. If the call is
+    /// counted, it then has the write lock, and must go on at once.
+    pub(super) fn try_prepare_memory(&mut self) -> bool {
+        if !self.rules.keeps_history() && !self.is_counted() {
+            return true;
+        }
+        if self.gate.store().is_postgres()
+            || !self.try_recall().unwrap_or(false)
+            || self.may_add_to_conversation()
+        {
+            return false;
+        }
+        if !self.is_counted() {
+            return true;
+        }
+        // A wait for the disk holds up no other call if there is none.
+        let durability =
+            Some(self.durability()).filter(|wait| *wait == Durability::Crash || self.gate.has_one_call());
+        let opened = durability.and_then(|durability| self.gate.store().try_write(durability));
+        opened.is_some_and(|opened| self.transaction.set(Transaction::Write(opened)).is_ok())
+    }
+
+    /// A read's count is kept as well as its audit record is.
+    fn durability(&self) -> Durability {
+        let only_counts = |action: &Action| {
+            action.access == Access::Read
+                && !self.rules.may_hold(&self.caller, action)
+                && !self.may_add_to_conversation()
+        };
+        if self.is_counted() && self.called_action().is_some_and(only_counts) {
+            Durability::Crash
+        } else {
+            Durability::PowerCut
+        }
     }
 
     fn lock(&self) -> Lock<'_> {
@@ -139,6 +177,13 @@ impl ReadCx {
         match self.caller.account() {
             Some(account)
                 if declaration.is_some_and(|declaration| declaration.changes_colleagues_records) =>
+            {
+                Lock::TenantOf(account)
+            }
+            Some(account)
+                if account.tenant_id().is_some()
+                    && !self.rules.config.counters.is_empty()
+                    && self.called_action().is_some_and(|action| action.memory.counts_for_tenant) =>
             {
                 Lock::TenantOf(account)
             }
@@ -152,7 +197,7 @@ impl ReadCx {
             (self.rules, self.rule_scope) = self.gate.rules_for_call(&self.caller, &self.call.tool)?;
         }
         self.now = Time::now();
-        Ok(())
+        self.recall_late()
     }
 }
 
@@ -194,6 +239,12 @@ impl WriteCx {
     /// Encrypts it, and stores it in the call's transaction.
     pub fn store_credential(&self, place: &CredentialPlace, secret: &Secret) -> Result<()> {
         self.gate.vault().put(self.store()?, place, secret)
+    }
+
+    /// A batch item that failed counts for nothing.
+    pub fn refund_batch_item(&mut self) {
+        let item = self.item;
+        self.memory.charges.values_mut().for_each(|charges| _ = charges.remove(&item));
     }
 
     pub fn next_batch_item(&mut self) {

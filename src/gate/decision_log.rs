@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::policy::Verdict;
 use crate::records::access::AccessRequest;
 use crate::records::audit::{Decided, Decision, Outcome, PolicyName};
+use crate::records::destination::AddressPattern;
 use crate::records::interaction::InteractionId;
 
 #[derive(Default)]
@@ -19,6 +20,10 @@ pub struct DecisionLog {
     pub committed: usize,
     /// The interaction in which the call is held.
     pub held: Option<InteractionId>,
+    /// What its denial rests on, beside the policies.
+    pub reasons: Vec<String>,
+    /// Those of its destinations that are not known, and could be.
+    pub unknown_destinations: Vec<AddressPattern>,
 }
 
 impl DecisionLog {

@@ -12,6 +12,7 @@ use super::audit_writer::AuditWriter;
 use super::call::{Call, Reply};
 use super::decision_log::DecisionLog;
 use super::executor::{self, Executor};
+use super::memory::CallMemory;
 use super::rules::CurrentRules;
 use super::sealer::Sealer;
 use super::state::{Gate, ReadCx, ReadOnlyGate, Registry, RunKind, Shared, WriteCx};
@@ -164,6 +165,7 @@ impl Gate {
             transaction: OnceCell::new(),
             approval: None,
             log: DecisionLog::default(),
+            memory: CallMemory::default(),
             record: None,
             has_acted: false,
             run,

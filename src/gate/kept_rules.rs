@@ -33,9 +33,10 @@ impl LiveRules for Rulebook {
 /// The settings that bear on decisions, as a `gate.yaml`. How to reach a program or a server is
 /// left out, since it may hold secrets. Each field is named, so that a new one must be placed.
 fn settings(config: &GateConfig) -> Value {
-    let GateConfig { upstreams, audit, subject_backends: _, http: _ } = config;
+    let GateConfig { upstreams, audit, groups, labels, counters, history, subject_backends: _, http: _ } =
+        config;
     let upstreams: Object = upstreams.iter().map(|(name, each)| (name.to_string(), upstream(each))).collect();
-    json!({"upstreams": upstreams, "audit": audit})
+    json!({"upstreams": upstreams, "audit": audit, "groups": groups, "labels": labels, "counters": counters, "history": history})
 }
 
 fn upstream(upstream: &Upstream) -> Value {
@@ -44,6 +45,8 @@ fn upstream(upstream: &Upstream) -> Value {
         prefix,
         read,
         paths,
+        destinations,
+        each,
         fill_defaults,
         endpoint: _,
         credential: _,
@@ -61,7 +64,9 @@ fn upstream(upstream: &Upstream) -> Value {
         "shared": *tenancy == Tenancy::Shared,
         "prefix": prefix,
         "read": read,
-        "paths": paths.as_ref().map(|paths| json!({"base": paths.base, "arguments": paths.arguments})),
+        "paths": paths,
+        "destinations": destinations,
+        "each": each,
         "fill_defaults": fill_defaults,
     })
 }

@@ -1,5 +1,6 @@
 //! A call of an upstream's tool, from end to end. Each stage that fails has recorded the failure.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -69,15 +70,18 @@ impl WriteCx {
         if error.code() == ErrorCode::Forbidden {
             cx.log.ruled_out = Some(Verdict { allowed: false, policies: Vec::new() });
         }
-        cx.stage(move |cx| cx.conclude_failed(error)).await.map(|(_, never)| never)
+        cx.stage(Self::has_no_charge, move |cx| cx.conclude_failed(error)).await.map(|(_, never)| never)
     }
 
     /// Denies or holds a call before anything is started for it. An allow is rolled back.
     async fn screen(self) -> Result<(Self, Arc<UpstreamTool>)> {
-        self.stage(|cx| match cx.attempt_with_approvals(Self::decide_upstream_call) {
-            Ok(Ruling::Allow(allowed)) => Ok(cx.conclude_unrecorded(allowed.tool)),
-            refused => Ok(cx.conclude(refused, |_| Standing::UnderWay)?.map(|allowed| allowed.tool)),
-        })
+        self.stage(
+            |cx| cx.try_prepare_memory(),
+            |cx| match cx.attempt_with_approvals(Self::decide_upstream_call) {
+                Ok(Ruling::Allow(allowed)) => Ok(cx.conclude_unrecorded(allowed.tool)),
+                refused => Ok(cx.conclude(refused, |_| Standing::UnderWay)?.map(|allowed| allowed.tool)),
+            },
+        )
         .await
     }
 
@@ -88,18 +92,24 @@ impl WriteCx {
         }
         match self.blocking(false, |cx| cx.use_volume(Volume::State)).await? {
             (cx, Ok(())) => Ok(cx),
-            (cx, Err(error)) => cx.stage(move |cx| cx.conclude_failed::<()>(error)).await.map(|(cx, ())| cx),
+            (cx, Err(error)) => cx
+                .stage(Self::has_no_charge, move |cx| cx.conclude_failed::<()>(error))
+                .await
+                .map(|(cx, ())| cx),
         }
     }
 
     async fn admit(self, reserved_for: Arc<UpstreamTool>) -> Result<(Self, Admission)> {
         let (cx, allowed) = self
-            .stage(move |cx| match cx.attempt_with_approvals(Self::decide_upstream_call) {
-                Ok(Ruling::Allow(allowed)) if !allowed.tool.is_same_as(&reserved_for) => {
-                    Ok(cx.conclude_unrecorded(None))
-                }
-                ruling => Ok(cx.conclude(ruling, |_| Standing::UnderWay)?.map(Some)),
-            })
+            .stage(
+                |cx| cx.try_prepare_memory(),
+                move |cx| match cx.attempt_with_approvals(Self::decide_upstream_call) {
+                    Ok(Ruling::Allow(allowed)) if !allowed.tool.is_same_as(&reserved_for) => {
+                        Ok(cx.conclude_unrecorded(None))
+                    }
+                    ruling => Ok(cx.conclude(ruling, |_| Standing::UnderWay)?.map(Some)),
+                },
+            )
             .await?;
         // An approval is spent under the store's lock, after the wait for it. Any other call has
         // waited for its record since it was decided.
@@ -118,40 +128,52 @@ impl WriteCx {
             let refunded = cx.refund_approval().map(Ruling::Allow);
             cx.conclude(refunded, |()| Standing::UnderWay)
         };
-        self.stage(refund).await.map(|(cx, ())| cx)
+        self.stage(|cx| !cx.may_add_to_conversation(), refund).await.map(|(cx, ())| cx)
     }
 
     async fn record_delivery(self, delivery: Delivery) -> Result<Reply> {
+        let was_sent = matches!(delivery, Delivery::Sent(_));
         let conclude = |cx: &mut Self| {
             let result = match delivery {
                 Delivery::Sent(result) => result,
                 Delivery::NotSent(error) | Delivery::SessionLost(error) => {
+                    cx.memory.forget_attempt();
                     cx.refund_approval().and(Err(error))
                 }
             };
             let result = result.map_err(|error| cx.as_told(error));
             Ok(Committed { recording: cx.commit(Standing::of(&result))?, result })
         };
-        self.stage(conclude).await.map(|(_, reply)| reply)
+        self.stage(|cx| !cx.may_add_to_conversation() && (was_sent || cx.has_no_charge()), conclude)
+            .await
+            .map(|(_, reply)| reply)
+    }
+
+    fn has_no_charge(&mut self) -> bool {
+        self.memory.charged.is_empty() && !self.may_add_to_conversation()
     }
 
     /// Takes one step, on a handler thread if it may block, and waits until its record is committed.
+    /// `is_prepared` says whether the step has no wait for the conversation or the counters.
     async fn stage<T: Send + 'static>(
-        self,
+        mut self,
+        is_prepared: impl FnOnce(&mut Self) -> bool,
         step: impl FnOnce(&mut Self) -> Result<Committed<T>> + Send + 'static,
     ) -> Result<(Self, T)> {
-        let is_quick = |(action, tool): (&Action, &Arc<UpstreamTool>)| {
-            tool.upstream.paths.is_none() && !self.rules.may_hold(&self.caller, action)
+        let is_quick = |(action, _): (&Action, &Arc<UpstreamTool>)| {
+            action.parts().next().is_none() && !self.rules.may_hold(&self.caller, action)
         };
-        let quick =
-            self.call.is_small() && self.approval.is_none() && self.upstream_tool().map_or(true, is_quick);
+        let quick = self.call.is_small()
+            && self.approval.is_none()
+            && self.upstream_tool().map_or(true, is_quick)
+            && is_prepared(&mut self);
         let (mut cx, committed) = self.blocking(quick, step).await?;
         let Committed { result, recording } = committed?;
         cx.finish_recording(recording).await?;
         Ok((cx, result?))
     }
 
-    /// Checks the arguments, and decides the call once for each of its paths.
+    /// Checks the arguments, and decides the call once for each of its paths, destinations and items.
     pub(super) fn decide_upstream_call(&mut self) -> Result<Allowed, Stop> {
         let (action, tool) = self.upstream_tool()?;
         let tool = Arc::clone(tool);
@@ -162,20 +184,32 @@ impl WriteCx {
             self.caller.account(),
             self.call.argument_object()?,
         )?;
-        let request = self.request(&action.name, action.scope_of(&self.caller), input, true)?;
+        let mut request = self.request(&action.name, action.scope_of(&self.caller), input, true)?;
         self.log.begin(&arguments);
 
-        let mut requests: Vec<_> =
-            paths.into_iter().map(|path| AccessRequest { path: Some(path), ..request.clone() }).collect();
+        let _ = self.meter(&mut request)?;
+        let own_list = || {
+            Ok(self
+                .store()?
+                .known_destinations(self.caller.account())?
+                .into_iter()
+                .map(|(it, _)| it)
+                .collect())
+        };
+        let mut requests = tool.requests(request, paths, own_list)?;
+        let unknown = requests.iter().filter_map(|request| request.destination.as_ref());
+        let unknown = unknown.filter(|it| !it.known && it.address.host.is_some());
+        let unknown: BTreeSet<_> = unknown.map(|it| it.address.value.parse()).collect::<Result<_>>()?;
+        self.log.unknown_destinations = unknown.into_iter().collect();
         self.put_unapprovable_first(&mut requests)?;
-        let last = requests.pop().unwrap_or(request);
+        let last = requests.pop().ok_or_else(|| Error::internal("a call makes at least one request"))?;
         for request in requests {
             let _ = self.decide(request)?.or_stop()?;
         }
         Ok(Allowed { tool, arguments, _permit: self.decide(last)?.or_stop()? })
     }
 
-    /// So that nobody is asked to approve a call that must still be denied for another of its paths.
+    /// So that nobody is asked to approve a call that must still be denied for another of its parts.
     fn put_unapprovable_first(&self, requests: &mut [AccessRequest]) -> Result<()> {
         for position in 1..requests.len() {
             let request = &requests[position];

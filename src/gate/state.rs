@@ -11,6 +11,7 @@ use super::audit_writer::AuditWriter;
 use super::call::{Call, Reply};
 use super::decision_log::DecisionLog;
 use super::executor::Executor;
+use super::memory::CallMemory;
 use super::rules::CurrentRules;
 use super::ruling::Stop;
 use super::sealer::Sealer;
@@ -97,6 +98,7 @@ pub struct ReadCx {
     pub(super) transaction: OnceCell<Transaction>,
     pub(super) approval: Option<GivenApproval>,
     pub(super) log: DecisionLog,
+    pub(super) memory: CallMemory,
     pub(super) record: Option<OnRecord>,
     /// Whether something was done that a rollback cannot undo, so the call cannot be run again.
     pub(super) has_acted: bool,

@@ -79,7 +79,7 @@ pub struct Cleared {
     progress: Option<Progress>,
 }
 
-/// A call that Cedar has allowed for each of its paths, and that is not yet on record.
+/// A call that Cedar has allowed for each of its parts, and that is not yet on record.
 pub(super) struct Allowed {
     pub tool: Arc<UpstreamTool>,
     pub arguments: Value,

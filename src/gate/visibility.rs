@@ -3,6 +3,7 @@
 
 use serde_json::json;
 
+use super::conversation::as_seen;
 use super::state::{Gate, ReadCx};
 use super::target::{AboutSubjects, Lookup, Record, Target};
 use crate::error::{Error, Result};
@@ -11,6 +12,7 @@ use crate::policy::{Rulebook, Verdict, VisibilityCache};
 use crate::records::Time;
 use crate::records::access::{AccessRequest, Facts};
 use crate::records::audit::Decided;
+use crate::records::conversation::{ConversationKey, History};
 use crate::records::dispatch::QueueEntry;
 use crate::records::interaction::Reference;
 use crate::records::subject::{Subject, SubjectFacts, SubjectId};
@@ -113,7 +115,7 @@ impl ReadCx {
     pub(super) fn hidden_subject(&self, record: Option<AboutSubjects<'_>>) -> Result<Option<Hidden>> {
         match record {
             Some(record) if self.rules.site_may_forbid(&self.caller, Subject::READ)? => {
-                hidden_subject(&self.rules, &self.caller, self.store()?, self.now, record)
+                hidden_subject(&self.rules, &self.caller, self.store()?, (self.now, self.history()), record)
             }
             _ => Ok(None),
         }
@@ -124,7 +126,11 @@ impl Gate {
     /// Whether a site policy hides the workflow's subject from this caller.
     pub(crate) fn hides_subject_of(&self, workflow: &Workflow, caller: &Caller) -> Result<bool> {
         let record = AboutSubjects::Workflow(workflow);
-        Ok(hidden_subject(&*self.rules()?, caller, &self.store().read()?, Time::now(), record)?.is_some())
+        let (rules, store) = (self.rules()?, self.store().read()?);
+        let conversation =
+            store.conversation(&ConversationKey::of(caller))?.map(|(conversation, _)| conversation);
+        let history = as_seen(&conversation.unwrap_or_default(), &rules);
+        Ok(hidden_subject(&rules, caller, &store, (Time::now(), Some(history)), record)?.is_some())
     }
 }
 
@@ -134,19 +140,16 @@ fn hidden_subject(
     rules: &Rulebook,
     caller: &Caller,
     store: &ReadTx,
-    now: Time,
+    (now, history): (Time, Option<History>),
     record: AboutSubjects<'_>,
 ) -> Result<Option<Hidden>> {
     for (owner, id) in subjects_of(store, record)? {
         let facts = store.last_known_subject(owner.as_ref(), &id)?;
+        let input = json!({"kind": facts.kind, "id": id});
         let request = AccessRequest {
-            action: Subject::READ.parse()?,
-            input: json!({"kind": facts.kind, "id": id}),
-            resource: facts.resource(&id),
-            direct: false,
-            now,
-            approval: None,
-            path: None,
+            history: history.clone(),
+            usage: rules.action(Subject::READ)?.no_usage(),
+            ..AccessRequest::new(Subject::READ.parse()?, facts.resource(&id), input, now)
         };
         if let Some(verdict) = rules.denial_by_site(caller, &request)? {
             return Ok(Some((request, verdict)));

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use axum::http::header::{HOST, ORIGIN};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue};
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Serialize;
 
 use super::refusal::{Refusal, single};
@@ -21,6 +21,7 @@ pub struct ProtectedResource {
     authorization_servers: Vec<String>,
     scopes: Vec<OAuthScope>,
     origins: Vec<WebOrigin>,
+    pub(super) conversation_header: Option<HeaderName>,
 }
 
 #[derive(Serialize)]
@@ -39,7 +40,13 @@ impl ProtectedResource {
         origins.push(WebOrigin(own.url.origin().ascii_serialization()));
         let authorization_servers =
             config.issuers.iter().map(|issuer| issuer.advertised().to_owned()).collect();
-        Ok(Self { own, authorization_servers, scopes: config.advertised_scopes.clone(), origins })
+        Ok(Self {
+            own,
+            authorization_servers,
+            scopes: config.advertised_scopes.clone(),
+            origins,
+            conversation_header: config.conversation_header.clone(),
+        })
     }
 
     pub fn url(&self) -> &str {

@@ -14,6 +14,7 @@ closed_set! {
 }
 
 text_type!(pub WorkflowId, "a workflow id");
+text_type!(pub ConversationId, "a conversation id");
 text_type!(pub ClientId, "an OAuth client id");
 
 /// Who makes a call. A program that embeds the gateway is a portal: its surface is `cli`.
@@ -27,6 +28,8 @@ pub struct Caller {
     pub(crate) responders: Vec<UserId>,
     /// The workflow that this caller is a phase of.
     pub(crate) workflow_id: Option<WorkflowId>,
+    /// The conversation that the host says this call is part of.
+    pub(crate) conversation: Option<ConversationId>,
     /// The OAuth client that the caller's token was issued to.
     pub(crate) client: Option<ClientId>,
     pub(crate) token: Option<Arc<BearerToken>>,
@@ -57,6 +60,7 @@ impl Caller {
             management: false,
             responders: Vec::new(),
             workflow_id: None,
+            conversation: None,
             client: None,
             token: None,
         }

@@ -2,7 +2,7 @@
 
 use super::account::{Actor, UserId};
 use super::acting::ActingIdentity;
-use super::caller::{Caller, Surface, Who, WorkflowId};
+use super::caller::{Caller, ConversationId, Surface, Who, WorkflowId};
 use super::stored::StoredCaller;
 use super::via::{AgentName, GrantScope, Origin, Via};
 use crate::error::{Error, Result};
@@ -19,6 +19,7 @@ pub struct IdentityFlags {
     pub responders: Vec<UserId>,
     pub agent_id: Option<AgentName>,
     pub workflow_id: Option<WorkflowId>,
+    pub conversation: Option<ConversationId>,
     pub management: bool,
 }
 
@@ -62,6 +63,7 @@ impl IdentityFlags {
             hops,
             responders: caller.responders.clone(),
             workflow_id: caller.workflow_id.clone(),
+            conversation: caller.conversation.clone(),
             management: false,
         }
     }
@@ -86,6 +88,7 @@ impl IdentityFlags {
             .chain(each("responder", &self.responders))
             .chain(each("agent-id", &self.agent_id))
             .chain(each("workflow-id", &self.workflow_id))
+            .chain(each("conversation", &self.conversation))
             .collect())
     }
 
@@ -110,6 +113,11 @@ impl IdentityFlags {
                 Who::Operator(via) => Who::Operator(via.with_grant_scope(Some(scope))?),
             };
         }
+        if self.workflow_id.is_some() && self.conversation.is_some() {
+            return Err(Error::invalid(
+                "a workflow is a conversation of its own, so leave out --conversation",
+            ));
+        }
         limits::RESPONDERS.check("the list of responders", self.responders.len())?;
         let caller = self
             .hops
@@ -121,6 +129,7 @@ impl IdentityFlags {
             management: self.management,
             responders: self.responders.clone(),
             workflow_id: self.workflow_id.clone(),
+            conversation: self.conversation.clone(),
             ..caller
         })
     }
@@ -142,6 +151,7 @@ impl IdentityFlags {
             ("--responder", !self.responders.is_empty() && self.responders != pinned.responders),
             ("--agent-id", differs(&self.agent_id, &pinned.agent_id)),
             ("--workflow-id", differs(&self.workflow_id, &pinned.workflow_id)),
+            ("--conversation", differs(&self.conversation, &pinned.conversation)),
         ];
         match clashes.iter().find(|(_, clash)| *clash) {
             Some((flag, _)) => Err(Error::invalid(format!(

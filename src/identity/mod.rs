@@ -13,7 +13,7 @@ mod via;
 
 pub use account::{Account, Actor, TenantId, UserId};
 pub use acting::ActingIdentity;
-pub use caller::{Caller, ClientId, Surface, WorkflowId};
+pub use caller::{Caller, ClientId, ConversationId, Surface, WorkflowId};
 pub use flags::IdentityFlags;
 pub use party::Party;
 pub use stored::{Inherited, StoredCaller};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::account::{Account, Actor, ActorFields, UserId};
 use super::acting::{ActingIdentity, Holder};
-use super::caller::{Caller, ClientId, Surface, Who, WorkflowId};
+use super::caller::{Caller, ClientId, ConversationId, Surface, Who, WorkflowId};
 use super::via::{AgentName, GrantScope, Origin, Via};
 use crate::error::{Error, Result};
 use crate::json;
@@ -28,6 +28,8 @@ pub struct StoredCaller {
     pub workflow_id: Option<WorkflowId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub client: Option<ClientId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<ConversationId>,
 }
 
 impl StoredCaller {
@@ -44,6 +46,7 @@ impl StoredCaller {
             management: caller.management,
             workflow_id: caller.workflow_id.clone(),
             client: caller.client.clone(),
+            conversation: caller.conversation.clone(),
         }
     }
 
@@ -68,6 +71,7 @@ impl StoredCaller {
             responders: pin.responders,
             workflow_id: pin.workflow_id,
             client: pin.client,
+            conversation: pin.conversation,
             token: None,
         })
     }

@@ -97,6 +97,7 @@ pub fn run<I: Clone, T>(
             None => (ItemStatus::Skipped, None, None),
             Some(Ok(result)) => (ItemStatus::Success, Some(result), None),
             Some(Err(Stop::Failed(error) | Stop::Denied(error))) if !error.is_fatal() => {
+                cx.refund_batch_item();
                 (ItemStatus::Failed, None, Some(error))
             }
             // An approval is for the whole call, so the batch stops here and is rolled back.

@@ -3,7 +3,9 @@
 mod audit;
 mod batch;
 mod credential;
+mod destination;
 mod grant;
+mod history;
 mod init;
 mod interaction;
 mod management;
@@ -36,6 +38,8 @@ const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
     interaction::register,
     grant::register,
     credential::register,
+    destination::register,
+    history::register,
     tools::register,
     store::register,
     audit::register,

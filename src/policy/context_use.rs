@@ -17,7 +17,7 @@ pub fn context_paths(policy: &Policy) -> Result<Vec<Vec<String>>> {
 
 /// Which of the parts of a request that cost something some policies could read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ContextUse(u16);
+pub struct ContextUse(u32);
 
 /// Each attribute of `context.via` has a bit of its own, after those of the constants below.
 const VIA: [&str; 11] = [
@@ -40,13 +40,15 @@ impl ContextUse {
     /// Which record it is, beyond its attributes.
     pub const RECORD_ID: Self = Self(4);
     pub const CLAIMS: Self = Self(8);
-    const ALL_OF_VIA: Self = Self(u16::MAX << 4);
-    pub const EVERYTHING: Self = Self(u16::MAX);
+    pub const HISTORY: Self = Self(16);
+    pub const USAGE: Self = Self(32);
+    const ALL_OF_VIA: Self = Self(u32::MAX << 6);
+    pub const EVERYTHING: Self = Self(u32::MAX);
 
     pub fn via(attribute: &str) -> Self {
         VIA.iter()
             .position(|name| *name == attribute)
-            .map_or(Self::ALL_OF_VIA, |position| Self(16 << position))
+            .map_or(Self::ALL_OF_VIA, |position| Self(64 << position))
     }
 
     /// A record's id reaches a policy in two ways only: as an entity that the policy spells out,
@@ -56,7 +58,9 @@ impl ContextUse {
         let of_context = paths.iter().map(|path| match path.first().map(String::as_str) {
             None => Self::EVERYTHING,
             Some("now") => Self::NOW,
-            Some("input") => Self::RECORD_ID,
+            Some("input" | "item") => Self::RECORD_ID,
+            Some("history") => Self::HISTORY,
+            Some("usage") => Self::USAGE,
             Some("approval") => Self::APPROVAL,
             Some("claims") => Self::CLAIMS,
             Some("via") => path.get(1).map_or(Self::ALL_OF_VIA, |attribute| Self::via(attribute)),

@@ -51,9 +51,12 @@ impl Rulebook {
     pub fn decide(&self, caller: &Caller, asked: &AccessRequest) -> Result<Verdict> {
         let action = self.action(&asked.action)?;
         let slice = self.policy_index.slice(caller.account(), action)?;
+        if slice.context_use.has(ContextUse::HISTORY) && asked.history.is_none() {
+            return Err(Error::internal("a policy reads the history, which was not loaded"));
+        }
         let parties = self.policy_index.parties.of(caller, action, asked)?;
         let request = parties.request(slice.context_use, caller, action, asked, Hashes::Literal)?;
-        let nulls = HiddenNulls::of(action, &asked.input);
+        let nulls = HiddenNulls::of(action, asked);
         let verdict = evaluate(&request, &*nulls.guard(&slice)?, &parties.entities)?;
         Ok(nulls.explain(verdict))
     }

@@ -23,6 +23,8 @@ const MOST_SLICES: usize = 4096;
 pub struct PolicyIndex {
     pub files: Vec<PolicyFile>,
     pub entries: Vec<Entry>,
+    /// What any of them reads.
+    pub context_use: ContextUse,
     by_principal: HashMap<Principal, Vec<usize>>,
     slices: Mutex<HashMap<SliceKey, Arc<Slice>>>,
     pub(super) parties: KeptParties,
@@ -127,7 +129,16 @@ impl PolicyIndex {
         for (position, entry) in entries.iter().enumerate() {
             by_principal.entry(entry.principal.clone()).or_default().push(position);
         }
-        Self { files, entries, by_principal, slices: Mutex::default(), parties: KeptParties::default() }
+        let context_use =
+            entries.iter().map(|entry| entry.context_use).fold(ContextUse::default(), ContextUse::and);
+        Self {
+            files,
+            entries,
+            context_use,
+            by_principal,
+            slices: Mutex::default(),
+            parties: KeptParties::default(),
+        }
     }
 
     pub fn policy<'a>(&self, entry: &'a Entry) -> Result<&'a Policy> {

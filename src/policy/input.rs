@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::entities::{text, uid};
 use crate::catalog::cedar_type::CedarType;
 use crate::error::{Error, Result};
-use crate::records::audit::HASH_KEY;
+use crate::records::access::HASH_KEY;
 
 pub use nulls::HiddenNulls;
 
@@ -52,6 +52,11 @@ pub fn expression(cedar_type: &CedarType, value: &Value, hashes: Hashes) -> Resu
                 attributes.extend(converted.map(|converted| (field.name.clone(), converted)));
             }
             Expression::new_record(attributes).map_err(Error::internal)?
+        }
+        (CedarType::OneOf(forms), value) => {
+            let form = forms.iter().find(|form| form.is_form_of(value)).ok_or_else(mismatch)?;
+            let converted = expression(&form.cedar_type, value, hashes)?.map(|it| (form.name.clone(), it));
+            Expression::new_record(converted).map_err(Error::internal)?
         }
         _ => return Err(mismatch()),
     }))

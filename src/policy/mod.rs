@@ -1,14 +1,17 @@
 //! Loading policies, building Cedar's requests and deciding. Nothing else uses the authorizer.
 
 mod cache;
+mod conditions;
 pub mod context_use;
 pub mod decide;
 pub mod diagnosis;
 pub mod entities;
 pub mod index;
 pub mod input;
+mod labels;
 pub mod overlooked;
 pub mod partial;
+mod reasons;
 pub mod request;
 mod rulebook;
 pub mod source;

@@ -8,13 +8,16 @@ use cedar_policy::{Context, Entities, EntityUid, Request, RestrictedExpression a
 use parking_lot::Mutex;
 
 use super::context_use::ContextUse;
-use super::entities::{Attribute, EntityBuilder, member, present, record, text};
+use super::entities::{Attribute, EntityBuilder, member, present, record, text, uid};
 use super::input::{self, Hashes};
-use crate::catalog::Action;
+use crate::catalog::{Action, Counter};
 use crate::error::{Error, Result};
 use crate::identity::{Account, Caller};
 use crate::records::ActionName;
 use crate::records::access::{AccessRequest, Approval, Facts, PathFacts, Resource};
+use crate::records::conversation::History;
+use crate::records::destination::Destination;
+use crate::records::usage::Usage;
 
 /// Bounds the memory of a server that sees many accounts.
 const MOST_KEPT: usize = 4096;
@@ -105,7 +108,7 @@ impl Asker {
 }
 
 impl Parties {
-    /// The context has the time, the claims and each attribute of `via` only if a policy reads it.
+    /// What costs something to build is in the context only if a policy reads it.
     pub fn request(
         &self,
         read: ContextUse,
@@ -121,6 +124,16 @@ impl Parties {
             ("input", Some(input.map_or_else(|| record([]), Ok)?)),
             ("approval", asked.approval.as_ref().map(approval).transpose()?),
             ("path", asked.path.as_ref().map(path).transpose()?),
+            ("destination", asked.destination.as_ref().map(|it| destination(it, hashes)).transpose()?),
+            (
+                "item",
+                action.item_type().map_or(Ok(None), |item| input::expression(item, &asked.item, hashes))?,
+            ),
+            (
+                "history",
+                read.has(ContextUse::HISTORY).then(|| history(action, asked.history.as_ref())).transpose()?,
+            ),
+            ("usage", if read.has(ContextUse::USAGE) { usage(action, &asked.usage)? } else { None }),
         ];
         let request = Request::builder().principal(self.principal.clone()).action(self.action.clone());
         Ok(request.resource(self.resource.clone()).context(context_as_read(read, caller, own)?).build())
@@ -128,11 +141,15 @@ impl Parties {
 }
 
 /// The caller's part of the context, with the request's.
-pub fn context(caller: &Caller, asked: [Attribute; 5]) -> Result<Context> {
+pub fn context(caller: &Caller, asked: impl IntoIterator<Item = Attribute>) -> Result<Context> {
     context_as_read(ContextUse::EVERYTHING, caller, asked)
 }
 
-fn context_as_read(read: ContextUse, caller: &Caller, asked: [Attribute; 5]) -> Result<Context> {
+fn context_as_read(
+    read: ContextUse,
+    caller: &Caller,
+    asked: impl IntoIterator<Item = Attribute>,
+) -> Result<Context> {
     let via = caller.via();
     let flag = |value| Ok(Some(Expression::new_bool(value)));
     let attribute = |name, value: &dyn Fn() -> Result<Option<Expression>>| -> Result<Attribute> {
@@ -171,4 +188,47 @@ fn path(path: &PathFacts) -> Result<Expression> {
         ("name", Some(text(&path.name))),
         ("segments", Some(Expression::new_set(path.segments.iter().map(|segment| text(segment))))),
     ])
+}
+
+fn destination(destination: &Destination, hashes: Hashes) -> Result<Expression> {
+    let Destination { address, known, is_hashed, .. } = destination;
+    let unless_hashed = |name: &str, value| match *is_hashed && hashes == Hashes::Unknown {
+        true => Some(Expression::new_unknown(format!("destination.{name}"))),
+        false => Some(value),
+    };
+    record([
+        ("kind", Some(member(address.kind)?)),
+        ("value", unless_hashed("value", text(&address.value))),
+        ("host", address.host.as_deref().and_then(|host| unless_hashed("host", text(host)))),
+        ("domains", unless_hashed("domains", Expression::new_set(address.domains().into_iter().map(text)))),
+        ("known", Some(Expression::new_bool(*known))),
+    ])
+}
+
+fn history(action: &Action, history: Option<&History>) -> Result<Expression> {
+    let labels = history.iter().flat_map(|history| &history.labels);
+    let labels = labels
+        .map(|label| uid("Label", label).map(Expression::new_entity_uid))
+        .collect::<Result<Vec<_>>>()?;
+    let tools = history.iter().flat_map(|history| &history.tools).map(|tool| text(tool));
+    record([
+        ("labels", action.memory.sees_labels.then(|| Expression::new_set(labels))),
+        ("tools", Some(Expression::new_set(tools))),
+    ])
+}
+
+/// None if the site has no counters. One that does not count the action reads zero.
+pub(super) fn usage(action: &Action, usage: &Usage) -> Result<Option<Expression>> {
+    let total = |counter: &Counter| {
+        let total = usage.get(&counter.name).copied().unwrap_or_default();
+        let value = match counter.rule.sum {
+            Some(_) => Expression::new_decimal(total.decimal()),
+            None => Expression::new_long(total.whole()),
+        };
+        (counter.name.to_string(), value)
+    };
+    let counters = &action.memory.counters;
+    (!counters.is_empty())
+        .then(|| Expression::new_record(counters.iter().map(total)).map_err(Error::internal))
+        .transpose()
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use blake3::{Hash, Hasher};
 
+use super::conditions::Conditions;
 use super::index::PolicyIndex;
 use super::source::{BUILTIN, PolicyFile};
 use super::{cache, overlooked, source, validate};
@@ -24,6 +25,7 @@ pub struct Rulebook {
     pub config: GateConfig,
     pub catalog: Catalog,
     pub policy_index: PolicyIndex,
+    pub(super) label_conditions: Conditions,
     /// Identifies the policy set in audit records.
     pub hash: String,
     /// Identifies the policies, the settings and the pins together.
@@ -90,6 +92,7 @@ impl Rulebook {
         let policy_index = match cache.and_then(|project| cache::load(project, &everything)) {
             Some(entries) => PolicyIndex::new(sources.policies, entries),
             None => {
+                validate::settings(&catalog)?.into_iter().next().map_or(Ok(()), Err)?;
                 let policy_index = validate::check(sources.policies, &catalog)?.valid()?;
                 if let Some(Err(error)) =
                     cache.map(|project| cache::save(project, &everything, &policy_index.entries))
@@ -100,12 +103,25 @@ impl Rulebook {
             }
         };
         let [hash, rule_set_hash] = [policies, everything].map(|hash| hash.to_hex()[..32].to_owned());
-        Ok(Self { config, catalog, policy_index, hash, rule_set_hash, pins: sources.lock })
+        Ok(Self {
+            hash,
+            rule_set_hash,
+            pins: sources.lock,
+            ..Self::for_inspection(config, catalog, policy_index)
+        })
     }
 
     /// Rules that may not be valid, to be looked at. They decide no call, so they have no hashes.
     pub fn for_inspection(config: GateConfig, catalog: Catalog, policy_index: PolicyIndex) -> Self {
-        Self { config, catalog, policy_index, hash: String::new(), rule_set_hash: String::new(), pins: None }
+        Self {
+            config,
+            catalog,
+            policy_index,
+            label_conditions: Conditions::default(),
+            hash: String::new(),
+            rule_set_hash: String::new(),
+            pins: None,
+        }
     }
 
     pub fn action(&self, name: &str) -> Result<&Action> {

@@ -103,14 +103,12 @@ fn questions(caller: &Caller, action: &str, hour: i64) -> Vec<AccessRequest> {
         let facts = json!({"owner": caller.account(), "kind": "task", "status": status, "priority": "p1", "labels": labels.as_slice()});
         let facts: SubjectFacts = json::typed(facts).unwrap();
         let id = SubjectId::numbered(&facts.kind, number);
+        let input = json!({"kind": "task", "id": id, "yes": true});
+        let now = Time::from_millis(hour * 3_600_000);
         AccessRequest {
-            action: action.parse().unwrap(),
-            input: json!({"kind": "task", "id": id, "yes": true}),
-            resource: facts.resource(&id),
             direct: true,
-            now: Time::from_millis(hour * 3_600_000),
-            approval: None,
-            path: None,
+            history: Some(Default::default()),
+            ..AccessRequest::new(action.parse().unwrap(), facts.resource(&id), input, now)
         }
     };
     (1..=6).map(asked).collect()

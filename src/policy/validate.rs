@@ -10,12 +10,13 @@ use cedar_policy::{
 };
 use miette::Diagnostic;
 
-use super::context_use;
 use super::diagnosis::{self, Finding, Vocabulary};
 use super::index::{Entry, PolicyIndex, named};
 use super::source::PolicyFile;
-use crate::catalog::Catalog;
+use super::{conditions, context_use};
 use crate::catalog::cedar_type::CedarType;
+use crate::catalog::{Action, Catalog};
+use crate::config::Project;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::spelling::suggestion;
@@ -43,6 +44,26 @@ pub fn schema(catalog: &Catalog) -> Result<Schema> {
     let (schema, _warnings) =
         Schema::from_cedarschema_str(&catalog.cedar_schema()).map_err(Error::internal)?;
     Ok(schema)
+}
+
+/// What is wrong with the site's groups, labels and counters. Nothing may be decided unless it is empty.
+pub fn settings(catalog: &Catalog) -> Result<Vec<Error>> {
+    let mut errors = catalog.misnamed_members();
+    for (label, file) in conditions::files(catalog) {
+        let Checked { policy_index, errors: problems, impossible, .. } = check(vec![file], catalog)?;
+        let fault = match problems.first() {
+            Some(Problem { message, help: Some(help), .. }) => format!("{message} ({help})"),
+            Some(Problem { message, .. }) => message.clone(),
+            None if policy_index.entries.len() != 1 => "it must be one condition".to_owned(),
+            None if !impossible.is_empty() => "it holds for no call of the label's tools".to_owned(),
+            None => continue,
+        };
+        errors.push(Error::unavailable(format!(
+            "{}: the label `{label}`: `when`: {fault}",
+            Project::GATE_CONFIG
+        )));
+    }
+    Ok(errors)
 }
 
 /// Parses every file, and validates a site's. A test validates the built-in ones.
@@ -86,7 +107,7 @@ pub fn check(files: Vec<PolicyFile>, catalog: &Catalog) -> Result<Checked> {
             let problem = Problem::from_cedar(file, error, entry.span.clone());
             // An argument that Cedar misses has been reported already, with the reason.
             let is_echo = matches!(error, ValidationError::UnsafeAttributeAccess(_))
-                && problem.message.contains("`input")
+                && ["`input", "`item", "`usage"].iter().any(|root| problem.message.contains(root))
                 && misreading.contains(error.policy_id());
             if !is_echo {
                 by_policy.entry(error.policy_id()).or_default().push((error, problem));
@@ -177,9 +198,15 @@ fn unreadable_input(
     let mut problems = Vec::new();
     let mut reported: Vec<String> = Vec::new();
     'paths: for path in context_use::context_paths(policy)? {
-        let Some(("input", arguments)) = path.split_first().map(|(first, rest)| (first.as_str(), rest))
-        else {
-            continue;
+        let Some((root, arguments)) = path.split_first() else { continue };
+        let type_of: fn(&Action) -> Option<&CedarType> = match root.as_str() {
+            "input" => |action| Some(&action.input_type),
+            "item" => Action::item_type,
+            "usage" if let [counter] = arguments => {
+                problems.extend(unknown_counter(counter, file, entry, catalog));
+                continue;
+            }
+            _ => continue,
         };
         let Some((last, parents)) = arguments.split_last() else { continue };
         let place = narrowed(file, &entry.span, last);
@@ -194,23 +221,34 @@ fn unreadable_input(
         let shown = format!("`context.{}`", path.join("."));
         let (mut known, mut others) = (false, Vec::new());
         for action in catalog.actions().filter(|action| entry.covers(action)) {
-            match action.input_type.at(arguments) {
+            let Some(cedar_type) = type_of(action) else { continue };
+            match cedar_type.at(arguments) {
                 Some(CedarType::Opaque(why)) => {
                     problem(format!("policies cannot read {shown} of `{}`: {why}", action.name));
                     continue 'paths;
                 }
                 found => known |= found.is_some(),
             }
-            if let Some(CedarType::Record(fields)) = action.input_type.at(parents) {
+            if let Some(fields) = cedar_type.at(parents).and_then(CedarType::fields) {
                 others.extend(fields.iter().map(|field| &*field.name));
             }
         }
         if !known {
             let hint = suggestion(last, others);
-            problem(format!("{shown} is not an argument of any action in this policy's scope{hint}"));
+            let noun = if root == "item" { "an argument that `each` names" } else { "an argument" };
+            problem(format!("{shown} is not {noun} of any action in this policy's scope{hint}"));
         }
     }
     Ok(problems)
+}
+
+fn unknown_counter(name: &str, file: &PolicyFile, entry: &Entry, catalog: &Catalog) -> Option<Problem> {
+    let counters =
+        || catalog.actions().take(1).flat_map(|action| &action.memory.counters).map(|it| &*it.name);
+    counters().all(|counter| counter != name).then(|| {
+        let message = format!("the settings have no counter `{name}`{}", suggestion(name, counters()));
+        Problem::new(file, narrowed(file, &entry.span, name), message)
+    })
 }
 
 /// Where a word stands in a policy's code, or else the whole policy.

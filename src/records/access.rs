@@ -6,12 +6,17 @@ use serde_json::Value;
 
 use super::ActionName;
 use super::Time;
+use super::conversation::History;
+use super::destination::Destination;
 use super::grant::{Grant, GrantFacts};
 use super::interaction::{Content, Interaction, InteractionFacts};
 use super::subject::{SubjectFacts, SubjectId};
+use super::usage::Usage;
 use super::workflow::{Workflow, WorkflowFacts};
 use crate::identity::{Account, Caller, TenantId};
 use crate::newtypes::closed_set;
+
+pub const HASH_KEY: &str = "$hash";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AccessRequest {
@@ -27,6 +32,41 @@ pub struct AccessRequest {
     /// For a tool that takes paths, the one that this question is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<PathFacts>,
+    /// The same for its destinations.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub destination: Option<Destination>,
+    /// One item of each list that the upstream's `each` names.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub item: Value,
+    /// None if the site kept no history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+    #[serde(default, skip_serializing_if = "Usage::is_empty")]
+    pub usage: Usage,
+}
+
+impl AccessRequest {
+    /// A further request, with nothing optional.
+    pub fn new(action: ActionName, resource: Resource, input: Value, now: Time) -> Self {
+        Self {
+            action,
+            resource,
+            input,
+            direct: false,
+            now,
+            approval: None,
+            path: None,
+            destination: None,
+            item: Value::Null,
+            history: None,
+            usage: Usage::new(),
+        }
+    }
+
+    /// Whether the audit trail kept some of it only as a hash.
+    pub fn has_hashes(&self) -> bool {
+        self.input.to_string().contains(HASH_KEY) || self.destination.as_ref().is_some_and(|it| it.is_hashed)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Time;
 use super::access::{AccessRequest, Approval};
 use crate::error::{ErrorCode, Result};
-use crate::identity::{ClientId, StoredCaller, TenantId, UserId};
+use crate::identity::{ClientId, ConversationId, StoredCaller, TenantId, UserId};
 use crate::newtypes::{closed_set, text_type};
 
 closed_set! {
@@ -96,6 +96,9 @@ pub struct AuditEntry {
     /// The OAuth client that the caller's token was issued to.
     #[serde(default)]
     pub client: Option<ClientId>,
+    /// The conversation that the host named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<ConversationId>,
     /// The tool as it was asked for, which need not exist.
     pub action: String,
     pub resource: Option<String>,
@@ -140,5 +143,3 @@ pub struct Decided {
     pub allowed: bool,
     pub policies: Vec<PolicyName>,
 }
-
-pub const HASH_KEY: &str = "$hash";

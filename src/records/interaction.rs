@@ -7,10 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ActionName;
+use super::destination::AddressPattern;
 use super::subject::SubjectId;
 use super::workflow::Workflow;
 use super::{Body, Data, Time, Title};
-use crate::identity::{Account, AgentName, Caller, GrantScope, Origin, TenantId, UserId, WorkflowId};
+use crate::identity::{
+    Account, AgentName, Caller, ConversationId, GrantScope, Origin, TenantId, UserId, WorkflowId,
+};
 use crate::newtypes::{closed_set, text_type};
 
 closed_set! {
@@ -72,6 +75,14 @@ pub enum Content {
         chain: Vec<AgentName>,
         origin: Origin,
         grant_scope: Option<GrantScope>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        conversation: Option<ConversationId>,
+        /// The labels, totals and destination that the deciding policies read, in sentences.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        reasons: Vec<String>,
+        /// The addresses that `trust` would add to the owner's known destinations.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        unknown_destinations: Vec<AddressPattern>,
     },
 }
 

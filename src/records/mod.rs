@@ -3,7 +3,9 @@
 pub mod access;
 pub mod audit;
 pub mod chain;
+pub mod conversation;
 pub mod credential;
+pub mod destination;
 pub mod dispatch;
 pub mod grant;
 mod ids;
@@ -15,8 +17,9 @@ pub mod run;
 pub mod subject;
 mod text;
 mod time;
+pub mod usage;
 pub mod workflow;
 
 pub use ids::{ActionName, PhaseId, RunId};
 pub use text::{Body, Data, Title};
-pub use time::{Moment, Time};
+pub use time::{Moment, Period, Time};

@@ -98,18 +98,42 @@ impl Moment {
     }
 
     fn resolve(&self, direction: i32) -> Result<Time> {
-        let span = || {
-            let length: SignedDuration = Span::from_str(self)
-                .ok()?
-                .abs()
-                .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
-                .ok()?;
-            Time::now().0.checked_add(length * direction).ok()
-        };
+        let span = || Time::now().0.checked_add(length_of(self)?.abs() * direction).ok();
         // A time of day without an offset is ambiguous, so only a bare date is taken as UTC.
         let date = || format!("{self}T00:00:00Z").parse().ok();
         self.parse().ok().or_else(date).or_else(span).map(Time).ok_or_else(|| {
             Error::invalid(format!("`{self}` is not a time: write 2026-01-31T09:00:00Z, 2026-01-31, or a span such as 90m, 12h or 7d"))
         })
     }
+}
+
+/// A length of time as people give it, such as `90m` or `1d`. It is at least a second.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schemars(with = "String", inline)]
+pub struct Period(pub Duration);
+
+impl TryFrom<String> for Period {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let length = length_of(&text).and_then(|length| Duration::try_from(length).ok());
+        length.filter(|length| length.as_secs() > 0 && length.subsec_nanos() == 0).map(Self).ok_or_else(
+            || {
+                Error::invalid(format!(
+                    "`{text}` is not a length of time: write whole seconds or more, as in 30s, 90m, 12h or 7d"
+                ))
+            },
+        )
+    }
+}
+
+impl From<Period> for String {
+    fn from(period: Period) -> Self {
+        format!("{}s", period.0.as_secs())
+    }
+}
+
+fn length_of(text: &str) -> Option<SignedDuration> {
+    Span::from_str(text).ok()?.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()
 }

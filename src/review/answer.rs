@@ -8,7 +8,7 @@ use crate::policy::partial::{Outlook, Unknown};
 use crate::policy::{Approvers, Rulebook, Verdict};
 use crate::records::ActionName;
 use crate::records::access::{AccessRequest, Approval};
-use crate::records::audit::{HASH_KEY, PolicyName};
+use crate::records::audit::PolicyName;
 
 closed_set! {
     pub Answer {
@@ -84,7 +84,7 @@ pub fn settle(rules: &Rulebook, caller: &Caller, steps: &[Step]) -> Result<Optio
     Ok((is_refused || !is_open).then_some(finding))
 }
 
-/// For a call that is decided once for each of its paths. Nobody is asked to approve a call that
+/// For a call that is decided once for each of its parts. Nobody is asked to approve a call that
 /// must still be denied for another of them.
 pub fn worst(findings: Vec<Option<Finding>>) -> Option<Finding> {
     let rank = |finding: &Option<Finding>| match finding.as_ref().map(|finding| finding.answer) {
@@ -106,12 +106,21 @@ pub fn approved(step: &Step, caller: &Caller) -> Step {
     }
 }
 
+/// Whether it is from a record without the history or the totals that these rules keep.
+fn lacks_memory(rules: &Rulebook, Step { request, .. }: &Step) -> Result<bool> {
+    Ok((request.history.is_none() && rules.keeps_history())
+        || rules
+            .action(&request.action)?
+            .counters()
+            .any(|counter| !request.usage.contains_key(&counter.name)))
+}
+
 /// The answer to a denied step, and whether the call is then held.
 fn refusal(rules: &Rulebook, caller: &Caller, step: &Step) -> Result<Option<(Answer, bool)>> {
     if step.is_sight() {
         return Ok(Some((Answer::NotFound, false)));
     }
-    if step.unknown != Unknown::default() || step.request.input.to_string().contains(HASH_KEY) {
+    if step.unknown != Unknown::default() || step.request.has_hashes() || lacks_memory(rules, step)? {
         return Ok(match approved(step, caller).outlook(rules, caller)? {
             Outlook::Certain(Verdict { allowed: true, .. }) => Some((Answer::NeedsApproval, true)),
             Outlook::Certain(_) => Some((Answer::Deny, false)),

@@ -10,6 +10,7 @@ use super::answer::Answer;
 use super::candidate::Judges;
 use super::listing;
 use super::replay::Again;
+use super::replay::definitions::Definitions;
 use super::view::RequestView;
 use super::wording::{indented, list};
 use crate::catalog::Action;
@@ -119,11 +120,12 @@ pub fn audited(judges: &Judges<'_>, store: &ReadTx, seq: i64) -> Result<Explanat
         notes.push("Its requests were erased.".to_owned());
     }
     let mut requests = Vec::new();
+    let definitions = Definitions::of(rules, store, &entry);
     for decided in decided.iter().flatten() {
+        let mut today = decided.request.clone();
+        definitions.forget_outdated(rules, &mut today);
         match step(rules, &caller, decided, Hashes::Unknown) {
-            Ok(step) => {
-                requests.push(Step { again: Some(Again::of(rules, &caller, &decided.request)?), ..step })
-            }
+            Ok(step) => requests.push(Step { again: Some(Again::of(rules, &caller, &today)?), ..step }),
             Err(_) => notes.push(no_longer_fits(&decided.request.action)),
         }
     }

@@ -51,7 +51,10 @@ pub fn validate(gate: &ReadOnlyGate, policies: &Folder, original: &Folder) -> Re
         sources => sources?,
     };
     let (config, catalog) = sources.catalog(gate.builtin_actions())?;
-    for error in catalog.misnamed_settings() {
+    for warning in catalog.undeclared_addresses() {
+        validation.warnings.push(Remark::of_setting(&warning, Severity::Warning, &sources)?);
+    }
+    for error in catalog.misnamed_settings().into_iter().chain(validate::settings(&catalog)?) {
         validation.errors.push(Remark::of_setting(error.message(), Severity::Error, &sources)?);
     }
     for (name, program) in config.upstreams.iter().filter_map(|(name, each)| Some((name, each.program()?))) {

@@ -44,6 +44,16 @@ pub fn outside_the_proof(rules: &Rulebook) -> Vec<String> {
         (!by_credential.is_empty()).then(|| {
             format!("Whether the services behind {} give each credential only its owner's data.", list(&by_credential))
         }),
+        (!rules.config.labels.is_empty()).then(|| {
+            "Whether the labels cover all that a model reads. Text may reach it outside the gateway, or from \
+             what another conversation stored."
+                .to_owned()
+        }),
+        rules.config.upstreams.values().any(|upstream| upstream.destinations.is_some()).then(|| {
+            "Whether `destinations` names every argument that says where data goes, and what a known \
+             destination does with it."
+                .to_owned()
+        }),
         (!backends.is_empty()).then(|| {
             format!("Whether the backends of {} state each subject's owner truly.", list(backends.keys()))
         }),

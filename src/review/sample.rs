@@ -10,9 +10,11 @@ use crate::identity::{Account, Caller};
 use crate::json::{self, Object};
 use crate::records::Time;
 use crate::records::access::{AccessRequest, Facts, PathFacts, Resource, ResourceType};
+use crate::records::conversation::History;
 use crate::records::grant::GrantFacts;
 use crate::records::interaction::{InteractionFacts, InteractionKind, InteractionStatus};
 use crate::records::subject::{Kind, Labels, SubjectFacts, SubjectId, SubjectStatus};
+use crate::records::usage::{Amount, CounterName, Usage};
 use crate::records::workflow::{WorkflowFacts, WorkflowStatus};
 use crate::spelling::suggestion;
 
@@ -27,15 +29,25 @@ pub fn question(
     given: Object,
 ) -> Result<AccessRequest> {
     let input = input(action, record.as_ref().filter(|_| action.named_record().is_some()), given)?;
+    let resource = record.map_or_else(|| implied(action, caller, &input), Ok)?;
     Ok(AccessRequest {
-        action: action.name.clone(),
-        resource: record.map_or_else(|| implied(action, caller, &input), Ok)?,
-        input,
         direct: true,
-        now: Time::from_millis(NOON),
-        approval: None,
-        path: None,
+        history: Some(History::default()),
+        usage: usage(action, caller, &input, &Usage::new(), 0),
+        ..AccessRequest::new(action.name.clone(), resource, input, Time::from_millis(NOON))
     })
+}
+
+/// The totals that a request sees, after others have used `before` and its batch has had so many items.
+pub fn usage(action: &Action, caller: &Caller, input: &Value, before: &Usage, earlier_items: usize) -> Usage {
+    let Some(charges) = action.charges(caller, input).ok().filter(|_| action.is_counted_for(caller)) else {
+        return action.no_usage();
+    };
+    let total = |(counter, amount): (CounterName, Amount)| {
+        let before = before.get(&counter).copied().unwrap_or_default();
+        (counter, std::iter::repeat_n(amount, earlier_items + 1).fold(before, Amount::plus))
+    };
+    charges.into_iter().map(total).collect()
 }
 
 /// None for a type that cannot be without an owner.
@@ -232,6 +244,10 @@ fn placeholder(cedar_type: &CedarType) -> Value {
         CedarType::String => json!("example"),
         CedarType::Enum { members, .. } => json!(members.first()),
         CedarType::Set(_) => json!([]),
+        CedarType::OneOf(forms) => {
+            let readable = forms.iter().find(|form| !matches!(form.cedar_type, CedarType::Opaque(_)));
+            readable.map_or(json!({}), |form| placeholder(&form.cedar_type))
+        }
         CedarType::Record(fields) => {
             let required = fields.iter().filter(|field| field.required);
             required

@@ -13,6 +13,7 @@ use crate::policy::partial::{Counted, Outlook, Unknown};
 use crate::records::access::{AccessRequest, Facts, Resource, ResourceType};
 use crate::records::audit::Decided;
 use crate::records::subject::SubjectStatus;
+use crate::records::usage::Usage;
 
 /// One request of a call that can refuse it.
 #[derive(Clone)]
@@ -45,6 +46,11 @@ pub trait Records {
     /// The subjects that a workflow or an interaction is about. None if there is no telling.
     fn subjects_behind(&self, _record: &Resource) -> Result<Option<Vec<Found>>> {
         Ok(None)
+    }
+
+    /// What earlier calls have added to the counters. None if there is no telling.
+    fn used_before(&self) -> Option<Usage> {
+        Some(Usage::new())
     }
 
     /// The input as the operation would parse it.
@@ -196,8 +202,14 @@ impl Planner<'_> {
         {
             grant.owner = owner.clone();
         }
+        let usage = match self.records.used_before() {
+            _ if further.is_sight() => action.no_usage(),
+            Some(before) => sample::usage(action, self.caller, &input, &before, item.unwrap_or_default()),
+            None => Usage::new(),
+        };
         Ok(Step {
             request: AccessRequest {
+                usage,
                 action: action.name.clone(),
                 resource,
                 input,
@@ -285,7 +297,7 @@ impl Planner<'_> {
                 });
                 each.collect::<Result<_>>()?
             }
-            On::Other(_) => vec![place(None, held_call(resource), false)],
+            On::Other(_) => vec![place(None, held_call(resource, action), false)],
         })
     }
 
@@ -315,8 +327,9 @@ impl Planner<'_> {
 }
 
 /// What a standing approval takes from the held call that it is made for.
-fn held_call(resource: &Resource) -> Object {
+fn held_call(resource: &Resource, action: &Action) -> Object {
     let Facts::Interaction(held) = &resource.facts else { return Object::new() };
     let known = [("tool", held.tool.as_deref()), ("scope", held.agent.as_deref())];
-    known.into_iter().filter_map(|(name, text)| Some((name.to_owned(), text?.into()))).collect()
+    let taken = known.into_iter().filter(|(name, _)| action.takes(name));
+    taken.filter_map(|(name, text)| Some((name.to_owned(), text?.into()))).collect()
 }

@@ -162,7 +162,7 @@ fn removing_any_isolation_guardrail_gives_a_counterexample() {
         ("owner-only", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
         ("interaction-audience", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
         ("tenant-members-only", &["no-cross-tenant"]),
-        ("only-in-person", &["no-model-handles-credentials"]),
+        ("only-in-person", &["no-model-handles-credentials", "no-model-sheds-history"]),
         ("responders-only", &["only-responders-answer"]),
         ("operator-agent-unowned", &["operator-agents-apart"]),
         ("resource.owner.tenant == principal.tenant &&", &["no-cross-tenant"]),

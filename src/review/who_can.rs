@@ -38,6 +38,8 @@ pub struct WhoCan {
     also_decided_in: Vec<ActionName>,
     /// Whether a call is decided once for each of its paths, each of which must fit a way.
     for_each_path: bool,
+    /// What else a call is decided once for each of: `destination`, `item`.
+    for_each: Vec<&'static str>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -91,6 +93,7 @@ impl WhoCan {
             never: Vec::new(),
             also_decided_in: parents.iter().map(|parent| parent.name.clone()).collect(),
             for_each_path: action.takes_paths,
+            for_each: action.parts().filter(|part| *part != "path").collect(),
         };
         for caller in CallerKind::all() {
             let direct = OpenCall::new(judges.of(name), action, caller, tenant, true)?;
@@ -213,10 +216,10 @@ impl fmt::Display for WhoCan {
             };
             writeln!(f, "    {}\n      {why}", callers::phrases(callers).join("\n    "))?;
         }
-        if self.for_each_path {
+        for part in self.for_each_path.then_some(&"path").into_iter().chain(&self.for_each) {
             writeln!(
                 f,
-                "\nA call is decided once for each of its paths, and each must fit one of the ways."
+                "\nA call is decided once for each of its {part}s, and each must fit one of the ways."
             )?;
         }
         if !self.also_decided_in.is_empty() {

@@ -45,6 +45,15 @@ impl ReadTx {
         Ok(self.interactions_where("call = ?1", params![call])?.pop())
     }
 
+    /// One owner's holds whose approval has not been used.
+    pub fn holds_of(&self, owner: Option<&Account>) -> Result<Vec<Interaction>> {
+        let (within, tenant) = condition(Reach::Partition(owner));
+        let mut holds =
+            self.interactions_where(&format!("{within} AND call IS NOT NULL"), params![tenant])?;
+        holds.retain(|hold| hold.actor.as_ref() == owner);
+        Ok(holds)
+    }
+
     pub fn count_pending_holds(&self, now: Time) -> Result<usize> {
         let sql = format!(
             "SELECT count(*) FROM interactions

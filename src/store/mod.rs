@@ -5,7 +5,9 @@
 
 mod audit;
 mod changes;
+mod conversations;
 mod credentials;
+mod destinations;
 mod dispatch;
 mod grants;
 mod idempotency;
@@ -22,6 +24,7 @@ mod runs;
 mod sessions;
 mod sqlite;
 mod subjects;
+mod tallies;
 mod transaction;
 mod transfer;
 mod values;
@@ -108,7 +111,17 @@ impl Store {
         // A client whose session is lost opens another.
         let durability =
             if matches!(lock, Lock::Sessions) { Durability::Crash } else { Durability::PowerCut };
+        self.write_with(lock, durability)
+    }
+
+    pub fn write_with(&self, lock: Lock<'_>, durability: Durability) -> Result<WriteTx> {
         self.begin_write(&lock.party(), durability, || AdvisoryLock::for_scope(lock))
+    }
+
+    /// A transaction with the lock on everything, if that needs no waiting for it or for the network.
+    pub fn try_write(&self, durability: Durability) -> Option<WriteTx> {
+        let turn = self.writer.try_take().filter(|_| !self.is_postgres())?;
+        begin_on_sqlite(self.lend().ok()?, Some(turn), durability, WhenLocked::Fail).ok()
     }
 
     /// Does the work in one write transaction, and commits it unless the work fails.

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::instance::UpstreamInstance;
 use super::paths::Base;
 use crate::catalog::{Catalog, UpstreamTool};
+use crate::config::upstream::Paths;
 use crate::error::Result;
 use crate::gate::UpstreamRequest;
 use crate::json::Object;
@@ -20,7 +21,15 @@ pub fn request(
     let mut arguments = tool.check(arguments)?;
     tool.add_sent_defaults(&mut arguments)?;
     let paths = match &tool.upstream.paths {
-        Some(declared) => resolve_paths(tool, &Base::new(instance, declared)?, &mut arguments)?,
+        Some(declared @ Paths { base: Some(base), .. }) => {
+            resolve_paths(tool, &Base::new(instance, declared, base)?, &mut arguments)?
+        }
+        // The server may read a null as the default.
+        Some(_) => {
+            let mut assumed = without_nulls(&arguments);
+            tool.add_sent_defaults(&mut assumed)?;
+            tool.remote_paths(&assumed)?
+        }
         None => Vec::new(),
     };
     Ok(UpstreamRequest { input: tool.input(&arguments)?, arguments, paths })

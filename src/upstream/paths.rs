@@ -10,11 +10,9 @@ use super::instance::UpstreamInstance;
 use crate::catalog::looks_like;
 use crate::config::upstream::Paths;
 use crate::error::{Error, Result};
-use crate::limits::Limit;
+use crate::limits::{self, Limit};
 use crate::records::access::PathFacts;
 
-const PATHS: Limit = Limit::new(256, "256 paths");
-const LENGTH: Limit = Limit::new(4096, "4096 bytes");
 const LINKS: Limit = Limit::new(40, "40 links");
 
 pub struct Base<'a> {
@@ -26,8 +24,8 @@ pub struct Base<'a> {
 
 impl<'a> Base<'a> {
     /// The folder need not exist yet.
-    pub fn new(instance: &UpstreamInstance, declared: &'a Paths) -> Result<Self> {
-        let written = instance.project().path(instance.fill(&declared.base)?);
+    pub fn new(instance: &UpstreamInstance, declared: &'a Paths, base: &str) -> Result<Self> {
+        let written = instance.project().path(instance.fill(base)?);
         let resolved = |existing: &Path| {
             let rest = written.strip_prefix(existing).ok()?.components();
             Some(existing.canonicalize().ok()?.components().chain(rest).collect())
@@ -58,7 +56,7 @@ impl<'a> Base<'a> {
                 members.get_mut(*step).map_or(Ok(()), |member| self.visit(member, rest, found))
             }
             (Value::String(text), []) => {
-                PATHS.check("the call", found.len() + 1)?;
+                limits::PATHS.check("the call", found.len() + 1)?;
                 let inner = self.resolve(text)?;
                 let segments: Vec<String> = inner.iter().map(composed).collect();
                 let whole: PathBuf = self.real.components().chain(inner.components()).collect();
@@ -78,7 +76,7 @@ impl<'a> Base<'a> {
     /// The path from the base, free of links and dots. No step looks outside the base, so no
     /// answer depends on what is there.
     fn resolve(&self, text: &str) -> Result<PathBuf> {
-        LENGTH.check("the path", text.len())?;
+        limits::PATH.check("the path", text.len())?;
         if text.starts_with('~') || text.contains('\0') {
             return Err(Error::invalid("a path cannot start with `~` or hold a NUL"));
         }

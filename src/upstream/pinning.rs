@@ -89,12 +89,12 @@ pub fn propose(gate: &Gate, only: Option<&UpstreamName>, given: Option<&Secret>)
     let lock = lock.text()?;
     let catalog = Catalog::new(builtin, &config, Some(&lock))?;
     let names = config.upstreams.keys().filter(|name| chosen(name));
-    let objection = as_one(names.flat_map(|name| catalog.misnamed_settings_of(name)))
-        .and_then(|()| validate::check(sources.policies, &catalog)?.valid())
-        .err()
-        .map(|error| {
-            error.with_code(ErrorCode::Conflict).within("nothing was pinned, because with these tools")
-        });
+    let objection = as_one(
+        names.flat_map(|name| catalog.misnamed_settings_of(name)).chain(validate::settings(&catalog)?),
+    )
+    .and_then(|()| validate::check(sources.policies, &catalog)?.valid())
+    .err()
+    .map(|error| error.with_code(ErrorCode::Conflict).within("nothing was pinned, because with these tools"));
     Ok(Proposal { lock, upstreams, objection })
 }
 

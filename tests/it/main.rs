@@ -14,6 +14,7 @@ mod command_line;
 mod compile_fail;
 mod docs;
 mod faults;
+mod history;
 mod hosting;
 mod http;
 mod identity;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::catalog::json_type::{JsonType, Kind, Member};
+use crate::catalog::json_type::{JsonType, Kind, Member, form_of};
 use crate::error::Result;
 use crate::limits;
 
@@ -19,6 +19,9 @@ impl Defaults {
         match (&json_type.kind, value) {
             (Kind::Integer, Value::Number(number)) if number.is_f64() => {
                 *number = number.as_f64().map_or(number.clone(), |float| (float as i64).into());
+            }
+            (Kind::Several(forms), value) if let Some(form) = form_of(forms, value) => {
+                self.show_all(form, value)?
             }
             (Kind::List(item), Value::Array(items)) => {
                 items.iter_mut().try_for_each(|value| self.show_all(item, value))?;

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::defaults::below;
+use crate::catalog::cedar_type::CedarType;
 use crate::catalog::json_type::{JsonType, Kind};
 use crate::catalog::{Action, Catalog, UpstreamTool};
 use crate::config::Project;
-use crate::config::upstream::{Upstream, UpstreamName};
+use crate::config::upstream::{ArgumentPath, Upstream, UpstreamName};
 use crate::error::{Error, Result};
 use crate::spelling::suggestion;
 
@@ -25,7 +27,7 @@ struct Misnamed {
 }
 
 impl Catalog {
-    /// One error for each name in `read`, `paths.arguments` or `fill_defaults` that has no effect.
+    /// One error for each name in an upstream's settings that has no effect.
     pub fn misnamed_settings(&self) -> Vec<Error> {
         self.upstreams.iter().flat_map(|server| self.misnamed_settings_of(server)).collect()
     }
@@ -42,12 +44,35 @@ impl Catalog {
         unguarded.map_or(Ok(()), |misnamed| Err(error(server, &misnamed.problem)))
     }
 
+    /// A warning for each argument that looks like an address, where `destinations` leaves it out.
+    pub fn undeclared_addresses(&self) -> Vec<String> {
+        self.upstreams
+            .iter()
+            .filter_map(|name| self.pinned(name))
+            .flat_map(|it| it.undeclared_addresses())
+            .collect()
+    }
+
     fn misnamed(&self, name: &UpstreamName) -> Vec<Misnamed> {
+        let Some(pinned) = self.pinned(name) else { return Vec::new() };
+        let paths = pinned.settings.paths.iter().flat_map(|paths| &paths.arguments);
+        let destinations =
+            pinned.settings.destinations.iter().flat_map(|it| it.arguments.iter().chain(&it.in_text));
+        let found = [
+            pinned.in_read(),
+            pinned.in_arguments("paths", paths.collect()),
+            pinned.in_arguments("destinations", destinations.collect()),
+            pinned.in_each(),
+            pinned.in_fill_defaults(),
+        ];
+        found.into_iter().flatten().collect()
+    }
+
+    fn pinned<'a>(&'a self, name: &'a UpstreamName) -> Option<Pinned<'a>> {
         let tools = self.upstream.iter().filter_map(|action| Some((action, &**self.upstream_tool(action)?)));
         let tools: Vec<_> = tools.filter(|(_, tool)| tool.server == *name).collect();
-        let Some(&(_, first)) = tools.first() else { return Vec::new() };
-        let pinned = Pinned { name, settings: &first.upstream, tools };
-        [pinned.in_read(), pinned.in_paths(), pinned.in_fill_defaults()].into_iter().flatten().collect()
+        let &(_, first) = tools.first()?;
+        Some(Pinned { name, settings: &first.upstream, tools })
     }
 }
 
@@ -63,10 +88,83 @@ impl Pinned<'_> {
         unknown.map(misnamed).collect()
     }
 
-    fn in_paths(&self) -> Vec<Misnamed> {
-        let Some(paths) = &self.settings.paths else { return Vec::new() };
+    fn in_each(&self) -> Vec<Misnamed> {
+        let misnamed = |name: &String| {
+            let mut items = self
+                .tools
+                .iter()
+                .filter_map(|(action, _)| action.item_type()?.at(std::slice::from_ref(name)));
+            let problem = match items.clone().find(|item| matches!(item, CedarType::Opaque(_))) {
+                Some(CedarType::Opaque(why)) => {
+                    format!("`each` names `{name}`, whose items policies cannot read: {why}")
+                }
+                _ if items.next().is_none() => format!("no tool has the argument `{name}` that `each` names"),
+                _ => return None,
+            };
+            let known = self.arguments(|_| String::new());
+            let hint = suggestion(name, known.keys().filter(|known| *known != name).map(String::as_str));
+            Some(Misnamed { problem, hint, stops_calls: true })
+        };
+        self.settings.each.iter().filter_map(misnamed).collect()
+    }
+
+    fn undeclared_addresses(&self) -> Vec<String> {
+        const WORDS: [&str; 15] = [
+            "to",
+            "cc",
+            "bcc",
+            "recipient",
+            "attendee",
+            "participant",
+            "email",
+            "mail",
+            "address",
+            "url",
+            "uri",
+            "link",
+            "href",
+            "webhook",
+            "endpoint",
+        ];
+        let Some(declared) = &self.settings.destinations else { return Vec::new() };
+        let is_declared = |name: &str| {
+            declared
+                .arguments
+                .iter()
+                .chain(&declared.in_text)
+                .any(|it| below(name, it).is_some() || below(it, name).is_some())
+        };
+        let looks_so = |name: &str| {
+            let last = name.rsplit('.').next().unwrap_or(name);
+            let word = &last[last
+                .rfind(|letter: char| letter.is_ascii_uppercase())
+                .filter(|_| last.ends_with(char::is_lowercase))
+                .unwrap_or(0)..];
+            let word = word.rsplit(['_', '-']).next().unwrap_or(word).to_lowercase();
+            WORDS
+                .iter()
+                .any(|known| word.strip_prefix(known).is_some_and(|rest| ["", "s", "es"].contains(&rest)))
+        };
+        let is_text =
+            |json_type: &JsonType| matches!(json_type.of_items().kind, Kind::Text | Kind::Several(_));
+        let arguments = self.arguments(|_| String::new()).into_iter();
+        let undeclared =
+            arguments.filter(|(name, json_type)| looks_so(name) && is_text(json_type) && !is_declared(name));
+        let warning = |(name, _)| {
+            format!(
+                "upstream `{}`: `destinations` leaves out `{name}`, which looks like an address, so no policy sees where it leads",
+                self.name
+            )
+        };
+        undeclared.map(warning).collect()
+    }
+
+    fn in_arguments(&self, setting: &str, named: Vec<&ArgumentPath>) -> Vec<Misnamed> {
+        if named.is_empty() {
+            return Vec::new();
+        }
         let known = self.arguments(|_| String::new());
-        let unlisted = known.keys().filter(|known| paths.arguments.iter().all(|name| **name != ***known));
+        let unlisted = known.keys().filter(|known| named.iter().all(|name| ***name != ***known));
         let unlisted: Vec<_> = unlisted.map(String::as_str).collect();
         let misnamed = |name: &str| {
             let steps: Vec<_> = name.split('.').collect();
@@ -74,10 +172,10 @@ impl Pinned<'_> {
             let hint = suggestion(name, unlisted.iter().copied());
             // Free-form JSON may hold any name, so there only a near miss shows a mistake.
             let near_miss = !known.contains_key(name) && !hint.is_empty();
-            let problem = format!("no tool has the argument `{name}` that `paths` names");
+            let problem = format!("no tool has the argument `{name}` that `{setting}` names");
             (stops_calls || near_miss).then_some(Misnamed { problem, hint, stops_calls })
         };
-        paths.arguments.iter().filter_map(|name| misnamed(name)).collect()
+        named.iter().filter_map(|name| misnamed(name)).collect()
     }
 
     fn in_fill_defaults(&self) -> Vec<Misnamed> {
@@ -122,6 +220,7 @@ impl Pinned<'_> {
 fn collect_arguments<'a>(json_type: &'a JsonType, prefix: &str, found: &mut BTreeMap<String, &'a JsonType>) {
     match &json_type.kind {
         Kind::List(item) => collect_arguments(item, prefix, found),
+        Kind::Several(forms) => forms.iter().for_each(|form| collect_arguments(form, prefix, found)),
         Kind::Object { members, .. } => {
             for member in members {
                 let name = format!("{prefix}{}", member.name);

@@ -8,7 +8,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Endpoint, PARTITION_DIR, Paths, Per, Program, Remote, Sandbox, Tenancy, Upstream, VariableName};
+use super::{
+    Destinations, Endpoint, PARTITION_DIR, Paths, Per, Program, Remote, Sandbox, Tenancy, Upstream,
+    VariableName,
+};
 use crate::config::credential::{CREDENTIAL, CredentialSource};
 use crate::config::yaml::or_default;
 use crate::error::{Error, Result};
@@ -54,6 +57,10 @@ pub struct UpstreamEntry {
     #[serde(deserialize_with = "or_default")]
     read: BTreeSet<String>,
     paths: Option<Paths>,
+    destinations: Option<Destinations>,
+    /// List arguments, in any tool, for each of whose items a call is decided.
+    #[serde(deserialize_with = "or_default")]
+    each: BTreeSet<String>,
     /// The arguments whose declared default is sent when a call leaves them out, each as
     /// `tool.argument`, by the server's own names.
     #[serde(deserialize_with = "or_default")]
@@ -86,7 +93,9 @@ impl TryFrom<UpstreamEntry> for Upstream {
         if let Some(source) = &entry.credential {
             check_credential(source, &endpoint, tenancy)?;
         }
-        if !has_folder && entry.paths.as_ref().is_some_and(|paths| paths.base.contains(PARTITION_DIR)) {
+        if !has_folder
+            && entry.paths.iter().flat_map(|paths| &paths.base).any(|base| base.contains(PARTITION_DIR))
+        {
             return Err(Error::invalid("`paths.base` uses {partition_dir}, which `args` and `env` do not"));
         }
         let seconds = |given: Option<NonZeroU32>, default| {
@@ -100,6 +109,8 @@ impl TryFrom<UpstreamEntry> for Upstream {
             prefix: entry.prefix,
             read: entry.read,
             paths: entry.paths,
+            destinations: entry.destinations,
+            each: entry.each,
             fill_defaults: entry.fill_defaults,
             timeout: seconds(entry.timeout_secs, 60),
             longest_call: seconds(entry.max_call_secs, 86_400),

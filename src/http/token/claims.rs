@@ -35,6 +35,11 @@ impl Claims {
             responders: self.optional(names.responders.as_ref(), |users| {
                 list(users)?.into_iter().map(FromStr::from_str).collect()
             })?,
+            conversation: names
+                .conversation
+                .as_ref()
+                .map(|name| self.required(name, |id| text(id)?.parse()))
+                .transpose()?,
             ..IdentityFlags::default()
         };
         let mut caller = flags.caller(Surface::Http, None).map_err(within)?;

@@ -10,8 +10,8 @@ mod verifier;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::HeaderMap;
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, HeaderName};
 use axum::middleware::Next;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 
@@ -21,6 +21,7 @@ pub use verifier::Verifier;
 use super::connections::Activity;
 use super::refusal::{Refusal, single};
 use super::resource::ProtectedResource;
+use crate::identity::Caller;
 
 /// The request goes on with an `Arc<Verified>` among its extensions, and without its header.
 /// From here on the token is a `Secret`, which cannot be logged or serialized.
@@ -34,6 +35,10 @@ pub async fn verify(
         Ok(token) => verifier.verify(token).await,
         Err(refusal) => Err(refusal),
     };
+    let verified = verified.and_then(|verified| match &resource.conversation_header {
+        Some(name) => in_conversation(&verified, request.headers(), name),
+        None => Ok(verified),
+    });
     match verified {
         Ok(verified) => {
             request.headers_mut().remove(AUTHORIZATION);
@@ -48,6 +53,19 @@ pub async fn verify(
             (AppendHeaders(challenge), refusal).into_response()
         }
     }
+}
+
+fn in_conversation(
+    verified: &Verified,
+    headers: &HeaderMap,
+    name: &HeaderName,
+) -> Result<Arc<Verified>, Refusal> {
+    let id = single(headers, name)?.and_then(|id| id.parse().ok()).ok_or_else(|| {
+        Refusal::Malformed(format!("the {name} header must name the conversation, in at most 256 bytes"))
+    })?;
+    let mut caller = Caller::clone(&verified.caller);
+    caller.conversation = Some(id);
+    Ok(Arc::new(Verified { caller: Arc::new(caller), account: verified.account.clone(), ..*verified }))
 }
 
 fn bearer(headers: &HeaderMap) -> Result<&str, Refusal> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
 use crate::gate::{Authorized, Lookup, Operation, ReadCx, Stop, WriteCx};
-use crate::ops::grant;
+use crate::ops::{destination, grant};
 use crate::records::interaction::{
     Choice, Consent, Content, Interaction, InteractionAnswer, InteractionId, InteractionStatus, Prompt,
     Selection,
@@ -38,12 +38,15 @@ pub struct AnswerInput {
     /// When allowing your own held call: also allow this tool to the same agent for 30 days.
     #[serde(default)]
     remember: bool,
+    /// When allowing your own held call: also add its `unknown_destinations` to your known ones.
+    #[serde(default)]
+    trust: bool,
 }
 
 impl Operation for Respond {
     const DECLARATION: Declaration =
         Declaration::new("animus.interactions.answer", "Answer a question, an approval or a held call.")
-            .further(&[grant::REMEMBERED])
+            .further(&[grant::REMEMBERED, destination::TRUSTED])
             .changes_colleagues_records()
             .open_world()
             .commands(&["agent interactions answer"])
@@ -63,10 +66,13 @@ impl Operation for Respond {
         if target.status != InteractionStatus::Pending {
             return Err(Error::conflict(format!("the interaction is already {}", target.status)).into());
         }
-        let AnswerInput { text, answers, decision, message, answered_by, remember, .. } = input;
+        let AnswerInput { text, answers, decision, message, answered_by, remember, trust, .. } = input;
         let answer = fitted(&target.content, InteractionAnswer { text, answers, decision, message })?;
         if remember {
             grant::remember(cx, &target, answer.decision)?;
+        }
+        if trust {
+            destination::trust(cx, &target, answer.decision)?;
         }
         let name = cx.caller().account().map_or("operator", |account| account.user_id());
         let answered = Interaction {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::Declaration;
 use crate::error::{Error, Result};
 use crate::gate::{Authorized, Call, Operation, Presentation, ReadCx, ReadOnlyGate, ToolNames, Whole};
-use crate::identity::{AgentName, Caller, ClientId, IdentityFlags, Origin, Surface, UserId};
+use crate::identity::{AgentName, Caller, ClientId, ConversationId, IdentityFlags, Origin, Surface, UserId};
 use crate::json::Object;
 use crate::policy::Rulebook;
 use crate::records::ActionName;
@@ -47,6 +47,8 @@ pub struct ExplainInput {
     /// A user who may answer the caller's interactions.
     #[serde(default)]
     responder: Vec<UserId>,
+    /// The caller's conversation, whose real labels count.
+    conversation: Option<ConversationId>,
     /// Where the call arrives; `cli` unless given.
     surface: Option<Surface>,
     /// A person drives the caller's MCP client.
@@ -74,6 +76,7 @@ impl ExplainInput {
             hops: self.hop.clone(),
             responders: self.responder.clone(),
             management: self.management,
+            conversation: self.conversation.clone(),
             ..IdentityFlags::default()
         })
     }

@@ -270,6 +270,7 @@ fn enrol<O: Operation>(
         cx.check_volume(Volume::Settings)?;
         cx.use_volume(Volume::State)?;
         cx.store()?.add_workflow(&draft.workflow, &draft.plan)?;
+        cx.hand_labels_to(&draft.workflow)?;
         leases.push(cx.store()?.grant_lease(&draft.workflow.id)?);
         Ok(draft.workflow)
     })?;

@@ -192,7 +192,10 @@ fn missing_attribute(findings: &[Finding<'_>], chain: &str, words: &Vocabulary) 
     let is_optional =
         |(error, _): &Finding<'_>| matches!(error, ValidationError::UnsafeOptionalAttributeAccess(_));
     // An argument that no action in scope has is reported before Cedar is asked.
-    if findings.iter().any(is_optional) || holder.starts_with("context.input") || code == "context.path" {
+    if findings.iter().any(is_optional)
+        || holder.starts_with("context.input")
+        || ["context.path", "context.destination", "context.item"].contains(&code)
+    {
         return Some((
             format!("`{code}` is absent from some of the requests that this policy covers"),
             guard,

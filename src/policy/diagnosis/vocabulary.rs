@@ -58,7 +58,21 @@ impl Vocabulary {
 
     /// How a policy reads an attribute of this name, leaving aside the arguments of a call.
     pub fn place_of(&self, attribute: &str) -> Option<String> {
-        let holder = if ["via", "claims", "now", "direct", "approval", "path", "input"].contains(&attribute) {
+        let holder = if [
+            "via",
+            "claims",
+            "now",
+            "direct",
+            "approval",
+            "path",
+            "input",
+            "destination",
+            "item",
+            "history",
+            "usage",
+        ]
+        .contains(&attribute)
+        {
             "context"
         } else if self.via.iter().any(|own| own == attribute) {
             "context.via"

@@ -13,17 +13,21 @@ use crate::error::{Error, Result};
 use crate::policy::Verdict;
 use crate::policy::context_use::{ContextUse, chain};
 use crate::policy::index::Slice;
+use crate::records::access::AccessRequest;
 
 /// Where each is, as attributes of `context`. A null within a list hides the whole list.
 #[derive(Default)]
 pub struct HiddenNulls<'a>(BTreeSet<Vec<&'a str>>);
 
 impl<'a> HiddenNulls<'a> {
-    pub fn of(action: &'a Action, input: &Value) -> Self {
+    pub fn of(action: &'a Action, asked: &AccessRequest) -> Self {
         let mut nulls = Self::default();
         // A built-in operation takes a null for an argument that was left out.
         if action.declaration.is_none() {
-            nulls.find(&action.input_type, input, &mut vec!["input"]);
+            nulls.find(&action.input_type, &asked.input, &mut vec!["input"]);
+        }
+        if let Some(item_type) = action.item_type().filter(|_| !asked.item.is_null()) {
+            nulls.find(item_type, &asked.item, &mut vec!["item"]);
         }
         nulls
     }
@@ -79,6 +83,13 @@ impl<'a> HiddenNulls<'a> {
                         path.pop();
                     }
                 }
+            }
+            (CedarType::OneOf(forms), value)
+                if let Some(form) = forms.iter().find(|form| form.is_form_of(value)) =>
+            {
+                path.push(&form.name);
+                self.find(&form.cedar_type, value, path);
+                path.pop();
             }
             _ => {}
         }

@@ -24,8 +24,8 @@ use crate::newtypes::ClosedSet;
 use crate::records::access::{Resource, ResourceType};
 
 impl Rulebook {
-    /// The denial that this caller gets for the action whatever the input, the record, the time
-    /// or the approval. None if some such call might be allowed.
+    /// The denial that this caller gets for the action whatever the input, the record, the time,
+    /// the history or the approval. None if some such call might be allowed.
     pub fn certain_denial(&self, caller: &Caller, action: &Action) -> Result<Option<Verdict>> {
         let slice = self.policy_index.slice(caller.account(), action)?;
         let policies = &slice.policies;
@@ -40,23 +40,18 @@ impl Rulebook {
         let (request, entities) = (request, builder.finish()?);
 
         // An attribute's value can be unknown, but not whether it is there, so each case is tried.
-        let cases = [(false, false), (true, false), (false, true), (true, true)];
+        let optional =
+            action.parts().chain(slice.context_use.has(ContextUse::APPROVAL).then_some("approval"));
+        let optional: Vec<_> = optional.collect();
         let mut cited = Vec::new();
-        let matters = |(approved, with_path): &(bool, bool)| {
-            (!approved || slice.context_use.has(ContextUse::APPROVAL)) && (!with_path || action.takes_paths)
-        };
-        for (approved, with_path) in cases.into_iter().filter(matters) {
-            let unknown = |name, there: bool| (name, there.then(|| Expression::new_unknown(name)));
-            let context = request::context(
-                caller,
-                [
-                    ("direct", Some(Expression::new_bool(true))),
-                    unknown("now", true),
-                    unknown("input", true),
-                    unknown("approval", approved),
-                    unknown("path", with_path),
-                ],
-            )?;
+        for case in 0..1 << optional.len() {
+            let present =
+                optional.iter().enumerate().filter(|(bit, _)| case & (1 << bit) != 0).map(|(_, name)| *name);
+            let usage = (!action.memory.counters.is_empty()).then_some("usage");
+            let unknown = ["now", "input", "history"].into_iter().chain(usage).chain(present);
+            let unknown = unknown.map(|name| (name, Some(Expression::new_unknown(name))));
+            let context =
+                request::context(caller, unknown.chain([("direct", Some(Expression::new_bool(true)))]))?;
             let response = Authorizer::new().is_authorized_partial(
                 &request.clone().context(context).build(),
                 policies,

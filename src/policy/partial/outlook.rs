@@ -10,11 +10,12 @@ use cedar_policy::{
 use super::variants::{self, Unknown};
 use crate::error::{Error, ErrorCode, Result};
 use crate::identity::Caller;
+use crate::policy::context_use::ContextUse;
 use crate::policy::decide::{self, Citation, Verdict};
 use crate::policy::input::{Hashes, HiddenNulls};
 use crate::policy::{Rulebook, request};
 use crate::records::access::AccessRequest;
-use crate::records::audit::{HASH_KEY, PolicyName};
+use crate::records::audit::PolicyName;
 
 pub enum Outlook {
     /// The same whatever the unknown parts are.
@@ -53,7 +54,8 @@ impl Rulebook {
         }
     }
 
-    /// A value that was kept only as a hash is unknown too.
+    /// A value that was kept only as a hash is unknown too, and so is a history or a total that the
+    /// request does not have.
     pub fn outlook(
         &self,
         caller: &Caller,
@@ -63,8 +65,7 @@ impl Rulebook {
     ) -> Result<Outlook> {
         let action = self.action(&asked.action)?;
         let slice = self.policy_index.slice(caller.account(), action)?;
-        let nulls =
-            if unknown.input { HiddenNulls::default() } else { HiddenNulls::of(action, &asked.input) };
+        let nulls = if unknown.input { HiddenNulls::default() } else { HiddenNulls::of(action, asked) };
         let guarded = nulls.guard(&slice)?;
         let site_forbids;
         let policies = match counted {
@@ -81,30 +82,45 @@ impl Rulebook {
             }
         };
         let built = request::build(caller, action, asked, Hashes::Unknown)?;
-        if unknown == Unknown::default() && !asked.input.to_string().contains(HASH_KEY) {
+        let reads = |part| slice.context_use.has(part);
+        let unknown = Unknown {
+            history: reads(ContextUse::HISTORY) && (unknown.history || asked.history.is_none()),
+            ..unknown
+        };
+        let lacks_usage = reads(ContextUse::USAGE)
+            && action.is_counted_for(caller)
+            && (unknown.circumstances
+                || unknown.input
+                || action.counters().any(|it| !asked.usage.contains_key(&it.name)));
+        if unknown == Unknown::default() && !lacks_usage && !asked.has_hashes() {
             return decide::evaluate(&built.0, policies, &built.1)
                 .map(|verdict| Outlook::Certain(nulls.explain(verdict)));
         }
         let now = (!unknown.circumstances).then(|| Expression::new_datetime(asked.now.to_string()));
+        let usage = request::usage(action, &asked.usage)?.filter(|_| !lacks_usage);
+        let known: Vec<_> = [("now", &now), ("usage", &usage)]
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value.as_ref()?)))
+            .collect();
         let each: Vec<_> = policies.policies().cloned().collect();
         let variants = variants::of(built, action, unknown, &each)?;
-        let partials = variants.iter().map(|variant| Partial::of(variant, policies, now.as_ref()));
+        let partials = variants.iter().map(|variant| Partial::of(variant, policies, &known));
         Outlook::over(&partials.collect::<Result<Vec<_>>>()?, policies)
     }
 }
 
 impl Partial {
-    /// The time, if it is known, is given in a second step.
+    /// The time and the usage, if they are known, are given in a second step.
     fn of(
         (request, entities): &(Request, Entities),
         policies: &PolicySet,
-        now: Option<&Expression>,
+        known: &[(&str, &Expression)],
     ) -> Result<Self> {
         let mut response = Authorizer::new().is_authorized_partial(request, policies, entities);
         let mut failing: BTreeSet<_> = response.definitely_errored().cloned().collect();
-        if let Some(now) = now {
+        if !known.is_empty() {
             response = response
-                .reauthorize_with_bindings([("now", now)], &Authorizer::new(), entities)
+                .reauthorize_with_bindings(known.iter().copied(), &Authorizer::new(), entities)
                 .map_err(Error::internal)?;
             failing.extend(response.definitely_errored().cloned());
         }

@@ -21,12 +21,14 @@ use crate::records::access::ResourceType;
 /// The parts of a request that are only an example of what they could be.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Unknown {
-    /// The arguments, and the path that the request is about.
+    /// The arguments, and the path, destination and item that the request is about.
     pub input: bool,
     /// Which record it is, and each of its attributes but its owner.
     pub record: bool,
-    /// The claims and the time.
+    /// The claims, the time and the counters' totals.
     pub circumstances: bool,
+    /// The conversation's labels and tools.
+    pub history: bool,
     /// All of how an agent's call came about, except whether it is unattended.
     pub agent: bool,
     /// Who gave the approval, and whether it is a standing one.
@@ -35,8 +37,8 @@ pub struct Unknown {
 
 type Attributes = BTreeMap<String, Expression>;
 
-/// In each, `context.now` is unknown: Cedar reads nothing from a context that holds both an unknown
-/// and a datetime.
+/// In each, `context.now` and `context.usage` are unknown: Cedar reads nothing from a context that
+/// holds both an unknown and a datetime or a decimal.
 pub fn of(
     (request, entities): (Request, Entities),
     action: &Action,
@@ -74,7 +76,8 @@ fn contexts(
     let mut base: Attributes = context.clone().into_iter().collect();
     for (name, value) in &mut base {
         let is_unknown = match name.as_str() {
-            "now" => true,
+            "now" | "usage" => true,
+            "history" => unknown.history,
             "via" | "direct" => false,
             "approval" => unknown.approver,
             "claims" => unknown.circumstances,
@@ -85,8 +88,8 @@ fn contexts(
         }
     }
     let mut contexts = vec![base];
-    if unknown.input && action.takes_paths {
-        contexts = with_and_without(contexts, "path");
+    if unknown.input {
+        contexts = action.parts().fold(contexts, with_and_without);
     }
     if unknown.agent {
         contexts = with_each(&contexts, "via", &agents(context, texts)?);

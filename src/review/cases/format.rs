@@ -1,17 +1,22 @@
 //! A file of policy tests, as an author writes it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::config::yaml::or_default;
 use crate::error::{Error, Result};
-use crate::identity::{Actor, AgentName, Caller, ClientId, IdentityFlags, Origin, Surface, UserId};
+use crate::identity::{
+    Actor, AgentName, Caller, ClientId, ConversationId, IdentityFlags, Origin, Surface, UserId,
+};
 use crate::json::{self, Object};
-use crate::records::Time;
-use crate::records::access::{Resource, ResourceType};
+use crate::records::access::{Approval, Resource, ResourceType};
 use crate::records::audit::PolicyName;
+use crate::records::conversation::LabelName;
+use crate::records::destination::AddressPattern;
+use crate::records::usage::Usage;
+use crate::records::{ActionName, Time};
 use crate::review::answer::Answer;
 use crate::review::caller::{self, Arrival};
 use crate::review::sample;
@@ -45,6 +50,7 @@ pub struct Who {
     management: bool,
     model: Option<bool>,
     client: Option<ClientId>,
+    conversation: Option<ConversationId>,
 }
 
 /// The fields that are serialized are the attributes that policies read.
@@ -79,6 +85,7 @@ pub struct Stored {
 pub struct Case {
     pub name: String,
     /// Tools, or groups of them.
+    #[serde(default, deserialize_with = "or_default")]
     pub tools: Vec<String>,
     /// Who is tried; by default all the file's actors.
     pub actors: Option<Vec<String>>,
@@ -94,6 +101,40 @@ pub struct Case {
     /// An actor that is tried and is not listed here must be refused outright.
     #[serde(default, deserialize_with = "or_default")]
     pub expect: BTreeMap<String, Expectation>,
+    /// The labels that the conversation starts with.
+    #[serde(default, deserialize_with = "or_default")]
+    pub labels: BTreeSet<LabelName>,
+    /// The tools that have succeeded in it.
+    #[serde(default, deserialize_with = "or_default")]
+    pub called: BTreeSet<ActionName>,
+    /// The totals that policies see in the first call.
+    #[serde(default, deserialize_with = "or_default")]
+    pub usage: Usage,
+    /// The account's own known destinations.
+    #[serde(default, deserialize_with = "or_default")]
+    pub known: Vec<AddressPattern>,
+    /// In place of `tools` and `expect`: calls that follow one another.
+    #[serde(default, deserialize_with = "or_default")]
+    pub calls: Vec<Turn>,
+}
+
+/// One call of a sequence.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Turn {
+    pub tool: ActionName,
+    /// Who makes it, if not the actor who is being tried.
+    pub actor: Option<String>,
+    pub record: Option<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub args: Object,
+    pub path: Option<String>,
+    /// The time from this call on.
+    pub now: Option<Time>,
+    pub approved_by: Option<String>,
+    #[serde(default)]
+    pub standing: bool,
+    pub expect: Expectation,
 }
 
 /// `deny`, or `deny by <policy>`.
@@ -107,6 +148,11 @@ pub struct Expectation {
 impl Suite {
     pub fn caller(&self, name: &str) -> Result<Caller> {
         find(&self.actors, "actor", name)?.caller().map_err(|error| error.within(format!("actor `{name}`")))
+    }
+
+    pub fn approval(&self, by: Option<&String>, standing: bool) -> Result<Option<Approval>> {
+        let approver = by.map(|name| self.caller(name)).transpose()?;
+        Ok(approver.map(|by| Approval { by: by.account().cloned(), standing }))
     }
 
     pub fn record(&self, name: &str) -> Result<Resource> {
@@ -157,6 +203,7 @@ impl Who {
             hops: self.hops.clone(),
             responders: self.responders.clone(),
             management: self.management,
+            conversation: self.conversation.clone(),
             ..IdentityFlags::default()
         };
         caller::described(

@@ -2,6 +2,7 @@
 
 mod format;
 mod records;
+mod scene;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -9,11 +10,10 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::answer::{self, Answer, Finding};
+use super::answer::{Answer, Finding};
 use super::candidate::{Folder, Judges};
-use super::steps::{self, Records};
+use super::listing;
 use super::wording::{count, list};
-use super::{listing, sample};
 use crate::catalog::Action;
 use crate::config::yaml;
 use crate::error::{Error, Result};
@@ -21,11 +21,11 @@ use crate::files;
 use crate::gate::ReadOnlyGate;
 use crate::policy::Rulebook;
 use crate::records::ActionName;
-use crate::records::access::{AccessRequest, Approval, Resource};
+use crate::records::access::Resource;
 use crate::records::audit::PolicyName;
 use crate::spelling::suggestion;
-use format::{Case, Suite};
-use records::Stated;
+use format::{Case, Expectation, Suite};
+use scene::{Attempt, Scene};
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct TestRun {
@@ -87,42 +87,97 @@ impl TestRun {
         case: &Case,
         file: &str,
     ) -> Result<()> {
-        let record = case.record.as_deref().map(|name| suite.record(name)).transpose()?;
-        let approver = case.approved_by.as_deref().map(|name| suite.caller(name)).transpose()?;
-        let approval = approver.map(|by| Approval { by: by.account().cloned(), standing: case.standing });
         let tried: BTreeSet<_> = match &case.actors {
             Some(names) => names.iter().chain(case.expect.keys()).collect(),
             None => suite.actors.keys().chain(case.expect.keys()).collect(),
         };
-        if tried.is_empty() || case.tools.is_empty() {
+        if tried.is_empty() || (case.tools.is_empty() && case.calls.is_empty()) {
             return Err(Error::invalid("it checks nothing: it needs a tool and an actor"));
         }
         self.cases += 1;
+        let scene = || Scene::new(gate, judges.site, suite, case);
+        if !case.calls.is_empty() {
+            return tried
+                .into_iter()
+                .try_for_each(|actor| self.sequence(scene()?, judges, (suite, case), actor, file));
+        }
+        let record = case.record.as_deref().map(|name| suite.record(name)).transpose()?;
         for name in &case.tools {
-            for action in actions(judges.site, name, record.as_ref())? {
-                if case.path.is_some() && !action.takes_paths {
-                    return Err(Error::invalid(format!("{} takes no paths", action.name)));
-                }
+            for action in actions(judges.site, name, record.as_ref(), case.path.as_ref())? {
                 for &actor in &tried {
-                    let caller = suite.caller(actor)?;
-                    let mut stated = Stated { gate, suite, case, caller: &caller };
-                    let finding = ask(
-                        judges.of(&action.name),
+                    let attempt = Attempt {
                         action,
-                        record.as_ref(),
-                        approval.as_ref(),
-                        &mut stated,
-                    )?;
-                    self.check(finding, case, action, actor, file);
+                        caller: &suite.caller(actor)?,
+                        record: case.record.as_ref(),
+                        args: &case.args,
+                        path: case.path.as_ref(),
+                        approval: suite.approval(case.approved_by.as_ref(), case.standing)?,
+                    };
+                    let finding = scene()?.play(judges.of(&action.name), &attempt)?;
+                    self.check(finding, case.expect.get(actor), (file, &case.name), action, actor);
                 }
             }
         }
         Ok(())
     }
 
-    fn check(&mut self, finding: Finding, case: &Case, action: &Action, actor: &str, file: &str) {
+    fn sequence(
+        &mut self,
+        mut scene: Scene<'_>,
+        judges: &Judges<'_>,
+        (suite, case): (&Suite, &Case),
+        tried: &String,
+        file: &str,
+    ) -> Result<()> {
+        let describes_one_call = !(case.tools.is_empty() && case.expect.is_empty() && case.args.is_empty())
+            || [&case.record, &case.path, &case.approved_by].iter().any(|given| given.is_some());
+        if describes_one_call {
+            return Err(Error::invalid(
+                "with `calls`, each call has its own `tool`, `args`, `expect` and the like",
+            ));
+        }
+        for (position, turn) in case.calls.iter().enumerate() {
+            let record = turn.record.as_deref().map(|name| suite.record(name)).transpose()?;
+            let action = match actions(judges.site, &turn.tool, record.as_ref(), turn.path.as_ref())?[..] {
+                [action] if action.name == turn.tool => action,
+                _ => {
+                    return Err(Error::invalid(format!(
+                        "`{}` is a group, and a call is of one tool",
+                        turn.tool
+                    )));
+                }
+            };
+            let actor = turn.actor.as_ref().unwrap_or(tried);
+            let attempt = Attempt {
+                action,
+                caller: &suite.caller(actor)?,
+                record: turn.record.as_ref(),
+                args: &turn.args,
+                path: turn.path.as_ref(),
+                approval: suite.approval(turn.approved_by.as_ref(), turn.standing)?,
+            };
+            scene.now = turn.now.or(scene.now);
+            let finding = scene.play(judges.of(&action.name), &attempt)?;
+            self.check(
+                finding,
+                Some(&turn.expect),
+                (file, &format!("{}, call {}", case.name, position + 1)),
+                action,
+                actor,
+            );
+        }
+        Ok(())
+    }
+
+    fn check(
+        &mut self,
+        finding: Finding,
+        expected: Option<&Expectation>,
+        (file, case): (&str, &str),
+        action: &Action,
+        actor: &str,
+    ) {
         let (got, policies) = (finding.answer, finding.verdict.names());
-        let expected = case.expect.get(actor);
         let passed = expected.map_or(matches!(got, Answer::Deny | Answer::NotFound), |expected| {
             expected.answer == got && expected.policy.as_ref().is_none_or(|policy| policies.contains(policy))
         });
@@ -131,7 +186,7 @@ impl TestRun {
         if !passed {
             self.failures.push(Failure {
                 file: file.to_owned(),
-                case: case.name.clone(),
+                case: case.to_owned(),
                 tool: action.name.clone(),
                 actor: actor.to_owned(),
                 expected: expected
@@ -149,41 +204,13 @@ impl TestRun {
     }
 }
 
-/// Decides one call, with its further requests, once for each of its paths.
-fn ask(
-    rules: &Rulebook,
-    action: &Action,
-    record: Option<&Resource>,
-    approval: Option<&Approval>,
-    stated: &mut Stated<'_>,
-) -> Result<Finding> {
-    let (case, caller) = (stated.case, stated.caller);
-    let plain = sample::question(action, caller, record.cloned(), case.args.clone())?;
-    let input = stated.parsed(action, plain.input.clone());
-    let own = AccessRequest {
-        resource: record.cloned().map_or_else(|| sample::implied(action, caller, &input), Ok)?,
-        input,
-        now: case.now.unwrap_or(plain.now),
-        approval: approval.cloned(),
-        ..plain
-    };
-    let given = action.partial_input(case.args.clone())?.into();
-    let texts = sample::path_arguments(&rules.catalog, action, &given).into_iter().map(|path| path.as_str());
-    let mut paths: Vec<_> = if case.path.is_some() { vec![case.path.as_deref()] } else { texts.collect() };
-    if paths.is_empty() {
-        paths.push(None);
-    }
-    let mut findings = Vec::new();
-    for path in paths {
-        let own = AccessRequest { path: path.map(sample::path), ..own.clone() };
-        findings.push(answer::settle(rules, caller, &steps::stated(rules, caller, own, stated)?)?);
-    }
-    answer::worst(findings)
-        .ok_or_else(|| Error::invalid("its answer depends on an argument that is only a hash"))
-}
-
 /// The tool; or those of the group that act on this type of record, or with none, that name none.
-fn actions<'a>(rules: &'a Rulebook, name: &str, record: Option<&Resource>) -> Result<Vec<&'a Action>> {
+fn actions<'a>(
+    rules: &'a Rulebook,
+    name: &str,
+    record: Option<&Resource>,
+    path: Option<&String>,
+) -> Result<Vec<&'a Action>> {
     let named: Vec<_> = rules.catalog.actions().filter(|action| action.is_in(name)).collect();
     if named.is_empty() {
         let known = rules.catalog.actions().map(|action| &*action.name).chain(rules.catalog.groups());
@@ -191,6 +218,9 @@ fn actions<'a>(rules: &'a Rulebook, name: &str, record: Option<&Resource>) -> Re
     }
     let wanted = record.map(|record| record.facts.resource_type());
     let fitting: Vec<_> = named.into_iter().filter(|action| action.named_record() == wanted).collect();
+    if let Some(action) = fitting.iter().find(|action| path.is_some() && !action.takes_paths) {
+        return Err(Error::invalid(format!("{} takes no paths", action.name)));
+    }
     match (fitting.is_empty(), wanted) {
         (false, _) => Ok(fitting),
         (true, None) => {

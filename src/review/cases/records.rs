@@ -2,19 +2,22 @@
 
 use serde_json::Value;
 
-use super::format::{Case, Suite};
+use super::format::Suite;
 use crate::catalog::Action;
 use crate::error::Result;
 use crate::gate::ReadOnlyGate;
 use crate::identity::Caller;
 use crate::records::access::{Resource, ResourceType};
+use crate::records::usage::Usage;
 use crate::review::sample;
 use crate::review::steps::{Found, Records};
 
 pub struct Stated<'a> {
     pub gate: &'a ReadOnlyGate,
     pub suite: &'a Suite,
-    pub case: &'a Case,
+    /// The name of the call's own record.
+    pub record: Option<&'a String>,
+    pub used_before: Usage,
     pub caller: &'a Caller,
 }
 
@@ -41,10 +44,14 @@ impl Records for Stated<'_> {
     }
 
     fn subjects_behind(&self, record: &Resource) -> Result<Option<Vec<Found>>> {
-        let name = self.case.record.as_ref().or_else(|| self.find(|other| other == record));
+        let name = self.record.or_else(|| self.find(|other| other == record));
         let subject = name.and_then(|name| self.suite.records.get(name)?.subject.as_ref());
         let subject = subject.map(|name| self.suite.record(name)).transpose()?;
         Ok(Some(subject.map(|resource| Found { resource, is_known: true }).into_iter().collect()))
+    }
+
+    fn used_before(&self) -> Option<Usage> {
+        Some(self.used_before.clone())
     }
 
     /// A case may leave out arguments that a real call needs. Those that it gives then stay as they are.

@@ -30,6 +30,7 @@ impl Merged {
                 known.extend(more);
             }
         }
+        add_missing(&mut schema[""]["commonTypes"], &old[""]["commonTypes"]);
         for (name, declared) in members(&old[""]["actions"]) {
             let actions = &mut schema[""]["actions"];
             let Some((before, after)) = old_catalog.find(name).zip(new_catalog.find(name)) else {
@@ -44,7 +45,7 @@ impl Merged {
             for (attribute, its_type) in
                 members(context(&old, before)).filter(|_| are_comparable(before, after))
             {
-                actions[name]["appliesTo"]["context"]["attributes"][attribute] = its_type.clone();
+                add_missing(&mut actions[name]["appliesTo"]["context"]["attributes"][attribute], its_type);
             }
         }
         Ok(Self { schema, old, new })
@@ -67,6 +68,17 @@ impl Merged {
             ]);
         }
         [for_old, lacking(&self.new)]
+    }
+}
+
+fn add_missing(merged: &mut Value, more: &Value) {
+    match merged {
+        Value::Null => merged.clone_from(more),
+        Value::Object(known) => {
+            members(more)
+                .for_each(|(name, value)| add_missing(known.entry(name).or_insert(Value::Null), value));
+        }
+        _ => {}
     }
 }
 

@@ -39,7 +39,8 @@ fn differing(old: &Value, new: &Value) -> BTreeSet<String> {
 
 /// Whether the two tools' requests are of one type, so that a solver can put one to both sets.
 pub fn are_comparable(old: &Action, new: &Action) -> bool {
-    old.resources == new.resources && *old.input_type == *new.input_type
+    let has_like_items = old.item_type().zip(new.item_type()).is_none_or(|(old, new)| old == new);
+    old.resources == new.resources && *old.input_type == *new.input_type && has_like_items
 }
 
 /// Why the tool may take calls that it did not, though no policy can tell the difference.
@@ -64,6 +65,9 @@ pub fn unseen_change(old: (&Rulebook, &Action), new: (&Rulebook, &Action)) -> Op
                 false => "its upstream is for each account in one and for each tenant in the other",
             },
         ),
+        _ if old_schema == new_schema && !are_comparable(old.1, new.1) => {
+            Some("it is decided for the items of other lists")
+        }
         _ if old_schema != new_schema => Some("its pinned arguments have changed"),
         Some((base, arguments))
             if new_paths

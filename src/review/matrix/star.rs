@@ -21,7 +21,7 @@ pub fn depends_on(rules: &Rulebook, caller: &Caller, plain: AccessRequest) -> Re
     // Nobody makes a record for another owner, so there is no other such call to try.
     let record = rules.action(&plain.action)?.named_record().is_some()
         || plain.resource.facts.owner() == caller.account();
-    let unknown = Unknown { input: true, record, circumstances: true, agent, approver: false };
+    let unknown = Unknown { input: true, record, circumstances: true, history: true, agent, approver: false };
     let mut open = BTreeSet::new();
     let mut is_held = false;
     // Whether only checks of what is visible have been open so far.

@@ -1,7 +1,10 @@
 //! Decides one audited call again: the requests that it made, and those that it would now go on to.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
+use super::definitions::Definitions;
 use crate::catalog::Action;
 use crate::error::{ErrorCode, Result};
 use crate::gate::{AboutSubjects, subjects_of};
@@ -11,6 +14,8 @@ use crate::policy::Rulebook;
 use crate::policy::partial::Unknown;
 use crate::records::access::{AccessRequest, Facts, Resource};
 use crate::records::audit::{AuditEntry, AuditKind, Decided, Decision, PolicyName};
+use crate::records::destination::AddressPattern;
+use crate::records::usage::Usage;
 use crate::review::answer::{self, Answer, Finding};
 use crate::review::sample;
 use crate::review::steps::{self, Found, Records, Step};
@@ -28,12 +33,20 @@ pub enum Change {
 struct Audited<'a> {
     entry: &'a AuditEntry,
     store: &'a ReadTx,
+    definitions: &'a Definitions,
     has_same_policies: bool,
     /// The further requests that no step has claimed yet.
     unclaimed: Vec<Decided>,
 }
 
-pub fn change(rules: &Rulebook, store: &ReadTx, entry: &AuditEntry, decided: Vec<Decided>) -> Result<Change> {
+pub fn change(
+    rules: &Rulebook,
+    store: &ReadTx,
+    entry: &AuditEntry,
+    definitions: &Definitions,
+    mut decided: Vec<Decided>,
+) -> Result<Change> {
+    decided.iter_mut().for_each(|then| definitions.forget_outdated(rules, &mut then.request));
     let caller = entry.identity.caller()?;
     let Some(action) = rules.catalog.find(&entry.action) else {
         let was_decided = !decided.is_empty() || entry.decision != Decision::None;
@@ -56,7 +69,7 @@ pub fn change(rules: &Rulebook, store: &ReadTx, entry: &AuditEntry, decided: Vec
     };
     let has_same_policies = entry.policy_set_hash.as_ref() == Some(&rules.hash);
     let unclaimed = decided.iter().filter(|then| !then.request.direct).cloned().collect();
-    let mut records = Audited { entry, store, has_same_policies, unclaimed };
+    let mut records = Audited { entry, store, definitions, has_same_policies, unclaimed };
     let finding = match records.finding(rules, &caller, action, &decided) {
         Err(error) if error.code() == ErrorCode::InvalidInput => None,
         finding => finding?,
@@ -73,8 +86,9 @@ pub fn change(rules: &Rulebook, store: &ReadTx, entry: &AuditEntry, decided: Vec
         _ if finding.is_held && entry.kind != AuditKind::Runner && !was_refused => Decision::Held,
         _ => Decision::Deny,
     };
-    // A stale pin refuses a call whatever the policies say.
-    let refused_unasked = then == Decision::Deny && denial.is_none();
+    // A stale pin, or an amount that cannot be read, refuses a call whatever the policies say.
+    let refused_unasked =
+        then == Decision::Deny && (denial.is_none() || has_no_amount(rules, &caller, &decided));
     let items_differ = now == Decision::Deny && failed_items != finding.failed_items;
     Ok(match (then, now) {
         (Decision::None, Decision::Allow) => Change::Same,
@@ -104,9 +118,9 @@ impl Audited<'_> {
         };
         let own: Vec<_> = decided.iter().filter(|then| then.request.direct).map(recorded).collect();
         if action.declaration.is_none() {
-            return Ok(
-                of_upstream(rules, caller, action, own, was_cut_short)?.map(|finding| (finding, Vec::new()))
-            );
+            return Ok(self
+                .of_upstream(rules, caller, action, own, was_cut_short)?
+                .map(|finding| (finding, Vec::new())));
         }
         // What a control causes under another identity is one request, in a record of its own.
         if self.entry.kind == AuditKind::Runner && own.is_empty() && first.request.action == action.name {
@@ -135,6 +149,13 @@ impl Audited<'_> {
     }
 }
 
+fn has_no_amount(rules: &Rulebook, caller: &Caller, decided: &[Decided]) -> bool {
+    decided.iter().any(|Decided { request, .. }| {
+        !request.has_hashes()
+            && rules.action(&request.action).is_ok_and(|it| it.charges(caller, &request.input).is_err())
+    })
+}
+
 /// The own request of a call that was refused before it. Its arguments were not kept.
 fn never_asked(caller: &Caller, action: &Action, first: &AccessRequest) -> Result<Step> {
     let is_its_record = action.named_record() == Some(first.resource.facts.resource_type());
@@ -142,32 +163,69 @@ fn never_asked(caller: &Caller, action: &Action, first: &AccessRequest) -> Resul
         sample::question(action, caller, is_its_record.then(|| first.resource.clone()), Object::new())?;
     let unknown =
         Unknown { input: first.action != action.name, record: !is_its_record, ..Unknown::default() };
-    Ok(Step::own(AccessRequest { now: first.now, ..plain }, unknown))
+    Ok(Step::own(
+        AccessRequest { now: first.now, history: first.history.clone(), usage: Usage::new(), ..plain },
+        unknown,
+    ))
 }
 
-/// An upstream's tool is decided once for each path, up to the first that is denied.
-fn of_upstream(
-    rules: &Rulebook,
-    caller: &Caller,
-    action: &Action,
-    mut own: Vec<Step>,
-    was_cut_short: bool,
-) -> Result<Option<Finding>> {
-    let Some(first) = own.first().cloned() else { return Ok(None) };
-    if !action.resources.contains(&first.request.resource.facts.resource_type()) {
-        return Ok(None);
-    }
-    let paths = sample::path_arguments(&rules.catalog, action, &first.request.input).len();
-    let known = own.iter().filter(|step| step.request.path.is_some()).count();
-    if paths == 0 {
-        own.iter_mut().for_each(|step| step.request.path = None);
-    } else if paths != known {
+impl Audited<'_> {
+    /// An upstream's tool is decided once for each of its parts, up to the first that is denied. Its
+    /// destinations and items are read again from its input, and its paths cannot be.
+    fn of_upstream(
+        &self,
+        rules: &Rulebook,
+        caller: &Caller,
+        action: &Action,
+        own: Vec<Step>,
+        was_cut_short: bool,
+    ) -> Result<Option<Finding>> {
+        let (Some(first), Some(tool)) = (own.first().cloned(), rules.catalog.upstream_tool(action)) else {
+            return Ok(None);
+        };
+        if !action.resources.contains(&first.request.resource.facts.resource_type()) {
+            return Ok(None);
+        }
+        let input = &first.request.input;
+        let mut paths = Vec::new();
+        for path in own.iter().filter_map(|step| step.request.path.clone()) {
+            paths.extend((!paths.contains(&path)).then_some(path));
+        }
         // A denial left some paths unasked, or other arguments are paths now.
-        own.retain(|_| was_cut_short && known > 0);
-        own.push(Step { unknown: Unknown { input: true, ..Unknown::default() }, ..first });
+        let written: HashSet<_> = sample::path_arguments(&rules.catalog, action, input).into_iter().collect();
+        let has_its_paths = written.len() == paths.len()
+            || (!was_cut_short && !paths.is_empty() && self.definitions.has_same_parts(action));
+        let whole =
+            AccessRequest { path: None, destination: None, item: Value::Null, ..first.request.clone() };
+        let as_step = |request| Step { request, ..first.clone() };
+        let anything =
+            Step { unknown: Unknown { input: true, ..Unknown::default() }, ..as_step(whole.clone()) };
+
+        let steps: Vec<_> = if tool.reads_a_hash(input) {
+            let has_same_parts = self.definitions.has_same_parts(action);
+            let recorded = own.iter().filter(|_| has_same_parts).cloned();
+            recorded.chain((was_cut_short || !has_same_parts).then_some(anything)).collect()
+        } else {
+            let paths = if written.is_empty() { Vec::new() } else { paths };
+            let is_whole = has_its_paths || written.is_empty();
+            let is_true_so_far = is_whole || (was_cut_short && !paths.is_empty());
+            let known = tool.requests(whole, paths, || self.own_list(caller, &own))?;
+            let known = known.into_iter().filter(|_| is_true_so_far).map(as_step);
+            known.chain((!is_whole).then_some(anything)).collect()
+        };
+        let findings = steps.into_iter().map(|step| answer::settle(rules, caller, &[step]));
+        Ok(answer::worst(findings.collect::<Result<_>>()?))
     }
-    let findings = own.into_iter().map(|step| answer::settle(rules, caller, &[step]));
-    Ok(answer::worst(findings.collect::<Result<_>>()?))
+
+    /// The account's known destinations as they were: those that the call found there, and those
+    /// that are older than the call and are there still.
+    fn own_list(&self, caller: &Caller, own: &[Step]) -> Result<Vec<AddressPattern>> {
+        let stored = self.store.known_destinations(caller.account())?.into_iter();
+        let older = stored.filter(|(_, added)| *added < self.entry.time).map(|(address, _)| Ok(address));
+        let found =
+            own.iter().filter_map(|step| step.request.destination.as_ref()).filter(|it| it.is_trusted);
+        older.chain(found.map(|destination| destination.address.value.parse())).collect()
+    }
 }
 
 impl Records for Audited<'_> {
@@ -197,6 +255,10 @@ impl Records for Audited<'_> {
             });
         }
         Ok(Some(found))
+    }
+
+    fn used_before(&self) -> Option<Usage> {
+        None
     }
 
     fn recall(&mut self, action: &str, given: &Object) -> Option<Decided> {

@@ -1,6 +1,7 @@
 //! Decides audited calls again, and groups those whose decision would differ.
 
 mod call;
+pub mod definitions;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,6 +19,7 @@ use crate::records::access::AccessRequest;
 use crate::records::audit::{Decision, PolicyName};
 use crate::store::{AuditFilter, ReadTx};
 use call::Change;
+use definitions::Definitions;
 
 const MOST_EXAMPLES: usize = 5;
 
@@ -84,6 +86,7 @@ pub fn replay(
 ) -> Result<Replay> {
     let mut replay = Replay::default();
     let mut groups: BTreeMap<Flip, (usize, Vec<i64>)> = BTreeMap::new();
+    let mut definitions = BTreeMap::new();
     store.each_audit(filter, |record, decided| {
         let note = |calls: &mut usize, examples: &mut Vec<i64>| {
             *calls += 1;
@@ -91,7 +94,10 @@ pub fn replay(
         };
         replay.calls += 1;
         let entry = &record.entry;
-        match call::change(judges.of(&entry.action), store, entry, decided.unwrap_or_default())? {
+        let rules = judges.of(&entry.action);
+        let compared = (entry.rule_set_hash.clone(), std::ptr::eq(rules, judges.site));
+        let definitions = definitions.entry(compared).or_insert_with(|| Definitions::of(rules, store, entry));
+        match call::change(rules, store, entry, definitions, decided.unwrap_or_default())? {
             Change::Same => replay.same += 1,
             Change::Undecided => replay.undecided += 1,
             Change::Undecidable => note(&mut replay.undecidable, &mut replay.undecidable_examples),

@@ -11,13 +11,25 @@ use super::parse;
 use super::rewrite::joined;
 use crate::catalog::cedar_type::CedarType;
 use crate::catalog::further::{Further, On, When};
-use crate::catalog::{Action, Catalog};
+use crate::catalog::{Action, Catalog, Counter};
 use crate::error::{Error, Result};
 use crate::newtypes::ClosedSet;
 use crate::records::access::ResourceType;
 
 /// The names of slots begin with this.
 pub const SLOT: &str = "further";
+
+const DESTINATION: &str = r#"
+    if context has destination
+    then
+      if context.destination has host
+      then
+        context.destination.kind != DestinationKind::"other" &&
+        context.destination.domains.contains(context.destination.host)
+      else
+        context.destination.kind == DestinationKind::"other" &&
+        context.destination.domains.isEmpty() && !context.destination.known
+    else true"#;
 
 pub struct Slot<'a> {
     pub name: String,
@@ -88,6 +100,8 @@ pub fn assumptions(catalog: &Catalog, action: &Action) -> Result<Vec<Policy>> {
     let is_a_call = if alone.is_empty() { "true" } else { "context.direct" };
     let mut facts: Vec<_> = of(catalog, action).iter().map(|slot| slot.fact(is_a_call)).collect();
     facts.extend((as_item.is_empty() && alone.is_empty()).then(|| "context.direct".to_owned()));
+    facts.extend(usage_facts(action, "context", "principal is Operator"));
+    facts.extend(action.takes_destinations.then(|| DESTINATION.to_owned()));
     facts
         .iter()
         .map(|fact| parse(&format!("forbid (principal, action, resource) unless {{ {fact} }};")))
@@ -143,9 +157,15 @@ impl Slot<'_> {
 
     fn context_facts(&self, parent: &str) -> Vec<String> {
         let own = format!("context.{}.context", self.name);
-        let mut facts =
-            ["via", "claims", "now"].map(|name| format!("{own}.{name} == context.{name}")).to_vec();
+        let mut facts = ["via", "claims", "now", "history"]
+            .map(|name| format!("{own}.{name} == context.{name}"))
+            .to_vec();
         facts.push(format!("!{own}.direct"));
+        facts.extend(usage_facts(
+            self.action,
+            &own,
+            if self.further.is_sight() { "true" } else { "principal is Operator" },
+        ));
         facts.push(match self.further.is_sight() {
             true => format!("!({own} has approval)"),
             false => alike(&own, "context", "approval"),
@@ -190,6 +210,27 @@ impl Slot<'_> {
             }
         }
     }
+}
+
+/// A total is zero where the request is not counted, and elsewhere holds at least the request itself.
+fn usage_facts(action: &Action, context: &str, is_uncounted: &str) -> Vec<String> {
+    let fact = |counter: &Counter| {
+        let total = format!("{context}.usage[{:?}]", &*counter.name);
+        let (is_zero, is_counted) = match counter.rule.sum {
+            Some(_) => (
+                format!("{total} == decimal(\"0.0\")"),
+                format!("{total}.greaterThanOrEqual(decimal(\"0.0\"))"),
+            ),
+            None => {
+                (format!("{total} == 0"), format!("({total} >= 1 || ({total} == 0 && !{context}.direct))"))
+            }
+        };
+        match action.counters().any(|own| own.name == counter.name) {
+            true => format!("if {is_uncounted} then {is_zero} else {is_counted}"),
+            false => is_zero,
+        }
+    };
+    action.memory.counters.iter().map(fact).collect()
 }
 
 /// Both have the attribute, with one value, or neither has it.

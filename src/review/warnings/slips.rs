@@ -123,3 +123,19 @@ fn compare(op: BinaryOp, left: i64, right: i64) -> Option<bool> {
 fn singles_out_zero(test: impl Fn(i64) -> Option<bool>) -> bool {
     test(0) != test(1) && test(1) == test(2)
 }
+
+/// A `like` on a URL whose `*` can reach past the host: into the path, or into another host's name.
+pub fn wildcard_in_host(policy: &SitePolicy<'_>) -> Vec<Problem> {
+    let compared = policy.expressions().into_iter().flat_map(syntax::compared_texts);
+    let warning = |(attribute, text): (String, syntax::Text)| {
+        let syntax::Text::Pattern(pattern) = text else { return None };
+        let host = pattern.split_once("://")?.1.split('/').next()?;
+        (host.contains('*') && host != "*").then(|| {
+            let message =
+                format!("`*` matches `/` and `.` too, so {pattern:?} lets `{attribute}` lead to any host");
+            let help = "declare the argument under `destinations`, and test `context.destination.domains`";
+            policy.problem(policy.place_of_text(&pattern), message, help)
+        })
+    };
+    compared.filter_map(warning).collect()
+}

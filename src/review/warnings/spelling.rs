@@ -176,10 +176,19 @@ fn compared_text(
                 _ => Some("a name holds no `/`: compare `context.path.relative`".to_owned()),
             }
         }
+        "context.destination.host" | "context.destination.domains" => {
+            let in_ascii = url::Host::parse(written).ok().filter(|_| matches!(text, Text::Whole(_)));
+            write(
+                "hosts are in lower case and in ASCII",
+                &in_ascii.map_or(written.to_lowercase(), |host| host.to_string()),
+            )
+        }
         "context.via.agent" | "context.via.agents" => written
             .contains(':')
             .then(|| "an agent's name holds no `:`; a scope is in `context.via.grant_scope`".to_owned()),
-        "resource.tool" | "context.input.tool" if matches!(text, Text::Whole(_)) => {
+        "resource.tool" | "context.input.tool" | "context.history.tools"
+            if matches!(text, Text::Whole(_)) =>
+        {
             let tools = site.catalog.actions().map(|action| &*action.name);
             site.catalog
                 .find(written)

@@ -28,6 +28,7 @@ pub struct OpenRequest<'a> {
     pub resource: Term,
     pub input: Term,
     pub direct: bool,
+    pub is_operators: bool,
     /// False for a check of visibility, which is made without the call's approval.
     pub takes_approval: bool,
 }
@@ -47,6 +48,7 @@ impl<'a> OpenRequest<'a> {
             resource,
             input: Term::Input(input),
             direct: false,
+            is_operators,
             takes_approval: true,
         }
     }
@@ -163,8 +165,21 @@ impl<'a> OpenRequest<'a> {
         match (of, name) {
             (Term::Context, "input") => self.input.clone(),
             (Term::Context, "direct") => Term::Bool(self.direct),
+            _ if *of == Term::Context.get("usage") => self.total(name).unwrap_or_else(|| of.get(name)),
             _ => of.get(name),
         }
+    }
+
+    /// Zero, for a counter that does not count this request.
+    fn total(&self, name: &str) -> Option<Term> {
+        let counter = self.action.memory.counters.iter().find(|counter| *counter.name == *name)?;
+        let is_counted = !self.is_operators
+            && self.takes_approval
+            && self.action.counters().any(|own| own.name == counter.name);
+        (!is_counted).then(|| match counter.rule.sum {
+            Some(_) => Term::Unary(UnaryOp::Decimal, Term::Text("0.0".to_owned()).into()),
+            None => Term::Long(0),
+        })
     }
 
     /// A `has` test, which is a constant where the schema settles it.
@@ -176,11 +191,18 @@ impl<'a> OpenRequest<'a> {
         } else if *of == Term::Context {
             match name {
                 "approval" => self.takes_approval.then_some(false),
-                "path" => self.action.takes_paths.then_some(false),
-                "via" | "claims" | "now" | "direct" | "input" => Some(true),
+                "path" | "destination" | "item" => {
+                    self.action.parts().any(|part| part == name).then_some(false)
+                }
+                "usage" => (!self.action.memory.counters.is_empty()).then_some(true),
+                "via" | "claims" | "now" | "direct" | "input" | "history" => Some(true),
                 _ => Some(false),
             }
-        } else if let Some(CedarType::Record(fields)) = self.argument_type(of) {
+        } else if *of == Term::Context.get("destination") {
+            declared(&["commonTypes", "Destination"], name)?
+        } else if *of == Term::Context.get("usage") {
+            Some(true)
+        } else if let Some(fields) = self.argument_type(of).and_then(CedarType::fields) {
             fields.iter().find(|field| field.name == name).map(|field| field.required)
         } else {
             Some(false)
@@ -195,6 +217,7 @@ impl<'a> OpenRequest<'a> {
     /// The type of the input, or of something within it.
     fn argument_type(&self, term: &Term) -> Option<&CedarType> {
         match term {
+            _ if *term == Term::Context.get("item") => self.action.item_type(),
             Term::Attribute(of, name) => self.argument_type(of)?.at(std::slice::from_ref(name)),
             _ => (*term == self.input).then(|| &*self.action.input_type),
         }

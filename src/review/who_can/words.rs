@@ -83,7 +83,9 @@ fn test(term: &Term, holds: bool) -> String {
             (Term::Context, "approval") => {
                 pick("a person has approved the call", "nobody has approved the call")
             }
-            (Term::Context, _) => format!("the call has {} {name}", pick("a", "no")),
+            (Term::Context, _) => {
+                format!("the call has {} {name}", pick(if name == "item" { "an" } else { "a" }, "no"))
+            }
             _ if is_argument(of) => format!("{} {is} given", value(&of.get(name))),
             _ => {
                 let (whose, what) = match **of == Term::via() {
@@ -102,6 +104,9 @@ fn test(term: &Term, holds: bool) -> String {
         }
         Term::Attribute(of, name) if **of == Term::Context.get("approval") && name == "standing" => {
             format!("the approval {is} a standing one")
+        }
+        Term::Attribute(of, name) if **of == Term::Context.get("destination") && name == "known" => {
+            format!("the destination {is} known")
         }
         Term::Attribute(..) => format!("{} is {holds}", value(term)),
         Term::Like(text, pattern) => {
@@ -197,6 +202,12 @@ pub fn value(term: &Term) -> String {
             (_, "agents") if **of == Term::via() => "the agents in the chain".to_owned(),
             (_, "hops") if **of == Term::via() => "the number of agents in the chain".to_owned(),
             _ if **of == Term::via() => format!("the call's {}", via_noun(name)),
+            (_, "labels") if **of == Term::Context.get("history") => "the conversation's labels".to_owned(),
+            (_, "tools") if **of == Term::Context.get("history") => {
+                "the tools that have succeeded in the conversation".to_owned()
+            }
+            _ if **of == Term::Context.get("usage") => format!("the counter `{name}`, with this call,"),
+            _ if **of == Term::Context.get("item") => format!("the item of `{}`", name.escape_debug()),
             (_, "by") if **of == Term::Context.get("approval") => "the approver".to_owned(),
             (_, "relative") if **of == Term::Context.get("path") => "the path".to_owned(),
             (Term::Resource(_, Whose::Further(record)), _) => format!("the {} of {record}", spaced(name)),

@@ -33,7 +33,7 @@ pub fn start(gate: &Gate, workflow: &Workflow, plan: &Plan, phase: &Phase) -> Re
     let state = workflow.current_phase().and_then(|state| Some((state.hop(), state.run_id.as_ref()?)));
     let (hop, run) = state.ok_or_else(|| Error::internal("the phase has not begun"))?;
     let mut caller = workflow.identity.caller()?.with_hop(hop)?;
-    caller.workflow_id = Some(workflow.id.clone());
+    (caller.workflow_id, caller.conversation) = (Some(workflow.id.clone()), None);
     let hand_over =
         |secret: Option<&Secret>| secret.map(|secret| write_secret(gate.project(), secret)).transpose();
     let url_file = hand_over(gate.store().database_url().map(DatabaseUrl::text))?;

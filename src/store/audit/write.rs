@@ -11,9 +11,8 @@ use crate::records::audit::{AuditEntry, Decided, Outcome};
 use crate::records::rule_set::{LiveRules, RuleScope};
 use crate::store::pool::Connection;
 use crate::store::rule_sets::DecidedBy;
-use crate::store::sqlite::WhenLocked;
 use crate::store::values::{Param, Row, params};
-use crate::store::{Durability, Lock, ReadTx, Store, WriteTx, begin_on_sqlite};
+use crate::store::{Durability, Lock, ReadTx, Store, WriteTx};
 
 /// The schema's function, which does for many records what [`WriteTx::save_on_sqlite`] does.
 const SAVE_ON_POSTGRES: &str = "SELECT * FROM save_audit(?1, ?2, ?3, ?4, ?5, ?6, ?7)";
@@ -84,10 +83,7 @@ impl Store {
 
     /// As [`Self::commit_records`], if that needs no waiting for a lock or for the network.
     pub fn try_commit_record(&self, row: &AuditRow, durability: Durability) -> Option<Result<i64>> {
-        let turn = self.writer.try_take().filter(|_| !self.is_postgres())?;
-        let transaction =
-            begin_on_sqlite(self.lend().ok()?, Some(turn), durability, WhenLocked::Fail).ok()?;
-        Some(self.commit_with_record(transaction, row))
+        Some(self.commit_with_record(self.try_write(durability)?, row))
     }
 
     /// Commits a call's changes together with its record, and gives the record's sequence number.

@@ -101,3 +101,34 @@ CREATE TABLE credentials (
 ) STRICT;
 CREATE INDEX credentials_by_owner ON credentials (owner);
 CREATE INDEX credentials_by_key ON credentials (key_id);
+
+-- What each conversation's earlier calls have left in it. `name` is `default`, or `id:` or
+-- `workflow:` and an id. `last_call` may lag by a small part of `history.idle`.
+CREATE TABLE conversations (
+    owner TEXT NOT NULL,
+    name TEXT NOT NULL,
+    last_call INTEGER NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (owner, name)
+) STRICT, WITHOUT ROWID;
+
+-- Each counter's total in its latest window, in ten-thousandths. `owner` is an account's key, or a
+-- tenant's, which has no `/`. `conversation` is empty unless the counter is for each conversation.
+CREATE TABLE tallies (
+    owner TEXT NOT NULL,
+    conversation TEXT NOT NULL,
+    counter TEXT NOT NULL,
+    total INTEGER NOT NULL,
+    until INTEGER,
+    PRIMARY KEY (owner, conversation, counter)
+) STRICT, WITHOUT ROWID;
+
+-- The destinations that each account's holder has said are known.
+CREATE TABLE destinations (
+    owner TEXT NOT NULL,
+    address TEXT NOT NULL,
+    time INTEGER NOT NULL,
+    -- A hash of the address, which may be too long for an index.
+    id TEXT NOT NULL,
+    PRIMARY KEY (owner, id)
+) STRICT;

@@ -144,6 +144,31 @@ CREATE TABLE credentials (
 CREATE INDEX credentials_by_owner ON credentials (owner);
 CREATE INDEX credentials_by_key ON credentials (key_id);
 
+CREATE TABLE conversations (
+    owner TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    last_call BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (owner, name)
+);
+
+CREATE TABLE tallies (
+    owner TEXT COLLATE "C" NOT NULL,
+    conversation TEXT COLLATE "C" NOT NULL,
+    counter TEXT COLLATE "C" NOT NULL,
+    total BIGINT NOT NULL,
+    until BIGINT,
+    PRIMARY KEY (owner, conversation, counter)
+);
+
+CREATE TABLE destinations (
+    owner TEXT COLLATE "C" NOT NULL,
+    address TEXT COLLATE "C" NOT NULL,
+    time BIGINT NOT NULL,
+    id TEXT COLLATE "C" NOT NULL,
+    PRIMARY KEY (owner, id)
+);
+
 -- Leases and sessions go by the database's clock, which is the same for every host.
 CREATE FUNCTION now_millis() RETURNS BIGINT LANGUAGE sql STABLE
 RETURN (extract(epoch FROM statement_timestamp()) * 1000)::BIGINT;

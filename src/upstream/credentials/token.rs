@@ -28,7 +28,9 @@ const LONGEST_LIFE: u64 = 86_400;
 
 /// Each issuer's token endpoint, until asking it fails.
 #[derive(Default)]
-pub struct Issuers(Mutex<HashMap<(Issuer, Option<Url>), (Client, Url)>>);
+pub struct Issuers(Mutex<Endpoints>);
+
+type Endpoints = HashMap<(Issuer, Option<Url>), (Client, Url)>;
 
 #[derive(Deserialize)]
 struct Granted {

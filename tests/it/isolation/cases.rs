@@ -17,6 +17,7 @@ pub fn all() -> Vec<Case> {
             crate::review::who_can::cases(),
             crate::audit_chain::cases(),
             crate::upstream::cases(),
+            crate::history::cases(),
         ])
         .flatten()
         .collect()

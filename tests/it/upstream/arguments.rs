@@ -113,9 +113,9 @@ fn a_policy_that_could_never_match_an_argument_is_refused() {
     let listed = site.line(OPERATOR, "upstream list").ok();
     let pay =
         listed["upstreams"][0]["tools"].as_array().unwrap().iter().find(|tool| tool["name"] == "mock.pay");
-    assert_eq!(pay.unwrap()["unreadable"], json!(["context.input.extra"]));
+    assert_eq!(pay.unwrap()["unreadable"], json!(["context.input.extra.array"]));
     for (condition, complaint) in [
-        ("context.input has extra", "several types"),
+        ("context.input has extra.array", "free-form"),
         ("context.input has amuont", "amuont"),
         (r#"context.input has to && context.input.to.by == mock_by::"wired""#, "wired"),
         (r#"context.input has to && context.input.to.by == "wire""#, "not compatible"),

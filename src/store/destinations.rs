@@ -1,0 +1,44 @@
+//! Each account's own list of known destinations.
+
+use super::reach::partition;
+use super::transaction::{ReadTx, WriteTx};
+use super::values::{damaged, params};
+use crate::error::Result;
+use crate::identity::Account;
+use crate::records::Time;
+use crate::records::destination::AddressPattern;
+
+impl ReadTx {
+    /// Each with the time that it was added.
+    pub fn known_destinations(&self, owner: Option<&Account>) -> Result<Vec<(AddressPattern, Time)>> {
+        let mut found = Vec::new();
+        let sql = "SELECT address, time FROM destinations WHERE owner = ?1 ORDER BY address";
+        self.each(sql, params![partition(owner)], |row| {
+            found.push((row.text(0)?.parse().map_err(damaged)?, Time::from_millis(row.get(1)?)));
+            Ok(())
+        })?;
+        Ok(found)
+    }
+}
+
+impl WriteTx {
+    pub fn add_destination(
+        &self,
+        owner: Option<&Account>,
+        address: &AddressPattern,
+        now: Time,
+    ) -> Result<()> {
+        let sql = "INSERT INTO destinations (owner, address, time, id) VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
+        self.execute(sql, params![partition(owner), **address, now.millis(), id(address)]).map(drop)
+    }
+
+    /// Says whether it was there.
+    pub fn remove_destination(&self, owner: Option<&Account>, address: &AddressPattern) -> Result<bool> {
+        let sql = "DELETE FROM destinations WHERE owner = ?1 AND id = ?2";
+        Ok(self.execute(sql, params![partition(owner), id(address)])? > 0)
+    }
+}
+
+fn id(address: &AddressPattern) -> String {
+    blake3::hash(address.as_bytes()).to_string()
+}
