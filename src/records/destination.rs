@@ -1,14 +1,12 @@
 //! Where a call sends data. An address that two parsers could read in two ways is never known.
 
-mod links;
+pub mod links;
 #[cfg(test)]
 mod tests;
 
 use email_address::EmailAddress;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
-
-pub use links::links;
 
 use crate::error::{Error, Result};
 use crate::newtypes::{clip, closed_set, text_type};

@@ -12,7 +12,8 @@ use crate::config::upstream::Destinations;
 use crate::error::{Error, Result};
 use crate::limits::{self, Limit};
 use crate::records::access::{AccessRequest, HASH_KEY, PathFacts};
-use crate::records::destination::{Address, AddressPattern, Destination, links};
+use crate::records::destination::links::links;
+use crate::records::destination::{Address, AddressPattern, Destination};
 
 const DESTINATIONS: Limit = Limit::new(256, "256 destinations");
 const REQUESTS: Limit = Limit::new(1024, "1,024 combinations of paths, destinations and items");

@@ -6,6 +6,7 @@ use proptest::sample::select;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
+use super::links::links;
 use super::*;
 
 fn is_known(address: &Address) -> bool {
