@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # A tour of Animus Gate in a temporary project. Set ANIMUS_BIN to skip the build.
+# With --console, it ends by serving the console with a held call in it.
 set -euo pipefail
 
 if [[ -z "${ANIMUS_BIN:-}" ]]; then
@@ -60,3 +61,21 @@ for _ in {1..300}; do
 done
 as alice workflow list
 as alice subject list
+
+say "One policy makes her agents ask before they delete."
+mkdir -p "$project/.animus/policies"
+cat >"$project/.animus/policies/ask.cedar" <<'POLICY'
+@id("agents-ask-to-delete")
+@reason("An agent deletes a task only with a person's approval.")
+forbid (principal, action == Action::"animus.subject.delete", resource)
+when { context.via.model }
+unless { context has approval };
+POLICY
+refused 6 alice subject delete --id TASK-001 --yes --hop assistant
+
+if [[ "${1:-}" == --console ]]; then
+    say "The call waits in her console. Press Ctrl-C to end the tour."
+    as alice console
+else
+    say "Run this again with --console to decide that call in a browser."
+fi

@@ -26,6 +26,15 @@ permit (
   resource
 );
 
+// What a whole tenant has done, `animus.audit.tenant`, takes a site's permit.
+@id("own-console")
+@reason("A person uses the console, reads their own activity, and connects their own accounts.")
+permit (
+  principal is Account,
+  action in [Action::"animus.console", Action::"animus.audit.mine", Action::"animus.credential.connect"],
+  resource
+);
+
 @id("operator-tools")
 @reason("The operator runs the project.")
 permit (principal is Operator, action in Action::"builtin", resource);

@@ -35,6 +35,10 @@ mod must_not_compile;
 
 mod cli;
 
+mod api;
+
+mod console;
+
 mod mcp;
 
 mod http;
@@ -46,6 +50,8 @@ mod review;
 mod runner;
 
 mod upstream;
+
+mod webhooks;
 
 mod gate;
 

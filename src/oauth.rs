@@ -1,5 +1,7 @@
 //! Asking an authorization server: for its description, its keys or a token.
 
+pub mod code;
+
 use std::path::Path;
 use std::time::Duration;
 
@@ -19,6 +21,7 @@ pub struct Discovered {
     pub jwks_uri: Option<SecureUrl>,
     /// It is checked where it is used, so that a server which only gives keys may say anything here.
     pub token_endpoint: Option<String>,
+    pub authorization_endpoint: Option<String>,
 }
 
 /// A redirect could lead from https to http, so none is followed.
@@ -56,6 +59,14 @@ pub async fn fetch(request: RequestBuilder) -> Result<String> {
     match send(request).await? {
         (status, text) if status.is_success() => Ok(text),
         (status, _) => Err(Error::unavailable(format!("the URL answered {status}"))),
+    }
+}
+
+/// Succeeds if the answer's status does. Its body is not read.
+pub async fn status_of(request: RequestBuilder) -> Result<()> {
+    match request.send().await.map_err(unreachable)?.status() {
+        status if status.is_success() => Ok(()),
+        status => Err(Error::unavailable(format!("the URL answered {status}"))),
     }
 }
 

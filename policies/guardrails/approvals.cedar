@@ -18,7 +18,7 @@ when { context.via.hops > 0 || context.via.surface == Surface::"http" };
 forbid (principal is Operator, action == Action::"animus.grant.create", resource);
 
 @id("person-approves")
-@reason("A model may be driving this client. Approve from the CLI or a --management server.")
+@reason("A model may be driving this client. Approve from the CLI, the console or a --management server.")
 forbid (
   principal,
   action in [Action::"animus.interactions.answer", Action::"animus.grant.create"],
@@ -26,7 +26,7 @@ forbid (
 )
 unless
 {
-  context.via.surface == Surface::"cli" ||
+  ![Surface::"mcp", Surface::"http"].contains(context.via.surface) ||
   context.via.management ||
   (resource is Interaction && resource.kind == InteractionKind::"question")
 };

@@ -17,13 +17,18 @@ forbid (
      Action::"grant"],
   resource
 )
-when { context.direct && context.via.surface != Surface::"cli" };
+when { context.direct && [Surface::"mcp", Surface::"http"].contains(context.via.surface) };
 
 @id("only-in-person")
-@reason("A person does this, from the portal's command line, and never a model.")
+@reason("A person does this, from the portal or the console, and never a model.")
 forbid (
   principal,
   action in [Action::"animus.person-only", Action::"animus.credential", Action::"animus.history"],
   resource
 )
-when { context.via.model || (principal is Account && context.via.surface != Surface::"cli") };
+when { context.via.model || (principal is Account && [Surface::"mcp", Surface::"http"].contains(context.via.surface)) };
+
+@id("blocked")
+@reason("The operator has blocked this account, or its tenant.")
+forbid (principal is Account, action, resource)
+when { context has blocked };

@@ -20,7 +20,7 @@ forbid (
   action in [Action::"animus.interactions.answer", Action::"animus.grant.create"],
   resource
 )
-when { context.via.surface != Surface::"cli" && !context.via.management }
+when { [Surface::"mcp", Surface::"http"].contains(context.via.surface) && !context.via.management }
 unless { resource is Interaction && resource.kind == InteractionKind::"question" };
 
 @id("no-model-handles-credentials")

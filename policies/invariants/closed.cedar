@@ -32,3 +32,13 @@ unless
 @reason("No actor and no agent uses an operator-only action.")
 forbid (principal, action in Action::"operator-only", resource)
 when { principal is Account || context.via.hops > 0 };
+
+@id("persons-only")
+@reason("No client that a model may drive reads an account's activity, opens its console, or does what else only a person may.")
+forbid (principal, action in Action::"animus.person-only", resource)
+when { context.via.model };
+
+@id("blocked-do-nothing")
+@reason("A blocked account can do nothing.")
+forbid (principal is Account, action, resource)
+when { context has blocked };

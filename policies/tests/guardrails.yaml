@@ -11,6 +11,7 @@ actors:
   console: {user_id: alice, tenant_id: acme, surface: mcp, management: true}
   remote: {user_id: alice, tenant_id: acme, surface: http}
   agent: {user_id: alice, tenant_id: acme, surface: mcp, hops: [writer]}
+  blocked: {user_id: alice, tenant_id: acme, blocked: true}
   operator: {operator: true}
   operators-agent: {operator: true, surface: mcp, hops: [writer]}
 
@@ -126,3 +127,11 @@ cases:
     tools: [animus.history.show, animus.history.reset, animus.destination.list]
     actors: [chat, console, remote, agent, operators-agent]
     expect: {alice: allow by own-history-and-destinations, operator: allow, agent: deny by only-in-person}
+  - name: only a person opens the console, and reads their activity
+    tools: [animus.console, animus.audit.mine]
+    actors: [chat, console, remote, agent, operators-agent]
+    expect: {alice: allow by own-console, operator: allow, agent: deny by only-in-person}
+  - name: a blocked account does nothing
+    tools: [animus.subject.list]
+    actors: [blocked]
+    expect: {alice: allow, blocked: deny by blocked}

@@ -17,7 +17,7 @@ impl Catalog {
     pub fn cedar_schema(&self) -> String {
         let mut enums = Enums::from([
             members::<Origin>(),
-            members::<Surface>(),
+            (Surface::NAME, self.surfaces().map(ClosedSet::as_str).collect()),
             members::<SubjectStatus>(),
             members::<Priority>(),
             members::<WorkflowStatus>(),
@@ -75,7 +75,7 @@ fn declare<'a>(action: &'a Action, enums: &mut Enums<'a>) -> String {
     ];
     format!(
         "\naction {} in [{}] appliesTo {{\n  principal: [Account, Operator],\n  resource: [{}],\n  context: {{\n    \
-         via: Via, claims: Set<String>, now: datetime, direct: Bool, approval?: Approval, history: History,{}\n    input: {},\n  }},\n}};\n",
+         via: Via, claims: Set<String>, now: datetime, direct: Bool, approval?: Approval, blocked?: Bool, history: History,{}\n    input: {},\n  }},\n}};\n",
         quote(&action.name),
         quoted(&action.groups),
         resources.join(", "),

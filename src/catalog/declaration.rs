@@ -79,6 +79,8 @@ pub struct Declaration {
     pub is_tool: bool,
     /// Decided by the built-in policies alone, so that it works while a site file is broken.
     pub builtin_policies_only: bool,
+    /// It exists only with `audit.tenant_wide`.
+    pub needs_tenant_audit: bool,
     /// It reads one record and no more, so it is not worth handing to another thread.
     pub runs_inline: bool,
     /// It may change a record of another user of the tenant, so it locks the whole tenant.
@@ -110,6 +112,7 @@ impl Declaration {
             hints: Hints { destructive: false, idempotent: false, open_world: false },
             is_tool: true,
             builtin_policies_only: false,
+            needs_tenant_audit: false,
             runs_inline: false,
             changes_colleagues_records: false,
             further: &[],
@@ -158,6 +161,10 @@ impl Declaration {
 
     pub const fn builtin_policies_only(self) -> Self {
         Self { builtin_policies_only: true, ..self }
+    }
+
+    pub const fn needs_tenant_audit(self) -> Self {
+        Self { needs_tenant_audit: true, ..self }
     }
 
     pub const fn runs_inline(self) -> Self {
@@ -234,6 +241,10 @@ impl Declaration {
     /// may already use for an upstream has the prefix that no upstream can have.
     pub fn family(&self) -> &'static str {
         match self.words().next().unwrap_or(self.name) {
+            "account" => "animus.account",
+            "console" => "animus.pages",
+            "tenant" => "animus.tenant",
+            "webhook" => "animus.webhook",
             "credential" => "animus.credential",
             "destination" => "animus.destination",
             "history" => "animus.history",

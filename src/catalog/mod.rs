@@ -199,7 +199,10 @@ impl Catalog {
     }
 
     pub fn actions(&self) -> impl Iterator<Item = &Action> {
-        self.adapted.as_deref().unwrap_or(self.builtin).iter().chain(&self.upstream)
+        let exists = |action: &&Action| {
+            self.site.has_tenant_audit || action.declaration.is_none_or(|it| !it.needs_tenant_audit)
+        };
+        self.adapted.as_deref().unwrap_or(self.builtin).iter().filter(exists).chain(&self.upstream)
     }
 
     pub fn find(&self, name: &str) -> Option<&Action> {

@@ -10,7 +10,7 @@ use super::{Action, Audience, Catalog, Gap, lazy};
 use crate::config::history::{CounterRule, CounterScope, LabelRule, Members};
 use crate::config::{GateConfig, Project};
 use crate::error::{Error, ErrorCode, Result};
-use crate::identity::Caller;
+use crate::identity::{Caller, Surface};
 use crate::newtypes::ClosedSet;
 use crate::records::ActionName;
 use crate::records::conversation::LabelName;
@@ -23,6 +23,8 @@ pub(super) struct Site {
     pub counters: BTreeMap<CounterName, Arc<CounterRule>>,
     /// Each upstream, with what the names of its tools start with.
     prefixes: Vec<(String, String)>,
+    pub has_api: bool,
+    pub has_tenant_audit: bool,
 }
 
 #[derive(Default)]
@@ -56,6 +58,8 @@ impl Site {
                 .map(|(name, rule)| (name.clone(), Arc::new(rule.clone())))
                 .collect(),
             prefixes: prefixes.collect(),
+            has_api: config.has_api(),
+            has_tenant_audit: config.audit.tenant_wide,
         }
     }
 
@@ -117,13 +121,19 @@ impl Catalog {
         Ok(())
     }
 
+    /// A site without the API has no such surface, so its proofs need not account for one.
+    pub fn surfaces(&self) -> impl Iterator<Item = Surface> + use<> {
+        let has_api = self.site.has_api;
+        Surface::ALL.iter().copied().filter(move |surface| has_api || *surface != Surface::Api)
+    }
+
     pub fn labels(&self) -> &BTreeMap<LabelName, LabelRule> {
         &self.site.labels
     }
 
     /// One error for each name in a group, a label or a counter that matches nothing.
     pub fn misnamed_members(&self) -> Vec<Error> {
-        let Site { groups, labels, counters, prefixes } = &self.site;
+        let Site { groups, labels, counters, prefixes, .. } = &self.site;
         let lists = (groups.iter().map(|(name, members)| ("group", &**name, members, None)))
             .chain(labels.iter().map(|(name, rule)| ("label", &**name, &rule.tools, Some(&rule.except))))
             .chain(counters.iter().map(|(name, rule)| ("counter", &**name, &rule.tools, Some(&rule.except))));

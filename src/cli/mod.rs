@@ -78,7 +78,10 @@ fn run(words: Vec<OsString>, format: &mut Format) -> Result<()> {
             let action = tree::action_at(actions, &path)
                 .ok_or_else(|| Error::internal("the command has no operation"))?;
             let arguments = arguments::of_command(action, leaf, &mut globals);
-            call(&globals, &action.name, Some(action), arguments.map(Into::into))
+            match path[..] {
+                ["console"] => serve::console(&globals, arguments.map(Into::into)),
+                _ => call(&globals, &action.name, Some(action), arguments.map(Into::into)),
+            }
         }
     }
 }

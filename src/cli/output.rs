@@ -6,10 +6,8 @@ use serde_json::{Value, json};
 
 use super::render;
 use crate::error::{Error, Result};
-use crate::gate::Reply;
+use crate::gate::{ENVELOPE_SCHEMA as SCHEMA, Reply};
 use crate::visible;
-
-const SCHEMA: &str = "animus.cli.v1";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {

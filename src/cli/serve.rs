@@ -8,8 +8,9 @@ use super::globals::Globals;
 use super::output;
 use crate::error::{Error, Result};
 use crate::gate::{Reply, ReplyData, ToolNames};
+use crate::http::Hosted;
 use crate::identity::{AgentName, IdentityFlags, Inherited, Surface, WorkflowId};
-use crate::{json, mcp};
+use crate::{api, console, json, mcp};
 
 #[derive(Args)]
 pub struct ServeFlags {
@@ -41,7 +42,8 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<()> {
     check_addresses([http, metrics].into_iter().flatten().collect(), allow_remote)?;
     if let Some(address) = http {
         check_http(identity)?;
-        return mcp::http::serve(globals.gate(None)?, address, metrics, tool_names, |listening| {
+        let beside = |hosted: &Hosted| Ok(api::routes(hosted).merge(console::hosted(hosted)?));
+        return mcp::http::serve(globals.gate(None)?, address, metrics, tool_names, beside, |listening| {
             let metrics = listening.metrics.map(|address| format!(", with metrics on {address}"));
             let text = Some(format!(
                 "Listening on {} for {}{}",
@@ -58,6 +60,16 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<()> {
     }
     let (gate, caller) = globals.open(identity, Surface::Mcp)?;
     mcp::stdio::serve(gate, caller, metrics, tool_names)
+}
+
+/// `animus console`.
+pub fn console(globals: &Globals, arguments: Result<serde_json::Value>) -> Result<()> {
+    let (gate, caller) = globals.open(globals.identity()?, Surface::Cli)?;
+    console::serve_locally(gate, caller, arguments, |url| {
+        let text = Some(format!("Open this link. It works once.\n{url}"));
+        let data = ReplyData::Builtin(serde_json::json!({"url": url}));
+        output::reply(Reply { data, text, reported_failure: None }, globals.format(), &[])
+    })
 }
 
 pub fn flags(globals: &Globals, matches: &ArgMatches) -> Result<(ServeFlags, IdentityFlags)> {

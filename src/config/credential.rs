@@ -15,7 +15,7 @@ use crate::newtypes::closed_set;
 pub const CREDENTIAL: &str = "${credential}";
 
 closed_set! {
-    pub CredentialKind { Secret = "secret", Exchange = "exchange", Client = "client", Assertion = "assertion" }
+    pub CredentialKind { Secret = "secret", Exchange = "exchange", Client = "client", Assertion = "assertion", Oauth = "oauth" }
 }
 
 #[derive(Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -28,6 +28,8 @@ pub enum CredentialSource {
     Exchange(TokenSource),
     /// The gateway's own token.
     Client(TokenSource),
+    /// A grant that the user gave in the console.
+    Oauth(TokenSource),
     /// A JWT that the gateway signs.
     Assertion(AssertionSource),
 }
@@ -36,6 +38,7 @@ pub enum CredentialSource {
 pub struct TokenSource {
     pub issuer: Issuer,
     pub token_url: Option<SecureUrl>,
+    pub authorize_url: Option<SecureUrl>,
     pub client_id: ClientId,
     pub client_secret: Option<String>,
     pub audience: Option<Audience>,
@@ -58,6 +61,8 @@ struct CredentialEntry {
     issuer: Option<Issuer>,
     /// The issuer's token endpoint. By default, the one that its discovery document names.
     token_url: Option<SecureUrl>,
+    /// The same for its authorization endpoint.
+    authorize_url: Option<SecureUrl>,
     /// The gateway's client id at the issuer.
     client_id: Option<ClientId>,
     /// That client's secret, as `${NAME}`.
@@ -91,6 +96,7 @@ impl TryFrom<CredentialEntry> for CredentialSource {
             let CredentialEntry {
                 issuer,
                 token_url,
+                authorize_url,
                 client_id,
                 client_secret,
                 audience,
@@ -98,7 +104,8 @@ impl TryFrom<CredentialEntry> for CredentialSource {
                 scopes,
                 ..
             } = entry;
-            if audience.is_none() && resource.is_none() && scopes.is_empty() {
+            if kind != CredentialKind::Oauth && audience.is_none() && resource.is_none() && scopes.is_empty()
+            {
                 return Err(needs("`audience`, `resource` or `scopes`, to say what the token is for"));
             }
             let issuer = issuer.ok_or_else(|| needs("`issuer`"))?;
@@ -106,11 +113,21 @@ impl TryFrom<CredentialEntry> for CredentialSource {
                 secure_url("without `token_url`, `issuer`", &issuer)?;
             }
             let client_id = client_id.ok_or_else(|| needs("`client_id`"))?;
-            Ok(TokenSource { issuer, token_url, client_id, client_secret, audience, resource, scopes })
+            Ok(TokenSource {
+                issuer,
+                token_url,
+                authorize_url,
+                client_id,
+                client_secret,
+                audience,
+                resource,
+                scopes,
+            })
         };
         Ok(match kind {
             CredentialKind::Secret => Self::Secret,
             CredentialKind::Exchange => Self::Exchange(token(entry)?),
+            CredentialKind::Oauth => Self::Oauth(token(entry)?),
             CredentialKind::Client => Self::Client(token(entry)?),
             CredentialKind::Assertion => Self::Assertion(AssertionSource {
                 issuer: entry.issuer.map_or_else(|| "animus-gate".parse(), Ok)?,
@@ -125,12 +142,14 @@ impl TryFrom<CredentialEntry> for CredentialSource {
 
 impl CredentialEntry {
     fn check_keys(&self) -> Result<()> {
-        let is_token = matches!(self.kind, CredentialKind::Exchange | CredentialKind::Client);
+        let is_token =
+            matches!(self.kind, CredentialKind::Exchange | CredentialKind::Client | CredentialKind::Oauth);
         let is_assertion = self.kind == CredentialKind::Assertion;
         let keys = [
             ("issuer", self.issuer.is_some(), is_token || is_assertion),
             ("audience", self.audience.is_some(), is_token || is_assertion),
             ("token_url", self.token_url.is_some(), is_token),
+            ("authorize_url", self.authorize_url.is_some(), self.kind == CredentialKind::Oauth),
             ("client_id", self.client_id.is_some(), is_token),
             ("client_secret", self.client_secret.is_some(), is_token),
             ("resource", self.resource.is_some(), is_token),

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::SubjectBackend;
 use super::history::{CounterRule, HistoryConfig, LabelRule, Members};
+use super::people::{ApiConfig, ConsoleConfig, Webhook};
 use super::yaml::or_default;
 use crate::records::ActionName;
 use crate::records::conversation::LabelName;
@@ -38,6 +39,20 @@ pub struct GateConfig {
     pub counters: BTreeMap<CounterName, CounterRule>,
     #[serde(deserialize_with = "or_default")]
     pub history: HistoryConfig,
+    /// Has `mcp serve --http` also serve every operation to people's own applications, under /v1.
+    pub api: Option<ApiConfig>,
+    /// Has it serve pages for people, under /console.
+    pub console: Option<ConsoleConfig>,
+    /// Where to tell the host of holds, questions and answers.
+    #[serde(deserialize_with = "or_default")]
+    pub webhooks: Vec<Webhook>,
+}
+
+impl GateConfig {
+    /// The console's pages call as the API does.
+    pub fn has_api(&self) -> bool {
+        self.api.is_some() || self.console.is_some()
+    }
 }
 
 #[derive(Debug, Default, Deserialize, serde::Serialize, JsonSchema)]
@@ -46,4 +61,6 @@ pub struct AuditConfig {
     /// Names of arguments, at any depth, that the audit trail keeps as hashes only.
     #[serde(deserialize_with = "or_default")]
     pub redact: Vec<String>,
+    /// Adds `audit.tenant`, which a policy may then permit.
+    pub tenant_wide: bool,
 }

@@ -7,6 +7,7 @@ mod gate;
 pub mod history;
 pub mod http;
 pub mod issuer;
+pub mod people;
 mod project;
 pub mod upstream;
 pub mod web;

@@ -10,6 +10,7 @@ use super::state::{GivenApproval, WriteCx};
 use crate::catalog::Access;
 use crate::error::{Error, ErrorCode, Result};
 use crate::identity::UserId;
+use crate::json;
 use crate::policy::Approvers;
 use crate::records::access::Approval;
 use crate::records::audit::AuditKind;
@@ -38,6 +39,7 @@ impl WriteCx {
         attempt: impl Fn(&mut Self) -> Result<T, Stop>,
     ) -> Result<Ruling<T>> {
         self.approval = None;
+        self.learn_of_blocks()?;
         self.recall()?;
         let mut ruling = self.attempt(&attempt)?;
         for find in [Self::spend_answer, Self::find_grant] {
@@ -58,7 +60,11 @@ impl WriteCx {
         self.log = DecisionLog::default();
         self.memory.forget_attempt();
         self.item = 0;
-        let result = self.begin().map_err(Stop::from).and_then(|()| attempt(self));
+        let result = self
+            .begin()
+            .map_err(Stop::from)
+            .and_then(|()| self.stop_if_blocked())
+            .and_then(|()| attempt(self));
         if result.is_err() {
             self.roll_back();
         }
@@ -71,6 +77,15 @@ impl WriteCx {
             self.take_write_lock()?;
         }
         self.catch_up()
+    }
+
+    /// Asked first, or a blocked caller would be told that its records do not exist.
+    fn stop_if_blocked(&mut self) -> Result<(), Stop> {
+        let Some(action) = self.called_action().filter(|_| self.caller.is_blocked) else { return Ok(()) };
+        let Some(verdict) = self.rules.certain_denial(&self.caller, action)? else { return Ok(()) };
+        let denial = verdict.refusal(&action.name);
+        self.log.ruled_out = Some(verdict);
+        Err(Stop::Denied(denial))
     }
 
     /// A call that failed before its decision is denied if no such call could be allowed.
@@ -135,9 +150,9 @@ impl WriteCx {
         let call = self.held_call()?;
         let hold = match self.standing_hold(&call.fingerprint)? {
             Some(hold) if hold.consent() != Some(Consent::Allow) => hold,
-            _ => self.raise(call, responders)?,
+            _ => self.raise(call, responders, &denial)?,
         };
-        let next = match &hold.answer {
+        let mut next = match &hold.answer {
             None => {
                 self.log.held = Some(hold.id.clone());
                 format!(
@@ -149,12 +164,19 @@ impl WriteCx {
         };
         let mut details = denial.details().cloned().unwrap_or_else(|| json!({}));
         details["interaction_id"] = json!(hold.id);
+        if let Some(console) = &self.rules.config.console {
+            let url = console.url.of_interaction(&hold.id);
+            next.extend(hold.answer.is_none().then(|| format!(" They can do that at {url}")));
+            details["approval_url"] = url.into();
+        }
         let held =
             Error::new(ErrorCode::Forbidden, format!("{denial} {next}").trim_end()).with_details(details);
         Ok(held.because(format!("{} {next}", denial.cause()).trim_end()))
     }
 
-    fn raise(&mut self, call: HeldCall, responders: Vec<UserId>) -> Result<Interaction> {
+    fn raise(&mut self, call: HeldCall, responders: Vec<UserId>, denial: &Error) -> Result<Interaction> {
+        let policies =
+            denial.details().map(|details| json::typed(details["policies"].clone())).transpose()?;
         // A caller that may not pause its workflow is held all the same. The log still ends with
         // the denial, which is what the audit record is about.
         let denial = self.log.decided.pop();
@@ -170,6 +192,8 @@ impl WriteCx {
             origin: via.origin,
             grant_scope: via.grant_scope,
             conversation: self.caller.conversation.clone(),
+            policies: policies.unwrap_or_default(),
+            history: self.memory.conversation.clone().map(Box::new),
             reasons,
             unknown_destinations: self.log.unknown_destinations.clone(),
         };
@@ -179,7 +203,7 @@ impl WriteCx {
             expires_at: (!suspends).then(|| self.now.after(HOLD_WAITS)),
             ..Interaction::new(&self.caller, content, self.now)
         };
-        self.store()?.save_interaction(&hold)?;
+        self.add_interaction(&hold)?;
         self.store()?.tie_to_call(&hold.id, &call.fingerprint)?;
         Ok(hold)
     }

@@ -61,7 +61,8 @@ impl ReadCx {
         };
         let ruling = match charges {
             _ if !verdict.allowed && approvers == Approvers::Nobody => {
-                Ruling::Deny(self.refusal(&request, &verdict)?)
+                let denial = self.refusal(&request, &verdict)?;
+                Ruling::Deny(self.with_missing_responder(&request, denial)?)
             }
             // The policies were not shown the true total, so neither their answer nor a person's counts.
             Err(unreadable) => {

@@ -115,7 +115,9 @@ impl WriteCx {
     }
 
     pub(super) fn check_served(&self, action: &Action) -> Result<()> {
-        if self.presentation().is_mcp() && !action.is_tool() {
+        let is_switched_off =
+            action.declaration.is_some_and(|it| it.needs_tenant_audit) && self.called_action().is_none();
+        if is_switched_off || (self.presentation().is_mcp() && !action.is_tool()) {
             return Err(Error::no_such_tool(&action.name));
         }
         Ok(())

@@ -11,6 +11,9 @@ use crate::json::{self, Object, RawObject};
 use crate::records::audit::{AuditKind, RequestIds};
 use crate::telemetry::Observation;
 
+/// The `schema` of a reply or a failure as the command line and the API write it.
+pub const ENVELOPE_SCHEMA: &str = "animus.cli.v1";
+
 pub struct Call {
     pub kind: AuditKind,
     pub tool: String,
@@ -43,6 +46,8 @@ pub enum Presentation {
     Text,
     /// A program.
     Json,
+    /// A program over the network, for which lists come in pages.
+    Api,
     /// An MCP client, for which lists come in pages that suit a model.
     Mcp(ToolNames),
 }
@@ -112,11 +117,15 @@ impl Presentation {
         matches!(self, Self::Mcp(_))
     }
 
+    pub fn is_paged(self) -> bool {
+        matches!(self, Self::Mcp(_) | Self::Api)
+    }
+
     /// An action's name as this reader knows it.
     pub fn spell(self, action: &str) -> String {
         match self {
             Self::Mcp(names) => names.spell(action),
-            Self::Text | Self::Json => action.to_owned(),
+            Self::Text | Self::Json | Self::Api => action.to_owned(),
         }
     }
 }
@@ -135,6 +144,17 @@ impl ToolNames {
 
     fn spell_byte(self, byte: u8) -> u8 {
         if self == Self::Underscore && byte == b'.' { b'_' } else { byte }
+    }
+}
+
+impl Reply {
+    /// What it gives, or the failure that it reports, with that as its details.
+    pub fn into_data(self) -> Result<Value> {
+        let data = self.data.into_value()?;
+        match self.reported_failure {
+            Some(failure) => Err(failure.with_details(data)),
+            None => Ok(data),
+        }
     }
 }
 

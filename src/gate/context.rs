@@ -135,11 +135,11 @@ impl ReadCx {
         Ok(self.transaction.get_or_init(|| opened))
     }
 
-    /// Whether the decision needs no waiting for the conversation or the counters. If the call is
+    /// Whether the decision needs no waiting for the blocks, the conversation or the counters. If the call is
     /// counted, it then has the write lock, and must go on at once.
     pub(super) fn try_prepare_memory(&mut self) -> bool {
         if !self.rules.keeps_history() && !self.is_counted() {
-            return true;
+            return self.knows_of_blocks();
         }
         if self.gate.store().is_postgres()
             || !self.try_recall().unwrap_or(false)
@@ -197,6 +197,7 @@ impl ReadCx {
             (self.rules, self.rule_scope) = self.gate.rules_for_call(&self.caller, &self.call.tool)?;
         }
         self.now = Time::now();
+        self.note_block()?;
         self.recall_late()
     }
 }

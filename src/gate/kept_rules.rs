@@ -33,10 +33,21 @@ impl LiveRules for Rulebook {
 /// The settings that bear on decisions, as a `gate.yaml`. How to reach a program or a server is
 /// left out, since it may hold secrets. Each field is named, so that a new one must be placed.
 fn settings(config: &GateConfig) -> Value {
-    let GateConfig { upstreams, audit, groups, labels, counters, history, subject_backends: _, http: _ } =
-        config;
+    let GateConfig {
+        upstreams,
+        audit,
+        groups,
+        labels,
+        counters,
+        history,
+        subject_backends: _,
+        http: _,
+        api: _,
+        console: _,
+        webhooks: _,
+    } = config;
     let upstreams: Object = upstreams.iter().map(|(name, each)| (name.to_string(), upstream(each))).collect();
-    json!({"upstreams": upstreams, "audit": audit, "groups": groups, "labels": labels, "counters": counters, "history": history})
+    json!({"upstreams": upstreams, "audit": audit, "groups": groups, "labels": labels, "counters": counters, "history": history, "api": config.has_api().then(|| json!({"audience": "-", "clients": []}))})
 }
 
 fn upstream(upstream: &Upstream) -> Value {

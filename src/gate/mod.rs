@@ -2,10 +2,12 @@
 //!
 //! `builtin.rs` and `relay.rs` each show one kind of call from end to end.
 
+mod announcements;
 mod approval;
 mod audit;
 mod audit_writer;
 mod authorize;
+mod blocks;
 mod builtin;
 mod call;
 mod context;
@@ -35,13 +37,13 @@ mod visibility;
 mod watcher;
 
 pub use authorize::perform;
-pub use call::{Call, Presentation, RecordSink, Reply, ReplyData, ToolNames};
+pub use call::{Call, ENVELOPE_SCHEMA, Presentation, RecordSink, Reply, ReplyData, ToolNames};
 pub use dry_run::DryRun;
 pub use entry::HostSecrets;
 pub use operation::{Authorized, Nothing, Operation};
 pub use progress::Progress;
 pub use ruling::{Ruling, Stop};
 pub use state::{Gate, ReadCx, ReadOnlyGate, Registry, Step, WriteCx};
-pub use target::{AboutSubjects, Lookup, Record, Scope, Whole};
+pub use target::{AboutSubjects, Lookup, OwnTenant, Record, Scope, Whole};
 pub use upstreams::{Cleared, Delivery, Reservation, UpstreamRequest, Upstreams};
 pub use visibility::subjects_of;

@@ -9,6 +9,19 @@ use crate::policy::Verdict;
 use crate::records::access::AccessRequest;
 
 impl ReadCx {
+    /// Says so if the call would have been held, had it a responder beside its own user.
+    pub(super) fn with_missing_responder(&self, request: &AccessRequest, denial: Error) -> Result<Error> {
+        if self.has_acted || !self.rules.needs_second_person(&self.caller, request)? {
+            return Ok(denial);
+        }
+        let more = "It needs a second person's approval, and the call names no responder who could give it.";
+        let mut details = denial.details().cloned().unwrap_or_default();
+        details["needs_second_person"] = true.into();
+        Ok(Error::new(denial.code(), after(denial.message(), more))
+            .with_details(details)
+            .because(after(denial.cause(), more)))
+    }
+
     /// The error for a denied request. Its reasons are also kept for whoever is asked to approve it.
     pub(super) fn refusal(&mut self, request: &AccessRequest, verdict: &Verdict) -> Result<Error> {
         let denial = verdict.refusal(&request.action);
@@ -51,10 +64,12 @@ impl ReadCx {
         if reasons.is_empty() {
             return Ok(denial);
         }
-        let after =
-            |text: &str, more: &str| format!("{}. {more}", text.trim_end_matches('.')).trim_end().to_owned();
         let error = Error::new(denial.code(), after(denial.message(), &reasons.join(" ")));
         self.log.reasons = reasons;
         Ok(error.with_details(details).because(after(denial.cause(), &told)))
     }
+}
+
+fn after(text: &str, more: &str) -> String {
+    format!("{}. {more}", text.trim_end_matches('.')).trim_end().to_owned()
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use serde_json::Value;
+
 use super::audit::Standing;
 use super::builtin::Committed;
 use super::call::Reply;
@@ -65,7 +67,7 @@ impl WriteCx {
         let awaited = cx.0.gate.await_rules(&cx.0.call.tool, cx.0.run).await;
         let error = match awaited.and(reserved.unwrap_or_else(|| Err(Error::cancelled()))) {
             Ok(reservation) => return Ok((cx, tool, reservation)),
-            Err(error) => cx.as_told(error),
+            Err(error) => cx.with_link_to_connect(cx.as_told(error)),
         };
         if error.code() == ErrorCode::Forbidden {
             cx.log.ruled_out = Some(Verdict { allowed: false, policies: Vec::new() });
@@ -228,6 +230,21 @@ impl WriteCx {
         let found =
             catalog.find(&self.call.tool).and_then(|action| Some((action, catalog.upstream_tool(action)?)));
         found.ok_or_else(|| Error::no_such_tool(&self.call.tool))
+    }
+
+    fn with_link_to_connect(&self, error: Error) -> Error {
+        let is_for_a_person = |details: &&Value| {
+            ["secret", "oauth"].iter().any(|kind| details["credential_needed"]["kind"] == *kind)
+        };
+        let Some((details, console)) =
+            error.details().filter(is_for_a_person).zip(self.rules.config.console.as_ref())
+        else {
+            return error;
+        };
+        let (mut details, url) = (details.clone(), console.url.of_connections());
+        let linked = Error::new(error.code(), format!("{error}. The page for that is {url}"));
+        details["credential_needed"]["url"] = url.into();
+        linked.with_details(details)
     }
 
     /// What a server printed, or where it is, is for the operator and the audit trail.

@@ -68,6 +68,21 @@ impl Target for Scope {
     }
 }
 
+/// The caller's tenant, or for the operator the project.
+pub struct OwnTenant;
+
+impl Target for OwnTenant {
+    const TYPES: &'static [ResourceType] = &[ResourceType::Tenant, ResourceType::Project];
+
+    fn resource_for(&self, caller: &Caller) -> Resource {
+        caller.account().map_or_else(Resource::project, |account| Resource::tenant(account.tenant_id.clone()))
+    }
+
+    fn implied() -> Option<Self> {
+        Some(Self)
+    }
+}
+
 /// The whole project, whoever calls.
 pub struct Whole;
 

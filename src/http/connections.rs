@@ -102,7 +102,7 @@ impl Activity {
         self.0.state.lock().has_shown_token
     }
 
-    pub(super) fn note_token(&self) {
+    pub fn note_token(&self) {
         let mut state = self.0.state.lock();
         state.has_shown_token = true;
         state.quiet_since = Instant::now();

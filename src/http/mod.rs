@@ -4,6 +4,7 @@
 pub mod assertion_keys;
 mod connections;
 mod health;
+mod hosted;
 mod limits;
 mod listener;
 pub mod metrics;
@@ -16,6 +17,7 @@ pub mod token;
 
 pub use connections::{Activity, Busy};
 pub use health::Health;
+pub use hosted::{Hosted, status_of};
 pub use limits::{Limits, Upload};
 pub use listener::Listener;
 pub use quota::{Quota, Share};

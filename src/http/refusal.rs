@@ -64,7 +64,7 @@ impl IntoResponse for Refusal {
 }
 
 impl Refusal {
-    pub(super) fn describe(&self) -> (StatusCode, Error) {
+    pub fn describe(&self) -> (StatusCode, Error) {
         use StatusCode as Status;
         let forbidden = |message: &str| Error::new(ErrorCode::Forbidden, message);
         let unknown = |message: &str| (Status::NOT_FOUND, Error::new(ErrorCode::NotFound, message));

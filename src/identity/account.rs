@@ -53,7 +53,11 @@ impl Account {
 
     /// The same for its tenant's.
     pub(crate) fn tenant_folder_name(&self) -> Option<String> {
-        Some(format!("tenant-{}", &blake3::hash(self.tenant_id()?.as_bytes()).to_hex()[..32]))
+        self.tenant_id.as_ref().map(Self::folder_name_of_tenant)
+    }
+
+    pub(crate) fn folder_name_of_tenant(tenant: &TenantId) -> String {
+        format!("tenant-{}", &blake3::hash(tenant.as_bytes()).to_hex()[..32])
     }
 }
 

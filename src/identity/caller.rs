@@ -10,7 +10,14 @@ use crate::error::Result;
 use crate::newtypes::{closed_set, text_type};
 
 closed_set! {
-    pub Surface { Cli = "cli", Mcp = "mcp", Http = "http" }
+    pub Surface { Cli = "cli", Mcp = "mcp", Http = "http", Api = "api" }
+}
+
+impl Surface {
+    /// Whether a client there may be a model, with no agent named.
+    pub fn speaks_mcp(self) -> bool {
+        matches!(self, Self::Mcp | Self::Http)
+    }
 }
 
 text_type!(pub WorkflowId, "a workflow id");
@@ -32,6 +39,8 @@ pub struct Caller {
     pub(crate) conversation: Option<ConversationId>,
     /// The OAuth client that the caller's token was issued to.
     pub(crate) client: Option<ClientId>,
+    /// The operator has blocked its account or its tenant. The gate finds that out for each call.
+    pub(crate) is_blocked: bool,
     pub(crate) token: Option<Arc<BearerToken>>,
 }
 
@@ -62,6 +71,7 @@ impl Caller {
             workflow_id: None,
             conversation: None,
             client: None,
+            is_blocked: false,
             token: None,
         }
     }
@@ -82,7 +92,7 @@ impl Caller {
     /// Whether a model may be driving. An agent account always has a chain, and only a person's word
     /// tells an MCP client that a person drives from one that a model does.
     pub(crate) fn may_be_a_model(&self) -> bool {
-        !self.via().chain.is_empty() || (self.surface != Surface::Cli && !self.management)
+        !self.via().chain.is_empty() || (self.surface.speaks_mcp() && !self.management)
     }
 
     /// The operator in person, not one of the operator's agents.

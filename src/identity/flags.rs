@@ -30,6 +30,11 @@ impl IdentityFlags {
             Some(pin) => Caller { surface, ..self.agree_with(pin)? },
             None => self.build(surface)?,
         };
+        if surface == Surface::Api
+            && (caller.actor().is_none() || caller.calling_agent().is_some() || self.management)
+        {
+            return Err(Error::invalid("the API is for users in person: it has no operator and no agents"));
+        }
         if self.require_actor && caller.actor().is_none() {
             return Err(Error::invalid("--require-actor was given, but no --actor-json"));
         }
@@ -95,7 +100,7 @@ impl IdentityFlags {
     /// The scope is set before the hops, so an agent cannot borrow another agent's scope.
     fn build(&self, surface: Surface) -> Result<Caller> {
         let origin = self.origin.unwrap_or(match surface {
-            Surface::Cli => Origin::Portal,
+            Surface::Cli | Surface::Api => Origin::Portal,
             Surface::Mcp => Origin::Chat,
             Surface::Http => Origin::ExternalMcp,
         });

@@ -30,6 +30,8 @@ pub struct StoredCaller {
     pub client: Option<ClientId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conversation: Option<ConversationId>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    blocked: bool,
 }
 
 impl StoredCaller {
@@ -47,6 +49,7 @@ impl StoredCaller {
             workflow_id: caller.workflow_id.clone(),
             client: caller.client.clone(),
             conversation: caller.conversation.clone(),
+            blocked: caller.is_blocked,
         }
     }
 
@@ -72,6 +75,7 @@ impl StoredCaller {
             workflow_id: pin.workflow_id,
             client: pin.client,
             conversation: pin.conversation,
+            is_blocked: pin.blocked,
             token: None,
         })
     }

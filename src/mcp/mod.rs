@@ -7,7 +7,6 @@ mod in_flight;
 mod message;
 mod resources;
 mod server;
-mod signals;
 mod standard_streams;
 pub mod stdio;
 mod tool_call;

@@ -17,6 +17,7 @@ use crate::gate::{Gate, Progress, ToolNames};
 use crate::identity::{Caller, Surface};
 use crate::newtypes::{ClosedSet, clip};
 use crate::rpc::{self, Revision, RpcCode, RpcError};
+use crate::webhooks;
 
 /// How long the calls that a stopping server has cancelled get to record their outcome.
 const TIME_TO_RECORD: Duration = Duration::from_secs(2);
@@ -45,6 +46,7 @@ impl Server {
         let runtime = gate.server_runtime(builder)?;
         let served = runtime.block_on(async {
             let rules = RuleWatcher::start(gate.share());
+            tokio::spawn(webhooks::keep_delivering(gate.share()));
             let stopping = CancellationToken::new();
             let served =
                 serve(Arc::new(Self { gate: gate.share(), names, revisions, rules, stopping })).await;

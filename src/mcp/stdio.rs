@@ -16,7 +16,6 @@ use super::answer::{Answer, Reports};
 use super::in_flight::{Entry, InFlight};
 use super::message::{self, Message, Method, Rejected, Request};
 use super::server::{Server, missing_from_meta};
-use super::signals::Signals;
 use super::standard_streams::{self, Output};
 use crate::error::{Error, Result};
 use crate::gate::{Gate, ToolNames};
@@ -24,6 +23,7 @@ use crate::identity::Caller;
 use crate::json::RepeatedKeys;
 use crate::limits::{self, Limit, SMALL_MESSAGE};
 use crate::newtypes::ClosedSet;
+use crate::process::signals::Signals;
 use crate::rpc::{self, Line, Lines, Revision, RpcCode, RpcError};
 use crate::{http, process};
 

@@ -37,14 +37,15 @@ struct Entry {
 
 impl Entry {
     /// None for a signing key.
-    fn new(CredentialPlace { owner, name }: CredentialPlace, stored_at: Time) -> Option<Self> {
-        let (per, tenant_id, user_id) = match owner {
+    fn new(place: CredentialPlace, stored_at: Time) -> Option<Self> {
+        let upstream = place.upstream().to_owned();
+        let (per, tenant_id, user_id) = match place.owner {
             CredentialOwner::Account(account) => (Per::Account, account.tenant_id, Some(account.user_id)),
             CredentialOwner::Tenant(tenant) => (Per::Tenant, Some(tenant), None),
             CredentialOwner::Operator => (Per::Account, None, None),
             CredentialOwner::Gateway => return None,
         };
-        Some(Self { upstream: name, per, tenant_id, user_id, stored_at })
+        Some(Self { upstream, per, tenant_id, user_id, stored_at })
     }
 }
 
@@ -224,7 +225,10 @@ impl Operation for Remove {
 
     fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Removed> {
         let RemoveInput { upstream, tenant, per } = call.into_input();
-        Ok(Removed { removed: cx.store()?.remove_credential(&place(cx, &upstream, per, tenant)?)? })
+        let (store, place) = (cx.store()?, place(cx, &upstream, per, tenant)?);
+        Ok(Removed {
+            removed: store.remove_credential(&place)? | store.remove_credential(&place.of_grant())?,
+        })
     }
 }
 

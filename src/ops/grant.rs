@@ -1,5 +1,6 @@
 //! Giving, listing and revoking standing approvals.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::Declaration;
 use crate::catalog::further::{Further, On, When};
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Lookup, Operation, ReadCx, Registry, Scope, Stop, WriteCx};
+use crate::gate::{Authorized, Lookup, Operation, Presentation, ReadCx, Registry, Scope, Stop, WriteCx};
 use crate::identity::{Account, Caller, GrantScope};
 use crate::records::ActionName;
 use crate::records::grant::{Grant, GrantId};
@@ -140,12 +141,19 @@ struct ListInput {
     /// Expired and revoked ones too.
     #[serde(default)]
     all: bool,
+    /// The most to return. Over the API the default is 50.
+    limit: Option<NonZeroU32>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<GrantId>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Grants {
     grants: Vec<Grant>,
     count: usize,
+    /// Present if there are more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_cursor: Option<GrantId>,
 }
 
 impl Operation for List {
@@ -158,10 +166,16 @@ impl Operation for List {
 
     fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Grants> {
         let input = call.into_input();
-        let grants = cx.visible(
-            cx.store()?.grants(cx.reach())?.into_iter().filter(|grant| input.all || grant.is_live(cx.now())),
-        )?;
-        Ok(Grants { count: grants.len(), grants })
+        let is_wanted = |grant: &Grant| {
+            (input.all || grant.is_live(cx.now()))
+                && input.cursor.as_ref().is_none_or(|last| grant.id > *last)
+        };
+        let mut grants = cx.visible(cx.store()?.grants(cx.reach())?.into_iter().filter(is_wanted))?;
+        let usual = if cx.presentation() == Presentation::Api { 50 } else { usize::MAX };
+        let most = input.limit.map_or(usual, |limit| limit.get() as usize);
+        let next_cursor = (grants.len() > most).then(|| grants[most - 1].id.clone());
+        grants.truncate(most);
+        Ok(Grants { count: grants.len(), grants, next_cursor })
     }
 }
 

@@ -2,10 +2,12 @@
 
 mod audit;
 mod batch;
+mod console;
 mod credential;
 mod destination;
 mod grant;
 mod history;
+mod holders;
 mod init;
 mod interaction;
 mod management;
@@ -19,10 +21,14 @@ mod store;
 mod subject;
 mod tools;
 mod upstream;
+mod webhook;
 mod workflow;
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
+
+pub use audit::activity::{Activity, Event};
+pub use console::{Connection, Person};
 
 use crate::config::Project;
 use crate::error::Result;
@@ -40,6 +46,9 @@ const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
     credential::register,
     destination::register,
     history::register,
+    console::register,
+    holders::register,
+    webhook::register,
     tools::register,
     store::register,
     audit::register,

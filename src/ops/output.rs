@@ -76,7 +76,7 @@ impl Operation for Transcript {
 /// A program gets a whole transcript, which has a limit of its own. An MCP client gets a page, and
 /// goes on with `after`.
 fn events(cx: &ReadCx, run: &RunId, after: u32, limit: Option<u32>) -> Result<Vec<Event>> {
-    let mut room = cx.presentation().is_mcp().then(|| page::Room::new(cx));
+    let mut room = cx.presentation().is_paged().then(|| page::Room::new(cx));
     cx.store()?
         .events_while(run, after, limit, |event| room.as_mut().map_or(Ok(true), |room| room.takes(event)))
 }

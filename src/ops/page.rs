@@ -46,7 +46,7 @@ pub fn bounded(cx: &ReadCx, limit: Option<u32>, max_tokens: u32) -> Result<(Opti
     if limit == Some(0) {
         return Err(Error::invalid("limit: it must be at least 1"));
     }
-    let limit = if cx.presentation().is_mcp() { Some(limit.unwrap_or(25).min(200)) } else { limit };
+    let limit = if cx.presentation().is_paged() { Some(limit.unwrap_or(25).min(200)) } else { limit };
     Ok((limit, max_tokens.clamp(256, 12_000)))
 }
 
@@ -61,7 +61,7 @@ pub fn of<T: Serialize>(
     let (total, offset, limit) =
         (all.len(), offset as usize, limit.map_or(usize::MAX, |limit| limit as usize));
     let wanted = all.into_iter().skip(offset).take(limit);
-    if !cx.presentation().is_mcp() {
+    if !cx.presentation().is_paged() {
         return Ok(Listing::Array(wanted.collect()));
     }
     let (mut items, mut estimated_tokens, mut truncated) = (Vec::new(), 0, false);
@@ -105,7 +105,7 @@ pub struct Room {
 impl Room {
     pub fn new(cx: &ReadCx) -> Self {
         Self {
-            left: if cx.presentation().is_mcp() { limits::MCP_PAGE } else { limits::PAGE },
+            left: if cx.presentation().is_paged() { limits::MCP_PAGE } else { limits::PAGE },
             is_empty: true,
         }
     }

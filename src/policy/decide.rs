@@ -88,6 +88,19 @@ impl Rulebook {
         })
     }
 
+    /// Whether the approval of some colleague would allow a denied request.
+    pub fn needs_second_person(&self, caller: &Caller, denied: &AccessRequest) -> Result<bool> {
+        let action = self.action(&denied.action)?;
+        let Some(own) = caller.account().filter(|_| self.may_hold(caller, action)) else { return Ok(false) };
+        let by = Some(own.colleague("(a second person)".parse()?));
+        Ok(self
+            .decide(
+                caller,
+                &AccessRequest { approval: Some(Approval { by, standing: false }), ..denied.clone() },
+            )?
+            .allowed)
+    }
+
     /// False if no policy that could apply reads `context.approval`.
     pub fn may_hold(&self, caller: &Caller, action: &Action) -> bool {
         let slice = self.policy_index.slice(caller.account(), action);

@@ -20,6 +20,21 @@ use crate::records::ActionName;
 /// Bounds the memory of a server that sees many tenants.
 const MOST_SLICES: usize = 4096;
 
+/// The built-in ids that the first release did not have, so that a site may be using them.
+const LATER_IDS: [&str; 11] = [
+    "blocked",
+    "blocked-do-nothing",
+    "change-own-credentials",
+    "list-own-credentials",
+    "no-model-handles-credentials",
+    "no-model-sheds-history",
+    "only-in-person",
+    "own-console",
+    "own-history-and-destinations",
+    "persons-only",
+    "tenant-members-only",
+];
+
 pub struct PolicyIndex {
     pub files: Vec<PolicyFile>,
     pub entries: Vec<Entry>,
@@ -47,6 +62,9 @@ pub struct Entry {
     actions: Option<Vec<String>>,
     #[serde(rename = "r")]
     context_use: ContextUse,
+    /// In place of its own.
+    #[serde(rename = "i", default, skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
     #[serde(skip)]
     parsed: OnceLock<Box<Policy>>,
 }
@@ -92,6 +110,7 @@ impl Entry {
             principal,
             actions,
             context_use: ContextUse::of(&policy),
+            id: None,
             parsed: Box::new(policy).into(),
         }
     }
@@ -123,6 +142,21 @@ pub fn named(policy: &Policy, file: &PolicyFile, start: usize) -> Policy {
     policy.new_id(PolicyId::new(id))
 }
 
+/// Where a site's policy has one of the later built-in ids, the built-in policy gets another.
+pub fn give_way(files: &[PolicyFile], entries: &mut [Entry]) {
+    let later_id = |entry: &Entry| {
+        let id: &str = entry.parsed.get()?.id().as_ref();
+        LATER_IDS.into_iter().find(|later| *later == id)
+    };
+    let taken =
+        Vec::from_iter(entries.iter().filter(|entry| !files[entry.file].builtin).filter_map(later_id));
+    for entry in entries.iter_mut().filter(|entry| files[entry.file].builtin) {
+        if let Some(id) = later_id(entry).filter(|id| taken.contains(id)) {
+            (entry.id, entry.parsed) = (Some(format!("animus.{id}")), OnceLock::new());
+        }
+    }
+}
+
 impl PolicyIndex {
     pub fn new(files: Vec<PolicyFile>, entries: Vec<Entry>) -> Self {
         let mut by_principal: HashMap<_, Vec<_>> = HashMap::new();
@@ -149,7 +183,11 @@ impl PolicyIndex {
         let file = self.files.get(entry.file).ok_or_else(mismatch)?;
         let text = file.text.get(entry.span.clone()).ok_or_else(mismatch)?;
         let policy = Policy::parse(None, text).map_err(|error| mismatch().because(error))?;
-        Ok(entry.parsed.get_or_init(|| Box::new(named(&policy, file, entry.span.start))))
+        let policy = match &entry.id {
+            Some(id) => policy.new_id(PolicyId::new(id)),
+            None => named(&policy, file, entry.span.start),
+        };
+        Ok(entry.parsed.get_or_init(|| Box::new(policy)))
     }
 
     /// How many of its policies have been parsed so far.

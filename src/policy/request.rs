@@ -171,8 +171,16 @@ fn context_as_read(
     ])?;
     let claims = caller.actor().into_iter().flat_map(|actor| actor.claims());
     let claims = read.has(ContextUse::CLAIMS).then(|| Expression::new_set(claims.map(text)));
-    Context::from_pairs(present([("via", Some(via)), ("claims", claims)].into_iter().chain(asked)))
-        .map_err(Error::internal)
+    Context::from_pairs(present(
+        [
+            ("via", Some(via)),
+            ("claims", claims),
+            ("blocked", caller.is_blocked.then(|| Expression::new_bool(true))),
+        ]
+        .into_iter()
+        .chain(asked),
+    ))
+    .map_err(Error::internal)
 }
 
 fn approval(approval: &Approval) -> Result<Expression> {

@@ -4,6 +4,7 @@ mod child;
 pub mod confine;
 pub mod leftovers;
 mod open_files;
+pub mod signals;
 
 pub use child::{Child, IfGatewayDies, Pipes};
 pub use open_files::raise_open_file_limit;

@@ -12,6 +12,8 @@ use crate::newtypes::{closed_set, text_type};
 closed_set! {
     pub AuditKind {
         Cli = "cli_invocation",
+        Api = "api_invocation",
+        Console = "console_invocation",
         McpTool = "mcp_tool_invocation",
         McpResource = "mcp_resource_request",
         /// What a runner does for a workflow's owner, such as moving its subject's status.

@@ -34,10 +34,28 @@ pub struct SealedCredential {
     pub stored_at: Time,
 }
 
+/// After an upstream's name, so that a grant is never sent as a stored secret would be.
+const GRANT: &str = ":oauth";
+
 impl CredentialPlace {
+    /// Where the owner's OAuth grant for the same upstream is.
+    pub fn of_grant(self) -> Self {
+        Self { name: self.name + GRANT, ..self }
+    }
+
+    pub fn upstream(&self) -> &str {
+        self.name.trim_end_matches(GRANT)
+    }
+
     /// No owner's text holds a line break, so no two places share one.
     pub fn id(&self) -> String {
         blake3::hash(format!("{}\n{}", self.owner, self.name).as_bytes()).to_string()
+    }
+}
+
+impl CredentialOwner {
+    pub fn account(&self) -> Option<&Account> {
+        if let Self::Account(account) = self { Some(account) } else { None }
     }
 }
 

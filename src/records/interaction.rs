@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ActionName;
+use super::conversation::Conversation;
 use super::destination::AddressPattern;
 use super::subject::SubjectId;
 use super::workflow::Workflow;
@@ -77,6 +78,12 @@ pub enum Content {
         grant_scope: Option<GrantScope>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         conversation: Option<ConversationId>,
+        /// The policies that held it.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        policies: Vec<HeldBy>,
+        /// What its conversation had read, if the site keeps history.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        history: Option<Box<Conversation>>,
         /// The labels, totals and destination that the deciding policies read, in sentences.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         reasons: Vec<String>,
@@ -84,6 +91,12 @@ pub enum Content {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         unknown_destinations: Vec<AddressPattern>,
     },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct HeldBy {
+    pub id: String,
+    pub reason: Option<String>,
 }
 
 /// One of several questions asked together.

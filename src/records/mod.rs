@@ -8,6 +8,7 @@ pub mod credential;
 pub mod destination;
 pub mod dispatch;
 pub mod grant;
+pub mod holder;
 mod ids;
 pub mod interaction;
 pub mod log;

@@ -36,6 +36,21 @@ pub struct Finding {
     pub deciding: Vec<PolicyName>,
 }
 
+impl Finding {
+    /// For a call that is refused before any of its requests.
+    pub fn denied(verdict: Verdict) -> Self {
+        let deciding = verdict.names();
+        Self {
+            answer: Answer::Deny,
+            verdict,
+            further: None,
+            is_held: false,
+            failed_items: Vec::new(),
+            deciding,
+        }
+    }
+}
+
 /// Takes the steps as the gateway does. A batch with a failed item gets that item's answer.
 /// None if the answer depends on something that is not known.
 pub fn settle(rules: &Rulebook, caller: &Caller, steps: &[Step]) -> Result<Option<Finding>> {

@@ -97,7 +97,7 @@ impl Round<'_> {
         // What a forbid lets through, or what a permit asks for.
         let stated = if is_forbid { vec![permit_all()?, claim.clone()] } else { vec![claim.clone()] };
         let matches: [&[Policy]; 2] = if is_forbid { [&everything, &stated] } else { [&stated, &[]] };
-        if proof.status == ProofStatus::Vacuous && search.finds(kind, matches[0], matches[1], Among::Real)? {
+        if proof.status == ProofStatus::Vacuous && search.finds(kind, matches[0], matches[1], among)? {
             proof.status = ProofStatus::Proved;
         }
         // A further request can only refuse a call, so a forbid that holds without them holds.

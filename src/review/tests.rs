@@ -112,7 +112,7 @@ fn the_requests_that_we_build_conform_to_the_schema() {
 fn our_action_entities_equal_the_schemas() {
     let rules = rules_with("");
     let theirs = validate::schema(&rules.catalog).unwrap().action_entities().unwrap();
-    for action in actions() {
+    for action in rules.catalog.actions() {
         let mut builder = EntityBuilder::default();
         let uid = builder.action(action).unwrap();
         assert!(builder.finish().unwrap().get(&uid).unwrap().deep_eq(theirs.get(&uid).unwrap()), "{uid}");
@@ -158,11 +158,12 @@ fn proofs_without(guardrail: &str) -> Value {
 #[test]
 #[ignore = "needs cvc5"]
 fn removing_any_isolation_guardrail_gives_a_counterexample() {
-    let removals: [(&str, &[&str]); 11] = [
+    let removals: [(&str, &[&str]); 12] = [
         ("owner-only", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
         ("interaction-audience", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
         ("tenant-members-only", &["no-cross-tenant"]),
-        ("only-in-person", &["no-model-handles-credentials", "no-model-sheds-history"]),
+        ("only-in-person", &["no-model-handles-credentials", "no-model-sheds-history", "persons-only"]),
+        ("blocked", &["blocked-do-nothing"]),
         ("responders-only", &["only-responders-answer"]),
         ("operator-agent-unowned", &["operator-agents-apart"]),
         ("resource.owner.tenant == principal.tenant &&", &["no-cross-tenant"]),

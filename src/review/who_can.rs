@@ -95,7 +95,7 @@ impl WhoCan {
             for_each_path: action.takes_paths,
             for_each: action.parts().filter(|part| *part != "path").collect(),
         };
-        for caller in CallerKind::all() {
+        for caller in CallerKind::all(catalog) {
             let direct = OpenCall::new(judges.of(name), action, caller, tenant, true)?;
             let indirect = OpenCall::new(judges.of(name), action, caller, tenant, false)?;
             // Only a policy that reads `context.direct` tells the two apart.

@@ -1,14 +1,8 @@
 //! Encrypted credentials. A call reads its own each time, so one that is removed is not used again.
-//! To save PostgreSQL that round trip, rows are kept here until it says that they have changed.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use parking_lot::Mutex;
-
+use super::Store;
 use super::transaction::{ReadTx, WriteTx};
 use super::values::{Row, damaged, params};
-use super::{Store, postgres};
 use crate::error::Result;
 use crate::records::Time;
 use crate::records::credential::{CredentialOwner, CredentialPlace, SealedCredential};
@@ -16,59 +10,24 @@ use crate::records::credential::{CredentialOwner, CredentialPlace, SealedCredent
 const MOST_KEPT: usize = 65_536;
 const COLUMNS: &str = "key_id, sealed, time, owner, name";
 
-#[derive(Default)]
-pub struct KeptCredentials {
-    /// Nothing that is kept counts unless this is open.
-    listener: Mutex<Option<postgres::Connection>>,
-    rows: Arc<Mutex<Rows>>,
-}
-
-#[derive(Default)]
-struct Rows {
-    by_id: HashMap<String, SealedCredential>,
-    /// Goes up with each change, so that a row which was read before one is not kept after it.
-    changes: u64,
-}
-
 impl Store {
     /// As [`Self::credential`], if that needs no waiting for the network.
     pub fn try_credential(&self, place: &CredentialPlace) -> Option<Result<Option<SealedCredential>>> {
         if !self.is_postgres() {
             return Some(self.credential(place));
         }
-        let KeptCredentials { listener, rows } = &*self.kept_credentials;
-        listener.try_lock()?.as_ref().filter(|listener| listener.is_open())?;
-        rows.lock().by_id.get(&place.id()).map(|kept| Ok(Some(kept.clone())))
+        self.kept.current()?.credentials.get(&place.id()).map(|kept| Ok(Some(kept.clone())))
     }
 
     pub fn credential(&self, place: &CredentialPlace) -> Result<Option<SealedCredential>> {
         let Some(server) = self.pool.postgres() else { return self.read()?.credential(place) };
-        let changes = self.kept_credentials.listen(server)?;
+        let changes = self.kept.listen(server)?;
         let found = self.read()?.credential(place)?;
-        let mut rows = self.kept_credentials.rows.lock();
-        if rows.changes == changes && rows.by_id.len() < MOST_KEPT {
-            rows.by_id.extend(found.clone().map(|sealed| (place.id(), sealed)));
+        let mut rows = self.kept.rows.lock();
+        if rows.changes == changes && rows.credentials.len() < MOST_KEPT {
+            rows.credentials.extend(found.clone().map(|sealed| (place.id(), sealed)));
         }
         Ok(found)
-    }
-}
-
-impl KeptCredentials {
-    /// Gives the number of changes so far.
-    fn listen(&self, server: &postgres::Server) -> Result<u64> {
-        let mut listener = self.listener.lock();
-        if !listener.as_ref().is_some_and(postgres::Connection::is_open) {
-            let rows = Arc::clone(&self.rows);
-            *listener = Some(server.listen(move |id| {
-                let mut rows = rows.lock();
-                rows.by_id.remove(id);
-                // Other changes are announced too, under shorter keys.
-                rows.changes += u64::from(id.len() == 2 * blake3::OUT_LEN);
-            })?);
-            let mut rows = self.rows.lock();
-            *rows = Rows { by_id: HashMap::new(), changes: rows.changes + 1 };
-        }
-        Ok(self.rows.lock().changes)
     }
 }
 

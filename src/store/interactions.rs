@@ -1,5 +1,7 @@
 //! Interactions. Responders are other users of the owner's tenant, so queries narrow by tenant.
 
+use std::collections::BTreeSet;
+
 use super::reach::Reach;
 use super::transaction::{ReadTx, WriteTx, decode};
 use super::values::{Param, params};
@@ -8,7 +10,15 @@ use crate::identity::{Account, WorkflowId};
 use crate::json;
 use crate::newtypes::ClosedSet;
 use crate::records::Time;
-use crate::records::interaction::{Interaction, InteractionId};
+use crate::records::interaction::{Interaction, InteractionId, InteractionStatus};
+
+#[derive(Clone, Copy)]
+pub struct InboxPage<'a> {
+    /// Answered and expired ones too.
+    pub all: bool,
+    pub after: Option<&'a InteractionId>,
+    pub newest_first: bool,
+}
 
 impl ReadTx {
     pub fn interaction(&self, reach: Reach<'_>, id: &InteractionId) -> Result<Option<Interaction>> {
@@ -16,24 +26,52 @@ impl ReadTx {
         Ok(self.interactions_where(&format!("{within} AND id = ?2"), params![tenant, **id])?.pop())
     }
 
-    /// Visits them oldest first, until `visit` says that it wants no more. Those that were pending
-    /// when last written may have expired since.
+    /// Visits them until `visit` says that it wants no more. Those that were pending when last
+    /// written may have expired since.
     pub fn each_interaction(
         &self,
         reach: Reach<'_>,
-        all: bool,
+        InboxPage { all, after, newest_first }: InboxPage<'_>,
         mut visit: impl FnMut(Interaction) -> Result<bool>,
     ) -> Result<()> {
-        let (within, tenant) = condition(reach);
-        let status = if all { "" } else { "AND status = 'pending'" };
-        // Sorting the row ids alone keeps SQLite from holding every record in memory.
-        let ids = format!("SELECT rowid FROM interactions WHERE {within} {status}");
-        let now = Time::now();
-        self.each_while(
-            &format!("SELECT record FROM interactions WHERE rowid IN ({ids}) ORDER BY rowid"),
-            params![tenant],
-            |row| visit(decode::<Interaction>(row.text(0)?)?.at(now)),
-        )
+        let (beyond, order, start) = if newest_first { ("<", "DESC", "~") } else { (">", "ASC", "") };
+        let (after, now) = (after.map_or(start, |id| &**id), Time::now());
+        let (sql, key) = match reach {
+            Reach::Partition(Some(account)) => {
+                let (index, wanted) = match all {
+                    true => ("", "?3 IS NOT NULL"),
+                    false => (self.dialect("INDEXED BY inboxes_pending", ""), "pending_until > ?3"),
+                };
+                let sql = format!(
+                    "SELECT (SELECT record FROM interactions WHERE interactions.id = inboxes.id) FROM inboxes {index}
+                     WHERE account = ?1 AND id {beyond} ?2 AND {wanted} ORDER BY id {order}"
+                );
+                (sql, Some(account.key()))
+            }
+            _ => {
+                let status = if all { "" } else { "AND status = 'pending'" };
+                // Sorting the ids alone keeps SQLite from holding every record in memory.
+                let ids = format!(
+                    "SELECT id FROM interactions WHERE {} {status} AND id {beyond} ?2 AND ?3 IS NOT NULL",
+                    condition(reach).0
+                );
+                (format!("SELECT record FROM interactions WHERE id IN ({ids}) ORDER BY id {order}"), None)
+            }
+        };
+        self.each_while(&sql, params![key, after, now.millis()], |row| {
+            visit(decode::<Interaction>(row.text(0)?)?.at(now))
+        })
+    }
+
+    /// Differs whenever the pending interactions of an account do, or for none those of the project.
+    pub fn inbox_version(&self, account: Option<&Account>) -> Result<String> {
+        let rows = match account {
+            Some(_) => "inboxes WHERE account = ?1 AND pending_until > now_millis()",
+            None => "interactions WHERE status = 'pending' AND ?1 IS NULL",
+        };
+        let sql = format!("SELECT count(*) || coalesce(max(id), '') FROM {rows}");
+        let state = self.scalar::<String>(&sql, params![account.map(Account::key)])?.unwrap_or_default();
+        Ok(blake3::hash(state.as_bytes()).to_hex()[..16].to_owned())
     }
 
     pub fn interactions_of(&self, workflow: &WorkflowId) -> Result<Vec<Interaction>> {
@@ -88,7 +126,8 @@ impl WriteTx {
             "answered this interaction",
             "UPDATE interactions SET status = ?2, record = ?3 WHERE id = ?1 AND status = 'pending'",
             params![*answered.id, answered.status.as_str(), json::text(answered)?],
-        )
+        )?;
+        self.file_in_inboxes(answered)
     }
 
     pub fn save_interaction(&self, interaction: &Interaction) -> Result<()> {
@@ -103,8 +142,26 @@ impl WriteTx {
                 workflow_id.as_deref(),
                 json::text(interaction)?
             ],
-        )
-        .map(drop)
+        )?;
+        self.file_in_inboxes(interaction)
+    }
+
+    fn file_in_inboxes(&self, interaction: &Interaction) -> Result<()> {
+        let Some(owner) = &interaction.actor else { return Ok(()) };
+        let until = interaction.expires_at.map_or(i64::MAX, Time::millis);
+        let until = (interaction.status == InteractionStatus::Pending).then_some(until);
+        let users =
+            BTreeSet::from_iter(interaction.eligible_responder_user_ids.iter().chain([&owner.user_id]));
+        let people = Vec::from_iter(
+            users
+                .into_iter()
+                .map(|user| (owner.colleague(user.clone()).key(), i64::from(*user == owner.user_id))),
+        );
+        let rows = people.iter().map(|(key, is_owner)| {
+            [Param::of(key), Param::of(&*interaction.id), Param::of(is_owner), Param::of(&until)]
+        });
+        let ending = "ON CONFLICT (account, id) DO UPDATE SET pending_until = excluded.pending_until";
+        self.insert_all("inboxes (account, id, is_owner, pending_until)", &rows.collect::<Vec<_>>(), ending)
     }
 }
 

@@ -4,15 +4,19 @@
 #![expect(clippy::disallowed_types, reason = "this module is the databases' user")]
 
 mod audit;
+mod blocks;
 mod changes;
 mod conversations;
 mod credentials;
+mod deliveries;
 mod destinations;
 mod dispatch;
 mod grants;
+mod holdings;
 mod idempotency;
 mod interactions;
 mod journals;
+mod kept;
 mod leases;
 mod logs;
 mod marker;
@@ -22,6 +26,7 @@ mod reach;
 mod rule_sets;
 mod runs;
 mod sessions;
+mod sign_ins;
 mod sqlite;
 mod subjects;
 mod tallies;
@@ -38,7 +43,9 @@ use parking_lot::Mutex;
 
 pub use audit::{AuditFilter, AuditPage, AuditRow};
 pub use changes::{Awaited, Changes};
+pub use deliveries::Delivery;
 pub use idempotency::Remembered;
+pub use interactions::InboxPage;
 pub use journals::Journal;
 pub use leases::Lease;
 pub use postgres::DatabaseUrl;
@@ -53,7 +60,7 @@ use crate::config::Project;
 use crate::error::{Error, Result};
 use crate::identity::Party;
 use crate::turns::{Turn, Turns, block_on};
-use credentials::KeptCredentials;
+use kept::Kept;
 use pool::{Connection, Lent, Pool};
 use postgres::AdvisoryLock;
 use rule_sets::RecentlyKept;
@@ -68,7 +75,7 @@ pub struct Store {
     writer: Turns,
     gave_up: Arc<Mutex<Option<Instant>>>,
     recently_kept: Arc<RecentlyKept>,
-    kept_credentials: Arc<KeptCredentials>,
+    kept: Arc<Kept>,
 }
 
 impl Store {
@@ -79,7 +86,7 @@ impl Store {
             writer: Turns::new(1),
             gave_up: Arc::default(),
             recently_kept: Arc::default(),
-            kept_credentials: Arc::default(),
+            kept: Arc::default(),
         }
     }
 

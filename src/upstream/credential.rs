@@ -29,6 +29,16 @@ impl Credential {
         Arc::new(Self { secret, holder: None, place: Some(place), renew_at: None, is_refused: false.into() })
     }
 
+    pub fn stored_until(secret: Secret, place: CredentialPlace, renew_at: Instant) -> Arc<Self> {
+        Arc::new(Self {
+            secret,
+            holder: None,
+            place: Some(place),
+            renew_at: Some(renew_at),
+            is_refused: false.into(),
+        })
+    }
+
     /// An expiry is in whole seconds, so the life may be up to one shorter than it is said to be.
     pub fn expiring(secret: Secret, holder: blake3::Hash, from: Instant, life: Duration) -> Arc<Self> {
         let life = life.saturating_sub(Duration::from_secs(1));
@@ -42,7 +52,11 @@ impl Credential {
 
     /// Whether a new one should be fetched.
     pub fn is_due(&self) -> bool {
-        self.renew_at.is_some_and(|time| time <= Instant::now() || self.is_refused.load(Ordering::Relaxed))
+        self.renew_at.is_some_and(|time| time <= Instant::now() || self.is_refused())
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.is_refused.load(Ordering::Relaxed)
     }
 
     pub fn note_refusal(&self) {

@@ -14,7 +14,7 @@ use crate::config::Project;
 use crate::config::credential::CredentialSource;
 use crate::config::upstream::{PARTITION_DIR, Tenancy, Upstream, UpstreamName};
 use crate::error::{Error, Result};
-use crate::identity::{Account, Party};
+use crate::identity::{Account, Party, TenantId};
 use crate::vault::Vault;
 
 /// Only so many remote sessions keep a stream open to hear of changed tools. The others find out
@@ -43,6 +43,8 @@ pub struct UpstreamInstance {
     pub party: Party,
     /// A shared remote server has a session for each account.
     pub account: Option<Account>,
+    /// The tenant of the account whose own folder it has.
+    pub folder_tenant: Option<TenantId>,
     pub credential: Option<Arc<Credential>>,
 }
 
@@ -117,6 +119,9 @@ impl UpstreamInstance {
             account: owner
                 .filter(|_| upstream.tenancy == Tenancy::Shared && upstream.program().is_none())
                 .cloned(),
+            folder_tenant: owner
+                .filter(|_| upstream.tenancy == Tenancy::Partitioned && upstream.has_folder())
+                .and_then(|owner| owner.tenant_id.clone()),
             credential: None,
         }
     }

@@ -21,4 +21,5 @@ mod serial_lock;
 mod stdio;
 
 pub use answer::protocol_error;
+pub use credentials::grant;
 pub use proxy::Proxy;

@@ -6,8 +6,14 @@ use std::path::Path;
 use super::instance::UpstreamInstance;
 use crate::config::Project;
 use crate::error::{Error, Result};
+use crate::records::holder::Holder;
 
 pub async fn prepare_folder(instance: &UpstreamInstance) -> Result<()> {
+    if let Some((tenant, name)) = instance.folder_tenant.as_ref().zip(instance.key.file_name()) {
+        let members = Holder::members_folder(tenant);
+        fs::write(instance.project().state_folder(&members)?.join(name), "")
+            .map_err(Error::io("write", &members))?;
+    }
     if !instance.upstream.has_folder() || instance.folder().exists() {
         return Ok(());
     }

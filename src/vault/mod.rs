@@ -64,6 +64,15 @@ impl Vault {
         self.store.credential(place)?.map(|sealed| self.open(place, &sealed)).transpose()
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// As [`Self::get`], within a transaction.
+    pub fn get_in(&self, store: &ReadTx, place: &CredentialPlace) -> Result<Option<Secret>> {
+        store.credential(place)?.map(|sealed| self.open(place, &sealed)).transpose()
+    }
+
     /// As [`Self::get`], if that needs no waiting for the network.
     pub fn try_get(&self, place: &CredentialPlace) -> Option<Result<Option<Secret>>> {
         let sealed = self.store.try_credential(place)?;

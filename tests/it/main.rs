@@ -26,6 +26,7 @@ mod kills;
 mod limits;
 mod management;
 mod mcp;
+mod people;
 mod public_api;
 mod review;
 mod rules_in_force;

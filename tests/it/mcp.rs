@@ -207,7 +207,7 @@ fn the_discovery_tools_show_what_tools_list_shows() {
     assert_eq!(search(json!({"query": "animus", "limit": 50})).len(), listed.len());
     assert_eq!(search(json!({"query": "Subject.Update"}))[0], "animus.subject.update");
     assert_eq!(search(json!({"query": "status"}))[0], "animus.subject.status");
-    assert_eq!(search(json!({"query": "cursor"})), ["animus.subject.list"]);
+    assert_eq!(search(json!({"query": "cursor"})), ["animus.subject.list", "animus.interactions.list"]);
     assert!(
         search(json!({"query": "subject.next"})).is_empty() && search(json!({"query": "queue"})).is_empty()
     );

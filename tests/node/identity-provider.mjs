@@ -1,4 +1,5 @@
-// oidc-provider on a free loopback port, which it prints. Whoever signs in is alice of acme.
+// oidc-provider on a free loopback port, which it prints. Whoever signs in is alice of acme,
+// unless the cookie `user` names another.
 // The client `gateway` may exchange tokens and have its own. Those for an upstream last three seconds.
 import { once } from "node:events";
 import { createServer } from "node:http";
@@ -13,16 +14,30 @@ const scope = "mcp";
 const exchange = "urn:ietf:params:oauth:grant-type:token-exchange";
 const withoutBrowser = "urn:example:sign-in";
 const client = (client_id, grant_types) => ({ client_id, client_secret: "open sesame: 100%", grant_types, response_types: [] });
-const lifetime = (_, token) => (token.resourceServer.audience.startsWith("https://upstream.") ? 3 : 3600);
+// A native client's redirect may have any loopback port.
+const inBrowser = (id, path) => ({
+  ...client(id, ["authorization_code", "refresh_token"]),
+  application_type: "native",
+  response_types: ["code"],
+  redirect_uris: [`http://127.0.0.1${path}`],
+});
+const lifetime = (_, token) => (token.resourceServer?.audience.startsWith("https://upstream.") ? 3 : 3600);
 const describe = (audience) => ({ audience, scope, accessTokenFormat: "jwt" });
 
 const provider = new Provider(issuer, {
   jwks: { keys: [await exportJWK(privateKey)] },
   cookies: { keys: ["only-for-tests"] },
   scopes: ["openid", "offline_access", scope],
-  clients: [client("gateway", ["client_credentials", exchange]), { ...client("tests", [withoutBrowser]), token_endpoint_auth_method: "client_secret_post" }],
+  clients: [
+    client("gateway", ["client_credentials", exchange]),
+    { ...client("tests", [withoutBrowser]), token_endpoint_auth_method: "client_secret_post" },
+    inBrowser("console", "/console/callback"),
+    inBrowser("notes", "/console/connections/notes/callback"),
+  ],
+  claims: { openid: ["sub", "org"] },
+  rotateRefreshToken: true,
   ttl: { AccessToken: lifetime, ClientCredentials: lifetime },
-  findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
+  findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId, org: "acme" }) }),
   extraTokenClaims: () => ({ org: "acme" }),
   features: {
     devInteractions: { enabled: false },
@@ -56,10 +71,11 @@ provider.registerGrantType(
 
 async function signIn(request, response) {
   const { params } = await provider.interactionDetails(request, response);
-  const consent = new provider.Grant({ accountId: "alice", clientId: params.client_id });
+  const accountId = decodeURIComponent(/(?:^|; )user=([^;]*)/.exec(request.headers.cookie)?.[1] ?? "alice");
+  const consent = new provider.Grant({ accountId, clientId: params.client_id });
   consent.addOIDCScope(params.scope);
-  consent.addResourceScope(params.resource, scope);
-  const result = { login: { accountId: "alice" }, consent: { grantId: await consent.save() } };
+  if (params.resource) consent.addResourceScope(params.resource, scope);
+  const result = { login: { accountId }, consent: { grantId: await consent.save() } };
   await provider.interactionFinished(request, response, result);
 }
 

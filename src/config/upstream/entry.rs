@@ -188,6 +188,9 @@ fn check_credential(source: &CredentialSource, endpoint: &Endpoint, tenancy: Ten
         (CredentialSource::Exchange(_), _) if tenancy != Tenancy::Partitioned => {
             "an exchanged token needs `per: account`"
         }
+        (CredentialSource::Oauth(_), _) if tenancy != Tenancy::Partitioned => {
+            "a user's grant needs `per: account`"
+        }
         (CredentialSource::Assertion(_), Endpoint::Program(_)) if tenancy == Tenancy::Tenant => {
             "a program keeps the assertion that it starts with, which names one user, so it needs `per: account`"
         }

@@ -18,8 +18,18 @@ pub struct Claims(Value);
 
 impl Claims {
     /// A claim of the wrong shape refuses the token. Passing over it could widen what is allowed.
-    pub fn caller(&self, issuer: &IssuerConfig) -> Result<(Caller, Account)> {
-        let names = &issuer.identity;
+    pub fn caller(&self, issuer: &IssuerConfig, surface: Surface) -> Result<(Caller, Account)> {
+        let mut names = issuer.identity.clone();
+        if surface == Surface::Api {
+            if !self.0["act"].is_null() || !self.optional(names.chain.as_ref(), chain)?.is_empty() {
+                return Err(Error::invalid(
+                    "the token names an agent that acts for its user, and this is for people",
+                ));
+            }
+            (names.agent, names.grant_scope) = (None, None);
+            names.conversation.take_if(|name| !self.optional(Some(&*name), |_| Ok(true)).unwrap_or(true));
+        }
+        let names = &names;
         let user = self.required(&names.user, text)?;
         let tenant = self.tenant(issuer)?;
         let claims = self.mapped(&names.claims.0, tenant.as_deref())?;
@@ -42,7 +52,7 @@ impl Claims {
                 .transpose()?,
             ..IdentityFlags::default()
         };
-        let mut caller = flags.caller(Surface::Http, None).map_err(within)?;
+        let mut caller = flags.caller(surface, None).map_err(within)?;
         caller.client = self.client()?;
         Ok((caller, account))
     }
@@ -63,6 +73,10 @@ impl Claims {
     /// Whether the claim is this text, or a list with it.
     pub fn holds(&self, name: &ClaimName, wanted: &str) -> bool {
         self.optional(Some(name), list).is_ok_and(|values| values.contains(&wanted))
+    }
+
+    pub fn nonce(&self) -> Option<&str> {
+        self.0["nonce"].as_str()
     }
 
     pub fn require_access_token(&self, header: &Header) -> Result<()> {

@@ -21,23 +21,26 @@ pub use verifier::Verifier;
 use super::connections::Activity;
 use super::refusal::{Refusal, single};
 use super::resource::ProtectedResource;
-use crate::identity::Caller;
+use crate::identity::{Caller, Surface};
 
 /// The request goes on with an `Arc<Verified>` among its extensions, and without its header.
 /// From here on the token is a `Secret`, which cannot be logged or serialized.
 pub async fn verify(
-    State(state): State<(Arc<Verifier>, Arc<ProtectedResource>)>,
+    State(state): State<(Arc<Verifier>, Arc<ProtectedResource>, Surface)>,
     mut request: Request,
     next: Next,
 ) -> Response {
-    let (verifier, resource) = state;
+    let (verifier, resource, surface) = state;
     let verified = match bearer(request.headers()) {
-        Ok(token) => verifier.verify(token).await,
+        Ok(token) => verifier.verify(token, surface).await,
         Err(refusal) => Err(refusal),
     };
     let verified = verified.and_then(|verified| match &resource.conversation_header {
-        Some(name) => in_conversation(&verified, request.headers(), name),
-        None => Ok(verified),
+        // A person's call need not be in any conversation.
+        Some(name) if surface != Surface::Api || request.headers().contains_key(name) => {
+            in_conversation(&verified, request.headers(), name)
+        }
+        _ => Ok(verified),
     });
     match verified {
         Ok(verified) => {
@@ -49,7 +52,11 @@ pub async fn verify(
             next.run(request).await
         }
         Err(refusal) => {
-            let challenge = resource.challenge(&refusal).map(|challenge| (WWW_AUTHENTICATE, challenge));
+            // The metadata is the MCP endpoint's, and would lead a client of the API to the wrong token.
+            let challenge = resource
+                .challenge(&refusal)
+                .map(|own| if surface == Surface::Api { "Bearer".to_owned() } else { own });
+            let challenge = challenge.map(|challenge| (WWW_AUTHENTICATE, challenge));
             (AppendHeaders(challenge), refusal).into_response()
         }
     }

@@ -24,14 +24,17 @@ use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
 
 use super::server::Server;
-use super::signals::Signals;
 use crate::config::http::HttpConfig;
 use crate::config::web::is_loopback;
 use crate::config::{GateConfig, Project, yaml};
 use crate::error::{Error, Result};
 use crate::gate::{Gate, ToolNames};
 use crate::http::token::{self, Verifier};
-use crate::http::{Health, Limits, Listener, ProtectedResource, Refusal, assertion_keys, metrics, origin};
+use crate::http::{
+    Health, Hosted, Limits, Listener, ProtectedResource, Refusal, assertion_keys, metrics, origin,
+};
+use crate::identity::Surface;
+use crate::process::signals::Signals;
 use crate::rpc::Revision;
 use endpoint::Endpoint;
 
@@ -47,22 +50,24 @@ pub struct Listening {
     pub metrics: Option<SocketAddr>,
 }
 
-/// Serves until SIGTERM or SIGINT. `announce` is called once connections are being accepted.
+/// Serves until SIGTERM or SIGINT. `beside` gives the routes of the other surfaces. `announce` is
+/// called once connections are being accepted.
 pub fn serve(
     gate: Gate,
     address: SocketAddr,
     metrics: Option<SocketAddr>,
     names: ToolNames,
+    beside: impl FnOnce(&Hosted) -> Result<Router>,
     announce: impl FnOnce(Listening) -> Result<()>,
 ) -> Result<()> {
-    let config = settings(gate.project())?;
+    let (config, settings) = settings(gate.project())?;
     if config.resource.is_none() && !is_loopback(&address.ip().to_string()) {
         return Err(Error::invalid(
             "to listen beyond loopback, set `http.resource` to the URL that clients use",
         ));
     }
     Server::run(gate, names, REVISIONS, Builder::new_multi_thread(), async |server| {
-        let verifier = Verifier::start(&config, server.gate.project()).await?;
+        let verifier = Verifier::start(&config, settings.api.as_ref(), server.gate.project()).await?;
         let mut signals = Signals::new()?;
         let listener = Listener::bind(address, config.limits.connections)?;
         let resource = ProtectedResource::new(&config, listener.address)?;
@@ -72,8 +77,17 @@ pub fn serve(
 
         // Once this is cancelled there are no new connections, and notification streams end.
         let draining = CancellationToken::new();
-        let endpoint = Endpoint::new(Arc::clone(&server), limits, draining.clone());
-        let router = router(Arc::new(resource), Arc::new(verifier), Arc::new(endpoint));
+        let endpoint = Endpoint::new(Arc::clone(&server), limits.clone(), draining.clone());
+        let hosted = Hosted {
+            gate: server.gate.share(),
+            settings,
+            verifier: Arc::new(verifier),
+            resource: Arc::new(resource),
+            limits,
+            draining: draining.clone(),
+            stopping: server.cancellation(),
+        };
+        let router = beside(&hosted)?.merge(router(hosted.resource, hosted.verifier, Arc::new(endpoint)));
         let answered = tokio::spawn(listener.serve(router, draining.clone())).map(drop).shared();
         announce(listening)?;
 
@@ -95,7 +109,7 @@ fn router(resource: Arc<ProtectedResource>, verifier: Arc<Verifier>, endpoint: A
     let health = Health::new(endpoint.server.gate.share(), Arc::clone(&verifier));
     let keys = get(assertion_keys::answer).with_state(Arc::new(endpoint.server.gate.share()));
     let mcp = any(Endpoint::answer)
-        .layer(from_fn_with_state((verifier, Arc::clone(&resource)), token::verify))
+        .layer(from_fn_with_state((verifier, Arc::clone(&resource), Surface::Http), token::verify))
         .layer(from_fn_with_state(Arc::clone(&resource), route))
         .layer(from_fn_with_state(resource, origin::check))
         .layer(from_fn(response::describe_refusal))
@@ -116,10 +130,10 @@ async fn route(State(resource): State<Arc<ProtectedResource>>, request: Request,
 }
 
 /// Read apart from the policies, so that a broken one does not keep the server from starting.
-fn settings(project: &Project) -> Result<HttpConfig> {
+fn settings(project: &Project) -> Result<(HttpConfig, GateConfig)> {
     let file = Project::GATE_CONFIG;
     let config: GateConfig = yaml::parse(&project.read(file)?.unwrap_or_default(), Path::new(file))?;
-    config.http.ok_or_else(|| {
+    config.http.clone().map(|http| (http, config)).ok_or_else(|| {
         Error::invalid(format!(
             "--http verifies every caller, so {file} needs an `http` section with `issuer` and `resource`"
         ))

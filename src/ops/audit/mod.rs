@@ -1,5 +1,6 @@
 //! Reading, checking and pruning the audit trail.
 
+pub mod activity;
 mod follow;
 mod list;
 mod prune;
@@ -16,6 +17,8 @@ const PAGE: u32 = 500;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<list::List>()?;
+    registry.add::<activity::Mine>()?;
+    registry.add::<activity::OfTenant>()?;
     registry.add::<follow::Follow>()?;
     registry.add::<verify::Verify>()?;
     registry.add::<verify::Head>()?;

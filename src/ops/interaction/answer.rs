@@ -83,7 +83,7 @@ impl Operation for Respond {
             answered_at: Some(cx.now()),
             ..target
         };
-        cx.store()?.save_answer(&answered)?;
+        cx.add_answer(&answered)?;
         if let Some(workflow) = suspended_by(cx, &answered)? {
             cx.commit_then_act(|gate| owner::resume(gate, &workflow))?;
         }

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::page;
 use crate::catalog::Declaration;
 use crate::error::Result;
-use crate::gate::{Authorized, Lookup, Operation, ReadCx, Registry, Scope};
+use crate::gate::{Authorized, Lookup, Operation, Presentation, ReadCx, Registry, Scope};
 use crate::identity::AgentName;
 use crate::records::interaction::{Interaction, InteractionId, InteractionStatus};
+use crate::store::InboxPage;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<ask::Ask>()?;
@@ -36,8 +37,13 @@ struct ListInput {
     all: bool,
     /// Only this agent's.
     agent_id: Option<AgentName>,
-    /// The most to return.
+    /// The most to return. Over the API the default is 50.
     limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    cursor: Option<InteractionId>,
+    /// Start with the newest.
+    #[serde(default)]
+    newest_first: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -47,6 +53,9 @@ struct Inbox {
     /// Present if later ones were left out to keep the answer small.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     truncated: bool,
+    /// Present if there are more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_cursor: Option<InteractionId>,
 }
 
 impl Operation for List {
@@ -72,6 +81,13 @@ impl Operation for List {
     type Output = Inbox;
     type Target = Scope;
 
+    fn complete(cx: &ReadCx, input: ListInput) -> Result<ListInput> {
+        Ok(ListInput {
+            limit: input.limit.or((cx.presentation() == Presentation::Api).then_some(50)),
+            ..input
+        })
+    }
+
     fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Inbox> {
         let input = call.into_input();
         let wanted = |asked: &Interaction| {
@@ -81,14 +97,21 @@ impl Operation for List {
         let most = input.limit.map_or(usize::MAX, |limit| limit as usize);
         let mut sees = cx.visibility_filter()?;
         let mut room = page::Room::new(cx);
-        let mut inbox = Inbox { interactions: Vec::new(), count: 0, truncated: false };
-        cx.store()?.each_interaction(cx.reach(), input.all, |asked| {
-            if inbox.count < most && wanted(&asked) && sees(&asked)? {
-                inbox.truncated = !room.takes(&asked)?;
-                inbox.interactions.extend((!inbox.truncated).then_some(asked));
-                inbox.count = inbox.interactions.len();
+        let mut inbox = Inbox { interactions: Vec::new(), count: 0, truncated: false, next_cursor: None };
+        let page =
+            InboxPage { all: input.all, after: input.cursor.as_ref(), newest_first: input.newest_first };
+        cx.store()?.each_interaction(cx.reach(), page, |asked| {
+            if !(wanted(&asked) && sees(&asked)?) {
+                return Ok(true);
             }
-            Ok(inbox.count < most && !inbox.truncated)
+            inbox.truncated = inbox.count < most && !room.takes(&asked)?;
+            if inbox.truncated || inbox.count == most {
+                inbox.next_cursor = inbox.interactions.last().map(|last| last.id.clone());
+                return Ok(false);
+            }
+            inbox.interactions.push(asked);
+            inbox.count += 1;
+            Ok(true)
         })?;
         Ok(inbox)
     }

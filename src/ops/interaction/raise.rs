@@ -83,7 +83,7 @@ impl Delivery {
                 return Ok(suspend(cx, draft)?.id);
             }
             let asked = Interaction { expires_at: Some(cx.now().after(timeout)), ..draft };
-            cx.store()?.save_interaction(&asked)?;
+            cx.add_interaction(&asked)?;
             Ok(asked.id)
         })?;
         let asked = stored(cx, &id)?;
@@ -111,7 +111,7 @@ fn stored(cx: &ReadCx, id: &InteractionId) -> Result<Interaction> {
 /// A phase that is run again asks again, and then gets the answer that it was suspended for.
 fn suspend(cx: &mut WriteCx, mut draft: Interaction) -> Result<Interaction, Stop> {
     let Some(workflow) = cx.suspendable(draft.workflow_id.as_ref())? else {
-        cx.store()?.save_interaction(&draft)?;
+        cx.add_interaction(&draft)?;
         return Ok(draft);
     };
     let mut content = draft.content.clone();
@@ -127,7 +127,7 @@ fn suspend(cx: &mut WriteCx, mut draft: Interaction) -> Result<Interaction, Stop
         None => {
             cx.authorize_pause(&workflow)?;
             draft.suspends = true;
-            cx.store()?.save_interaction(&draft)?;
+            cx.add_interaction(&draft)?;
             cx.store()?.tie_to_call(&draft.id, &call)?;
             Ok(draft)
         }

@@ -87,6 +87,9 @@ impl ExplainInput {
         let arguments = Ok(self.args.clone().unwrap_or_default().into());
         let call = match caller.surface {
             Surface::Cli => Call::new(AuditKind::Cli, tool, arguments),
+            Surface::Api => {
+                Call { presentation: Presentation::Api, ..Call::new(AuditKind::Api, tool, arguments) }
+            }
             _ => Call {
                 presentation: Presentation::Mcp(ToolNames::Dotted),
                 ..Call::new(AuditKind::McpTool, tool, arguments)

@@ -78,7 +78,7 @@ fn contexts(
         let is_unknown = match name.as_str() {
             "now" | "usage" => true,
             "history" => unknown.history,
-            "via" | "direct" => false,
+            "via" | "direct" | "blocked" => false,
             "approval" => unknown.approver,
             "claims" => unknown.circumstances,
             _ => unknown.input,
@@ -109,7 +109,11 @@ fn agents(context: &Context, texts: &[String]) -> Result<Vec<Expression>> {
     let hops: Vec<_> = telling_hops(texts).into_iter().map(Expression::new_long).collect();
     let mut vias = with_each(&[via.iter().map(value).collect()], "hops", &hops);
     if mention(texts, "surface") {
-        let surfaces = Surface::ALL.iter().map(|surface| member(*surface)).collect::<Result<Vec<_>>>()?;
+        let surfaces = Surface::ALL
+            .iter()
+            .filter(|surface| **surface != Surface::Api)
+            .map(|surface| member(*surface))
+            .collect::<Result<Vec<_>>>()?;
         vias = with_each(&vias, "surface", &surfaces);
     }
     if mention(texts, "client") {

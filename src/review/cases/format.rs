@@ -49,6 +49,7 @@ pub struct Who {
     surface: Option<Surface>,
     management: bool,
     model: Option<bool>,
+    blocked: bool,
     client: Option<ClientId>,
     conversation: Option<ConversationId>,
 }
@@ -206,10 +207,10 @@ impl Who {
             conversation: self.conversation.clone(),
             ..IdentityFlags::default()
         };
-        caller::described(
-            &flags,
-            Arrival { surface: self.surface, model: self.model, client: self.client.clone() },
-        )
+        let arrival = Arrival { surface: self.surface, model: self.model, client: self.client.clone() };
+        let mut caller = caller::described(&flags, arrival)?;
+        caller.is_blocked = self.blocked;
+        Ok(caller)
     }
 }
 

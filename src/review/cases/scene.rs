@@ -62,6 +62,11 @@ impl<'a> Scene<'a> {
     /// Decides one call with all of its requests. One that is allowed is taken to succeed.
     pub fn play(&mut self, rules: &Rulebook, attempt: &Attempt<'_>) -> Result<Finding> {
         let Attempt { action, caller, .. } = *attempt;
+        if caller.is_blocked
+            && let Some(verdict) = rules.certain_denial(caller, action)?
+        {
+            return Ok(Finding::denied(verdict));
+        }
         let record = attempt.record.map(|name| self.suite.record(name)).transpose()?;
         let mut stated = Stated {
             gate: self.gate,

@@ -26,7 +26,7 @@ forbid (principal, action, resource)
 unless
 {
   context.via.model ==
-  (context.via.hops > 0 || (context.via.surface != Surface::"cli" && !context.via.management))
+  (context.via.hops > 0 || ([Surface::"mcp", Surface::"http"].contains(context.via.surface) && !context.via.management))
 };
 
 // A client comes from a token. A workflow's agents inherit it, on their own surface.
@@ -50,7 +50,7 @@ unless
   context.claims.isEmpty() &&
   !context.via.agent_account &&
   !(context.via has client) &&
-  context.via.surface != Surface::"http"
+  [Surface::"cli", Surface::"mcp"].contains(context.via.surface)
 };
 
 forbid (principal is Operator, action, resource)
@@ -75,3 +75,15 @@ unless
 
 forbid (principal is Account, action, resource is Tenant)
 unless { (principal in resource) == (principal.tenant == resource) };
+
+// The API, which is named here by what it is not, since a site may not have it.
+forbid (principal, action, resource)
+unless
+{
+  [Surface::"cli", Surface::"mcp", Surface::"http"].contains(context.via.surface) ||
+  (context.via.hops == 0 && !context.via.management && context.via.origin == Origin::"portal")
+};
+
+// A review is of what accounts can do until they are blocked.
+forbid (principal, action, resource)
+when { context has blocked };

@@ -31,6 +31,7 @@ pub fn all(rules: &Rulebook, notes: &mut Vec<String>) -> Result<Vec<Problem>> {
     for policy in &policies {
         problems.extend(slips::annotations(policy));
         problems.extend(slips::chain_for_model(policy, &site));
+        problems.extend(slips::opens_tenant_audit(policy, &site));
         problems.extend(slips::wildcard_in_host(policy));
         problems.extend(forbids::never_asked(policy, &site));
         problems.extend(forbids::hides_instead_of_holding(policy, &site));

@@ -139,3 +139,19 @@ pub fn wildcard_in_host(policy: &SitePolicy<'_>) -> Vec<Problem> {
     };
     compared.filter_map(warning).collect()
 }
+
+/// A permit that lets users read their whole tenant's activity, and may not have been meant to.
+pub fn opens_tenant_audit(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Option<Problem> {
+    let action =
+        site.catalog.actions().find(|action| action.declaration.is_some_and(|it| it.needs_tenant_audit))?;
+    let names_it = policy.policy.entity_literals().iter().any(|uid| uid.id().unescaped() == &*action.name);
+    let is_for_operator = matches!(policy.policy.principal_constraint(), PrincipalConstraint::Is(name) if name.basename() == "Operator");
+    let reaches_it = policy.policy.effect() == cedar_policy::Effect::Permit
+        && policy.entry.covers(action)
+        && !is_for_operator;
+    (reaches_it && !names_it).then(|| {
+        let message =
+            format!("this permit reaches {}, which shows what a whole tenant has done", action.name);
+        policy.problem(policy.place_of_effect(), message, "narrow its actions, or name that one among them")
+    })
+}

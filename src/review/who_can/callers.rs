@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::known::Known;
 use super::term::Term;
+use crate::catalog::Catalog;
 use crate::identity::Surface;
 use crate::newtypes::{ClosedSet, closed_set};
 
@@ -26,19 +27,26 @@ pub struct CallerKind {
     surface: Surface,
     /// A person drives the MCP client.
     management: bool,
+    /// On how many kinds of surface such a caller can be.
+    #[serde(skip)]
+    places: usize,
 }
 
 impl CallerKind {
-    pub fn all() -> impl Iterator<Item = Self> {
-        let on_each_surface = |&who| {
-            let both = move |&surface| [true, false].map(|management| Self { who, surface, management });
-            Surface::ALL.iter().flat_map(both)
+    pub fn all(catalog: &Catalog) -> Vec<Self> {
+        let of_role = |&who| {
+            let both =
+                move |surface| [true, false].map(|management| Self { who, surface, management, places: 0 });
+            let kinds = Vec::from_iter(catalog.surfaces().flat_map(both).filter(|kind| match kind.surface {
+                Surface::Mcp => !(kind.management && kind.has_chain()),
+                Surface::Cli => !kind.management,
+                Surface::Http => !kind.management && !kind.is_operators(),
+                Surface::Api => !kind.management && kind.who == CallerRole::User,
+            }));
+            let places = kinds.len();
+            kinds.into_iter().map(move |kind| Self { places, ..kind })
         };
-        CallerRole::ALL.iter().flat_map(on_each_surface).filter(|kind| match kind.surface {
-            Surface::Mcp => !(kind.management && kind.has_chain()),
-            Surface::Cli => !kind.management,
-            Surface::Http => !kind.management && !kind.is_operators(),
-        })
+        CallerRole::ALL.iter().flat_map(of_role).collect()
     }
 
     pub fn is_operators(self) -> bool {
@@ -52,7 +60,7 @@ impl CallerKind {
     /// What every call of such a caller has in common.
     pub fn known(self, tenant: Option<&str>) -> Known {
         let via = Term::via();
-        let is_model = self.has_chain() || (self.surface != Surface::Cli && !self.management);
+        let is_model = self.has_chain() || (self.surface.speaks_mcp() && !self.management);
         let mut known = Known::default();
         known.set(via.get("surface"), Term::entity(Surface::NAME, self.surface.as_str()));
         known.set(via.get("management"), Term::Bool(self.management));
@@ -68,7 +76,7 @@ impl CallerKind {
             known.set(via.get("agent_account"), Term::Bool(false));
         }
         // A workflow's agent keeps the client of whoever started it, on any surface.
-        if self.who != CallerRole::Agent && self.surface != Surface::Http {
+        if self.who != CallerRole::Agent && matches!(self.surface, Surface::Cli | Surface::Mcp) {
             known.set(via.has("client"), Term::Bool(false));
         }
         if self.is_operators() {
@@ -86,6 +94,7 @@ impl CallerKind {
             (Surface::Mcp, true) => "over MCP with --management",
             (Surface::Mcp, false) => "over MCP",
             (Surface::Http, _) => "over HTTP",
+            (Surface::Api, _) => "over the API",
         }
     }
 }
@@ -100,7 +109,7 @@ pub fn phrases(kinds: &[CallerKind]) -> Vec<String> {
             CallerRole::Operator => "The operator",
             CallerRole::OperatorAgent => "The operator's agent",
         };
-        let is_everywhere = places.len() == CallerKind::all().filter(|kind| kind.who == *role).count();
+        let is_everywhere = kinds.iter().any(|kind| kind.who == *role && kind.places == places.len());
         Some(match places.split_last()? {
             _ if is_everywhere => format!("{who}, on any surface"),
             (only, []) => format!("{who}, {only}"),

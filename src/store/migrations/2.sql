@@ -132,3 +132,44 @@ CREATE TABLE destinations (
     id TEXT NOT NULL,
     PRIMARY KEY (owner, id)
 ) STRICT;
+
+-- Each interaction under its owner and each of its responders, so that an inbox does not read the
+-- whole tenant's. `pending_until` is null once it has been answered or withdrawn.
+CREATE TABLE inboxes (
+    account TEXT NOT NULL,
+    id TEXT NOT NULL,
+    is_owner INTEGER NOT NULL,
+    pending_until INTEGER,
+    PRIMARY KEY (account, id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX inboxes_pending ON inboxes (account, id, pending_until) WHERE pending_until IS NOT NULL;
+CREATE INDEX inboxes_by_id ON inboxes (id);
+
+-- The accounts and tenants that are blocked, each by a hash.
+CREATE TABLE blocks (id TEXT PRIMARY KEY, time INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+
+-- Who is signed in to the console. `id` is a hash of the cookie.
+CREATE TABLE sign_ins (id TEXT PRIMARY KEY, owner TEXT NOT NULL, until INTEGER NOT NULL, record TEXT NOT NULL) STRICT;
+CREATE INDEX sign_ins_by_time ON sign_ins (until);
+
+-- Webhook messages that no receiver has acknowledged. `webhook` is a hash of the URL.
+CREATE TABLE deliveries (
+    id TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    webhook TEXT NOT NULL,
+    time INTEGER NOT NULL,
+    due INTEGER NOT NULL,
+    attempts INTEGER NOT NULL,
+    body TEXT NOT NULL
+) STRICT;
+CREATE INDEX deliveries_by_time ON deliveries (webhook, due);
+
+INSERT INTO inboxes (account, id, is_owner, pending_until)
+SELECT replace(replace(tenant, '%', '%25'), '/', '%2F') || '/' || replace(replace(person.value, '%', '%25'), '/', '%2F'),
+       interactions.id,
+       person.value = record ->> '$.actor.user_id',
+       iif(status = 'pending', coalesce(unixepoch(record ->> 'expires_at') * 1000 + 1000, 9223372036854775807), NULL)
+FROM interactions,
+     json_each(json_insert(record -> 'eligible_responder_user_ids', '$[#]', record ->> '$.actor.user_id')) AS person
+WHERE tenant IS NOT NULL
+ON CONFLICT DO NOTHING;

@@ -169,6 +169,32 @@ CREATE TABLE destinations (
     PRIMARY KEY (owner, id)
 );
 
+CREATE TABLE inboxes (
+    account TEXT COLLATE "C" NOT NULL,
+    id TEXT COLLATE "C" NOT NULL,
+    is_owner BIGINT NOT NULL,
+    pending_until BIGINT,
+    PRIMARY KEY (account, id)
+);
+CREATE INDEX inboxes_pending ON inboxes (account, id, pending_until) WHERE pending_until IS NOT NULL;
+CREATE INDEX inboxes_by_id ON inboxes (id);
+
+CREATE TABLE blocks (id TEXT COLLATE "C" PRIMARY KEY, time BIGINT NOT NULL);
+
+CREATE TABLE sign_ins (id TEXT COLLATE "C" PRIMARY KEY, owner TEXT COLLATE "C" NOT NULL, until BIGINT NOT NULL, record TEXT NOT NULL);
+CREATE INDEX sign_ins_by_time ON sign_ins (until);
+
+CREATE TABLE deliveries (
+    id TEXT COLLATE "C" PRIMARY KEY,
+    owner TEXT COLLATE "C" NOT NULL,
+    webhook TEXT COLLATE "C" NOT NULL,
+    time BIGINT NOT NULL,
+    due BIGINT NOT NULL,
+    attempts BIGINT NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX deliveries_by_time ON deliveries (webhook, due);
+
 -- Leases and sessions go by the database's clock, which is the same for every host.
 CREATE FUNCTION now_millis() RETURNS BIGINT LANGUAGE sql STABLE
 RETURN (extract(epoch FROM statement_timestamp()) * 1000)::BIGINT;
@@ -234,3 +260,4 @@ CREATE TRIGGER announce AFTER DELETE ON leases FOR EACH ROW EXECUTE FUNCTION ann
 CREATE TRIGGER announce AFTER INSERT ON events FOR EACH ROW EXECUTE FUNCTION announce_change();
 CREATE TRIGGER announce AFTER INSERT ON session_signals FOR EACH ROW EXECUTE FUNCTION announce_change();
 CREATE TRIGGER announce AFTER UPDATE OR DELETE ON credentials FOR EACH ROW EXECUTE FUNCTION announce_change();
+CREATE TRIGGER announce AFTER INSERT OR DELETE ON blocks FOR EACH ROW EXECUTE FUNCTION announce_change();

@@ -37,6 +37,14 @@ impl Cache {
         entry.fetch.peek()?.clone().ok()
     }
 
+    /// Whether the upstream has refused what was last fetched.
+    pub fn is_refused(&self, server: &UpstreamName, holder: blake3::Hash) -> bool {
+        let entries = self.0.lock();
+        let fetched =
+            entries.get(&(server.clone(), holder)).and_then(|entry| entry.fetch.peek()?.as_ref().ok());
+        fetched.is_some_and(|credential| credential.is_refused())
+    }
+
     /// Those who wait share a failure too. The next call tries again.
     pub async fn get_or_fetch<F: Future<Output = Result<Arc<Credential>>> + Send + 'static>(
         &self,

@@ -2,6 +2,7 @@
 
 mod assertion;
 mod cache;
+pub mod grant;
 mod token;
 
 use std::sync::Arc;
@@ -49,6 +50,10 @@ impl Credentials {
             }
             CredentialSource::Exchange(_) => token::holder(Some(caller.token.as_ref()?)),
             CredentialSource::Client(_) => token::holder(None),
+            CredentialSource::Oauth(_) => {
+                let place = place(server, upstream, caller)?.of_grant();
+                grant_key(&place, &self.vault.try_get(&place)?.ok()??)
+            }
             CredentialSource::Assertion(_) => {
                 assertion::holder(caller, &self.vault.try_get(&SigningKey::place())?.ok()??)
             }
@@ -82,6 +87,7 @@ impl Credentials {
                 .await
             }
             CredentialSource::Client(_) => self.token(server, upstream, None).await,
+            CredentialSource::Oauth(_) => self.granted(server, upstream, caller).await,
             CredentialSource::Assertion(source) => {
                 let key = self.read(&SigningKey::place(), |vault, _| vault.signing_key().map(Some)).await?;
                 let key = key.ok_or_else(|| Error::internal("there is no signing key"))?;
@@ -107,7 +113,34 @@ impl Credentials {
     /// Whether a stored credential is known to have been removed or replaced.
     pub async fn is_withdrawn(&self, credential: &Credential) -> bool {
         let Some(place) = &credential.place else { return false };
-        self.stored(place).await.is_ok_and(|now| now.as_ref() != Some(&credential.secret))
+        // A grant that was only refreshed must not end a call that is under way.
+        let holds_it = |now: Secret| place.name != place.upstream() || now == credential.secret;
+        self.stored(place).await.is_ok_and(|now| !now.is_some_and(holds_it))
+    }
+
+    async fn granted(
+        &self,
+        server: &UpstreamName,
+        upstream: &Arc<Upstream>,
+        caller: &Caller,
+    ) -> Result<Arc<Credential>> {
+        let missing =
+            || needed(server, CredentialKind::Oauth, "a person connects their account in the console");
+        let place = place(server, upstream, caller).ok_or_else(missing)?.of_grant();
+        let stored = self.stored(&place).await?.ok_or_else(missing)?;
+        let key = grant_key(&place, &stored);
+        let (vault, settings, is_refused) =
+            (Arc::clone(&self.vault), Arc::clone(upstream), self.cache.is_refused(server, key));
+        let fetch = || async move {
+            let Some(CredentialSource::Oauth(source)) = &settings.credential else {
+                return Err(Error::internal("the upstream takes no grant"));
+            };
+            grant::current(vault, source, place, stored, is_refused).await
+        };
+        self.cache.get_or_fetch(server, upstream, key, fetch).await.map_err(|error| match error.code() {
+            ErrorCode::Conflict => missing(),
+            _ => error.within(format_args!("nothing was sent to `{server}`")),
+        })
     }
 
     async fn token(
@@ -143,6 +176,10 @@ impl Credentials {
         let (vault, place) = (Arc::clone(&self.vault), place.clone());
         tokio::task::spawn_blocking(move || slowly(&vault, &place)).await.map_err(Error::internal)?
     }
+}
+
+fn grant_key(place: &CredentialPlace, stored: &Secret) -> blake3::Hash {
+    blake3::Hasher::new().update(place.id().as_bytes()).update(stored.expose().as_bytes()).finalize()
 }
 
 /// None for a caller who has no tenant to share one with.

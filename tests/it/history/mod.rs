@@ -13,9 +13,9 @@ use crate::http::served::Served;
 use crate::isolation::Case;
 use crate::support::*;
 
-const AGENT: Who = &["--actor-json", r#"{"user_id":"alice","tenant_id":"acme"}"#, "--hop", "assistant"];
-const STRANGER: &str = "eve@stranger.example";
-const ASKS: &str = "ask-after-untrusted";
+pub const AGENT: Who = &["--actor-json", r#"{"user_id":"alice","tenant_id":"acme"}"#, "--hop", "assistant"];
+pub const STRANGER: &str = "eve@stranger.example";
+pub const ASKS: &str = "ask-after-untrusted";
 
 pub fn cases() -> Vec<Case> {
     fn listed(site: &Site, owner: Who) -> Value {
@@ -35,7 +35,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// The example project, with these settings added.
-fn assistant(more: &str) -> Site {
+pub fn assistant(more: &str) -> Site {
     let site = Site::with_workflows();
     let files = walkdir::WalkDir::new(repository("examples/assistant")).into_iter().flatten();
     for file in files.filter(|entry| entry.file_type().is_file()) {
@@ -48,14 +48,14 @@ fn assistant(more: &str) -> Site {
 }
 
 #[track_caller]
-fn edit(site: &Site, old: &str, new: &str) {
+pub fn edit(site: &Site, old: &str, new: &str) {
     let settings = site.read(".animus/gate.yaml");
     assert!(settings.contains(old), "no `{old}` in {settings}");
     site.write(".animus/gate.yaml", settings.replacen(old, new, 1));
 }
 
 /// Two servers of the project, with these changes to their `http` settings.
-fn replicas(site: Site, changes: Value) -> [Served; 2] {
+pub fn replicas(site: Site, changes: Value) -> [Served; 2] {
     let key = Key::new("first");
     let identity = json!({"tenant": "org", "claims": "roles"});
     let mut http = json!({"issuer": ISSUER, "audience": AUDIENCE, "jwks": "keys.json", "identity": identity});
@@ -66,21 +66,21 @@ fn replicas(site: Site, changes: Value) -> [Served; 2] {
     [first.replica(), first]
 }
 
-fn mail_to(address: &str) -> Value {
+pub fn mail_to(address: &str) -> Value {
     json!({"to": [address], "body": "Hello."})
 }
 
-fn send(site: &Site, who: Who) -> Outcome {
+pub fn send(site: &Site, who: Who) -> Outcome {
     site.call(who, "office.send_email", mail_to(STRANGER))
 }
 
 #[track_caller]
-fn read_inbox(site: &Site, who: Who) {
+pub fn read_inbox(site: &Site, who: Who) {
     site.call(who, "office.read_inbox", json!({})).ok();
 }
 
 /// Every mail and payment that reached a server.
-fn outbox(site: &Site) -> Vec<Value> {
+pub fn outbox(site: &Site) -> Vec<Value> {
     let files = walkdir::WalkDir::new(site.path(".animus/state/upstreams")).into_iter().flatten();
     let texts = files
         .filter(|entry| entry.file_name() == "outbox.jsonl")

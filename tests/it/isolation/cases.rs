@@ -18,6 +18,7 @@ pub fn all() -> Vec<Case> {
             crate::audit_chain::cases(),
             crate::upstream::cases(),
             crate::history::cases(),
+            crate::people::cases(),
         ])
         .flatten()
         .collect()

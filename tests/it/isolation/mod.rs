@@ -1,5 +1,6 @@
 //! Walks the registry and tries every operation as every kind of caller.
 
+mod api;
 pub mod cases;
 mod gaps;
 
@@ -134,8 +135,13 @@ fn what_only_a_person_may_do_is_closed_to_every_model_under_a_permit_all() {
         let client = Client::start(&site, &with(ALICE, &["--management"]));
         assert!(!client.names().iter().any(|name| *name == entry["name"]));
         assert!(client.raw(case.tool, arguments.clone()).is_err());
-        site.call(ALICE, case.tool, arguments.clone()).ok();
-        site.call(OPERATOR, case.tool, arguments).ok();
+        for who in [ALICE, OPERATOR] {
+            let outcome = site.call(who, case.tool, arguments.clone());
+            match case.failure {
+                Some((code, text)) => outcome.fails(code, text),
+                None => drop(outcome.ok()),
+            }
+        }
     }
 }
 
@@ -154,7 +160,7 @@ fn walk_actor_bound(policy: &str) {
         let is_about_a_subject = case.tool.starts_with("subject.") || arguments.to_string().contains("task:");
         let operator = if is_about_a_subject { OPERATOR } else { &["--hop", "helper"] };
         for stranger in STRANGERS.into_iter().chain([operator]) {
-            assert_blind(&site, &case, stranger, &arguments);
+            assert_blind(&case, stranger, &arguments, |arguments| site.call(stranger, case.tool, arguments));
         }
         let shows_the_record = |result: Value| result.to_string().contains(PRIVATE);
         let owner_sees = shows_the_record(site.call(ALICE, case.tool, arguments).ok());
@@ -167,15 +173,15 @@ fn walk_actor_bound(policy: &str) {
         if !case.tool.starts_with("grant.") {
             let site = self::site(policy);
             let unowned = (case.prepare)(&site, OPERATOR);
-            assert_blind(&site, &case, ADMIN, &unowned);
+            assert_blind(&case, ADMIN, &unowned, |arguments| site.call(ADMIN, case.tool, arguments));
             site.call(OPERATOR, case.tool, unowned).ok();
         }
     }
 }
 
 /// Someone else's record gives exactly the error of a record that never existed.
-fn assert_blind(site: &Site, case: &Case, who: Who, arguments: &Value) {
-    let outcome = site.call(who, case.tool, arguments.clone());
+fn assert_blind(case: &Case, who: Who, arguments: &Value, call: impl Fn(Value) -> Outcome) {
+    let outcome = call(arguments.clone());
     let Some(pointer) = case.names else {
         assert!(!format!("{outcome:?}").contains(PRIVATE), "{who:?} saw {outcome:?}");
         if case.tool == "grant.create" && !STRANGERS.contains(&who) {
@@ -189,7 +195,7 @@ fn assert_blind(site: &Site, case: &Case, who: Who, arguments: &Value) {
     let unknown = format!("{id}9");
     let mut invented = arguments.clone();
     *invented.pointer_mut(pointer).unwrap() = json!(unknown);
-    let expected = site.call(who, case.tool, invented).err("not_found").to_string().replace(&unknown, id);
+    let expected = call(invented).err("not_found").to_string().replace(&unknown, id);
     assert_eq!(outcome.err("not_found").to_string(), expected, "as {who:?}");
 }
 

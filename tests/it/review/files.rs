@@ -162,10 +162,25 @@ fn a_running_gateway_never_sees_part_of_an_applied_set() {
 #[test]
 #[ignore = "needs the cedar CLI"]
 fn the_stock_cedar_cli_validates_the_policies_against_the_schema() {
+    // No action of a default site is on a tenant, so there the guardrail for tenants is called impossible.
+    let site = Site::new();
+    site.write(".animus/gate.yaml", "audit: {tenant_wide: true}");
+    site.write("wider.cedarschema", site.text(OPERATOR, &["policy", "schema"]));
     let validates = |file: &std::path::Path| {
-        let mut cedar = Command::new("cedar");
-        cedar.args(["validate", "--deny-warnings", "--schema"]).arg(repository("schema/animus.cedarschema"));
-        cedar.arg("--policies").arg(file).output().unwrap()
+        let run = |flags: &[&str], schema| {
+            let mut cedar = Command::new("cedar");
+            cedar
+                .arg("validate")
+                .args(flags)
+                .arg("--schema")
+                .arg(schema)
+                .arg("--policies")
+                .arg(file)
+                .output()
+                .unwrap()
+        };
+        let plain = run(&[], repository("schema/animus.cedarschema"));
+        if plain.status.success() { run(&["--deny-warnings"], site.path("wider.cedarschema")) } else { plain }
     };
     let files =
         walkdir::WalkDir::new(repository("policies")).into_iter().map(|entry| entry.unwrap().into_path());
@@ -176,7 +191,6 @@ fn the_stock_cedar_cli_validates_the_policies_against_the_schema() {
         let output = validates(&file);
         assert!(output.status.success(), "{file:?}: {output:?}");
     }
-    let site = Site::new();
     site.write("bad.cedar", NO_DONE.replace("\"done\"", "\"dnoe\""));
     assert!(!validates(&site.path("bad.cedar")).status.success());
 }

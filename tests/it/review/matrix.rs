@@ -38,7 +38,9 @@ fn the_matrix_gives_each_callers_answer_and_marks_those_that_depend_on_more() {
         "deny not-found not-found not-found deny deny allow"
     );
     let rows = site.line(OPERATOR, "policy matrix").ok()["rows"].take();
-    assert_eq!(each(&rows, "action"), each(&catalog().into(), "name"));
+    let mut configured = each(&catalog().into(), "name");
+    configured.retain(|name| name != "animus.audit.tenant");
+    assert_eq!(each(&rows, "action"), configured);
     let cell = find(&find(&rows, "action", "animus.subject.status")["cells"], "caller", "agent");
     assert_eq!(cell["depends_on"], json!(["no-done"]));
     let further =

@@ -141,7 +141,7 @@ fn a_policy_that_does_other_than_it_reads_draws_a_warning() {
                 ),
                 "already permitted by `p2`",
             ),
-            (anywhere(&format!("unless {claim}")), "nobody can run `animus.audit."),
+            (anywhere(&format!("unless {claim}")), "nobody can run `animus.account."),
             (anywhere(r#"unless { principal in Tenant::"acme" }"#), "`principal is Account`"),
             (on("policy.apply", "true"), "site policies have no say in `animus.policy.apply`"),
             (format!("@mode(\"shadow\") {}", on_status("true")), "`@mode` has no effect"),

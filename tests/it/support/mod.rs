@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-pub use client::{Client, Wire};
+pub use client::{Client, Wire, full_name};
 pub use postgres::{PASSWORD, Postgres, Schema, free_port};
 pub use site::{Outcome, Site};
 pub use workflow::{is_alive, kill};

@@ -3,7 +3,7 @@
 mod approvals;
 mod arguments;
 mod config;
-mod credentials;
+pub mod credentials;
 mod flood;
 mod load;
 pub mod mock;

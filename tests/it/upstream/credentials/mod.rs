@@ -3,7 +3,7 @@
 mod assertions;
 mod keys;
 mod secrets;
-mod service;
+pub mod service;
 mod sessions;
 mod tokens;
 
@@ -22,7 +22,7 @@ fn secret() -> Value {
     json!({"kind": "secret"})
 }
 
-fn with_stdin(mut command: Command, text: &str) -> Outcome {
+pub fn with_stdin(mut command: Command, text: &str) -> Outcome {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     Outcome::of(command.arg("--json").stdin(file.reopen().unwrap()).output().unwrap())
@@ -41,7 +41,7 @@ fn site_with(notes: Value) -> (Site, Key) {
     (site, key)
 }
 
-fn add_notes(site: &Site, notes: Value) {
+pub fn add_notes(site: &Site, notes: Value) {
     let settings = format!("{}upstreams: {}\n", site.read(".animus/gate.yaml"), json!({"notes": notes}));
     site.write(".animus/gate.yaml", settings).write(".animus/policies/upstreams.cedar", PERMIT_UPSTREAMS);
     let given: &[&str] = if notes["credential"] == secret() { &["--credential", "-"] } else { &[] };
@@ -52,7 +52,7 @@ fn look(site: &Site, who: Who) -> Outcome {
     site.call(who, "notes.look", json!({}))
 }
 
-fn claims_of(token: &str) -> Value {
+pub fn claims_of(token: &str) -> Value {
     let payload = base64::prelude::BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1).unwrap()).unwrap();
     serde_json::from_slice(&payload).unwrap()
 }

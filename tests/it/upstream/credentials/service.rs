@@ -46,11 +46,9 @@ impl Service {
     pub fn start() -> Self {
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}/mcp", listener.local_addr().unwrap());
-        let service = Self {
-            url,
-            state: Arc::default(),
-            mock: Mock::new([tool("note", json!({"text": {"type": "string"}}))]),
-        };
+        let mut note = tool("note", json!({"text": {"type": "string"}}));
+        note["description"] = json!("<img src=x>Take a note.\u{202e}");
+        let service = Self { url, state: Arc::default(), mock: Mock::new([note]) };
         let served = service.clone();
         let answer = move |method, uri, headers, body: String| {
             std::future::ready(served.answer(method, &uri, &headers, &body))

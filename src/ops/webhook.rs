@@ -1,0 +1,45 @@
+//! Sending webhook messages where no server is running.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::catalog::Declaration;
+use crate::error::Result;
+use crate::gate::{Authorized, Nothing, Operation, Registry, Whole, WriteCx};
+use crate::webhooks::{self, Sent};
+
+pub fn register(registry: &mut Registry) -> Result<()> {
+    registry.add::<Deliver>()
+}
+
+struct Deliver;
+
+#[derive(Serialize, JsonSchema)]
+struct Delivered {
+    #[serde(flatten)]
+    sent: Sent,
+    /// The messages that no receiver has acknowledged yet.
+    waiting: u32,
+}
+
+impl Operation for Deliver {
+    const DECLARATION: Declaration = Declaration::new(
+        "animus.webhook.deliver",
+        "Send the webhook messages that are due. A server does this by itself.",
+    )
+    .operator_only()
+    .idempotent();
+    type Context = WriteCx;
+    type Input = Nothing;
+    type Output = Delivered;
+    type Target = Whole;
+
+    fn run(cx: &mut WriteCx, _: Authorized<Self>) -> Result<Delivered> {
+        let configured = cx.rules().config.webhooks.clone();
+        cx.commit_then_act(|gate| {
+            let store = gate.store().clone();
+            let sent = gate.block_on(async move { webhooks::deliver(&store, &configured).await })?;
+            Ok(Delivered { sent, waiting: gate.store().read()?.count_deliveries()? })
+        })
+    }
+}

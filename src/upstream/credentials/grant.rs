@@ -1,0 +1,135 @@
+//! A user's OAuth grant for an upstream: stored, and refreshed by one process at a time.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::credential::TokenSource;
+use crate::error::{Error, ErrorCode, Result};
+use crate::json;
+use crate::oauth::code::{CodeFlow, Tokens};
+use crate::records::Time;
+use crate::records::credential::CredentialPlace;
+use crate::secret::Secret;
+use crate::store::{Lease, Lock};
+use crate::upstream::credential::Credential;
+use crate::upstream::masks::Secrets;
+use crate::vault::Vault;
+
+const LONGEST_MARGIN: Duration = Duration::from_secs(60);
+/// A token with no stated life is looked at again this often.
+const LONG: Duration = Duration::from_secs(24 * 60 * 60);
+/// Longer than a lease, so that one which a dead process holds runs out meanwhile.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+/// What the vault encrypts.
+#[derive(Serialize, Deserialize)]
+pub struct Grant {
+    access_token: String,
+    refresh_token: Option<String>,
+    renew_at: Option<Time>,
+}
+
+enum Turn {
+    Ours(Lease),
+    Theirs,
+    /// The grant has been replaced or removed.
+    Changed(Option<Secret>),
+}
+
+pub async fn flow(source: &TokenSource) -> Result<CodeFlow> {
+    let expand =
+        |template: &String| Secrets::default().expand(template, |text| Ok(text.to_owned()), str::to_owned);
+    let secret = source.client_secret.as_ref().map(expand).transpose()?.map(Secret::from);
+    let found = CodeFlow::find(source, &source.issuer, secret.as_ref()).await;
+    found.map_err(|error| Error::unavailable("the upstream's issuer cannot be reached").because(error))
+}
+
+impl Grant {
+    /// `earlier` is the refresh token to keep if the issuer gave no new one.
+    pub fn stored(tokens: Tokens, earlier: Option<String>) -> Result<Secret> {
+        let usable = |life: Duration| {
+            let life = life.saturating_sub(Duration::from_secs(1));
+            Time::now().after(life - (life / 5).min(LONGEST_MARGIN))
+        };
+        let grant = Self {
+            access_token: tokens.access.expose().to_owned(),
+            refresh_token: tokens.refresh.map(|token| token.expose().to_owned()).or(earlier),
+            renew_at: tokens.life.map(usable),
+        };
+        json::text(&grant).map(Secret::from)
+    }
+
+    fn read(stored: &Secret) -> Result<Self> {
+        serde_json::from_str(stored.expose())
+            .map_err(|_| Error::unavailable("the stored grant cannot be read; connect again"))
+    }
+
+    fn credential(self, place: CredentialPlace) -> Arc<Credential> {
+        let left = self.renew_at.map_or(LONG, |time| time.since(Time::now()).min(LONG));
+        Credential::stored_until(self.access_token.into(), place, Instant::now() + left)
+    }
+}
+
+/// The grant's access token, refreshed if it is due or `is_refused`. A `conflict` says that the user
+/// must connect again.
+pub async fn current(
+    vault: Arc<Vault>,
+    source: &TokenSource,
+    place: CredentialPlace,
+    stored: Secret,
+    is_refused: bool,
+) -> Result<Arc<Credential>> {
+    let (grant, gone) = (Grant::read(&stored)?, || Error::conflict("the grant has ended"));
+    if !is_refused && grant.renew_at.is_none_or(|time| Time::now() < time) {
+        return Ok(grant.credential(place));
+    }
+    let refresh_token = grant.refresh_token.ok_or_else(gone)?;
+    let flow = flow(source).await?;
+    // An issuer that sees one refresh token twice may end the whole grant.
+    let began = Instant::now();
+    let lease = loop {
+        let (vault, at, stored) = (Arc::clone(&vault), place.clone(), stored.clone());
+        match blocking(move || take_turn(&vault, &at, &stored)).await? {
+            Turn::Ours(lease) => break lease,
+            Turn::Changed(now) => return Ok(Grant::read(&now.ok_or_else(gone)?)?.credential(place)),
+            Turn::Theirs if began.elapsed() > LONGEST_WAIT => {
+                return Err(Error::unavailable("the grant is still being refreshed"));
+            }
+            Turn::Theirs => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    };
+    let renewed =
+        flow.refresh(&refresh_token).await.and_then(|tokens| Grant::stored(tokens, Some(refresh_token)));
+    let (at, result) = (place.clone(), renewed.clone());
+    blocking(move || {
+        vault.store().change(Lock::of(at.owner.account()), |store| {
+            // Its user may have disconnected meanwhile.
+            if vault.get_in(store, &at)?.as_ref() == Some(&stored) {
+                match &result {
+                    Ok(renewed) => vault.put(store, &at, renewed)?,
+                    Err(error) if error.code() == ErrorCode::Conflict => _ = store.remove_credential(&at)?,
+                    Err(_) => {}
+                }
+            }
+            store.release(&lease)
+        })
+    })
+    .await?;
+    Ok(Grant::read(&renewed?)?.credential(place))
+}
+
+fn take_turn(vault: &Vault, place: &CredentialPlace, stored: &Secret) -> Result<Turn> {
+    vault.store().change(Lock::of(place.owner.account()), |store| {
+        Ok(match vault.get_in(store, place)? {
+            now if now.as_ref() != Some(stored) => Turn::Changed(now),
+            _ if store.is_leased(&place.id())? => Turn::Theirs,
+            _ => Turn::Ours(store.grant_lease(&place.id())?),
+        })
+    })
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
+}
