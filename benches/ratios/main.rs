@@ -9,6 +9,7 @@ mod hosted;
 mod load;
 mod measure;
 mod nginx;
+mod people;
 mod postgres;
 mod race;
 mod rig;
@@ -36,6 +37,7 @@ const GROUPS: &[Group] = &[
     ("metrics", hosted::with_metrics),
     ("credentials", credentials::as_each_user),
     ("history", history::labels_and_counters),
+    ("api", people::through_the_api),
     ("writers", writers::many_writers),
     ("tenants", writers::quiet_tenant),
     ("wait-upstream", waiting::on_an_upstream),

@@ -32,11 +32,11 @@ pub enum Work {
 }
 
 #[derive(Default)]
-struct Response {
+pub struct Response {
     status: u16,
     session: Option<String>,
     is_event_stream: bool,
-    body: Vec<u8>,
+    pub body: Vec<u8>,
 }
 
 impl Work {
@@ -51,15 +51,18 @@ impl Work {
 }
 
 impl Connection {
-    pub async fn open(address: SocketAddr, token: &str) -> Result<Self> {
+    pub async fn to(address: SocketAddr, path: &str, token: &str) -> Result<Self> {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
         let head = format!(
-            "POST /mcp HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\n\
+            "POST {path} HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\n\
              Accept: application/json, text/event-stream\r\nContent-Type: application/json\r\n"
         );
-        let mut connection = Self { stream: BufReader::new(stream), head, last_id: 0, line: String::new() };
+        Ok(Self { stream: BufReader::new(stream), head, last_id: 0, line: String::new() })
+    }
 
+    pub async fn open(address: SocketAddr, token: &str) -> Result<Self> {
+        let mut connection = Self::to(address, "/mcp", token).await?;
         let client = json!({"name": "benchmark", "version": "1"});
         let hello = json!({"protocolVersion": REVISION, "capabilities": {}, "clientInfo": client});
         let response = connection.request("initialize", &hello).await?;
@@ -103,7 +106,7 @@ impl Connection {
         self.post(&format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#)).await
     }
 
-    async fn post(&mut self, body: &str) -> Result<Response> {
+    pub async fn post(&mut self, body: &str) -> Result<Response> {
         let request = format!("{}Content-Length: {}\r\n\r\n{body}", self.head, body.len());
         self.stream.write_all(request.as_bytes()).await?;
 

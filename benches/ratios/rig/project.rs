@@ -93,14 +93,17 @@ impl Project {
     /// So many users, dealt out over these tenants.
     pub fn users(&self, count: usize, tenants: &[impl AsRef<str>]) -> Result<Vec<User>> {
         let members = (0..count).zip(tenants.iter().cycle());
-        members.map(|(number, tenant)| self.user(&format!("user-{number}"), tenant.as_ref())).collect()
+        members
+            .map(|(number, tenant)| self.user(&format!("user-{number}"), tenant.as_ref(), AUDIENCE))
+            .collect()
     }
 
-    fn user(&self, name: &str, tenant: &str) -> Result<User> {
+    pub fn user(&self, name: &str, tenant: &str, audience: &str) -> Result<User> {
         let tomorrow = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs() + 86_400;
         let header = json!({"alg": "RS256", "kid": "1", "typ": "at+jwt"});
         let claims = json!({
-            "iss": ISSUER, "aud": AUDIENCE, "exp": tomorrow, "sub": name, "org": tenant, "roles": ["member"],
+            "iss": ISSUER, "aud": audience, "exp": tomorrow, "sub": name, "org": tenant, "roles": ["member"],
+            "client_id": "benchmark",
         });
         let signed = [header, claims].map(|part| BASE64.encode(part.to_string())).join(".");
         let mut signature = vec![0; self.key.public_modulus_len()];
