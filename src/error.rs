@@ -51,6 +51,8 @@ struct Failure {
     cause: Option<String>,
     #[serde(skip)]
     fatal: bool,
+    #[serde(skip)]
+    is_in_settings: bool,
 }
 
 impl Error {
@@ -77,6 +79,7 @@ impl Error {
             details: None,
             cause: None,
             fatal: false,
+            is_in_settings: false,
         }))
     }
 
@@ -138,6 +141,21 @@ impl Error {
     /// The error with its cause in place of its message, for the operator.
     pub(crate) fn told_in_full(self) -> Self {
         if self.details().is_some() { self } else { Self::new(self.code(), self.cause()) }
+    }
+
+    /// Marks a mistake in the project's own files, whose text is for the operator.
+    pub(crate) fn in_settings(mut self) -> Self {
+        self.0.is_in_settings = true;
+        self
+    }
+
+    /// The error as this caller may see it.
+    pub(crate) fn shown(self, is_operator: bool) -> Self {
+        if is_operator || !self.0.is_in_settings {
+            return self;
+        }
+        Self::new(self.code(), "the gateway's settings or policies have an error, which its operator can see")
+            .because(self.cause())
     }
 
     pub(crate) fn cause(&self) -> &str {

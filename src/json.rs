@@ -1,5 +1,6 @@
 //! JSON at the edge: text with one meaning only, and typed values with errors that name the field.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -60,7 +61,54 @@ pub fn object(value: Value, what: &str) -> Result<Object> {
 }
 
 pub fn typed<T: DeserializeOwned>(value: Value) -> Result<T> {
-    serde_path_to_error::deserialize(value).map_err(Error::invalid)
+    serde_path_to_error::deserialize(value)
+        .map_err(|error| Error::invalid(without_rust_names(&error.to_string())))
+}
+
+/// A message of serde's, which says what it expected by the name of a Rust type.
+pub fn without_rust_names(message: &str) -> String {
+    if let Some((before, _)) = message.split_once("data did not match any variant of untagged enum") {
+        return format!("{before}it has none of the forms that it may have");
+    }
+    let Some((before, expected)) = message.rsplit_once("expected ") else { return message.to_owned() };
+    let (expected, place) = expected.split_at(expected.find(" at line ").unwrap_or(expected.len()));
+    let plain = match expected.split(' ').collect::<Vec<_>>()[..] {
+        ["struct", ..] | ["a", "map"] | [_, "tagged", "enum", _] => "an object",
+        ["enum", _] | ["variant", "identifier"] => "one of its named values",
+        ["a", "sequence"] => "a list",
+        ["a", "nonzero", _] => "a whole number above 0",
+        ["u8" | "u16" | "u32" | "u64" | "usize"] => "a whole number from 0, within its range",
+        ["i8" | "i16" | "i32" | "i64"] => "a whole number",
+        ["f32" | "f64"] => "a number",
+        _ => expected,
+    };
+    format!("{before}expected {plain}{place}")
+}
+
+/// JSON text with U+FFFD for each part that is no character: bytes that are not UTF-8, and half of
+/// a surrogate pair, as JavaScript leaves when it cuts a string.
+pub fn mended(bytes: &[u8]) -> Cow<'_, [u8]> {
+    let mut text = match std::str::from_utf8(bytes) {
+        Ok(_) => Cow::Borrowed(bytes),
+        Err(_) => Cow::Owned(String::from_utf8_lossy(bytes).into_owned().into_bytes()),
+    };
+    let escaped_at = |text: &[u8], at: usize| {
+        let digits = text.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let mut at = 0;
+    while let Some(ahead) = text.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+        at += ahead;
+        at += match escaped_at(&text, at) {
+            Some(0xd800..=0xdbff) if matches!(escaped_at(&text, at + 6), Some(0xdc00..=0xdfff)) => 12,
+            Some(0xd800..=0xdfff) => {
+                text.to_mut()[at..at + 6].copy_from_slice(b"\\ufffd");
+                6
+            }
+            _ => 2,
+        };
+    }
+    text
 }
 
 pub fn value<T: Serialize>(typed: &T) -> Result<Value> {
@@ -83,6 +131,11 @@ pub fn fingerprint(mut value: Value) -> String {
 pub struct RawObject(pub BTreeMap<String, Box<RawValue>>);
 
 impl RawObject {
+    pub fn set(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.0.insert(name.to_owned(), serde_json::value::to_raw_value(value).map_err(Error::internal)?);
+        Ok(())
+    }
+
     /// A member, if it is there and has this type.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         serde_json::from_str(self.0.get(name)?.get()).ok()

@@ -50,7 +50,7 @@ impl Catalog {
 
     pub fn groups(&self) -> BTreeSet<&str> {
         let used = self.actions().flat_map(|action| &action.groups).map(String::as_str);
-        let upstreams = self.upstreams.iter().map(|name| &**name);
+        let upstreams = self.servers.iter().map(|server| &*server.name);
         used.chain(upstreams)
             .chain(self.site.groups.keys().map(|name| &**name))
             .chain(Gap::ALL.iter().map(|gap| gap.as_str()))

@@ -1,11 +1,11 @@
-//! `.animus/upstreams.lock`: each upstream's tools as they were when the operator reviewed them.
+//! `.animus/upstreams.lock`: each upstream's tools, prompts and instructions as they were when the operator reviewed them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
 use crate::config::Project;
 use crate::config::upstream::UpstreamName;
@@ -26,6 +26,46 @@ pub type Tools<Schema = Object> = BTreeMap<String, Definition<Schema>>;
 pub struct Lock<Schema = Object> {
     version: u64,
     pub upstreams: BTreeMap<UpstreamName, Tools<Schema>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub servers: BTreeMap<UpstreamName, ServerPin>,
+}
+
+/// What is pinned of a server beside its tools.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServerPin {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub prompts: BTreeMap<String, Prompt>,
+    /// Those of its resources' URIs, which say whose a URI is.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub schemes: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Prompt {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Vec<PromptArgument>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub icons: Option<Value>,
+    #[serde(rename = "_meta", skip_serializing_if = "Option::is_none")]
+    pub meta: Option<Value>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PromptArgument {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub required: Option<bool>,
 }
 
 /// All that a server says of a tool and that a model or a policy could act on.
@@ -41,6 +81,10 @@ pub struct Definition<Schema = Object> {
     pub output_schema: Option<Schema>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub annotations: Option<Object>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub icons: Option<Value>,
+    #[serde(rename = "_meta", skip_serializing_if = "Option::is_none")]
+    pub meta: Option<Value>,
 }
 
 impl<Schema: DeserializeOwned> Lock<Schema> {
@@ -51,7 +95,7 @@ impl<Schema: DeserializeOwned> Lock<Schema> {
             version: u64,
         }
         let Some(text) = text.filter(|text| !text.trim().is_empty()) else {
-            return Ok(Self { version: VERSION, upstreams: BTreeMap::new() });
+            return Ok(Self { version: VERSION, upstreams: BTreeMap::new(), servers: BTreeMap::new() });
         };
         let unknown = |version| {
             Error::unavailable(format!("it has format {version}, and this release reads format {VERSION}"))
@@ -72,6 +116,13 @@ impl<Schema: DeserializeOwned> Lock<Schema> {
 }
 
 impl Lock {
+    pub fn insert(&mut self, name: &UpstreamName, (tools, server): (Tools, ServerPin)) {
+        self.upstreams.insert(name.clone(), tools);
+        if server != ServerPin::default() {
+            self.servers.insert(name.clone(), server);
+        }
+    }
+
     pub fn text(&self) -> Result<String> {
         let text = serde_json::to_string_pretty(self).map_err(Error::internal)? + "\n";
         limits::FILE.check(Project::UPSTREAM_LOCK, text.len())?;
@@ -88,6 +139,8 @@ impl Definition<Unparsed> {
             input_schema: parse(&self.input_schema)?,
             output_schema: self.output_schema.as_ref().map(parse).transpose()?,
             annotations: self.annotations.clone(),
+            icons: self.icons.clone(),
+            meta: self.meta.clone(),
         })
     }
 
@@ -95,8 +148,39 @@ impl Definition<Unparsed> {
         self.annotations.as_ref()?.get(name).and_then(Value::as_bool)
     }
 
-    #[cfg(any(test, fuzzing))]
-    pub fn bare(input_schema: Unparsed) -> Self {
-        Self { title: None, description: None, input_schema, output_schema: None, annotations: None }
+    pub fn bare(description: Option<&str>, input_schema: &Value) -> Result<Self> {
+        Ok(Self {
+            title: None,
+            description: description.map(str::to_owned),
+            input_schema: to_raw_value(input_schema).map_err(Error::internal)?,
+            output_schema: None,
+            annotations: None,
+            icons: None,
+            meta: None,
+        })
+    }
+}
+
+impl Definition {
+    /// Whether this pin still holds. Icons and `_meta` that it does not have are not served, so
+    /// they do not count.
+    pub fn covers(&self, live: &Self) -> bool {
+        let Self { title, description, input_schema, output_schema, annotations, icons, meta } = self;
+        (title, description, annotations) == (&live.title, &live.description, &live.annotations)
+            && (input_schema, output_schema) == (&live.input_schema, &live.output_schema)
+            && (icons.is_none() || *icons == live.icons)
+            && (meta.is_none() || *meta == live.meta)
+    }
+}
+
+impl Prompt {
+    /// The prompt as if it were a tool whose arguments are all text.
+    pub fn definition(&self) -> Result<Definition<Unparsed>> {
+        let arguments = || self.arguments.iter().flatten();
+        let properties: Object = arguments().map(|it| (it.name.clone(), json!({"type": "string"}))).collect();
+        let required: BTreeSet<_> =
+            arguments().filter(|it| it.required == Some(true)).map(|it| &it.name).collect();
+        let schema = json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
+        Definition::bare(self.description.as_deref(), &schema)
     }
 }

@@ -26,10 +26,9 @@ pub use declaration::{Access, Audience, Declaration, Gap, Hints};
 pub use site::{ActionMemory, Counter};
 #[cfg(any(test, fuzzing))]
 pub use upstream::with_one_tool;
-pub use upstream::{UpstreamTool, remote_path};
+pub use upstream::{OWN_SCHEME, Offer, ResourceUri, Server, UpstreamTool, remote_path};
 
 use crate::config::GateConfig;
-use crate::config::upstream::UpstreamName;
 use crate::error::Result;
 use crate::identity::Caller;
 use crate::json::Object;
@@ -59,6 +58,8 @@ pub struct Action {
     pub access: Access,
     pub resources: &'static [ResourceType],
     pub hints: Hints,
+    /// None for a built-in action.
+    pub offer: Option<Offer>,
     /// Whether its context can hold `path`.
     pub takes_paths: bool,
     /// The same for `destination`.
@@ -95,6 +96,7 @@ impl Action {
                 idempotent: declaration.hints.idempotent || access == Access::Read,
                 ..declaration.hints
             },
+            offer: None,
             takes_paths: false,
             takes_destinations: false,
             item_type: None,
@@ -155,9 +157,13 @@ impl Action {
         json_schema::requires(&self.input_schema, argument)
     }
 
-    /// Whether clients can call it as a tool. MCP's resource requests are actions but not tools.
+    /// Whether clients can call it as a tool. Resources and prompts are actions but not tools.
     pub fn is_tool(&self) -> bool {
-        self.declaration.is_none_or(|declaration| declaration.is_tool)
+        self.declaration.map_or(self.offer == Some(Offer::Tool), |declaration| declaration.is_tool)
+    }
+
+    pub fn has_uri(&self) -> bool {
+        self.offer.is_some_and(Offer::has_uri)
     }
 }
 
@@ -167,8 +173,7 @@ pub struct Catalog {
     adapted: Option<Vec<Action>>,
     site: Site,
     upstream: Vec<Action>,
-    /// Each configured upstream is a group, even before it is pinned.
-    upstreams: Vec<UpstreamName>,
+    servers: Vec<Server>,
     tools: HashMap<ActionName, Arc<UpstreamTool>>,
 }
 
@@ -180,13 +185,18 @@ impl Catalog {
             adapted: None,
             site: Site::of(config),
             upstream: Vec::new(),
-            upstreams: Vec::new(),
+            servers: Vec::new(),
             tools: HashMap::new(),
         };
         if !config.upstreams.is_empty() {
             let mut lock = Lock::parse(lock)?;
             for (name, upstream) in &config.upstreams {
-                catalog.add_upstream(name, upstream, lock.upstreams.remove(name).unwrap_or_default())?;
+                let tools = lock.upstreams.remove(name).unwrap_or_default();
+                catalog.add_upstream(
+                    name,
+                    upstream,
+                    (tools, lock.servers.remove(name).unwrap_or_default()),
+                )?;
             }
         }
         catalog.adapt_to_site()?;
@@ -196,6 +206,10 @@ impl Catalog {
     /// What is known of an action that is an upstream's tool.
     pub fn upstream_tool(&self, action: &Action) -> Option<&Arc<UpstreamTool>> {
         self.tools.get(&action.name)
+    }
+
+    pub fn has_builtin_tools(&self) -> bool {
+        self.site.has_builtin_tools
     }
 
     pub fn actions(&self) -> impl Iterator<Item = &Action> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::arguments::values_at;
-use super::{Action, Audience, Catalog, Gap, lazy};
+use super::{Action, Audience, Catalog, Gap, Offer, lazy};
 use crate::config::history::{CounterRule, CounterScope, LabelRule, Members};
 use crate::config::{GateConfig, Project};
 use crate::error::{Error, ErrorCode, Result};
@@ -24,6 +24,7 @@ pub(super) struct Site {
     /// Each upstream, with what the names of its tools start with.
     prefixes: Vec<(String, String)>,
     pub has_api: bool,
+    pub has_builtin_tools: bool,
     pub has_tenant_audit: bool,
 }
 
@@ -59,6 +60,7 @@ impl Site {
                 .collect(),
             prefixes: prefixes.collect(),
             has_api: config.has_api(),
+            has_builtin_tools: config.has_builtin_tools(),
             has_tenant_audit: config.audit.tenant_wide,
         }
     }
@@ -143,7 +145,8 @@ impl Catalog {
         // An upstream that is not pinned has no calls yet, and pinning it checks these names.
         let awaits_a_pin = |name: &str| {
             prefixes.iter().any(|(server, prefix)| {
-                name.starts_with(prefix) && !self.upstream.iter().any(|it| it.family() == server)
+                let is_pinned = |it: &Action| it.family() == server && it.offer.is_some_and(Offer::is_pinned);
+                name.starts_with(prefix) && !self.upstream.iter().any(is_pinned)
             })
         };
         let mut problems = Vec::new();

@@ -1,8 +1,11 @@
-//! Pinned upstream tools as actions of the catalog.
+//! What upstreams offer, as actions of the catalog.
 
 mod defaults;
 mod misnamed;
+mod offer;
 mod parts;
+mod routing;
+mod uri;
 
 use std::sync::{Arc, OnceLock};
 
@@ -11,27 +14,33 @@ use serde_json::Value;
 
 use super::cedar_type::CedarType;
 use super::json_type::{JsonType, Kind};
-use super::lock::{Definition, Tools, Unparsed};
+use super::lock::{Definition, Prompt, ServerPin, Tools, Unparsed};
 use super::{Access, Action, ActionMemory, Catalog, Hints, UPSTREAM_GROUP, lazy, validator};
 use crate::config::Project;
-use crate::config::upstream::{Tenancy, Upstream, UpstreamName};
+use crate::config::upstream::{Served, Tenancy, Upstream, UpstreamName};
 use crate::error::{Error, ErrorCode, Result};
 use crate::json::Object;
 use crate::newtypes::clip;
 use crate::records::ActionName;
 use crate::records::access::ResourceType;
 use defaults::Defaults;
+pub use offer::Offer;
 pub use parts::remote_path;
+pub use routing::{OWN_SCHEME, Server};
+pub use uri::ResourceUri;
 
 /// The first word of every built-in action.
 const OWN_NAME: &str = "animus";
 
+/// A tool, or anything else of an upstream's that is called like one.
 pub struct UpstreamTool {
+    pub offer: Offer,
     pub server: UpstreamName,
     pub upstream: Arc<Upstream>,
-    /// The server's own name for it.
+    /// The server's own name for a tool or a prompt.
     pub name: String,
     pub pin: Definition<Unparsed>,
+    pub prompt: Option<Prompt>,
     parsed: OnceLock<Result<(Definition, JsonType)>>,
     validator: OnceLock<Result<Validator>>,
     guards: OnceLock<Result<()>>,
@@ -45,8 +54,14 @@ impl UpstreamTool {
     /// Whether a connection that was made for the one will do for the other.
     pub fn is_same_as(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
-            || (&self.server, &self.name, &self.upstream, self.definition().ok())
-                == (&other.server, &other.name, &other.upstream, other.definition().ok())
+            || ((self.offer, &self.server, &self.name) == (other.offer, &other.server, &other.name)
+                && (&self.upstream, &self.prompt) == (&other.upstream, &other.prompt)
+                && self.definition().ok() == other.definition().ok())
+    }
+
+    /// What clients call a tool or a prompt.
+    pub fn served_name(&self) -> String {
+        self.upstream.action_name(&self.server, &self.name)
     }
 
     /// The arguments, without the nulls that the pinned schema forbids, if it allows the rest.
@@ -103,7 +118,12 @@ impl UpstreamTool {
     }
 
     fn action(self: &Arc<Self>, name: ActionName) -> Action {
-        let reads = self.upstream.read.contains(&self.name);
+        let reads = match self.offer {
+            Offer::Tool => self.upstream.read.contains(&self.name),
+            // The answer is the user's data, and goes to the upstream.
+            Offer::Elicitation => false,
+            _ => true,
+        };
         let access = if reads { Access::Read } else { Access::Write };
         let (input, output, cedar_type) = (Arc::clone(self), Arc::clone(self), Arc::clone(self));
         Action {
@@ -122,7 +142,8 @@ impl UpstreamTool {
                 idempotent: reads,
                 open_world: self.pin.hint("openWorldHint").unwrap_or(true),
             },
-            takes_paths: self.upstream.paths.is_some(),
+            offer: Some(self.offer),
+            takes_paths: self.offer.has_uri() || (self.offer.is_pinned() && self.upstream.paths.is_some()),
             takes_destinations: self.upstream.destinations.is_some(),
             item_type: (!self.upstream.each.is_empty()).then(|| {
                 let tool = Arc::clone(self);
@@ -158,6 +179,9 @@ impl Action {
             given.retain(|_, value| !value.is_null());
             return Ok(given);
         }
+        if let Some(uri) = given.get("uri").and_then(Value::as_str).filter(|_| self.has_uri()) {
+            given.extend(ResourceUri::parse(uri)?.input());
+        }
         let mut json_type = JsonType::of(&self.input_schema);
         if let Kind::Object { members, open } = &mut json_type.kind {
             members.iter_mut().for_each(|member| member.required &= given.contains_key(&member.name));
@@ -176,19 +200,31 @@ impl Catalog {
         &mut self,
         server: &UpstreamName,
         upstream: &Arc<Upstream>,
-        tools: Tools<Unparsed>,
+        (tools, pin): (Tools<Unparsed>, ServerPin),
     ) -> Result<()> {
         let in_config =
             |error: Error| error.within(format_args!("{}: upstream `{server}`", Project::GATE_CONFIG));
         self.check_free(server).map_err(in_config)?;
-        self.upstreams.push(server.clone());
-        for (name, pin) in tools {
-            let action = self.name_for(server, upstream, &name).map_err(in_config)?;
+        let mut offered = Vec::new();
+        for offer in Offer::switched_on(upstream) {
+            offered.push((offer, String::new(), offer.definition()?, None));
+        }
+        for (name, prompt) in pin.prompts.iter().filter(|_| upstream.serves(Served::Prompts)) {
+            offered.push((Offer::Prompt, name.clone(), prompt.definition()?, Some(prompt.clone())));
+        }
+        let tools = tools.into_iter().filter(|_| upstream.serves(Served::Tools));
+        offered.extend(tools.map(|(name, pin)| (Offer::Tool, name, pin, None)));
+
+        self.servers.push(Server { name: server.clone(), settings: Arc::clone(upstream), pin });
+        for (offer, name, pin, prompt) in offered {
+            let action = self.name_for(server, upstream, offer, &name).map_err(in_config)?;
             let tool = Arc::new(UpstreamTool {
+                offer,
                 server: server.clone(),
                 upstream: Arc::clone(upstream),
                 name,
                 pin,
+                prompt,
                 parsed: OnceLock::new(),
                 validator: OnceLock::new(),
                 guards: OnceLock::new(),
@@ -199,18 +235,34 @@ impl Catalog {
         Ok(())
     }
 
-    /// The action that a tool would be, unless its name is unfit or taken.
-    pub fn name_for(&self, server: &UpstreamName, upstream: &Upstream, tool: &str) -> Result<ActionName> {
-        let name = upstream.action_name(server, tool);
-        let fit = |byte: u8| byte.is_ascii_alphanumeric() || b"_-./".contains(&byte);
-        if tool.is_empty() || name.len() > 128 || !name.bytes().all(fit) {
+    /// The action that something of an upstream's would be, unless its name is unfit or taken.
+    pub fn name_for(
+        &self,
+        server: &UpstreamName,
+        upstream: &Upstream,
+        offer: Offer,
+        own: &str,
+    ) -> Result<ActionName> {
+        let served = upstream.action_name(server, own);
+        let (noun, marks) = if offer == Offer::Prompt { ("prompt", "_-./: ") } else { ("tool", "_-./") };
+        let fit = |letter: char| letter.is_ascii_alphanumeric() || marks.contains(letter);
+        if offer.is_pinned() && (own.is_empty() || served.len() > 128 || !served.chars().all(fit)) {
             return Err(Error::invalid(format!(
-                "{:?} cannot be a tool's name: use up to 128 letters, digits, `_`, `-`, `.` and `/`",
-                clip(&name, 160)
+                "{:?} cannot be a {noun}'s name: use up to 128 letters, digits, `_`, `-`, `.` and `/`",
+                clip(&served, 160)
             )));
         }
+        if offer == Offer::Prompt && self.prompts().any(|(_, other)| other.served_name() == served) {
+            return Err(Error::invalid(format!("the name `{served}` is taken by another prompt")));
+        }
+        let name = if offer == Offer::Tool { served } else { offer.action(server) + own };
         self.check_free(&name)?;
         name.parse()
+    }
+
+    pub fn prompts(&self) -> impl Iterator<Item = (&Action, &Arc<UpstreamTool>)> {
+        let prompts = self.upstream.iter().filter(|action| action.offer == Some(Offer::Prompt));
+        prompts.filter_map(|action| Some((action, self.upstream_tool(action)?)))
     }
 
     /// Actions and groups share one set of names in Cedar.
@@ -218,7 +270,7 @@ impl Catalog {
         let own = name.strip_prefix(OWN_NAME).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
         let taken = own
             || name == UPSTREAM_GROUP
-            || self.upstreams.iter().any(|upstream| **upstream == *name)
+            || self.servers.iter().any(|server| *server.name == *name)
             || self.builtin.iter().any(|action| action.is_in(name))
             || self.find(name).is_some();
         if taken {
@@ -232,8 +284,12 @@ impl Catalog {
 #[cfg(any(test, fuzzing))]
 pub fn with_one_tool(input_schema: &Value) -> Result<Catalog> {
     let upstream = crate::json::typed(serde_json::json!({"command": "server", "shared": true}))?;
-    let pin = Definition::bare(serde_json::value::to_raw_value(input_schema).map_err(Error::internal)?);
+    let pin = Definition::bare(None, input_schema)?;
     let mut catalog = Catalog::new(&[], &crate::config::GateConfig::default(), None)?;
-    catalog.add_upstream(&"server".parse()?, &upstream, [("tool".to_owned(), pin)].into())?;
+    catalog.add_upstream(
+        &"server".parse()?,
+        &upstream,
+        ([("tool".to_owned(), pin)].into(), ServerPin::default()),
+    )?;
     Ok(catalog)
 }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::SubjectBackend;
 use super::history::{CounterRule, HistoryConfig, LabelRule, Members};
 use super::people::{ApiConfig, ConsoleConfig, Webhook};
+use super::upstream::Served;
 use super::yaml::or_default;
 use crate::records::ActionName;
 use crate::records::conversation::LabelName;
@@ -28,6 +29,8 @@ pub struct GateConfig {
     /// Other MCP servers, by name.
     #[serde(deserialize_with = "or_default")]
     pub upstreams: super::upstream::Upstreams,
+    /// With `false`, actors' MCP clients do not get the `animus.*` tools. The default is `true`.
+    pub builtin_tools: Option<bool>,
     /// The site's own groups of actions, for policies to name.
     #[serde(deserialize_with = "or_default")]
     pub groups: BTreeMap<ActionName, Members>,
@@ -49,6 +52,14 @@ pub struct GateConfig {
 }
 
 impl GateConfig {
+    pub fn serves(&self, part: Served) -> bool {
+        self.upstreams.values().any(|upstream| upstream.serves(part))
+    }
+
+    pub fn has_builtin_tools(&self) -> bool {
+        self.builtin_tools != Some(false)
+    }
+
     /// The console's pages call as the API does.
     pub fn has_api(&self) -> bool {
         self.api.is_some() || self.console.is_some()

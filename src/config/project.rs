@@ -19,6 +19,10 @@ impl Project {
     pub const POLICIES: &'static str = ".animus/policies";
     /// Where `policy apply` keeps the set that it replaced.
     pub const PREVIOUS_POLICIES: &'static str = ".animus/policies.previous";
+    /// The same for `config apply`.
+    pub const PREVIOUS_CONFIG: &'static str = ".animus/config.previous";
+    /// While this file exists, the settings, pins and policies may not belong together.
+    pub const APPLYING: &'static str = ".animus/applying";
     pub const INVARIANTS: &'static str = ".animus/invariants";
     pub const STATE: &'static str = ".animus/state";
 

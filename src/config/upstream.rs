@@ -37,6 +37,9 @@ pub struct Upstream {
     pub endpoint: Endpoint,
     pub tenancy: Tenancy,
     pub credential: Option<CredentialSource>,
+    pub serve: BTreeSet<Served>,
+    pub uris: Vec<String>,
+    pub elicitation: bool,
     pub serial: bool,
     pub prefix: Option<String>,
     pub read: BTreeSet<String>,
@@ -102,6 +105,8 @@ pub enum Tenancy {
     Shared,
 }
 
+closed_set! { pub Served { Tools = "tools", Resources = "resources", Prompts = "prompts" } }
+
 closed_set! { pub Per as "CredentialOwner" { Account = "account", Tenant = "tenant" } }
 
 /// The arguments that are paths.
@@ -138,6 +143,10 @@ pub struct Destinations {
 }
 
 impl Upstream {
+    pub fn serves(&self, part: Served) -> bool {
+        self.serve.contains(&part)
+    }
+
     /// Whether it keeps a folder or a lock there, which every replica must then see.
     pub fn uses_state_folder(&self) -> bool {
         self.serial || self.has_folder()
@@ -154,7 +163,7 @@ impl Upstream {
         }
     }
 
-    /// The name of one of its tools as an action.
+    /// The name of one of its tools as an action, and of a tool or a prompt as clients see it.
     pub fn action_name(&self, name: &UpstreamName, tool: &str) -> String {
         self.prefix.as_ref().map_or_else(|| format!("{name}.{tool}"), |prefix| format!("{prefix}{tool}"))
     }

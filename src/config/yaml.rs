@@ -8,13 +8,16 @@ use serde::{Deserialize, Deserializer};
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use crate::error::{Error, Result};
+use crate::json;
 
 /// The keys, and positions in lists, that lead to a value.
 pub type Keys = Vec<String>;
 
 /// A file with nothing but comments is the default value.
 pub fn parse<T: DeserializeOwned + Default>(text: &str, file: &Path) -> Result<T> {
-    read(text).map_err(|(line, message)| Error::invalid(message).within(format!("{}:{line}", file.display())))
+    read(text).map_err(|(line, message)| {
+        Error::invalid(message).within(format!("{}:{line}", file.display())).in_settings()
+    })
 }
 
 /// The value and the keys that its type does not know, or the line and cause of an error.
@@ -33,7 +36,7 @@ fn read<T: DeserializeOwned + Default>(text: &str) -> Result<T, (u64, String)> {
     // Without the snippet: the lines around a mistake may hold secrets.
     let explain = |error: serde_saphyr::Error| {
         let message = error.without_snippet().render_with_formatter(&UserMessageFormatter);
-        (error.location().map_or(1, |location| location.line()), message)
+        (error.location().map_or(1, |location| location.line()), json::without_rust_names(&message))
     };
     serde_saphyr::from_str::<Option<T>>(text).map(Option::unwrap_or_default).map_err(explain)
 }

@@ -49,7 +49,7 @@ pub async fn change(visit: Visit, body: Bytes) -> Result<Response, Failure> {
 
 async fn begin(visit: &Visit, upstream: &UpstreamName) -> Result<Response, Failure> {
     let Person { connections } = visit.call("animus.console", json!({})).await?;
-    let rules = visit.console.gate.rules()?;
+    let rules = visit.console.gate.rules().map_err(|error| error.shown(false))?;
     let offered = rules
         .config
         .upstreams

@@ -215,7 +215,7 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Response, Fail
             unknown_destinations,
             ..
         } => {
-            let rules = visit.console.gate.rules()?;
+            let rules = visit.console.gate.rules().map_err(|error| error.shown(false))?;
             detail.arguments = fields(&arguments);
             detail.held = Held {
                 is_held: true,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use super::channels::{Asker, Updates};
 use super::progress::Progress;
 use crate::error::{Error, Result};
 use crate::json::{self, Object, RawObject};
@@ -27,6 +28,10 @@ pub struct Call {
     pub meta: Object,
     /// Present if the client asked for progress.
     pub progress: Option<Progress>,
+    /// Present if the client can be asked questions.
+    pub asker: Option<Asker>,
+    /// For a subscription, where its updates go.
+    pub updates: Option<Updates>,
     /// Present if the surface can pass a long result on as it comes.
     pub record_sink: Option<Arc<dyn RecordSink>>,
     /// The gate sets it, if anybody is watching.
@@ -89,6 +94,8 @@ impl Call {
             cancel: CancellationToken::new(),
             meta: Object::new(),
             progress: None,
+            asker: None,
+            updates: None,
             record_sink: None,
             observation: None,
         }

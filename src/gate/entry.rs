@@ -121,7 +121,7 @@ impl Gate {
             let ended = Ended { action: exists.then_some(&tool), caller: &caller, ids: &ids, outcome };
             telemetry.end(&observation, &ended);
         }
-        result
+        result.map_err(|error| error.shown(caller.is_operator()))
     }
 
     async fn decide_and_run(self, caller: Arc<Caller>, call: Call, run: RunKind) -> Result<Reply> {
@@ -231,6 +231,10 @@ impl Gate {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
         self.0.executor.on_handler_thread(&Party::of(caller.account()), |_turn| work()).await
+    }
+
+    pub(crate) fn resource_changes(&self, caller: &Caller) -> tokio::sync::watch::Receiver<()> {
+        self.0.upstreams.resource_changes(caller.account())
     }
 
     /// Waits, with no thread, until it has happened or the time is up.

@@ -40,6 +40,7 @@ fn settings(config: &GateConfig) -> Value {
         labels,
         counters,
         history,
+        builtin_tools,
         subject_backends: _,
         http: _,
         api: _,
@@ -47,12 +48,15 @@ fn settings(config: &GateConfig) -> Value {
         webhooks: _,
     } = config;
     let upstreams: Object = upstreams.iter().map(|(name, each)| (name.to_string(), upstream(each))).collect();
-    json!({"upstreams": upstreams, "audit": audit, "groups": groups, "labels": labels, "counters": counters, "history": history, "api": config.has_api().then(|| json!({"audience": "-", "clients": []}))})
+    json!({"upstreams": upstreams, "builtin_tools": builtin_tools, "audit": audit, "groups": groups, "labels": labels, "counters": counters, "history": history, "api": config.has_api().then(|| json!({"audience": "-", "clients": []}))})
 }
 
 fn upstream(upstream: &Upstream) -> Value {
     let Upstream {
         tenancy,
+        serve,
+        uris,
+        elicitation,
         prefix,
         read,
         paths,
@@ -73,6 +77,9 @@ fn upstream(upstream: &Upstream) -> Value {
         "args": Vec::from_iter((*tenancy != Tenancy::Shared).then_some(PARTITION_DIR)),
         "per": (*tenancy == Tenancy::Tenant).then_some(Per::Tenant),
         "shared": *tenancy == Tenancy::Shared,
+        "serve": serve,
+        "uris": uris,
+        "elicitation": elicitation,
         "prefix": prefix,
         "read": read,
         "paths": paths,

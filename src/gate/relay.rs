@@ -1,4 +1,4 @@
-//! A call of an upstream's tool, from end to end. Each stage that fails has recorded the failure.
+//! A call of anything that an upstream offers, from end to end. Each stage that fails has recorded the failure.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,10 +9,11 @@ use serde_json::Value;
 use super::audit::Standing;
 use super::builtin::Committed;
 use super::call::Reply;
+use super::elicitation::OwnClient;
 use super::ruling::{Ruling, Stop};
 use super::state::WriteCx;
 use super::upstreams::{Allowed, Cleared, Delivery, Reservation, UpstreamRequest};
-use crate::catalog::{Action, UpstreamTool};
+use crate::catalog::{Action, Offer, UpstreamTool};
 use crate::error::{Error, ErrorCode, Result};
 use crate::policy::{Approvers, Verdict};
 use crate::records::access::AccessRequest;
@@ -32,15 +33,21 @@ impl WriteCx {
             let (cx, tool, reservation) = self.reserve().await?;
             // The decision is the last thing before the effect. It spends the call's approval, if
             // it needs one, and puts the call on record.
-            let (cx, admission) = cx.admit(Arc::clone(&tool)).await?;
+            let (mut cx, admission) = cx.admit(Arc::clone(&tool)).await?;
             match admission {
-                Admission::Cleared(cleared) => {
+                Admission::Cleared(mut cleared) => {
                     let sent = Instant::now();
-                    let delivery = reservation.send(cleared).await;
+                    let questions = cleared.open_to_questions(&cx.call);
+                    let sending = reservation.send(cleared);
+                    let delivery;
+                    (cx, delivery) = match questions {
+                        Some(questions) => Box::pin(cx.attend(&tool.server, sending, questions)).await?,
+                        None => (cx, sending.await),
+                    };
                     cx.call.observe(|observation| observation.note_upstream(&tool.server, sent));
                     if !(matches!(delivery, Delivery::SessionLost(_)) && std::mem::take(&mut may_send_again))
                     {
-                        return cx.record_delivery(delivery).await;
+                        return cx.record_delivery(tool, delivery).await;
                     }
                     self = cx.take_back().await?;
                 }
@@ -53,7 +60,10 @@ impl WriteCx {
     async fn reserve(self) -> Result<(Self, Arc<UpstreamTool>, Box<dyn Reservation>)> {
         let upstreams = Arc::clone(&self.gate.0.upstreams);
         if let Ok((_, tool)) = self.upstream_tool()
-            && let Some(reservation) = upstreams.ready(tool, &self.caller)
+            && let Some(reservation) = match tool.offer {
+                Offer::Elicitation => Some(Box::new(OwnClient) as _),
+                _ => upstreams.ready(tool, &self.caller),
+            }
         {
             let tool = Arc::clone(tool);
             return Ok((self, tool, reservation));
@@ -133,11 +143,11 @@ impl WriteCx {
         self.stage(|cx| !cx.may_add_to_conversation(), refund).await.map(|(cx, ())| cx)
     }
 
-    async fn record_delivery(self, delivery: Delivery) -> Result<Reply> {
+    async fn record_delivery(self, tool: Arc<UpstreamTool>, delivery: Delivery) -> Result<Reply> {
         let was_sent = matches!(delivery, Delivery::Sent(_));
-        let conclude = |cx: &mut Self| {
+        let conclude = move |cx: &mut Self| {
             let result = match delivery {
-                Delivery::Sent(result) => result,
+                Delivery::Sent(result) => result.and_then(|reply| cx.without_hidden(&tool, reply)),
                 Delivery::NotSent(error) | Delivery::SessionLost(error) => {
                     cx.memory.forget_attempt();
                     cx.refund_approval().and(Err(error))
@@ -163,7 +173,7 @@ impl WriteCx {
         step: impl FnOnce(&mut Self) -> Result<Committed<T>> + Send + 'static,
     ) -> Result<(Self, T)> {
         let is_quick = |(action, _): (&Action, &Arc<UpstreamTool>)| {
-            action.parts().next().is_none() && !self.rules.may_hold(&self.caller, action)
+            action.is_tool() && action.parts().next().is_none() && !self.rules.may_hold(&self.caller, action)
         };
         let quick = self.call.is_small()
             && self.approval.is_none()
@@ -188,17 +198,10 @@ impl WriteCx {
         )?;
         let mut request = self.request(&action.name, action.scope_of(&self.caller), input, true)?;
         self.log.begin(&arguments);
+        self.require_shown(&tool, &arguments)?;
 
         let _ = self.meter(&mut request)?;
-        let own_list = || {
-            Ok(self
-                .store()?
-                .known_destinations(self.caller.account())?
-                .into_iter()
-                .map(|(it, _)| it)
-                .collect())
-        };
-        let mut requests = tool.requests(request, paths, own_list)?;
+        let mut requests = tool.requests(request, paths, || self.own_destinations())?;
         let unknown = requests.iter().filter_map(|request| request.destination.as_ref());
         let unknown = unknown.filter(|it| !it.known && it.address.host.is_some());
         let unknown: BTreeSet<_> = unknown.map(|it| it.address.value.parse()).collect::<Result<_>>()?;

@@ -175,7 +175,7 @@ impl CurrentRules {
 impl Reader {
     /// Files are compared by content, because sizes and times can stay the same through an edit.
     fn rules_of(&mut self, sources: Result<Sources>, project: &Project, actions: &'static [Action]) -> Rules {
-        let unavailable = |error: Error| error.with_code(ErrorCode::Unavailable);
+        let unavailable = |error: Error| error.with_code(ErrorCode::Unavailable).in_settings();
         let known = self.known.take();
         let sources = sources.map_err(unavailable)?;
         let rules = match known {

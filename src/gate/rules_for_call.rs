@@ -54,6 +54,11 @@ impl Gate {
         self.0.rules.site(self.project(), self.builtin_actions())
     }
 
+    /// The same, for a surface that will show the caller any error.
+    pub(crate) fn rules_shown_to(&self, caller: &Caller) -> Result<Arc<Rulebook>> {
+        self.rules().map_err(|error| error.shown(caller.is_operator()))
+    }
+
     /// Reads the site's files now, so that calls need not. They go on meanwhile.
     pub(crate) fn refresh_rules(&self) -> Result<Arc<Rulebook>> {
         self.0.rules.refresh(self.project(), self.builtin_actions())

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use serde_json::Value;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::call::{Call, Presentation, Reply};
+use super::channels::{Asker, Questions, Updates};
 use super::progress::Progress;
 use super::ruling::Permit;
-use crate::catalog::{Catalog, UpstreamTool};
+use crate::catalog::{Catalog, Offer, UpstreamTool};
 use crate::error::{Error, Result};
 use crate::identity::{Account, Caller};
 use crate::json::{self, Object};
@@ -38,6 +40,9 @@ pub trait Upstreams: Send + Sync {
         tool: &'a Arc<UpstreamTool>,
         caller: &'a Caller,
     ) -> BoxFuture<'a, Result<Box<dyn Reservation>>>;
+
+    /// Changes whenever an upstream that is this account's alone says that its resources have.
+    fn resource_changes(&self, owner: Option<&Account>) -> watch::Receiver<()>;
 
     /// Adds how many connections there are, and how many calls wait for one.
     fn measure(&self, gauges: &mut Gauges);
@@ -77,6 +82,8 @@ pub struct Cleared {
     presentation: Presentation,
     cancel: CancellationToken,
     progress: Option<Progress>,
+    asker: Option<Asker>,
+    updates: Option<Updates>,
 }
 
 /// A call that Cedar has allowed for each of its parts, and that is not yet on record.
@@ -103,6 +110,9 @@ impl Cleared {
         let mut meta = meta.collect();
         call.observe(|observation| observation.pass_on(&mut meta));
         Ok(Self {
+            // No upstream gets the client's own: its questions must be decided first.
+            asker: call.asker.clone().filter(|_| tool.offer == Offer::Elicitation),
+            updates: call.updates.clone(),
             tool,
             arguments,
             meta,
@@ -110,6 +120,23 @@ impl Cleared {
             cancel: call.cancel.clone(),
             progress: call.progress.clone(),
         })
+    }
+
+    /// Lets the upstream ask questions, if its settings do, and gives where they arrive.
+    pub(super) fn open_to_questions(&mut self, call: &Call) -> Option<Questions> {
+        (self.tool.upstream.elicitation && self.tool.offer.may_elicit()).then(|| {
+            let (asker, questions) = Asker::new(call.asker.as_ref().map(|own| own.modes).unwrap_or_default());
+            self.asker = Some(asker);
+            questions
+        })
+    }
+
+    pub fn asker(&self) -> Option<&Asker> {
+        self.asker.as_ref()
+    }
+
+    pub fn updates(&self) -> Option<&Updates> {
+        self.updates.as_ref()
     }
 
     pub fn tool(&self) -> &UpstreamTool {

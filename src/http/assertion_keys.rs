@@ -18,7 +18,14 @@ pub const PATH: &str = "/.well-known/jwks.json";
 pub async fn answer(State(gate): State<Arc<Gate>>) -> Result<Json<PublicKeys>, Refusal> {
     let signs =
         |upstream: &Arc<Upstream>| matches!(upstream.credential, Some(CredentialSource::Assertion(_)));
-    if !gate.rules().map_err(Refusal::Unavailable)?.config.upstreams.values().any(signs) {
+    if !gate
+        .rules()
+        .map_err(|error| Refusal::Unavailable(error.shown(false)))?
+        .config
+        .upstreams
+        .values()
+        .any(signs)
+    {
         return Err(Refusal::NoRoute);
     }
     let vault = Arc::clone(gate.vault());

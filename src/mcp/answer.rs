@@ -1,8 +1,11 @@
 //! What the server sends about a request: its progress, and then its answer.
 
+use futures::future::OptionFuture;
 use serde::Serialize;
 use serde_json::json;
+use tokio::sync::mpsc::{self, UnboundedReceiver};
 
+use super::asking::{Outlet, Peer};
 use super::message::Request;
 use crate::gate::Progress;
 use crate::json::{self, Object};
@@ -61,26 +64,36 @@ impl<T> Listed<T> {
     }
 }
 
-/// The progress notifications of one request. There are none unless its client asked for them.
-pub struct Reports(Option<(Id, Progress)>);
+/// What goes to the client before a request's answer: progress, if it asked for that, and questions.
+pub struct Reports {
+    progress: Option<(Id, Progress)>,
+    lines: Option<UnboundedReceiver<Vec<u8>>>,
+}
 
 impl Reports {
-    pub fn of(request: &Request) -> Self {
+    pub fn of(request: &Request, peer: Option<&Peer>) -> (Self, Outlet) {
         let token = request.meta.get("progressToken").and_then(|token| json::typed(token.clone()).ok());
-        Self(token.map(|token| (token, Progress::default())))
+        let progress = token.map(|token| (token, Progress::default()));
+        let (sender, lines) = peer.filter(|peer| peer.modes.any()).map(|_| mpsc::unbounded_channel()).unzip();
+        let outlet =
+            Outlet { progress: progress.as_ref().map(|(_, progress)| progress.clone()), lines: sender };
+        (Self { progress, lines }, outlet)
     }
 
-    pub fn progress(&self) -> Option<Progress> {
-        self.0.as_ref().map(|(_, progress)| progress.clone())
+    pub async fn next(&mut self) -> Vec<u8> {
+        let report =
+            self.progress.as_ref().map(async |(token, progress)| notification(token, progress.next().await));
+        tokio::select! {
+            biased;
+            Some(Some(line)) = OptionFuture::from(self.lines.as_mut().map(UnboundedReceiver::recv)) => line,
+            Some(report) = OptionFuture::from(report) => report,
+            else => std::future::pending().await,
+        }
     }
 
-    pub async fn next(&self) -> Vec<u8> {
-        let Some((token, progress)) = &self.0 else { return std::future::pending().await };
-        notification(token, progress.next().await)
-    }
-
+    /// Questions are of no use once there is an answer.
     pub fn try_next(&self) -> Option<Vec<u8>> {
-        let (token, progress) = self.0.as_ref()?;
+        let (token, progress) = self.progress.as_ref()?;
         Some(notification(token, progress.try_next()?))
     }
 }

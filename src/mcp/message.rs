@@ -12,7 +12,12 @@ pub enum Message {
     Request(Request),
     /// The client no longer wants the answer to this request.
     Cancel(Id),
-    /// Any other notification, or a response. The gateway asks its clients nothing.
+    /// The client's result for a question, or none if it gave an error.
+    Response {
+        id: String,
+        result: Option<Object>,
+    },
+    /// Any other notification or response.
     Other,
 }
 
@@ -35,6 +40,11 @@ pub enum Method {
     ListResources,
     ListResourceTemplates,
     ReadResource,
+    Subscribe,
+    Unsubscribe,
+    ListPrompts,
+    GetPrompt,
+    Complete,
     Unknown,
 }
 
@@ -73,7 +83,8 @@ impl Message {
         if message.get("method").is_none()
             && ["result", "error"].iter().any(|name| message.get(name).is_some())
         {
-            return Ok(Self::Other);
+            let result = json::typed(message["result"].take()).ok();
+            return Ok(if let Some(Id::Text(id)) = id { Self::Response { id, result } } else { Self::Other });
         }
         let mut params = message.get_mut("params").map(Value::take).unwrap_or_default();
         let (Some(method), Some("2.0")) = (message["method"].as_str(), message["jsonrpc"].as_str()) else {
@@ -100,6 +111,10 @@ impl Message {
 }
 
 impl Method {
+    pub fn may_elicit(self) -> bool {
+        matches!(self, Self::CallTool | Self::GetPrompt | Self::ReadResource)
+    }
+
     fn named(name: &str) -> Self {
         match name {
             "tools/call" => Self::CallTool,
@@ -111,6 +126,11 @@ impl Method {
             "resources/list" => Self::ListResources,
             "resources/templates/list" => Self::ListResourceTemplates,
             "resources/read" => Self::ReadResource,
+            "resources/subscribe" => Self::Subscribe,
+            "resources/unsubscribe" => Self::Unsubscribe,
+            "prompts/list" => Self::ListPrompts,
+            "prompts/get" => Self::GetPrompt,
+            "completion/complete" => Self::Complete,
             _ => Self::Unknown,
         }
     }

@@ -8,23 +8,33 @@ use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
 
 use super::answer::{Answer, Listed};
+use super::asking::Asking;
 use super::changes::{Changes, RuleWatcher};
+use super::mailbox::Mailboxes;
 use super::message::{Method, Request};
-use super::tool_call::{self, Asking};
-use super::{resources, tools};
+use super::places::Places;
+use super::{elicitation, greeting, prompts, resources, rounds, subscriptions, tool_call, tools};
+use crate::config::upstream::Served;
 use crate::error::{Error, Result};
-use crate::gate::{Gate, Progress, ToolNames};
-use crate::identity::{Caller, Surface};
+use crate::gate::{Gate, ToolNames};
+use crate::identity::Caller;
 use crate::newtypes::{ClosedSet, clip};
-use crate::rpc::{self, Revision, RpcCode, RpcError};
+use crate::policy::Rulebook;
+use crate::rpc::{self, Id, Revision, RpcCode, RpcError};
 use crate::webhooks;
 
 /// How long the calls that a stopping server has cancelled get to record their outcome.
 const TIME_TO_RECORD: Duration = Duration::from_secs(2);
 
+/// Writes the whole response to a request for a list.
+type WriteList = fn(&Gate, &Caller, ToolNames, &Id, Revision) -> Result<Vec<u8>>;
+
 pub struct Server {
     pub gate: Gate,
     pub names: ToolNames,
+    pub mailboxes: Arc<Mailboxes>,
+    pub subscriptions: Places,
+    pub waiting_calls: Places,
     revisions: &'static [Revision],
     rules: RuleWatcher,
     stopping: CancellationToken,
@@ -47,9 +57,17 @@ impl Server {
         let served = runtime.block_on(async {
             let rules = RuleWatcher::start(gate.share());
             tokio::spawn(webhooks::keep_delivering(gate.share()));
-            let stopping = CancellationToken::new();
-            let served =
-                serve(Arc::new(Self { gate: gate.share(), names, revisions, rules, stopping })).await;
+            let server = Self {
+                gate: gate.share(),
+                names,
+                mailboxes: Mailboxes::new(gate.share()),
+                subscriptions: Places::new(subscriptions::SUBSCRIPTIONS),
+                waiting_calls: Places::new(rounds::WAITING),
+                revisions,
+                rules,
+                stopping: CancellationToken::new(),
+            };
+            let served = serve(Arc::new(server)).await;
             gate.close().await;
             served
         });
@@ -98,83 +116,103 @@ impl Server {
     }
 
     /// Answers anything but a subscription, which has no answer until it ends.
-    pub async fn answer(
-        &self,
-        caller: Arc<Caller>,
-        request: Request,
-        revision: Revision,
-        cancel: CancellationToken,
-        progress: Option<Progress>,
-    ) -> Answer {
-        tracing::trace!(method = ?request.method, %revision, "answering a request");
-        let id = request.id.clone();
+    pub async fn answer(self: &Arc<Self>, asking: Asking) -> Answer {
+        tracing::trace!(method = ?asking.request.method, revision = %asking.revision, "answering a request");
+        let (id, cancel) = (asking.request.id.clone(), asking.cancel.clone());
         let given_up = async {
             cancel.cancelled().await;
             self.stopping.cancelled().await;
             tokio::time::sleep(TIME_TO_RECORD).await;
         };
-        let asking = Asking { caller, request, revision, cancel: cancel.clone(), progress };
+        let answering = async {
+            match elicitation::modes(self, &asking) {
+                _ if rounds::is_later_round(&asking) => Box::pin(rounds::go_on(self, asking)).await,
+                None => self.dispatch(asking).await,
+                Some(modes) if asking.revision.has_sessions() => {
+                    Box::pin(elicitation::attend(self, asking, modes)).await
+                }
+                Some(modes) => Box::pin(rounds::begin(self, asking, modes)).await,
+            }
+        };
         let line = tokio::select! {
             biased;
-            line = self.dispatch(asking) => line,
+            line = answering => line,
             () = given_up => Err(stopped()),
         };
         Answer::new(&id, line)
     }
 
-    async fn dispatch(&self, asking: Asking) -> Result<Vec<u8>, RpcError> {
-        let Asking { caller, request, revision, .. } = &asking;
-        match request.method {
-            Method::CallTool => {
-                let is_cut_off = || self.is_stopping().then(stopped);
-                tool_call::answer(&self.gate, self.names, asking, is_cut_off).await
-            }
-            Method::ListTools => {
-                let (gate, names) = (self.gate.share(), self.names);
-                let (owner, id, revision) = (Arc::clone(caller), request.id.clone(), *revision);
-                let list = move || tools::list(&gate, &owner, names, &id, revision);
-                Ok(self.gate.on_handler_thread(caller, list).await??)
-            }
-            Method::ListResources | Method::ListResourceTemplates | Method::ReadResource => {
-                Box::pin(resources::answer(&self.gate, asking)).await
-            }
-            Method::Initialize => Ok(rpc::success(&request.id, &self.greeting(caller, request)?)?),
-            Method::Discover => Ok(rpc::success(&request.id, &self.description(caller))?),
-            Method::Ping if revision.has_sessions() => Ok(rpc::success(&request.id, &json!({}))?),
-            Method::Ping | Method::Listen | Method::Unknown => {
-                Err(RpcError::new(RpcCode::METHOD_NOT_FOUND, "the server has no such method"))
-            }
+    pub async fn dispatch(&self, asking: Asking) -> Result<Vec<u8>, RpcError> {
+        if asking.request.method != Method::CallTool {
+            return Box::pin(self.dispatch_other(asking)).await;
         }
+        tool_call::answer(&self.gate, self.names, asking, || self.is_stopping().then(stopped)).await
+    }
+
+    async fn dispatch_other(&self, asking: Asking) -> Result<Vec<u8>, RpcError> {
+        let Asking { caller, request, revision, .. } = &asking;
+        let serves = |part| self.gate.rules().is_ok_and(|rules| rules.config.serves(part));
+        match request.method {
+            Method::ListTools => self.list(&asking, tools::list).await,
+            Method::ListResources | Method::ListResourceTemplates => {
+                resources::list(&self.gate, asking).await
+            }
+            Method::ReadResource => resources::read(&self.gate, asking).await,
+            method @ (Method::Subscribe | Method::Unsubscribe)
+                if revision.has_sessions() && serves(Served::Resources) =>
+            {
+                subscriptions::change(self, asking, method == Method::Subscribe).await
+            }
+            Method::ListPrompts if serves(Served::Prompts) => self.list(&asking, prompts::list).await,
+            Method::GetPrompt if serves(Served::Prompts) => {
+                prompts::get(&self.gate, self.names, asking).await
+            }
+            Method::Complete if serves(Served::Prompts) || serves(Served::Resources) => {
+                prompts::complete(&self.gate, self.names, asking).await
+            }
+            Method::Initialize => Ok(rpc::success(&request.id, &self.initialized(caller, request).await?)?),
+            Method::Discover => Ok(rpc::success(&request.id, &self.description(caller).await?)?),
+            Method::Ping if revision.has_sessions() => Ok(rpc::success(&request.id, &json!({}))?),
+            _ => Err(RpcError::new(RpcCode::METHOD_NOT_FOUND, "the server has no such method")),
+        }
+    }
+
+    async fn list(&self, asking: &Asking, list: WriteList) -> Result<Vec<u8>, RpcError> {
+        let (gate, names) = (self.gate.share(), self.names);
+        let (caller, id, revision) = (Arc::clone(&asking.caller), asking.request.id.clone(), asking.revision);
+        Ok(self
+            .gate
+            .on_handler_thread(&asking.caller, move || list(&gate, &caller, names, &id, revision))
+            .await??)
     }
 
     /// A client that asks for a revision that is not served is offered one that is.
-    fn greeting(&self, caller: &Caller, request: &Request) -> Result<Value> {
+    async fn initialized(&self, caller: &Arc<Caller>, request: &Request) -> Result<Value> {
         let wanted = request.params["protocolVersion"].as_str();
         let wanted = wanted.ok_or_else(|| Error::invalid("initialize takes a `protocolVersion`"))?;
         let agreed = self.served(wanted).ok().filter(|revision| revision.has_sessions());
-        Ok(json!({
-            "protocolVersion": agreed.unwrap_or(Revision::NEWEST_WITH_SESSIONS),
-            "capabilities": self.capabilities(caller),
-            "serverInfo": rpc::implementation(),
-        }))
+        let mut greeting = self.greeting(caller).await?;
+        greeting["protocolVersion"] = json!(agreed.unwrap_or(Revision::NEWEST_WITH_SESSIONS));
+        greeting["serverInfo"] = rpc::implementation();
+        Ok(greeting)
     }
 
-    fn description(&self, caller: &Caller) -> Listed<Value> {
-        let description = json!({
-            "supportedVersions": self.revisions,
-            "capabilities": self.capabilities(caller),
-            "_meta": {"io.modelcontextprotocol/serverInfo": rpc::implementation()},
-        });
-        Listed::new(description, Revision::NEWEST)
+    async fn description(&self, caller: &Arc<Caller>) -> Result<Listed<Value>> {
+        let mut greeting = self.greeting(caller).await?;
+        greeting["supportedVersions"] = json!(self.revisions);
+        greeting["_meta"] = json!({"io.modelcontextprotocol/serverInfo": rpc::implementation()});
+        Ok(Listed::new(greeting, Revision::NEWEST))
     }
 
-    fn capabilities(&self, caller: &Caller) -> Value {
-        let mut capabilities = json!({"tools": {"listChanged": true}});
-        // Only the operator can have them, and there is none over HTTP.
-        if caller.surface != Surface::Http && resources::are_offered(&self.gate, caller) {
-            capabilities["resources"] = json!({});
+    /// Who gets instructions is for the policies to say, which may take a while.
+    async fn greeting(&self, caller: &Arc<Caller>) -> Result<Value> {
+        let has_instructions =
+            |rules: Arc<Rulebook>| rules.catalog.servers().iter().any(|it| it.pin.instructions.is_some());
+        if !self.gate.rules().is_ok_and(has_instructions) {
+            return greeting::of(&self.gate, caller);
         }
-        capabilities
+        let (gate, reader) = (self.gate.share(), Arc::clone(caller));
+        self.gate.on_handler_thread(caller, move || greeting::of(&gate, &reader)).await?
     }
 }
 

@@ -9,14 +9,15 @@ use futures::{Stream, StreamExt};
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Builder;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::answer::{Answer, Reports};
+use super::asking::{Asking, Peer};
 use super::in_flight::{Entry, InFlight};
 use super::message::{self, Message, Method, Rejected, Request};
 use super::server::{Server, missing_from_meta};
 use super::standard_streams::{self, Output};
+use super::{elicitation, notices};
 use crate::error::{Error, Result};
 use crate::gate::{Gate, ToolNames};
 use crate::identity::Caller;
@@ -24,7 +25,7 @@ use crate::json::RepeatedKeys;
 use crate::limits::{self, Limit, SMALL_MESSAGE};
 use crate::newtypes::ClosedSet;
 use crate::process::signals::Signals;
-use crate::rpc::{self, Line, Lines, Revision, RpcCode, RpcError};
+use crate::rpc::{self, Line, Lines, Modes, Revision, RpcCode, RpcError};
 use crate::{http, process};
 
 /// A request counts as at least a small message.
@@ -73,13 +74,17 @@ pub fn serve(gate: Gate, caller: Caller, metrics: Option<SocketAddr>, names: Too
 impl Client {
     async fn read(self: Arc<Self>) {
         let mut lines = Lines::new(standard_streams::input());
-        let mut has_session = false;
+        let mut peer = None;
         while let Ok(Some(line)) = lines.next().await {
             let accepted = match self.parse(line).await {
-                Ok((Message::Request(request), size)) => self.accept(request, size, &mut has_session),
+                Ok((Message::Request(request), size)) => self.accept(request, size, &mut peer),
                 Ok((Message::Cancel(id), _)) => {
                     self.requests.cancel(&id);
                     Ok(())
+                }
+                Ok((Message::Response { id, result }, _)) => {
+                    let taken = elicitation::take_response(&self.server, &self.caller, &id, result).await;
+                    taken.map_err(|error| Rejected { id: None, error: error.into() })
                 }
                 Ok((Message::Other, _)) => Ok(()),
                 Err(rejected) => Err(rejected),
@@ -120,14 +125,21 @@ impl Client {
         self: &Arc<Self>,
         request: Request,
         size: usize,
-        has_session: &mut bool,
+        peer: &mut Option<Arc<Peer>>,
     ) -> Result<(), Rejected> {
         let reject = |error: RpcError| Rejected { id: Some(request.id.clone()), error };
-        if request.method == Method::Initialize && !std::mem::replace(has_session, true) {
-            tokio::spawn(Arc::clone(self).forward(self.server.changes().notices()));
+        if request.method == Method::Initialize && peer.is_none() {
+            let peer = peer
+                .insert(Peer { modes: Modes::of(&request.params["capabilities"]), ..Peer::default() }.into());
+            tokio::spawn(Arc::clone(self).forward(notices::of_session(
+                &self.server,
+                &self.caller,
+                peer,
+                self.server.changes(),
+            )));
         }
         let of_session =
-            (*has_session || request.method == Method::Ping).then_some(Revision::NEWEST_WITH_SESSIONS);
+            (peer.is_some() || request.method == Method::Ping).then_some(Revision::NEWEST_WITH_SESSIONS);
         let revision = self.server.stated_revision(&request).map_err(reject)?.or(of_session);
         let revision = revision.ok_or_else(|| reject(missing_from_meta(rpc::META_VERSION)))?;
         let room = Arc::clone(&self.room).try_acquire_many_owned(u32::try_from(size).unwrap_or(u32::MAX));
@@ -136,30 +148,33 @@ impl Client {
 
         let cancel = self.server.cancellation();
         let held = (room, self.requests.add(&request.id, &cancel));
-        if request.method == Method::Listen && !revision.has_sessions() {
+        let (reports, outlet) = Reports::of(&request, peer.as_deref());
+        let caller = Arc::clone(&self.caller);
+        let asking = Asking {
+            caller,
+            request,
+            revision,
+            cancel: cancel.clone(),
+            outlet,
+            peer: peer.clone(),
+            asker: None,
+        };
+        if asking.request.method == Method::Listen && !revision.has_sessions() {
             // The stream ends between two notices, so that no line is cut short.
-            let notices = self.server.changes().subscription(&request).take_until(async move {
+            let notices = notices::of_request(&self.server, asking).take_until(async move {
                 cancel.cancelled().await;
                 drop(held);
             });
             tokio::spawn(Arc::clone(self).forward(notices));
         } else {
-            self.answering.spawn(Arc::clone(self).answer(request, revision, cancel, held));
+            self.answering.spawn(Arc::clone(self).answer(asking, reports, held));
         }
         Ok(())
     }
 
-    async fn answer(
-        self: Arc<Self>,
-        request: Request,
-        revision: Revision,
-        cancel: CancellationToken,
-        _held: Held,
-    ) {
-        let reports = Reports::of(&request);
-        let caller = Arc::clone(&self.caller);
-        let mut answer =
-            pin!(self.server.answer(caller, request, revision, cancel.clone(), reports.progress()));
+    async fn answer(self: Arc<Self>, asking: Asking, mut reports: Reports, _held: Held) {
+        let cancel = asking.cancel.clone();
+        let mut answer = pin!(self.server.answer(asking));
         let answer = loop {
             tokio::select! {
                 biased;

@@ -5,27 +5,17 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
 
 use super::answer::Complete;
+use super::asking::Asking;
 use super::message::Request;
 use super::tools;
 use crate::error::{Error, ErrorCode, Result};
-use crate::gate::{Call, Gate, Presentation, Progress, Reply, ReplyData, ToolNames};
-use crate::identity::Caller;
+use crate::gate::{Call, Gate, Presentation, Reply, ReplyData, ToolNames};
 use crate::json::{self, Object, RawObject};
-use crate::records::audit::{AuditKind, RequestIds};
+use crate::records::audit::AuditKind;
 use crate::rpc::{self, Id, Revision, RpcError};
 use crate::{limits, upstream};
-
-/// A request, with all that a call of the gate needs.
-pub struct Asking {
-    pub caller: Arc<Caller>,
-    pub request: Request,
-    pub revision: Revision,
-    pub cancel: CancellationToken,
-    pub progress: Option<Progress>,
-}
 
 /// What a name is served as, which settles the form of the answer.
 #[derive(Clone, Copy)]
@@ -74,24 +64,6 @@ pub async fn answer(
     });
     let write = move || response(&id, revision, &name, served, result);
     if is_large { gate.on_handler_thread(&caller, write).await? } else { write() }
-}
-
-impl Asking {
-    /// A call with the request's ids, cancellation and progress.
-    pub fn call(&mut self, kind: AuditKind, tool: &str, arguments: Result<Value>) -> Call {
-        let meta = std::mem::take(&mut self.request.meta);
-        let ids = RequestIds::read(|name| match meta.get(&format!("animus/{name}")) {
-            None | Some(Value::Null) => Ok(None),
-            Some(Value::String(id)) => Ok(Some(id.clone())),
-            Some(_) => Err(Error::invalid(format!("_meta `animus/{name}` must be a string"))),
-        });
-        let mut call = Call::new(kind, tool, ids.clone().and(arguments));
-        call.ids = ids.unwrap_or_default();
-        call.cancel = self.cancel.clone();
-        call.progress = self.progress.take();
-        call.meta = meta;
-        call
-    }
 }
 
 /// Parameters that are malformed are still a call, so that it is refused and audited.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde::Serialize;
+use serde_json::Value;
 
 use super::answer::Listed;
 use crate::catalog::{Access, Action, Catalog};
@@ -27,12 +28,18 @@ struct Tool<'a> {
     input_schema: &'a Object,
     #[serde(skip_serializing_if = "Option::is_none")]
     output_schema: Option<&'a Object>,
-    annotations: Annotations,
+    annotations: Annotations<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    icons: Option<&'a Value>,
+    #[serde(rename = "_meta", skip_serializing_if = "Option::is_none")]
+    meta: Option<&'a Value>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Annotations {
+struct Annotations<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    title: Option<&'a str>,
     read_only_hint: bool,
     destructive_hint: bool,
     idempotent_hint: bool,
@@ -41,8 +48,8 @@ struct Annotations {
 
 /// The whole response. It evaluates every policy, so it is no work for an async worker.
 pub fn list(gate: &Gate, caller: &Caller, names: ToolNames, id: &Id, revision: Revision) -> Result<Vec<u8>> {
-    let rules = gate.rules()?;
-    check_names(&rules.catalog, names)?;
+    let rules = gate.rules_shown_to(caller)?;
+    check_names(&rules.catalog, names).map_err(|error| error.in_settings().shown(caller.is_operator()))?;
     let tools = rules.tools_for(caller)?.into_iter().map(|action| describe(&rules.catalog, action, names));
     rpc::success(id, &Listed::new(Tools { tools: tools.collect() }, revision))
 }
@@ -69,13 +76,20 @@ pub fn check_names(catalog: &Catalog, names: ToolNames) -> Result<()> {
 }
 
 fn describe<'a>(catalog: &'a Catalog, action: &'a Action, names: ToolNames) -> Tool<'a> {
+    let pin = catalog.upstream_tool(action).map(|upstream| &upstream.pin);
     Tool {
         name: names.spell(&action.name),
-        title: catalog.upstream_tool(action).and_then(|upstream| upstream.pin.title.as_deref()),
+        title: pin.and_then(|pin| pin.title.as_deref()),
+        // Some clients refuse a whole list for one member of the wrong type.
+        icons: pin.and_then(|pin| pin.icons.as_ref()).filter(|icons| {
+            icons.as_array().is_some_and(|all| all.iter().all(|icon| icon["src"].is_string()))
+        }),
+        meta: pin.and_then(|pin| pin.meta.as_ref()).filter(|meta| meta.is_object()),
         description: &action.description,
         input_schema: &action.input_schema,
         output_schema: action.output_schema.as_ref(),
         annotations: Annotations {
+            title: pin.and_then(|pin| pin.annotations.as_ref()?.get("title")?.as_str()),
             read_only_hint: action.access == Access::Read,
             destructive_hint: action.hints.destructive,
             idempotent_hint: action.hints.idempotent,

@@ -33,6 +33,8 @@ struct Entry {
     tenancy: Tenancy,
     /// Its pinned tools.
     tools: Vec<Tool>,
+    /// The actions for its resources, prompts, completions and questions.
+    others: Vec<Tool>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -65,6 +67,10 @@ impl Operation for List {
             access: action.access,
             unreadable: action.input_type.opaque_parts("context.input"),
         };
+        let actions = |name: &UpstreamName, are_tools| {
+            let own = cx.rules().catalog.actions().filter(|action| action.family() == &**name);
+            own.filter(|action| action.is_tool() == are_tools).map(tool).collect()
+        };
         let entries = cx.rules().config.upstreams.iter().map(|(name, upstream)| Entry {
             name: name.clone(),
             transport: match upstream.endpoint {
@@ -72,13 +78,8 @@ impl Operation for List {
                 Endpoint::Remote(_) => Transport::Http,
             },
             tenancy: upstream.tenancy,
-            tools: cx
-                .rules()
-                .catalog
-                .actions()
-                .filter(|action| action.family() == &**name)
-                .map(tool)
-                .collect(),
+            tools: actions(name, true),
+            others: actions(name, false),
         });
         let upstreams: Vec<_> = entries.collect();
         Ok(Listing { count: upstreams.len(), upstreams })
@@ -99,8 +100,10 @@ impl Operation for List {
                 Tenancy::Shared => "shared by all callers",
             };
             let tools = match entry.tools.as_slice() {
-                [] => "  No tools are pinned. Run `animus upstream pin`.\n".to_owned(),
-                tools => tools.iter().map(line).collect(),
+                [] if entry.others.is_empty() => {
+                    "  No tools are pinned. Run `animus upstream pin`.\n".to_owned()
+                }
+                tools => tools.iter().chain(&entry.others).map(line).collect(),
             };
             format!("{}: {tenancy}\n{tools}", entry.name)
         };
@@ -170,17 +173,22 @@ impl Operation for Pin {
             if written {
                 files::replace(&gate.project().path(Project::UPSTREAM_LOCK), lock.as_bytes())?;
             }
+            let differs =
+                upstreams.iter().flat_map(|upstream| &upstream.changes).any(|change| !change.optional);
             let stale =
-                (changed && input.check).then(|| Error::conflict("the servers differ from their pins"));
+                (differs && input.check).then(|| Error::conflict("the servers differ from their pins"));
             Ok(Pinned { upstreams, written, reported_failure: objection.or(stale) })
         })
     }
 
     fn text(pinned: &Pinned) -> Option<String> {
         let mut text = String::new();
-        for Review { name, tools, changes, skipped } in &pinned.upstreams {
-            text +=
-                &format!("{name}: {tools} tools{}\n", if changes.is_empty() { ", unchanged" } else { "" });
+        for Review { name, tools, prompts, changes, skipped } in &pinned.upstreams {
+            let prompts = if *prompts == 0 { String::new() } else { format!(", {prompts} prompts") };
+            text += &format!(
+                "{name}: {tools} tools{prompts}{}\n",
+                if changes.is_empty() { ", unchanged" } else { "" }
+            );
             for change in changes {
                 let mark = match change.change {
                     ChangeKind::Added => "added",

@@ -6,7 +6,7 @@ use blake3::{Hash, Hasher};
 
 use super::conditions::Conditions;
 use super::index::PolicyIndex;
-use super::source::{BUILTIN, PolicyFile};
+use super::source::{BUILTIN, PolicyFile, WITHOUT_BUILTIN_TOOLS};
 use super::{cache, overlooked, source, validate};
 use crate::catalog::{Action, Catalog};
 use crate::config::{GateConfig, Project, yaml};
@@ -41,6 +41,12 @@ impl Sources {
     }
 
     pub fn read(project: &Project) -> Result<Self> {
+        if project.path(Project::APPLYING).exists() {
+            return Err(Error::unavailable(format!(
+                "`animus config apply` has not finished; run it again, or apply {}",
+                Project::PREVIOUS_CONFIG
+            )));
+        }
         Self::read_with(project, &project.path(Project::POLICIES), Path::new(Project::POLICIES))
     }
 
@@ -66,6 +72,16 @@ impl Sources {
         Ok((config, catalog))
     }
 
+    /// Adds the guardrails that the settings switch on. Rules that the store has kept have them already.
+    pub fn with_guardrails_of(mut self, catalog: &Catalog) -> Self {
+        for file in WITHOUT_BUILTIN_TOOLS.iter().filter(|_| !catalog.has_builtin_tools()) {
+            if !self.policies.iter().any(|known| known.builtin && known.name == file.name) {
+                self.policies.insert(self.policies.partition_point(|known| known.builtin), file.clone());
+            }
+        }
+        self
+    }
+
     /// A hash of the policies' text, and one of all that their validity depends on.
     fn hashes(&self) -> (Hash, Hash) {
         fn add<'a>(hasher: &mut Hasher, texts: impl IntoIterator<Item = &'a str>) -> Hash {
@@ -88,6 +104,7 @@ impl Rulebook {
     /// validated again.
     pub fn new(sources: Sources, builtin: &'static [Action], cache: Option<&Project>) -> Result<Self> {
         let (config, catalog) = sources.catalog(builtin)?;
+        let sources = sources.with_guardrails_of(&catalog);
         let (policies, everything) = sources.hashes();
         let policy_index = match cache.and_then(|project| cache::load(project, &everything)) {
             Some(entries) => PolicyIndex::new(sources.policies, entries),

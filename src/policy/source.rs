@@ -33,6 +33,8 @@ pub const BUILTIN: &[PolicyFile] = builtin!(
     "permits.cedar"
 );
 
+pub const WITHOUT_BUILTIN_TOOLS: &[PolicyFile] = builtin!("guardrails/no-builtin-tools.cedar");
+
 /// The folder named `invariants` on the way to a file, if there is one.
 pub fn invariants_folder(file: &Path) -> Option<&Path> {
     let is_named =

@@ -40,6 +40,8 @@ impl Stamps {
                 && (entry.file_type().is_dir() || files::has_extension(entry.path(), &["cedar"]))
         });
         stamps.extend(below.map(|entry| stamped(entry.into_path())));
+        // Last, so that an apply which ends meanwhile shows as a change to the others.
+        stamps.extend(Some(stamped(project.path(Project::APPLYING))).filter(|(_, stamp)| stamp.is_some()));
         Self(stamps)
     }
 

@@ -16,6 +16,9 @@ closed_set! {
         Console = "console_invocation",
         McpTool = "mcp_tool_invocation",
         McpResource = "mcp_resource_request",
+        McpPrompt = "mcp_prompt_request",
+        McpCompletion = "mcp_completion_request",
+        McpElicitation = "mcp_elicitation_request",
         /// What a runner does for a workflow's owner, such as moving its subject's status.
         Runner = "runner_invocation",
     }

@@ -22,8 +22,15 @@ macro_rules! builtin {
 
 pub const BUILTIN: &[PolicyFile] = builtin!("isolation.cedar", "closed.cedar", "approvals.cedar");
 
+pub const WITHOUT_BUILTIN_TOOLS: &[PolicyFile] = builtin!("no-builtin-tools.cedar");
+
 /// The built-in invariants and those of a site's folder.
 pub fn read(folder: &Folder, catalog: &Catalog) -> Result<PolicyIndex> {
-    let files = BUILTIN.iter().cloned().chain(PolicyFile::read_folder(&folder.path, &folder.shown)?);
+    let switched_on = WITHOUT_BUILTIN_TOOLS.iter().filter(|_| !catalog.has_builtin_tools());
+    let files = BUILTIN
+        .iter()
+        .chain(switched_on)
+        .cloned()
+        .chain(PolicyFile::read_folder(&folder.path, &folder.shown)?);
     validate::check(files.collect(), catalog)?.valid()
 }

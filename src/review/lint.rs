@@ -67,7 +67,7 @@ pub fn validate(gate: &ReadOnlyGate, policies: &Folder, original: &Folder) -> Re
         }
     }
     let Checked { policy_index, errors, mut warnings, impossible } =
-        validate::check(sources.policies, &catalog)?;
+        validate::check(sources.with_guardrails_of(&catalog).policies, &catalog)?;
     validation.policies = warnings::site(&policy_index).count();
     let rules = Rulebook::for_inspection(config, catalog, policy_index);
     // Beside errors, warnings are mostly their echoes.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::catalog::cedar_type::CedarType;
 use crate::catalog::further::read_action;
-use crate::catalog::{Action, Catalog};
+use crate::catalog::{Action, Catalog, ResourceUri};
 use crate::error::{Error, Result};
 use crate::identity::{Account, Caller};
 use crate::json::{self, Object};
@@ -140,8 +140,14 @@ pub fn path_arguments<'a>(catalog: &Catalog, action: &Action, input: &'a Value) 
             (_, [step, rest @ ..]) => visit(&value[*step], rest, found),
         }
     }
+    if action.has_uri() {
+        return Vec::from_iter(
+            input.get("uri").filter(|_| ResourceUri::of(input).is_ok_and(|uri| uri.path().is_some())),
+        );
+    }
     let mut found = Vec::new();
-    let declared = catalog.upstream_tool(action).and_then(|tool| tool.upstream.paths.as_ref());
+    let tool = catalog.upstream_tool(action).filter(|_| action.takes_paths);
+    let declared = tool.and_then(|tool| tool.upstream.paths.as_ref());
     for argument in declared.iter().flat_map(|paths| &paths.arguments) {
         visit(input, &argument.split('.').collect::<Vec<_>>(), &mut found);
     }

@@ -24,6 +24,7 @@ impl RpcCode {
     pub const INTERNAL_ERROR: Self = Self(-32603);
     pub const RESOURCE_NOT_FOUND: Self = Self(-32002);
     pub const HEADER_MISMATCH: Self = Self(-32020);
+    pub const URL_ELICITATION_REQUIRED: Self = Self(-32042);
     pub const UNSUPPORTED_REVISION: Self = Self(-32022);
 }
 

@@ -11,6 +11,9 @@ pub const META_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 pub const META_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
 pub const META_CLIENT: &str = "io.modelcontextprotocol/clientInfo";
 
+/// The `_meta` key that names the `subscriptions/listen` request to which a notification belongs.
+pub const META_SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
+
 /// W3C trace context, which has the same names in `_meta` and among the headers.
 pub const TRACE_KEYS: [&str; 2] = ["traceparent", "tracestate"];
 pub const USER_AGENT: &str = concat!("animus-gate/", env!("CARGO_PKG_VERSION"));

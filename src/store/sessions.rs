@@ -18,8 +18,10 @@ text_type!(
 );
 
 pub struct SessionSignal {
+    pub number: i64,
     pub session: SessionKey,
-    /// The request to cancel, by its id as JSON. Without one, the session has ended.
+    /// The request to cancel, by its id as JSON. Without one, the session has ended. Under a key that
+    /// is no session's, it is an encrypted message.
     pub request: Option<String>,
 }
 
@@ -28,11 +30,20 @@ impl ReadTx {
         Ok(self.scalar("SELECT coalesce(max(number), 0) FROM session_signals", &[])?.unwrap_or_default())
     }
 
+    pub fn has_session(&self, key: &SessionKey) -> Result<bool> {
+        let sql = "SELECT until FROM sessions WHERE id = ?1 AND until >= now_millis()";
+        Ok(self.scalar::<i64>(sql, params![**key])?.is_some())
+    }
+
     pub fn session_signals(&self, after: i64) -> Result<Vec<SessionSignal>> {
         let mut signals = Vec::new();
-        let sql = "SELECT session, request FROM session_signals WHERE number > ?1 ORDER BY number";
+        let sql = "SELECT session, request, number FROM session_signals WHERE number > ?1 ORDER BY number";
         self.each(sql, params![after], |row| {
-            signals.push(SessionSignal { session: row.text(0)?.parse()?, request: row.get(1)? });
+            signals.push(SessionSignal {
+                session: row.text(0)?.parse()?,
+                request: row.get(1)?,
+                number: row.get(2)?,
+            });
             Ok(())
         })?;
         Ok(signals)

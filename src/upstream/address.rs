@@ -7,7 +7,7 @@ use reqwest::Url;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
 use super::credential::Credential;
-use super::inbox::TransportError;
+use super::failure::TransportError;
 use super::instance::UpstreamInstance;
 use super::masks::{Masks, Secrets};
 use crate::config::upstream::Endpoint;
@@ -27,7 +27,7 @@ impl Address {
         let Endpoint::Remote(remote) = &instance.upstream.endpoint else {
             return Err(Error::internal("the upstream is not remote"));
         };
-        let mut secrets = Secrets::with(credential.map(|credential| &**credential));
+        let mut secrets = Secrets::with(credential.map(|credential| &**credential), &instance.host.variables);
         let as_written = |text: &str| Ok(text.to_owned());
         let mut headers = HeaderMap::from_iter([
             (ACCEPT, HeaderValue::from_static("application/json, text/event-stream")),

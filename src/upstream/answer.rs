@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::inbox::Response;
 use super::instance::UpstreamInstance;
+use crate::catalog::Offer;
 use crate::error::{Error, ErrorCode, Result};
 use crate::gate::{Presentation, Reply, ReplyData};
 use crate::json::{self, RawObject};
@@ -13,13 +14,23 @@ use crate::rpc::{RpcCode, RpcError};
 /// Where an error's details hold the upstream's own JSON-RPC error.
 const OWN_ERROR: &str = "upstream_error";
 
-pub fn reply(instance: &UpstreamInstance, response: Response, presentation: Presentation) -> Result<Reply> {
+pub fn reply(
+    instance: &UpstreamInstance,
+    offer: Offer,
+    response: Response,
+    presentation: Presentation,
+) -> Result<Reply> {
     let result = match response {
-        Response::Result(result) if is_tool_result(&result) => result,
-        Response::Result(_) => {
+        Response::Result(result) if is_result_of(offer, &result) => result,
+        Response::Result(_) if offer == Offer::Tool => {
             return Err(instance.failure("answered with something other than a tool's result"));
         }
-        Response::Error(own) => return Err(refusal(instance, own)),
+        Response::Result(_) => {
+            return Err(instance
+                .failure(format_args!("answered {} with something other than its result", offer.method())));
+        }
+        Response::Failed(error) => return Err(error),
+        Response::Error(own) => return Err(refusal(instance, offer, own)),
         Response::TooLong => {
             return Err(limits::MESSAGE.exceeded("the upstream's result").with_code(ErrorCode::Unavailable));
         }
@@ -37,21 +48,31 @@ pub fn reply(instance: &UpstreamInstance, response: Response, presentation: Pres
     })
 }
 
-fn is_tool_result(result: &RawObject) -> bool {
+fn is_result_of(offer: Offer, result: &RawObject) -> bool {
     let is_complete = result.get::<String>("resultType").is_none_or(|kind| kind == "complete");
-    let has_content = match result.0.get("content") {
-        Some(content) => content.get().starts_with('['),
-        None => ["structuredContent", "isError"].iter().any(|name| result.0.contains_key(*name)),
+    let has =
+        |name: &str, start: char| result.0.get(name).is_some_and(|member| member.get().starts_with(start));
+    let has_content = match offer {
+        Offer::Tool if result.0.contains_key("content") => has("content", '['),
+        Offer::Tool => ["structuredContent", "isError"].iter().any(|name| result.0.contains_key(*name)),
+        Offer::Prompt => has("messages", '['),
+        Offer::Resource => has("contents", '['),
+        Offer::Completion => has("completion", '{'),
+        Offer::ResourceList | Offer::TemplateList | Offer::Subscription | Offer::Elicitation => true,
     };
     is_complete && has_content
 }
 
 /// The error for a JSON-RPC error object.
-fn refusal(instance: &UpstreamInstance, own: Value) -> Error {
-    let bad_input = own["code"] == RpcCode::INVALID_PARAMS.0;
+fn refusal(instance: &UpstreamInstance, offer: Offer, own: Value) -> Error {
+    let code = match own["code"].as_i64().map(RpcCode) {
+        Some(RpcCode::INVALID_PARAMS) => ErrorCode::InvalidInput,
+        Some(RpcCode::RESOURCE_NOT_FOUND) if offer.has_uri() => ErrorCode::NotFound,
+        _ => ErrorCode::Unavailable,
+    };
     instance
         .failure(format_args!("refused the call: {}", own["message"].as_str().unwrap_or_default()))
-        .with_code(if bad_input { ErrorCode::InvalidInput } else { ErrorCode::Unavailable })
+        .with_code(code)
         .with_details(json!({OWN_ERROR: own}))
 }
 

@@ -1,10 +1,10 @@
 //! A client's arguments as the upstream is to get them, and as policies are to see them.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::instance::UpstreamInstance;
 use super::paths::Base;
-use crate::catalog::{Catalog, UpstreamTool};
+use crate::catalog::{Catalog, ResourceUri, UpstreamTool};
 use crate::config::upstream::Paths;
 use crate::error::Result;
 use crate::gate::UpstreamRequest;
@@ -19,6 +19,12 @@ pub fn request(
 ) -> Result<UpstreamRequest> {
     tool.check_guards(catalog)?;
     let mut arguments = tool.check(arguments)?;
+    if tool.offer.has_uri() {
+        return located(tool, instance, ResourceUri::of(&arguments)?);
+    }
+    if !tool.offer.is_pinned() {
+        return Ok(UpstreamRequest { input: arguments.clone(), arguments, paths: Vec::new() });
+    }
     tool.add_sent_defaults(&mut arguments)?;
     let paths = match &tool.upstream.paths {
         Some(declared @ Paths { base: Some(base), .. }) => {
@@ -33,6 +39,26 @@ pub fn request(
         None => Vec::new(),
     };
     Ok(UpstreamRequest { input: tool.input(&arguments)?, arguments, paths })
+}
+
+/// A file's URI is held to the base folder, as a path argument is.
+fn located(
+    tool: &UpstreamTool,
+    instance: &UpstreamInstance,
+    mut uri: ResourceUri,
+) -> Result<UpstreamRequest> {
+    let mut path = uri.path();
+    if let (Some(from_root), Some(declared @ Paths { base: Some(base), .. })) = (&path, &tool.upstream.paths)
+    {
+        let (whole, within) =
+            Base::new(instance, declared, base)?.locate(&format!("/{}", from_root.relative))?;
+        (uri, path) = (uri.with_file(&whole)?, Some(within));
+    }
+    Ok(UpstreamRequest {
+        arguments: json!({"uri": uri.sent()}),
+        input: uri.input().into(),
+        paths: path.into_iter().collect(),
+    })
 }
 
 /// A null is sent as it is. The server may read it as the default, so that path is decided too.

@@ -1,5 +1,6 @@
 //! One running upstream: its handshake, and each exchange of a request for a response.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,16 +13,16 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::credential::Credential;
-use super::inbox::{Expected, Inbox, Response, TransportError};
+use super::failure::{Failure, TransportError, Unanswered};
+use super::inbox::{Expected, Inbox, Listener, Response};
 use super::instance::{ProcessScope, UpstreamInstance};
 use super::remote::Endpoint as HttpEndpoint;
 use super::seed;
 use super::stdio::Pipe;
 use crate::config::upstream::Endpoint;
 use crate::error::{Error, Result};
-use crate::gate::Progress;
 use crate::json::{Object, RawObject};
-use crate::rpc::{self, Id, Revision, headers};
+use crate::rpc::{self, Id, Modes, Revision, headers};
 
 /// A short `timeout_secs` is meant for calls. Starting a runtime can take longer.
 const SHORTEST_START: Duration = Duration::from_secs(30);
@@ -29,21 +30,25 @@ const SHORTEST_START: Duration = Duration::from_secs(30);
 /// rest of an answered response is read so that its socket can be used again.
 const TO_TIDY: Duration = Duration::from_secs(1);
 
-/// Dropping it stops the server.
+/// It lasts until its scope ends.
+#[derive(Clone)]
 pub struct Connection {
     pub instance: UpstreamInstance,
     pub inbox: Arc<Inbox>,
+    pub greeting: Arc<Greeting>,
     transport: Transport,
     lifecycle: Lifecycle,
     stop: CancellationToken,
 }
 
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.stop.cancel();
-    }
+/// What a server says of itself.
+#[derive(Default)]
+pub struct Greeting {
+    pub capabilities: BTreeSet<String>,
+    pub instructions: Option<String>,
 }
 
+#[derive(Clone)]
 enum Transport {
     Stdio(Arc<Pipe>),
     Http(Arc<HttpEndpoint>),
@@ -66,23 +71,12 @@ pub struct Exchange<'a, Params> {
     pub routing: &'a (dyn Fn() -> HeaderMap + Sync),
     /// Without one, a remote server gets that of the latest call.
     pub credential: Option<&'a Arc<Credential>>,
-    pub progress: Option<Progress>,
+    pub listener: Listener,
     pub cancel: CancellationToken,
     /// How long the server may go without an answer or progress.
     pub silence: Duration,
     /// How long it may take in all, whatever its progress.
     pub longest: Duration,
-}
-
-/// Why a request got no response. Unless it was not sent, the server may still be at work on it.
-pub enum Unanswered {
-    NotSent(String),
-    SessionLost,
-    Unauthorized,
-    Cancelled,
-    Silent,
-    TookTooLong,
-    Broken(String),
 }
 
 #[derive(Serialize)]
@@ -100,9 +94,10 @@ impl Connection {
         let start =
             |lifecycle| Self::start(instance, scope, lifecycle).map_err(|error| unstarted(error.cause()));
         seed::prepare_folder(instance).await.map_err(|error| unstarted(error.cause()))?;
-        let first = start(Lifecycle::Session)?;
+        let mut first = start(Lifecycle::Session)?;
         let Err(failure) = first.handshake().await else { return Ok(first) };
         if let Failure::Unanswered(Unanswered::Unauthorized) = failure {
+            first.stop.cancel();
             return Err(instance.refused_credential());
         }
         let error = unstarted(&first.with_stderr(&failure.cause()).await);
@@ -110,12 +105,13 @@ impl Connection {
             (&failure, &first.transport),
             (Failure::Refused(_), _) | (Failure::Unanswered(Unanswered::Broken(_)), Transport::Http(_))
         );
-        drop(first);
+        first.stop.cancel();
         if may_be_newer {
-            let second = start(Lifecycle::PerRequest)?;
+            let mut second = start(Lifecycle::PerRequest)?;
             if second.handshake().await.is_ok() {
                 return Ok(second);
             }
+            second.stop.cancel();
         }
         Err(error)
     }
@@ -129,22 +125,32 @@ impl Connection {
                 Endpoint::Remote(_) => HttpEndpoint::start(instance, &scope)
                     .map(|(http, inbox)| (Transport::Http(http), inbox))?,
             };
-        Ok(Self { instance: instance.clone(), inbox, transport, lifecycle, stop: scope.stop })
+        Ok(Self {
+            instance: instance.clone(),
+            inbox,
+            greeting: Arc::default(),
+            transport,
+            lifecycle,
+            stop: scope.stop,
+        })
     }
 
-    async fn handshake(&self) -> Result<(), Failure> {
+    async fn handshake(&mut self) -> Result<(), Failure> {
         let newest = Revision::NEWEST.to_string();
         if self.lifecycle == Lifecycle::PerRequest {
             self.settle_version(newest.as_str());
             let found = self.ask("server/discover", json!({})).await?;
+            self.greeting = Greeting::of(&found).into();
             let shared =
                 found.get::<Vec<String>>("supportedVersions").is_some_and(|all| all.contains(&newest));
             return shared
                 .then_some(())
                 .ok_or_else(|| Failure::Refused("it knows no revision that we do".to_owned()));
         }
-        let hello = json!({"protocolVersion": Revision::NEWEST_WITH_SESSIONS, "capabilities": {}, "clientInfo": rpc::implementation()});
-        let version = self.ask("initialize", hello).await?.get::<String>("protocolVersion");
+        let hello = json!({"protocolVersion": Revision::NEWEST_WITH_SESSIONS, "capabilities": self.modes().capabilities(), "clientInfo": rpc::implementation()});
+        let found = self.ask("initialize", hello).await?;
+        self.greeting = Greeting::of(&found).into();
+        let version = found.get::<String>("protocolVersion");
         self.settle_version(&version.ok_or_else(|| Failure::Refused("it names no revision".to_owned()))?);
         self.notify("notifications/initialized", &json!({}), self.start_timeout())
             .await
@@ -153,6 +159,15 @@ impl Connection {
             tokio::spawn(self.stop.clone().run_until_cancelled_owned(Arc::clone(http).listen()));
         }
         Ok(())
+    }
+
+    /// The questions that the gateway takes, whichever client its calls will be for.
+    fn modes(&self) -> Modes {
+        if self.instance.upstream.elicitation { Modes::ALL } else { Modes::default() }
+    }
+
+    pub fn has_session(&self) -> bool {
+        self.lifecycle == Lifecycle::Session
     }
 
     fn settle_version(&self, version: &str) {
@@ -181,7 +196,7 @@ impl Connection {
             meta: Object::new(),
             routing: &HeaderMap::new,
             credential: None,
-            progress: None,
+            listener: Listener::default(),
             cancel: CancellationToken::new(),
             silence: self.start_timeout(),
             longest: self.start_timeout(),
@@ -191,7 +206,7 @@ impl Connection {
             Response::Error(error) => {
                 Err(Failure::Refused(error["message"].as_str().unwrap_or_default().to_owned()))
             }
-            Response::TooLong | Response::Unreadable => {
+            Response::TooLong | Response::Unreadable | Response::Failed(_) => {
                 Err(Failure::Refused("its answer cannot be read".to_owned()))
             }
         }
@@ -199,7 +214,7 @@ impl Connection {
 
     /// Sends the request, once, and waits for its response.
     pub async fn exchange(&self, exchange: Exchange<'_, impl Serialize>) -> Result<Response, Unanswered> {
-        let Exchange { method, params, mut meta, routing, credential, progress, cancel, silence, longest } =
+        let Exchange { method, params, mut meta, routing, credential, listener, cancel, silence, longest } =
             exchange;
         let address = match &self.transport {
             Transport::Stdio(_) => None,
@@ -209,17 +224,19 @@ impl Connection {
         };
         let masks = address.as_ref().map(|address| Arc::clone(&address.masks));
         let latest = Instant::now() + longest;
+        let takes_progress = method == "tools/call" || listener.progress.is_some();
+        let modes = listener.asker.as_ref().map_or(self.modes(), |asker| asker.modes);
         let mut expected = self
             .inbox
-            .expect(progress, masks)
+            .expect(listener, masks)
             .ok_or_else(|| Unanswered::NotSent("it has stopped".to_owned()))?;
         let mut more = HeaderMap::new();
-        if method == "tools/call" {
+        if takes_progress {
             meta.insert("progressToken".to_owned(), json!(expected.id));
         }
         if self.lifecycle == Lifecycle::PerRequest {
             meta.insert(rpc::META_VERSION.to_owned(), json!(Revision::NEWEST));
-            meta.insert(rpc::META_CAPABILITIES.to_owned(), json!({}));
+            meta.insert(rpc::META_CAPABILITIES.to_owned(), modes.capabilities());
             meta.insert(rpc::META_CLIENT.to_owned(), rpc::implementation());
             more = routing();
             more.insert(headers::METHOD, reqwest::header::HeaderValue::from_static(method));
@@ -239,10 +256,8 @@ impl Connection {
                 Err(_) => return Err(Unanswered::Silent),
             },
             Transport::Http(http) => {
-                let (inbox, id) = (Arc::clone(&self.inbox), expected.id.clone());
-                address.map(|address| {
-                    Arc::clone(http).post(address, message, more, move || inbox.is_pending(&id)).boxed()
-                })
+                let id = Some(expected.id.clone());
+                address.map(|address| Arc::clone(http).post(address, message, more, id).boxed())
             }
         };
         self.wait(&mut expected, receiving, &cancel, silence, latest).await
@@ -298,11 +313,8 @@ impl Connection {
         let sent = match &self.transport {
             Transport::Stdio(pipe) => timeout(within, pipe.send(&message)).await,
             Transport::Http(http) => {
-                timeout(
-                    within,
-                    Arc::clone(http).post(http.latest_address(), message, HeaderMap::new(), || false),
-                )
-                .await
+                timeout(within, Arc::clone(http).post(http.latest_address(), message, HeaderMap::new(), None))
+                    .await
             }
         };
         Ok(sent.map_err(|_| Unanswered::Silent)??)
@@ -322,31 +334,11 @@ impl Connection {
     }
 }
 
-/// Why a request of the gateway's own got no result.
-pub enum Failure {
-    Refused(String),
-    Unanswered(Unanswered),
-}
-
-impl Failure {
-    pub fn cause(&self) -> String {
-        match self {
-            Self::Refused(cause)
-            | Self::Unanswered(Unanswered::NotSent(cause) | Unanswered::Broken(cause)) => cause.clone(),
-            Self::Unanswered(Unanswered::SessionLost) => "it has forgotten our session".to_owned(),
-            Self::Unanswered(_) => "it did not answer".to_owned(),
-        }
-    }
-}
-
-impl From<TransportError> for Unanswered {
-    fn from(error: TransportError) -> Self {
-        match error {
-            TransportError::NotSent(cause) => Self::NotSent(cause),
-            TransportError::SessionLost => Self::SessionLost,
-            TransportError::Unauthorized => Self::Unauthorized,
-            TransportError::Broken(cause) => Self::Broken(cause),
-            TransportError::TooLong => Self::Broken("its answer is too long".to_owned()),
+impl Greeting {
+    fn of(result: &RawObject) -> Self {
+        Self {
+            capabilities: result.get::<RawObject>("capabilities").unwrap_or_default().0.into_keys().collect(),
+            instructions: result.get::<String>("instructions").filter(|text| !text.trim().is_empty()),
         }
     }
 }

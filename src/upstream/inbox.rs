@@ -1,22 +1,30 @@
 //! Sorts what an upstream sends: answers and progress go to the requests that they belong to.
-//! The gateway offers an upstream nothing in return: no roots, sampling or elicitation.
+//! The gateway offers an upstream no roots and no sampling.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::time::Instant;
 
+use super::instance::UpstreamInstance;
 use super::masks::Masks;
-use crate::gate::Progress;
-use crate::json::{Object, RawObject};
+use super::subscribers::Subscribers;
+use crate::error::Error;
+use crate::gate::{Asker, Progress};
+use crate::json::{self, Object, RawObject};
 use crate::limits;
 use crate::rpc::{self, Envelope, Id, Line, RpcCode, RpcError};
+
+/// How many questions one connection may have before clients.
+const MOST_QUESTIONS: usize = 16;
 
 pub enum Response {
     Result(RawObject),
@@ -24,21 +32,41 @@ pub enum Response {
     Error(Value),
     TooLong,
     Unreadable,
+    /// The gateway could not go on with what the upstream began.
+    Failed(Error),
+}
+
+/// The reply to a request of the upstream's.
+pub enum Owed {
+    Now(Vec<u8>),
+    Later(BoxFuture<'static, Option<Vec<u8>>>),
+}
+
+/// Who hears what an upstream says about a request before it answers.
+#[derive(Default)]
+pub struct Listener {
+    pub progress: Option<Progress>,
+    pub asker: Option<Asker>,
 }
 
 pub struct Inbox {
     /// None once nothing more can arrive.
     pending: Mutex<Option<HashMap<Id, Pending>>>,
     last_id: AtomicU64,
-    tools_changed: AtomicBool,
+    listing_changed: AtomicBool,
+    instance: UpstreamInstance,
+    questions: Arc<Semaphore>,
+    pub subscribers: Subscribers,
     /// For the secrets that the connection was opened with.
     pub masks: Arc<Masks>,
 }
 
 struct Pending {
     response: oneshot::Sender<Response>,
-    progress: Option<Progress>,
+    listener: Listener,
     last_heard: Instant,
+    /// How many of its questions are before its client. Meanwhile the server is not silent.
+    questions: usize,
     /// For those that this request was sent with.
     masks: Option<Arc<Masks>>,
 }
@@ -62,17 +90,24 @@ struct Message<'a> {
 }
 
 impl Inbox {
-    pub fn new(masks: Arc<Masks>) -> Arc<Self> {
-        let pending = Mutex::new(Some(HashMap::new()));
-        Arc::new(Self { pending, last_id: AtomicU64::new(0), tools_changed: AtomicBool::new(false), masks })
+    pub fn new(instance: &UpstreamInstance, masks: Arc<Masks>) -> Arc<Self> {
+        Arc::new(Self {
+            pending: Mutex::new(Some(HashMap::new())),
+            last_id: AtomicU64::new(0),
+            listing_changed: AtomicBool::new(false),
+            instance: instance.clone(),
+            questions: Semaphore::new(MOST_QUESTIONS).into(),
+            subscribers: Subscribers::default(),
+            masks,
+        })
     }
 
     /// Gives out a request's id, which is its progress token too. None if the inbox is closed.
-    pub fn expect(&self, progress: Option<Progress>, masks: Option<Arc<Masks>>) -> Option<Expected<'_>> {
+    pub fn expect(&self, listener: Listener, masks: Option<Arc<Masks>>) -> Option<Expected<'_>> {
         let id = Id::Number((self.last_id.fetch_add(1, Ordering::Relaxed) + 1).into());
         let (sender, response) = oneshot::channel();
         let masks = masks.filter(|masks| !Arc::ptr_eq(masks, &self.masks));
-        let pending = Pending { response: sender, progress, last_heard: Instant::now(), masks };
+        let pending = Pending { response: sender, listener, last_heard: Instant::now(), questions: 0, masks };
         self.pending.lock().as_mut()?.insert(id.clone(), pending);
         Some(Expected { inbox: self, id, response })
     }
@@ -81,51 +116,117 @@ impl Inbox {
         self.pending.lock().as_ref().is_some_and(|pending| pending.contains_key(id))
     }
 
+    /// Whether new calls may use it.
     pub fn is_open(&self) -> bool {
-        self.pending.lock().is_some()
+        self.pending.lock().is_some() && !self.subscribers.have_ended()
     }
 
     /// Fails every request in flight.
     pub fn close(&self) {
         self.pending.lock().take();
+        self.subscribers.end();
     }
 
-    pub fn tools_changed(&self) -> &AtomicBool {
-        &self.tools_changed
+    pub fn listing_changed(&self) -> &AtomicBool {
+        &self.listing_changed
     }
 
-    /// Takes one message, and gives the reply to send if it was a request.
-    pub async fn receive(self: &Arc<Self>, line: Line) -> Option<Vec<u8>> {
+    /// Takes one message. `origin` is the request on whose own stream it came.
+    pub async fn receive(self: &Arc<Self>, line: Line, origin: Option<&Id>) -> Option<Owed> {
         match line {
-            Line::TooLong(envelope) => self.fail(envelope, Response::TooLong),
-            Line::Whole(bytes) if bytes.len() <= limits::SMALL_MESSAGE => self.sort(&bytes),
+            Line::TooLong(envelope) => self.fail(envelope, origin, Response::TooLong),
+            Line::Whole(bytes) if bytes.len() <= limits::SMALL_MESSAGE => self.sort(&bytes, origin),
             Line::Whole(bytes) => {
-                let inbox = Arc::clone(self);
-                tokio::task::spawn_blocking(move || inbox.sort(&bytes)).await.ok()?
+                let (inbox, origin) = (Arc::clone(self), origin.cloned());
+                tokio::task::spawn_blocking(move || inbox.sort(&bytes, origin.as_ref())).await.ok()?
             }
         }
     }
 
-    fn sort(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+    fn sort(self: &Arc<Self>, bytes: &[u8], origin: Option<&Id>) -> Option<Owed> {
+        let bytes = json::mended(bytes);
         // Servers print banners and logs on stdout too.
-        let Ok(message) = serde_json::from_slice::<Message<'_>>(bytes) else {
+        let Ok(message) = serde_json::from_slice::<Message<'_>>(&bytes) else {
             tracing::debug!("an upstream sent a line that cannot be read as a message");
-            return self.fail(Envelope::of(bytes), Response::Unreadable);
+            return self.fail(Envelope::of(&bytes), origin, Response::Unreadable);
         };
         match (message.method.as_deref(), message.id) {
-            (Some("ping"), Some(id)) => return rpc::success(&id, &json!({})).ok(),
+            (Some("ping"), Some(id)) => return rpc::success(&id, &json!({})).ok().map(Owed::Now),
+            (Some("elicitation/create"), Some(id)) if self.instance.upstream.elicitation => {
+                return self.pass_on_question(&id, message.params, origin).or_else(|| {
+                    let why = "the question is too long, or there is no one call that it belongs to";
+                    rpc::failure(Some(&id), &RpcError::new(RpcCode::INVALID_REQUEST, why)).ok().map(Owed::Now)
+                });
+            }
             (Some(_), Some(id)) => {
-                let refusal = RpcError::new(RpcCode::METHOD_NOT_FOUND, "this client only calls tools");
-                return rpc::failure(Some(&id), &refusal).ok();
+                let refusal = RpcError::new(RpcCode::METHOD_NOT_FOUND, "this client does not offer that");
+                return rpc::failure(Some(&id), &refusal).ok().map(Owed::Now);
             }
-            (Some("notifications/tools/list_changed"), None) => {
-                self.tools_changed.store(true, Ordering::Relaxed)
+            (Some("notifications/tools/list_changed" | "notifications/prompts/list_changed"), None) => {
+                self.listing_changed.store(true, Ordering::Relaxed)
             }
+            (Some("notifications/resources/list_changed"), None) => {
+                self.instance.announce_changed_resources()
+            }
+            (Some("notifications/resources/updated"), None) => {
+                self.subscribers.tell(self.small(message.params?)?["uri"].as_str()?)
+            }
+            (Some("notifications/subscriptions/acknowledged"), None) => self.acknowledge(message.params?)?,
             (Some("notifications/progress"), None) => self.report(message.params?)?,
             (None, Some(id)) => self.respond(&id, self.masked(&id, message.result, message.error)),
             (_, None) => {}
         }
         None
+    }
+
+    /// A question belongs to the call on whose stream it came, or else to the only call in flight.
+    fn pass_on_question(
+        self: &Arc<Self>,
+        id: &Id,
+        params: Option<&RawValue>,
+        origin: Option<&Id>,
+    ) -> Option<Owed> {
+        let mut params = self.small(params?).filter(Value::is_object)?;
+        let place = Arc::clone(&self.questions).try_acquire_owned().ok()?;
+        let mut all = self.pending.lock();
+        let may_ask = |(call, pending): &(&Id, &mut Pending)| {
+            pending.listener.asker.is_some() && origin.is_none_or(|origin| origin == *call)
+        };
+        let mut calls = all.as_mut()?.iter_mut().filter(may_ask);
+        let (call, pending) = calls.next().filter(|_| calls.next().is_none())?;
+        pending.masks.as_ref().inspect(|masks| masks.value(&mut params));
+        let (params, asker) = (json::typed(params).ok()?, pending.listener.asker.clone()?);
+        pending.questions += 1;
+        let (inbox, call, id) = (Arc::clone(self), call.clone(), id.clone());
+        let reply = async move {
+            let answer = asker.ask(params).await;
+            drop(place);
+            if let Some(pending) = inbox.pending.lock().as_mut()?.get_mut(&call) {
+                (pending.questions, pending.last_heard) = (pending.questions - 1, Instant::now());
+            }
+            // The reason may name policies and earlier calls, which are not the upstream's to know.
+            let refusal =
+                |error: Error| format!("the user did not get or answer the question ({})", error.code());
+            match answer {
+                Ok(answer) => rpc::success(&id, &answer).ok(),
+                Err(error) => {
+                    rpc::failure(Some(&id), &RpcError::new(RpcCode::INVALID_REQUEST, refusal(error))).ok()
+                }
+            }
+        };
+        Some(Owed::Later(reply.boxed()))
+    }
+
+    fn small(&self, params: &RawValue) -> Option<Value> {
+        self.masks.parse(Some(params).filter(|params| params.get().len() <= limits::SMALL_MESSAGE)?)
+    }
+
+    /// It counts as the progress of the request to listen.
+    fn acknowledge(&self, params: &RawValue) -> Option<()> {
+        let params = self.small(params)?;
+        let id = Id::deserialize(&params["_meta"][rpc::META_SUBSCRIPTION]).ok()?;
+        self.pending.lock().as_ref()?.get(&id)?.listener.progress.as_ref()?.report(json::typed(params).ok()?);
+        Some(())
     }
 
     fn masked(&self, id: &Id, result: Option<RawObject>, error: Option<&RawValue>) -> Response {
@@ -150,8 +251,7 @@ impl Inbox {
     }
 
     fn report(&self, params: &RawValue) -> Option<()> {
-        let small = Some(params).filter(|params| params.get().len() <= limits::SMALL_MESSAGE)?;
-        let mut report = self.masks.parse(small)?;
+        let mut report = self.small(params)?;
         let token = Id::deserialize(report.get("progressToken")?).ok()?;
         self.masks_of(&token).inspect(|masks| masks.value(&mut report));
         let report: Object = serde_json::from_value(report).ok()?;
@@ -159,6 +259,7 @@ impl Inbox {
         let pending = pending.as_mut()?.get_mut(&token)?;
         pending.last_heard = Instant::now();
         pending
+            .listener
             .progress
             .as_ref()
             .filter(|_| report.get("progress").is_some_and(Value::is_number))?
@@ -166,8 +267,8 @@ impl Inbox {
         Some(())
     }
 
-    fn fail(&self, envelope: Envelope, response: Response) -> Option<Vec<u8>> {
-        self.respond(&envelope.id.filter(|_| !envelope.has_method)?, response);
+    fn fail(&self, envelope: Envelope, origin: Option<&Id>, response: Response) -> Option<Owed> {
+        self.respond(envelope.id.as_ref().or(origin).filter(|_| !envelope.has_method)?, response);
         None
     }
 
@@ -178,6 +279,23 @@ impl Inbox {
     }
 }
 
+impl Owed {
+    /// A reply that has to wait for a client does not hold up the reader.
+    pub async fn pay<Sent: Future<Output = ()> + Send>(
+        self,
+        send: impl FnOnce(Vec<u8>) -> Sent + Send + 'static,
+    ) {
+        match self {
+            Self::Now(reply) => send(reply).await,
+            Self::Later(reply) => drop(tokio::spawn(async move {
+                if let Some(reply) = reply.await {
+                    send(reply).await;
+                }
+            })),
+        }
+    }
+}
+
 impl Expected<'_> {
     /// When the request was made, or last had progress.
     pub fn last_heard(&self) -> Instant {
@@ -185,6 +303,7 @@ impl Expected<'_> {
         pending
             .as_ref()
             .and_then(|pending| pending.get(&self.id))
+            .filter(|own| own.questions == 0)
             .map_or_else(Instant::now, |own| own.last_heard)
     }
 }
@@ -192,31 +311,5 @@ impl Expected<'_> {
 impl Drop for Expected<'_> {
     fn drop(&mut self) {
         self.inbox.pending.lock().as_mut().map(|pending| pending.remove(&self.id));
-    }
-}
-
-/// Why a message could not be taken to an upstream, or its response brought back.
-pub enum TransportError {
-    /// It is certain that the upstream did not act on the message.
-    NotSent(String),
-    /// It refused the message unread, for a session that it no longer knows.
-    SessionLost,
-    /// It refused the message unread, for its credential.
-    Unauthorized,
-    Broken(String),
-    /// The response is over the limit of a message.
-    TooLong,
-}
-
-impl TransportError {
-    /// For a failure of a later request, when the message itself had gone out.
-    pub fn after_sending(self) -> Self {
-        match self {
-            Self::NotSent(cause) => Self::Broken(cause),
-            Self::SessionLost | Self::Unauthorized => {
-                Self::Broken("it refused to go on with its answer".to_owned())
-            }
-            other => other,
-        }
     }
 }

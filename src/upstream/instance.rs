@@ -1,18 +1,21 @@
 //! One upstream as one caller reaches it: that account's or that tenant's own copy, unless it is shared.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use reqwest::Client;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::credential::Credential;
 use super::credentials::Credentials;
+use super::masks::Variables;
 use crate::config::Project;
 use crate::config::credential::CredentialSource;
-use crate::config::upstream::{PARTITION_DIR, Tenancy, Upstream, UpstreamName};
+use crate::config::upstream::{PARTITION_DIR, Served, Tenancy, Upstream, UpstreamName};
 use crate::error::{Error, Result};
 use crate::identity::{Account, Party, TenantId};
 use crate::vault::Vault;
@@ -28,6 +31,9 @@ pub struct Host {
     pub program: PathBuf,
     pub credentials: Credentials,
     pub listening: Arc<Semaphore>,
+    /// They come before the process's own.
+    pub variables: Arc<Variables>,
+    resource_changes: Mutex<HashMap<Option<Account>, watch::Sender<()>>>,
     /// A session costs little because all of them share its sockets and its TLS settings.
     client: OnceLock<Result<Client>>,
 }
@@ -41,8 +47,7 @@ pub struct UpstreamInstance {
     pub key: PathBuf,
     /// Whose turn the caller takes.
     pub party: Party,
-    /// A shared remote server has a session for each account.
-    pub account: Option<Account>,
+    pub owner: Option<Account>,
     /// The tenant of the account whose own folder it has.
     pub folder_tenant: Option<TenantId>,
     pub credential: Option<Arc<Credential>>,
@@ -53,14 +58,22 @@ pub struct UpstreamInstance {
 pub struct ConnectionKey(PathBuf, Option<Account>, Option<blake3::Hash>);
 
 impl Host {
-    pub fn new(project: Project, program: &Path, vault: Arc<Vault>) -> Arc<Self> {
+    pub fn new(project: Project, program: &Path, vault: Arc<Vault>, variables: Variables) -> Arc<Self> {
         Arc::new(Self {
             project,
             program: program.to_owned(),
             credentials: Credentials::new(vault),
             listening: Semaphore::new(MOST_LISTENING).into(),
+            variables: variables.into(),
+            resource_changes: Mutex::default(),
             client: OnceLock::new(),
         })
+    }
+
+    pub fn resource_changes(&self, owner: Option<&Account>) -> watch::Receiver<()> {
+        let mut watched = self.resource_changes.lock();
+        watched.retain(|_, changes| !changes.is_closed());
+        watched.entry(owner.cloned()).or_default().subscribe()
     }
 
     /// A redirect would take the headers to an address that the config does not name.
@@ -116,9 +129,7 @@ impl UpstreamInstance {
             upstream: Arc::clone(upstream),
             key: Path::new("upstreams").join(&**server).join(partition),
             party: Party::of(owner),
-            account: owner
-                .filter(|_| upstream.tenancy == Tenancy::Shared && upstream.program().is_none())
-                .cloned(),
+            owner: owner.cloned(),
             folder_tenant: owner
                 .filter(|_| upstream.tenancy == Tenancy::Partitioned && upstream.has_folder())
                 .and_then(|owner| owner.tenant_id.clone()),
@@ -130,7 +141,23 @@ impl UpstreamInstance {
     pub fn connection_key(&self) -> ConnectionKey {
         let holder =
             self.upstream.program().and(self.credential.as_ref()).and_then(|credential| credential.holder);
-        ConnectionKey(self.key.clone(), self.account.clone(), holder)
+        ConnectionKey(self.key.clone(), self.owner.clone().filter(|_| self.parts_accounts()), holder)
+    }
+
+    /// A shared remote server has a session for each account. A server that asks questions has a
+    /// process for each too, because a question does not say which call it belongs to.
+    fn parts_accounts(&self) -> bool {
+        self.upstream.elicitation
+            || (self.upstream.tenancy == Tenancy::Shared && self.upstream.program().is_none())
+    }
+
+    /// On a connection that accounts share, nobody knows whose call caused it, so nobody is told.
+    pub fn announce_changed_resources(&self) {
+        if self.upstream.serves(Served::Resources)
+            && (self.upstream.tenancy == Tenancy::Partitioned || self.parts_accounts())
+        {
+            self.host.resource_changes.lock().get(&self.owner).inspect(|changes| changes.send_replace(()));
+        }
     }
 
     pub fn project(&self) -> &Project {
@@ -163,7 +190,7 @@ impl UpstreamInstance {
                 "refused the stored credential (401); store another with `animus credential set`"
             }
             Some(_) => "refused the token that the gateway got for it (401); nothing was done",
-            None => "asks for a credential (401); the operator sets one in its `headers`",
+            None => "asks for a credential (401); the operator sets one in its `headers`, or gives it a `credential`",
         })
     }
 

@@ -1,26 +1,27 @@
-//! Reads an upstream's whole list of tools. One malformed tool spoils no other.
+//! Reads all of an upstream that is pinned. One malformed tool or prompt spoils no other.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::timeout;
 
-use super::connection::{Connection, Failure, Unanswered};
-use super::masks::Masks;
-use crate::catalog::lock::{Definition, Tools};
-use crate::config::upstream::PARTITION_DIR;
+use super::connection::Connection;
+use super::failure::{Failure, Unanswered};
+use super::pages::Pages;
+use crate::catalog::lock::{Definition, Prompt, Tools};
+use crate::config::upstream::{PARTITION_DIR, Served};
 use crate::error::{Error, Result};
+use crate::json;
 use crate::newtypes::clip;
-use crate::{json, limits};
 
 const ANNOTATIONS: [&str; 5] =
     ["title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];
-const MOST_PAGES: usize = 1000;
+/// What comes before a prompt's name, among those of tools.
+pub const PROMPTS: &str = "prompts.";
 /// How long a list of tools is believed, for servers that change it without saying so.
 const STANDS: Duration = Duration::from_secs(10);
 
@@ -34,22 +35,17 @@ pub struct KeptListing {
 #[derive(Default, Clone, PartialEq)]
 pub struct Listing {
     pub tools: Tools,
+    pub prompts: BTreeMap<String, Prompt>,
+    pub instructions: Option<String>,
     /// Why each of the others cannot be used.
     pub faulty: BTreeMap<String, String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Page {
-    tools: Vec<Value>,
-    next_cursor: Option<String>,
 }
 
 impl KeptListing {
     /// The list, unless it must be read again.
     pub fn fresh(&self, connection: &Connection) -> Option<Arc<Listing>> {
         let mut kept = self.kept.lock();
-        let changed = connection.inbox.tools_changed().load(Ordering::Relaxed);
+        let changed = connection.inbox.listing_changed().load(Ordering::Relaxed);
         kept.take_if(|(read, _)| changed || read.elapsed() >= STANDS);
         kept.as_ref().map(|(_, listing)| Arc::clone(listing))
     }
@@ -64,7 +60,7 @@ impl KeptListing {
         if let Some(listing) = self.fresh(connection) {
             return Ok(listing);
         }
-        connection.inbox.tools_changed().store(false, Ordering::Relaxed);
+        connection.inbox.listing_changed().store(false, Ordering::Relaxed);
         let listing = timeout(connection.start_timeout(), Listing::read(connection)).await;
         let listing =
             share(listing.map_err(|_| connection.instance.failure("did not list its tools in time"))??);
@@ -79,51 +75,76 @@ impl Listing {
         // A description that names the server's folder must read the same in every partition.
         let masks = connection.inbox.masks.and(&instance.folder().to_string_lossy(), PARTITION_DIR)?;
 
-        let mut listing = Self::default();
-        let mut cursors = HashSet::new();
-        let mut params = json!({});
-        let mut bytes = 0;
-        loop {
-            let page = match connection.ask("tools/list", params).await {
-                Ok(page) => page,
-                Err(Failure::Unanswered(Unanswered::Unauthorized)) => {
-                    return Err(instance.refused_credential());
-                }
-                Err(failure) => {
-                    return Err(connection.failure("did not list its tools", &failure.cause()).await);
-                }
-            };
-            bytes += page.bytes();
-            let page: Page = page
-                .parse()
-                .and_then(json::typed)
-                .map_err(|_| instance.failure("sent a malformed list of tools"))?;
-            page.tools.into_iter().for_each(|tool| listing.add(tool, &masks));
-            let Some(next) = page.next_cursor.filter(|next| !next.is_empty()) else { return Ok(listing) };
-            if !cursors.insert(next.clone()) || cursors.len() >= MOST_PAGES || bytes > limits::MESSAGE.max {
-                return Err(instance.failure("has a list of tools that does not end"));
-            }
-            params = json!({"cursor": next});
+        let mut listing = Self {
+            instructions: connection.greeting.instructions.as_ref().map(|text| masks.text(text)),
+            ..Self::default()
+        };
+        let masked = |mut item: Value| {
+            masks.value(&mut item);
+            item
+        };
+        if instance.upstream.serves(Served::Tools) {
+            let tools = all(connection, "tools/list", "tools").await?;
+            listing.tools = listing.by_name(tools.into_iter().map(masked), "", definition);
         }
+        if instance.upstream.serves(Served::Prompts) {
+            let prompts = all(connection, "prompts/list", "prompts").await?;
+            listing.prompts = listing.by_name(prompts.into_iter().map(masked), PROMPTS, json::typed);
+        }
+        Ok(listing)
     }
 
-    fn add(&mut self, mut tool: Value, masks: &Masks) {
-        masks.value(&mut tool);
-        let name = tool.get("name").and_then(Value::as_str).unwrap_or_default().to_owned();
-        let repeated = self.tools.remove(&name).is_some() || self.faulty.contains_key(&name);
-        match definition(tool) {
-            _ if repeated => drop(self.faulty.insert(name, "it is listed twice".to_owned())),
-            Ok(definition) => drop(self.tools.insert(name, definition)),
-            Err(error) => drop(self.faulty.insert(name, clip(error.message(), 256).to_owned())),
+    fn by_name<T>(
+        &mut self,
+        items: impl Iterator<Item = Value>,
+        kind: &str,
+        read: fn(Value) -> Result<T>,
+    ) -> BTreeMap<String, T> {
+        let mut usable = BTreeMap::new();
+        for item in items {
+            let name = item["name"].as_str().unwrap_or_default().to_owned();
+            let shown = format!("{kind}{name}");
+            let read = match json::check_depth(&item) {
+                _ if usable.remove(&name).is_some() || self.faulty.contains_key(&shown) => {
+                    Err(Error::invalid("it is listed twice"))
+                }
+                Ok(()) if !item["name"].is_string() => Err(Error::invalid("it has no name")),
+                checked => checked.and_then(|()| read(item)),
+            };
+            match read {
+                Ok(item) => drop(usable.insert(name, item)),
+                Err(error) => drop(self.faulty.insert(shown, clip(error.message(), 256).to_owned())),
+            }
+        }
+        usable
+    }
+}
+
+/// A server may refuse a list that it did not say it has.
+pub async fn all(connection: &Connection, method: &'static str, member: &'static str) -> Result<Vec<Value>> {
+    let instance = &connection.instance;
+    let capabilities = &connection.greeting.capabilities;
+    let is_promised = capabilities.contains(member) || (member == "tools" && capabilities.is_empty());
+    let mut pages = Pages::new(instance, member);
+    while let Some(params) = pages.next() {
+        match connection.ask(method, params).await {
+            Ok(page) => pages.add(&page)?,
+            Err(Failure::Refused(_)) if pages.may_have_ended() || !is_promised => break,
+            Err(Failure::Unanswered(Unanswered::Unauthorized)) => return Err(instance.refused_credential()),
+            Err(failure) => {
+                return Err(connection
+                    .failure(&format!("did not list its {member}"), &failure.cause())
+                    .await);
+            }
         }
     }
+    Ok(pages.items)
 }
 
 /// Of the annotations, only those that MCP defines are pinned, so a server may add others.
 fn definition(tool: Value) -> Result<Definition> {
-    json::check_depth(&tool)?;
-    if !tool["name"].is_string() {
-        return Err(Error::invalid("it has no name"));
+    if tool["execution"]["taskSupport"] == "required" {
+        return Err(Error::invalid("it runs only as a task, and the gateway does not offer tasks"));
     }
     let mut definition: Definition = json::typed(tool)?;
     if let Some(stated) = &mut definition.annotations {

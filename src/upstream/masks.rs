@@ -1,5 +1,8 @@
 //! `${credential}` and `${NAME}` in the config: filled in, and masked in whatever comes back.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
@@ -13,11 +16,15 @@ use crate::secret::Secret;
 /// Masking anything shorter would garble results, and would not keep it secret.
 const SHORTEST_MASKED: usize = 6;
 
+/// Values for `${NAME}`.
+pub type Variables = BTreeMap<String, Secret>;
+
 /// Texts that must not be shown, each with what is shown instead.
 #[derive(Clone, Default)]
 pub struct Secrets {
     hidden: Vec<(String, String)>,
     credential: Option<Secret>,
+    variables: Arc<Variables>,
 }
 
 /// Replaces secrets in what an upstream sends.
@@ -27,8 +34,9 @@ pub struct Masks {
 }
 
 impl Secrets {
-    pub fn with(credential: Option<&Credential>) -> Self {
-        Self { hidden: Vec::new(), credential: credential.map(|credential| credential.secret.clone()) }
+    pub fn with(credential: Option<&Credential>, variables: &Arc<Variables>) -> Self {
+        let credential = credential.map(|credential| credential.secret.clone());
+        Self { hidden: Vec::new(), credential, variables: Arc::clone(variables) }
     }
 
     /// The template with each secret in place. `literal` rewrites the text between them, and `encode`
@@ -44,9 +52,10 @@ impl Secrets {
             let (name, after) =
                 opened.split_once('}').ok_or_else(|| Error::unavailable("a `${` is not closed"))?;
             let shown = format!("${{{name}}}");
-            let value = match &self.credential {
-                Some(credential) if shown == CREDENTIAL => Some(credential.expose().to_owned()),
-                _ => std::env::var(name).ok().filter(|value| !value.is_empty()),
+            let given = self.credential.as_ref().filter(|_| shown == CREDENTIAL).or(self.variables.get(name));
+            let value = match given {
+                Some(secret) => Some(secret.expose().to_owned()),
+                None => std::env::var(name).ok().filter(|value| !value.is_empty()),
             };
             let value = value.ok_or_else(|| Error::unavailable(format!("the variable {name} is not set")))?;
             let encoded = encode(&value);
@@ -131,14 +140,11 @@ impl Masks {
         }
     }
 
-    /// An error with its sources, which is where a transport says what went wrong.
+    /// The first cause of an error, which is where a transport says what went wrong. The errors around
+    /// it speak of the library's own parts.
     pub fn error(&self, error: &dyn std::error::Error) -> String {
-        let mut text = error.to_string();
-        for source in std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string) {
-            if !text.contains(&source) {
-                text = format!("{text}: {source}");
-            }
-        }
+        let first = std::iter::successors(error.source(), |error| error.source()).last();
+        let text = first.map_or_else(|| error.to_string(), ToString::to_string);
         crate::newtypes::clip(&self.text(&text), 1024).to_owned()
     }
 }

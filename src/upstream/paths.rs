@@ -45,6 +45,15 @@ impl<'a> Base<'a> {
         Ok(found)
     }
 
+    /// The one file that a path means, and what policies see of it.
+    pub fn locate(&self, text: &str) -> Result<(PathBuf, PathFacts)> {
+        let inner = self.resolve(text)?;
+        let segments: Vec<String> = inner.iter().map(composed).collect();
+        let name = segments.last().cloned().unwrap_or_default();
+        let whole = self.real.components().chain(inner.components()).collect();
+        Ok((whole, PathFacts { relative: segments.join("/"), name, segments }))
+    }
+
     fn visit(&self, value: &mut Value, steps: &[&str], found: &mut Vec<PathFacts>) -> Result<()> {
         match (value, steps) {
             (Value::Null, _) => Ok(()),
@@ -57,15 +66,12 @@ impl<'a> Base<'a> {
             }
             (Value::String(text), []) => {
                 limits::PATHS.check("the call", found.len() + 1)?;
-                let inner = self.resolve(text)?;
-                let segments: Vec<String> = inner.iter().map(composed).collect();
-                let whole: PathBuf = self.real.components().chain(inner.components()).collect();
+                let (whole, facts) = self.locate(text)?;
                 *text = whole
                     .into_os_string()
                     .into_string()
                     .map_err(|_| Error::invalid("it is not valid UTF-8"))?;
-                let name = segments.last().cloned().unwrap_or_default();
-                found.push(PathFacts { relative: segments.join("/"), name, segments });
+                found.push(facts);
                 Ok(())
             }
             (_, []) => Err(Error::invalid("it must be a path or a list of paths")),

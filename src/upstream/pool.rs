@@ -149,7 +149,9 @@ impl Pool {
         };
         let mut state = self.state.lock();
         let (now, idle_since) = (Instant::now(), pooled.idle_since());
-        let due = idle_since.unwrap_or(now) + upstream.idle;
+        // A subscription keeps it from stopping by itself, but not from giving way to a call.
+        let is_heard = pooled.connected().is_some_and(|connection| !connection.inbox.subscribers.is_empty());
+        let due = idle_since.filter(|_| !is_heard).unwrap_or(now) + upstream.idle;
         if due <= now || is_withdrawn {
             state.retire(&pooled);
             if idle_since.is_some() {

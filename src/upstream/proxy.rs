@@ -5,25 +5,23 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use reqwest::header::HeaderMap;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::connection::{Connection, Exchange, Unanswered};
-use super::credential::Credential;
+use super::arguments;
+use super::delivery::Reserved;
 use super::instance::{Host, UpstreamInstance};
 use super::listing::Listing;
-use super::pool::{InUse, Pool};
-use super::serial_lock::{SerialLock, SerialLocks};
-use super::{answer, arguments};
-use crate::catalog::{Catalog, UpstreamTool};
+use super::masks::Variables;
+use super::pool::Pool;
+use super::serial_lock::SerialLocks;
+use crate::catalog::{Catalog, Offer, UpstreamTool};
 use crate::config::Project;
 use crate::error::{Error, ErrorCode, Result};
-use crate::gate::{Cleared, Delivery, Reservation, UpstreamRequest, Upstreams};
+use crate::gate::{Reservation, UpstreamRequest, Upstreams};
 use crate::identity::{Account, Caller};
 use crate::json::Object;
-use crate::rpc::headers;
 use crate::telemetry::Gauges;
 use crate::vault::Vault;
 
@@ -34,23 +32,11 @@ pub struct Proxy {
     serial_locks: SerialLocks,
 }
 
-struct Reserved {
-    connection: InUse,
-    credential: Option<Arc<Credential>>,
-    serial_lock: Option<SerialLock>,
-}
-
-#[derive(Serialize)]
-struct CallParams<'a> {
-    name: &'a str,
-    arguments: &'a Value,
-}
-
 impl Proxy {
     /// `program` is the `animus` binary.
     pub fn new(project: Project, program: &Path, vault: Arc<Vault>) -> Self {
         Self {
-            host: Host::new(project, program, vault),
+            host: Host::new(project, program, vault, Variables::new()),
             pool: Arc::default(),
             serial_locks: SerialLocks::default(),
         }
@@ -142,6 +128,10 @@ impl Upstreams for Proxy {
         self.wait_for(tool, caller).map(|reserved| Ok(Box::new(reserved?) as _)).boxed()
     }
 
+    fn resource_changes(&self, owner: Option<&Account>) -> watch::Receiver<()> {
+        self.host.resource_changes(owner)
+    }
+
     fn measure(&self, gauges: &mut Gauges) {
         self.pool.measure(gauges);
     }
@@ -151,88 +141,20 @@ impl Upstreams for Proxy {
     }
 }
 
-impl Reservation for Reserved {
-    fn send(self: Box<Self>, cleared: Cleared) -> BoxFuture<'static, Delivery> {
-        Box::pin(async move {
-            match self.connection.connected() {
-                Some(connection) if !cleared.cancel().is_cancelled() => {
-                    self.deliver(connection, cleared).await
-                }
-                _ => Delivery::NotSent(Error::cancelled()),
-            }
-        })
-    }
-}
-
-impl Reserved {
-    async fn deliver(&self, connection: &Connection, cleared: Cleared) -> Delivery {
-        let (tool, instance) = (cleared.tool(), &connection.instance);
-        let exchange = Exchange {
-            method: "tools/call",
-            params: CallParams { name: &tool.name, arguments: cleared.arguments() },
-            meta: cleared.meta().clone(),
-            routing: &|| routing_headers(tool, cleared.arguments()),
-            credential: self.credential.as_ref(),
-            progress: cleared.progress().cloned(),
-            cancel: cleared.cancel().clone(),
-            silence: tool.upstream.timeout,
-            longest: tool.upstream.longest_call,
-        };
-        let late = |limit: std::time::Duration| {
-            instance.failure(format_args!(
-                "did not answer within {} s; the call may have taken effect",
-                limit.as_secs()
-            ))
-        };
-        let delivery = match connection.exchange(exchange).await {
-            Ok(response) => return Delivery::Sent(answer::reply(instance, response, cleared.presentation())),
-            Err(Unanswered::Cancelled) if self.serial_lock.is_none() => {
-                return Delivery::Sent(Err(Error::cancelled()));
-            }
-            Err(Unanswered::Cancelled) => Delivery::Sent(Err(Error::cancelled())),
-            Err(Unanswered::Silent) => Delivery::Sent(Err(late(tool.upstream.timeout))),
-            Err(Unanswered::TookTooLong) => Delivery::Sent(Err(late(tool.upstream.longest_call))),
-            Err(Unanswered::Unauthorized) => return Delivery::NotSent(instance.refused_credential()),
-            Err(Unanswered::SessionLost) => {
-                self.connection.retire();
-                return Delivery::SessionLost(
-                    instance.failure("keeps forgetting our session; nothing was done"),
-                );
-            }
-            Err(Unanswered::NotSent(cause)) => {
-                self.connection.retire();
-                Delivery::NotSent(connection.failure("did not take the call; nothing was done", &cause).await)
-            }
-            Err(Unanswered::Broken(cause)) => {
-                self.connection.retire();
-                let what = "failed before it answered; the call may have taken effect";
-                Delivery::Sent(Err(connection.failure(what, &cause).await))
-            }
-        };
-        self.connection.retire();
-        if self.serial_lock.is_some() {
-            // The next call must not begin while this one may still write.
-            self.connection.end().await;
-        }
-        delivery
-    }
-}
-
 fn offers(listing: &Listing, tool: &UpstreamTool) -> bool {
-    tool.definition().is_ok_and(|pinned| listing.tools.get(&tool.name) == Some(pinned))
-}
-
-fn routing_headers(tool: &UpstreamTool, arguments: &Value) -> HeaderMap {
-    let parameters = tool.definition().map(|pinned| headers::parameters(&pinned.input_schema, arguments));
-    let parameters = parameters
-        .into_iter()
-        .flatten()
-        .filter_map(|each| Some((each.header, headers::encode(each.value?)?)));
-    parameters.chain(headers::encode(&json!(tool.name)).map(|name| (headers::NAME, name))).collect()
+    match tool.offer {
+        Offer::Tool => listing
+            .tools
+            .get(&tool.name)
+            .zip(tool.definition().ok())
+            .is_some_and(|(live, pin)| pin.covers(live)),
+        Offer::Prompt => listing.prompts.get(&tool.name) == tool.prompt.as_ref(),
+        _ => true,
+    }
 }
 
 fn stale_pin(tool: &UpstreamTool) -> Error {
-    let action = tool.upstream.action_name(&tool.server, &tool.name);
+    let action = tool.served_name();
     let message = format!(
         "{action} is denied: the server no longer offers it as it was pinned. \
          The operator can review the change with `animus upstream pin`."

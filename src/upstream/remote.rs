@@ -6,21 +6,26 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use parking_lot::Mutex;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
 use reqwest::{Client, Method, Request, Response, StatusCode};
 use sse_stream::SseStream;
 use tokio::time::{sleep, timeout};
 
 use super::address::Address;
 use super::credential::Credential;
-use super::inbox::{Inbox, TransportError};
+use super::failure::TransportError;
+use super::inbox::Inbox;
 use super::instance::{ProcessScope, UpstreamInstance};
+use crate::config::upstream::Served;
 use crate::error::Result;
 use crate::limits;
-use crate::rpc::{Line, headers};
+use crate::newtypes::clip;
+use crate::rpc::{self, Id, Line, headers};
 
 /// How long to wait before asking for more of a stream, unless the server says.
 const RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const TO_REPLY: Duration = Duration::from_secs(5);
 const TO_END_SESSION: Duration = Duration::from_millis(500);
 
 pub struct Endpoint {
@@ -36,6 +41,8 @@ pub struct Endpoint {
 
 /// Where an event stream left off.
 struct Position {
+    /// The request whose stream it is.
+    origin: Option<Id>,
     last_event: Option<HeaderValue>,
     retry: Duration,
 }
@@ -43,7 +50,7 @@ struct Position {
 impl Endpoint {
     pub fn start(instance: &UpstreamInstance, scope: &ProcessScope) -> Result<(Arc<Self>, Arc<Inbox>)> {
         let address = Address::new(instance, instance.credential.as_ref())?;
-        let inbox = Inbox::new(Arc::clone(&address.masks));
+        let inbox = Inbox::new(instance, Arc::clone(&address.masks));
         let endpoint = Arc::new(Self {
             client: instance.host.client()?,
             instance: instance.clone(),
@@ -90,36 +97,55 @@ impl Endpoint {
         address: Arc<Address>,
         message: Vec<u8>,
         more: HeaderMap,
-        is_pending: impl Fn() -> bool,
+        origin: Option<Id>,
     ) -> Result<(), TransportError> {
         let mut request = self.request(&address, Method::POST);
         request.headers_mut().extend(more);
         *request.body_mut() = Some(message.into());
-        let mut position = Position { last_event: None, retry: RETRY };
+        let mut position = Position { origin, last_event: None, retry: RETRY };
         self.read(&address, self.execute(&address, request).await?, &mut position).await?;
-        while position.last_event.is_some() && is_pending() {
+        while position.last_event.is_some()
+            && position.origin.as_ref().is_some_and(|id| self.inbox.is_pending(id))
+        {
             sleep(position.retry).await;
-            self.get(&address, &mut position).await.map_err(TransportError::after_sending)?;
+            let rest =
+                async { self.read(&address, self.get(&address, &position).await?, &mut position).await };
+            rest.await.map_err(TransportError::after_sending)?;
         }
         Ok(())
     }
 
     /// Listens for what the server says outside any request, if it has a session and such a stream.
     pub async fn listen(self: Arc<Self>) {
-        let mut position = Position { last_event: None, retry: RETRY };
-        let Ok(_place) = Arc::clone(&self.instance.host.listening).try_acquire_owned() else { return };
-        while self.session.get().is_some() && self.get(&self.latest_address(), &mut position).await.is_ok() {
-            sleep(position.retry.max(RETRY)).await;
+        let UpstreamInstance { host, upstream, .. } = &self.instance;
+        let is_needed = upstream.elicitation || upstream.serves(Served::Resources);
+        let place = Arc::clone(&host.listening).try_acquire_owned();
+        let mut position = Position { origin: None, last_event: None, retry: RETRY };
+        let (mut has_listened, mut pause) = (false, RETRY);
+        while self.session.get().is_some() && (is_needed || place.is_ok()) {
+            let address = self.latest_address();
+            match self.get(&address, &position).await {
+                Ok(response) if response.status().is_success() => {
+                    (has_listened, pause) = (true, RETRY);
+                    let _ = self.read(&address, response, &mut position).await;
+                }
+                Ok(response) if !has_listened || matches!(response.status().as_u16(), 400..=404) => break,
+                _ => pause = (pause * 2).min(LONGEST_RETRY),
+            }
+            sleep(position.retry.max(pause)).await;
+        }
+        // The session or the token is over. The next call opens a new session, with a new stream.
+        if has_listened && is_needed {
+            self.inbox.subscribers.end();
         }
     }
 
-    async fn get(&self, address: &Address, position: &mut Position) -> Result<(), TransportError> {
+    async fn get(&self, address: &Address, position: &Position) -> Result<Response, TransportError> {
         let mut request = self.request(address, Method::GET);
         request
             .headers_mut()
             .extend(position.last_event.clone().map(|id| (HeaderName::from_static("last-event-id"), id)));
-        let response = self.client.execute(request).await.map_err(|error| address.failed(error))?;
-        self.read(address, response, position).await
+        self.client.execute(request).await.map_err(|error| address.failed(error))
     }
 
     fn request(&self, address: &Address, method: Method) -> Request {
@@ -142,6 +168,9 @@ impl Endpoint {
             address.credential.iter().for_each(|credential| credential.note_refusal());
             return Err(TransportError::Unauthorized);
         }
+        if response.status().is_redirection() {
+            return Err(TransportError::NotSent(redirection(address, &response)));
+        }
         if let Some(session) = response.headers().get(headers::SESSION) {
             self.session.get_or_init(|| session.clone());
         }
@@ -149,7 +178,7 @@ impl Endpoint {
     }
 
     async fn read(
-        &self,
+        self: &Arc<Self>,
         address: &Address,
         mut response: Response,
         position: &mut Position,
@@ -168,16 +197,39 @@ impl Endpoint {
             }
             body.extend_from_slice(&chunk);
         }
+        if status == StatusCode::BAD_REQUEST && Box::pin(self.has_lost_session(address, &body)).await {
+            return Err(TransportError::SessionLost);
+        }
         // The body of a refusal may be a JSON-RPC error, which says more than its status.
-        self.take(body).await;
-        status
-            .is_success()
-            .then_some(())
-            .ok_or_else(|| TransportError::Broken(format!("it answered {status}")))
+        self.take(body, position.origin.as_ref().filter(|_| status.is_success())).await;
+        let hint = match status {
+            _ if status.is_success() => return Ok(()),
+            StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED if self.version.get().is_none() => {
+                "; set `url` to its Streamable HTTP address, which often ends in /mcp. \
+                 The older HTTP+SSE transport is not supported"
+            }
+            _ => "",
+        };
+        Err(TransportError::Broken(format!("it answered {status}{hint}")))
+    }
+
+    /// Many servers answer 400 for a session that they do not know. A call's own error may speak of
+    /// a session too, so the server must refuse a ping as well.
+    async fn has_lost_session(&self, address: &Address, refusal: &[u8]) -> bool {
+        if self.session.get().is_none()
+            || !String::from_utf8_lossy(refusal).to_lowercase().contains("session")
+        {
+            return false;
+        }
+        let mut ping = self.request(address, Method::POST);
+        let message = rpc::request(&Id::Text("ping".to_owned()), "ping", &serde_json::json!({}));
+        *ping.body_mut() = message.ok().map(Into::into);
+        let answer = self.client.execute(ping).await;
+        answer.is_ok_and(|answer| matches!(answer.status(), StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND))
     }
 
     async fn read_events(
-        &self,
+        self: &Arc<Self>,
         address: &Address,
         response: Response,
         position: &mut Position,
@@ -200,19 +252,43 @@ impl Endpoint {
             unparsed.store(0, Ordering::Relaxed);
             position.last_event = event.id.and_then(|id| id.try_into().ok()).or(position.last_event.take());
             position.retry = event.retry.map_or(position.retry, Duration::from_millis);
-            self.take(event.data.unwrap_or_default().into_bytes()).await;
+            let is_message = event.event.is_none_or(|kind| kind == "message");
+            self.take(
+                event.data.unwrap_or_default().into_bytes(),
+                position.origin.as_ref().filter(|_| is_message),
+            )
+            .await;
             // A server that floods us must leave the other tasks their turn.
             tokio::task::coop::consume_budget().await;
         }
         Ok(())
     }
 
-    async fn take(&self, message: Vec<u8>) {
-        if let Some(reply) = self.inbox.receive(Line::Whole(message)).await {
-            let address = self.latest_address();
-            let mut request = self.request(&address, Method::POST);
-            *request.body_mut() = Some(reply.into());
-            let _ = timeout(RETRY, self.execute(&address, request)).await;
+    async fn take(self: &Arc<Self>, message: Vec<u8>, origin: Option<&Id>) {
+        if !message.trim_ascii().is_empty()
+            && let Some(owed) = self.inbox.receive(Line::Whole(message), origin).await
+        {
+            let endpoint = Arc::clone(self);
+            Box::pin(owed.pay(move |reply| endpoint.reply(reply))).await;
         }
     }
+
+    async fn reply(self: Arc<Self>, reply: Vec<u8>) {
+        let address = self.latest_address();
+        let mut request = self.request(&address, Method::POST);
+        *request.body_mut() = Some(reply.into());
+        let _ = timeout(TO_REPLY, self.execute(&address, request)).await;
+    }
+}
+
+/// Without the query, which may repeat a secret.
+fn redirection(address: &Address, response: &Response) -> String {
+    let location = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
+    let target = location.and_then(|location| address.url.join(location).ok());
+    let target = target.as_ref().map_or("another address", |target| &target[..url::Position::AfterPath]);
+    format!(
+        "it answered {}, which leads to {}; redirects are not followed, so set `url` to that if it is right",
+        response.status(),
+        clip(&address.masks.text(target), 512)
+    )
 }

@@ -16,7 +16,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 use tokio_util::sync::CancellationToken;
 
-use super::inbox::{Inbox, TransportError};
+use super::failure::TransportError;
+use super::inbox::Inbox;
 use super::instance::{ProcessScope, UpstreamInstance};
 use super::masks::Secrets;
 use super::sandbox;
@@ -44,9 +45,9 @@ impl Pipe {
         program: &Program,
         scope: &ProcessScope,
     ) -> Result<(Arc<Self>, Arc<Inbox>)> {
-        let mut secrets = Secrets::with(instance.credential.as_deref());
+        let mut secrets = Secrets::with(instance.credential.as_deref(), &instance.host.variables);
         let command = command(instance, program, &mut secrets)?;
-        let inbox = Inbox::new(secrets.masks()?.into());
+        let inbox = Inbox::new(instance, secrets.masks()?.into());
         let start = || -> std::io::Result<_> {
             let (child, pipes) = Child::start(command, IfGatewayDies::KillIt)?;
             let stdin = ChildStdin::from_std(pipes.stdin)?;
@@ -90,8 +91,9 @@ impl Pipe {
     async fn read_stdout(self: Arc<Self>, stdout: ChildStdout, inbox: Arc<Inbox>) {
         let mut lines = Lines::new(stdout);
         while let Ok(Some(line)) = lines.next().await {
-            if let Some(reply) = inbox.receive(line).await {
-                let _ = timeout(TO_REPLY, self.send(&reply)).await;
+            if let Some(owed) = inbox.receive(line, None).await {
+                let pipe = Arc::clone(&self);
+                owed.pay(move |reply| async move { drop(timeout(TO_REPLY, pipe.send(&reply)).await) }).await;
             }
             // A server that floods us must leave the other tasks their turn.
             tokio::task::coop::consume_budget().await;

@@ -29,12 +29,13 @@ struct Misnamed {
 impl Catalog {
     /// One error for each name in an upstream's settings that has no effect.
     pub fn misnamed_settings(&self) -> Vec<Error> {
-        self.upstreams.iter().flat_map(|server| self.misnamed_settings_of(server)).collect()
+        self.servers.iter().flat_map(|server| self.misnamed_settings_of(&server.name)).collect()
     }
 
     pub fn misnamed_settings_of(&self, server: &UpstreamName) -> Vec<Error> {
         let told = |Misnamed { problem, hint, .. }| error(server, &(problem + &hint));
-        self.misnamed(server).into_iter().map(told).collect()
+        let disputed = self.disputed_claims(server).into_iter().map(|problem| error(server, &problem));
+        self.misnamed(server).into_iter().map(told).chain(disputed).collect()
     }
 
     /// Fails if a misspelt name leaves an argument unguarded. A tool that is misspelt in `read`
@@ -46,9 +47,9 @@ impl Catalog {
 
     /// A warning for each argument that looks like an address, where `destinations` leaves it out.
     pub fn undeclared_addresses(&self) -> Vec<String> {
-        self.upstreams
+        self.servers
             .iter()
-            .filter_map(|name| self.pinned(name))
+            .filter_map(|server| self.pinned(&server.name))
             .flat_map(|it| it.undeclared_addresses())
             .collect()
     }
@@ -70,7 +71,8 @@ impl Catalog {
 
     fn pinned<'a>(&'a self, name: &'a UpstreamName) -> Option<Pinned<'a>> {
         let tools = self.upstream.iter().filter_map(|action| Some((action, &**self.upstream_tool(action)?)));
-        let tools: Vec<_> = tools.filter(|(_, tool)| tool.server == *name).collect();
+        let tools: Vec<_> =
+            tools.filter(|(_, tool)| tool.server == *name && tool.offer.is_pinned()).collect();
         let &(_, first) = tools.first()?;
         Some(Pinned { name, settings: &first.upstream, tools })
     }
@@ -233,5 +235,5 @@ fn collect_arguments<'a>(json_type: &'a JsonType, prefix: &str, found: &mut BTre
 }
 
 fn error(server: &UpstreamName, problem: &str) -> Error {
-    Error::unavailable(format!("{}: upstream `{server}`: {problem}", Project::GATE_CONFIG))
+    Error::unavailable(format!("{}: upstream `{server}`: {problem}", Project::GATE_CONFIG)).in_settings()
 }

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Destinations, Endpoint, PARTITION_DIR, Paths, Per, Program, Remote, Sandbox, Tenancy, Upstream,
+    Destinations, Endpoint, PARTITION_DIR, Paths, Per, Program, Remote, Sandbox, Served, Tenancy, Upstream,
     VariableName,
 };
 use crate::config::credential::{CREDENTIAL, CredentialSource};
@@ -49,6 +49,13 @@ pub struct UpstreamEntry {
     credential: Option<CredentialSource>,
     /// Every caller reaches the same data. Required unless `{partition_dir}` or a credential says whose it is.
     shared: bool,
+    /// What of it is offered to clients. The default is `[tools]`.
+    serve: Option<BTreeSet<Served>>,
+    /// What the URIs of its resources start with. The default is the schemes that it was pinned with.
+    #[serde(deserialize_with = "or_default")]
+    uris: Vec<String>,
+    /// It may ask questions of the client whose call it is serving. Each account then has its own process.
+    elicitation: bool,
     /// One call at a time for each partition, across gateway processes.
     serial: bool,
     /// What comes before each tool's name. The default is the upstream's name and a dot.
@@ -98,6 +105,15 @@ impl TryFrom<UpstreamEntry> for Upstream {
         {
             return Err(Error::invalid("`paths.base` uses {partition_dir}, which `args` and `env` do not"));
         }
+        let serve = entry.serve.unwrap_or_else(|| [Served::Tools].into());
+        if !entry.uris.is_empty() && !serve.contains(&Served::Resources) {
+            return Err(Error::invalid("`uris` needs `resources` in `serve`"));
+        }
+        if let Some(start) = entry.uris.iter().find(|start| !start.contains(':')) {
+            return Err(Error::invalid(format!(
+                "`uris`: {start:?} must start with a scheme, such as `file:`"
+            )));
+        }
         let seconds = |given: Option<NonZeroU32>, default| {
             Duration::from_secs(given.map_or(default, NonZeroU32::get).into())
         };
@@ -105,6 +121,9 @@ impl TryFrom<UpstreamEntry> for Upstream {
             endpoint,
             tenancy,
             credential: entry.credential,
+            serve,
+            uris: entry.uris,
+            elicitation: entry.elicitation,
             serial: entry.serial,
             prefix: entry.prefix,
             read: entry.read,

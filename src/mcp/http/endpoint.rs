@@ -20,9 +20,11 @@ use crate::http::token::Verified;
 use crate::http::{Activity, Limits, Refusal, Share, Upload, single};
 use crate::limits::{Limit, SMALL_MESSAGE};
 use crate::mcp::answer::Reports;
+use crate::mcp::asking::{Asking, Outlet};
 use crate::mcp::message::{Message, Method, Rejected, Request};
 use crate::mcp::server::Server;
-use crate::rpc::{Envelope, Revision, headers};
+use crate::mcp::{elicitation, notices};
+use crate::rpc::{Envelope, Modes, Revision, headers};
 
 const INITIALIZE: Limit = Limit::new(64 * 1024, "64 KiB");
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
@@ -96,7 +98,7 @@ impl Endpoint {
             Ok(Posted { message: Message::Request(request), method_name, weight }) => {
                 (request, method_name, weight)
             }
-            Ok(Posted { message, .. }) => return self.notified(&sender, &message).await,
+            Ok(Posted { message, .. }) => return self.notified(&sender, message).await,
             Err(unreadable) => return Ok(rejected(unreadable)),
         };
 
@@ -126,7 +128,11 @@ impl Endpoint {
     ) -> Result<Response, Refusal> {
         match (request.method, revision.has_sessions(), &sender.session) {
             (Method::Initialize, ..) => self.initialize(&sender.verified, request, revision).await,
-            (Method::Listen, false, _) => self.listen(sender, self.server.changes().subscription(&request)),
+            (Method::Listen, false, _) => {
+                let notices =
+                    notices::of_request(&self.server, self.asking(&sender.verified, request, revision));
+                self.listen(sender, notices)
+            }
             (_, true, None) => {
                 Err(Refusal::Malformed("send `initialize` first, and then its Mcp-Session-Id".to_owned()))
             }
@@ -150,17 +156,19 @@ impl Endpoint {
         let Sender { verified, session: in_use, .. } = sender;
         let call = self.limits.calls.take(&verified.account, 1)?;
         let server = Arc::clone(&self.server);
-        let cancel = server.cancellation();
         let session = in_use.as_deref().cloned();
-        let entry = session.as_ref().map(|session| session.requests.add(&request.id, &cancel));
+        let peer = session.as_ref().map(|session| Arc::clone(&session.peer));
+        let (reports, outlet) = Reports::of(&request, peer.as_deref());
+        let asking = Asking { outlet, peer, ..self.asking(&verified, request, revision) };
+        let entry = session.as_ref().map(|session| session.requests.add(&asking.request.id, &asking.cancel));
         let (answered, answer) = oneshot::channel();
-        let reports = Reports::of(&request);
-        let progress = reports.progress();
-        let exchange =
-            Exchange { answer, reports, _cancel: session.is_none().then(|| cancel.clone().drop_guard()) };
+        let exchange = Exchange {
+            answer,
+            reports,
+            _cancel: session.is_none().then(|| asking.cancel.clone().drop_guard()),
+        };
         tokio::spawn(async move {
-            let answer =
-                server.answer(Arc::clone(&verified.caller), request, revision, cancel, progress).await;
+            let answer = server.answer(asking).await;
             // Before the client can know of the answer, so that it finds its session idle.
             drop((entry, in_use));
             drop(answered.send((answer, Box::new([call, size]))));
@@ -169,17 +177,22 @@ impl Endpoint {
         Ok(exchange)
     }
 
+    fn asking(&self, verified: &Verified, request: Request, revision: Revision) -> Asking {
+        let (caller, cancel) = (Arc::clone(&verified.caller), self.server.cancellation());
+        Asking { caller, request, revision, cancel, outlet: Outlet::default(), peer: None, asker: None }
+    }
+
     async fn initialize(
         &self,
         verified: &Verified,
         request: Request,
         revision: Revision,
     ) -> Result<Response, Refusal> {
-        let (caller, cancel) = (Arc::clone(&verified.caller), self.server.cancellation());
-        let answer = self.server.answer(caller, request, revision, cancel, None).await;
+        let modes = Modes::of(&request.params["capabilities"]);
+        let answer = self.server.answer(self.asking(verified, request, revision)).await;
         let mut response = response::json(StatusCode::OK, answer.line);
         if answer.code.is_none() {
-            let id = self.sessions.open(verified).await?;
+            let id = self.sessions.open(verified, modes).await?;
             let id = HeaderValue::try_from(id).map_err(|error| Refusal::Fault(Error::internal(error)))?;
             response.headers_mut().insert(headers::SESSION, id);
         }
@@ -193,8 +206,13 @@ impl Endpoint {
             return Err(Refusal::NotAcceptable(headers::EVENT_STREAM));
         }
         let Some(event_id) = single(sent, &LAST_EVENT_ID)? else {
-            let notices = session.changes.clone().notices();
-            return self.listen(sender, notices.take_until(session.ended.clone().cancelled_owned()));
+            let notices = notices::of_session(
+                &self.server,
+                &sender.verified.caller,
+                &session.peer,
+                session.changes.clone(),
+            );
+            return self.listen(sender, notices.take_until(session.peer.ended.clone().cancelled_owned()));
         };
         let found = event_id.parse().ok().and_then(|id| Some((id, session.resume(id)?)));
         let (id, exchange) = found.ok_or_else(|| {
@@ -218,9 +236,14 @@ impl Endpoint {
     }
 
     /// A notification takes no share of the calls: a caller at its limit must still be able to cancel.
-    async fn notified(&self, sender: &Sender, message: &Message) -> Result<Response, Refusal> {
-        if let (Message::Cancel(id), Some(session)) = (message, &sender.session) {
-            self.sessions.cancel(session, id).await?;
+    async fn notified(&self, sender: &Sender, message: Message) -> Result<Response, Refusal> {
+        match (message, &sender.session) {
+            (Message::Cancel(id), Some(session)) => self.sessions.cancel(session, &id).await?,
+            (Message::Response { id, result }, Some(_)) => {
+                let taken = elicitation::take_response(&self.server, &sender.verified.caller, &id, result);
+                taken.await.map_err(Refusal::Unavailable)?;
+            }
+            _ => {}
         }
         Ok(StatusCode::ACCEPTED.into_response())
     }

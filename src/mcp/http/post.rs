@@ -86,7 +86,9 @@ pub fn check_routing_headers(
         if agrees { Ok(()) } else { Err(mismatch(shown)) }
     };
     check(&headers::METHOD, "Mcp-Method", Some(method_name))?;
-    let name = request.params.get(if request.method == Method::ReadResource { "uri" } else { "name" });
+    let is_about_uri =
+        matches!(request.method, Method::ReadResource | Method::Subscribe | Method::Unsubscribe);
+    let name = request.params.get(if is_about_uri { "uri" } else { "name" });
     check(&headers::NAME, "Mcp-Name", name.filter(|name| name.is_string()))?;
 
     let Some(name) = name.and_then(Value::as_str).filter(|_| request.method == Method::CallTool) else {

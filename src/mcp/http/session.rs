@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
 
 use super::exchange::{Exchange, Resumable};
 use crate::identity::Caller;
+use crate::mcp::asking::Peer;
 use crate::mcp::changes::Changes;
 use crate::mcp::in_flight::InFlight;
+use crate::rpc::Modes;
 use crate::store::SessionKey;
 
 pub const IDLE: Duration = Duration::from_secs(30 * 60);
@@ -23,7 +24,7 @@ pub struct Session {
     pub owner: Arc<Caller>,
     pub requests: InFlight,
     pub changes: Changes,
-    pub ended: CancellationToken,
+    pub peer: Arc<Peer>,
     state: Mutex<State>,
 }
 
@@ -41,7 +42,13 @@ pub struct InUse(Arc<Session>);
 
 impl Session {
     /// Event ids go on from `last_event_id`, which must be random: other servers give out ids too.
-    pub fn new(key: SessionKey, owner: Arc<Caller>, changes: Changes, last_event_id: u64) -> Arc<Self> {
+    pub fn new(
+        id: &str,
+        key: SessionKey,
+        owner: Arc<Caller>,
+        changes: Changes,
+        last_event_id: u64,
+    ) -> Arc<Self> {
         let now = Instant::now();
         let state = Mutex::new(State {
             users: 0,
@@ -50,14 +57,13 @@ impl Session {
             last_event_id,
             parked: HashMap::new(),
         });
-        Arc::new(Self {
-            key,
-            owner,
-            requests: InFlight::default(),
-            changes,
-            ended: CancellationToken::new(),
-            state,
-        })
+        let peer = Peer {
+            secret: id.to_owned(),
+            key: Some(key.clone()),
+            modes: Modes::of_session(id),
+            ..Peer::default()
+        };
+        Arc::new(Self { key, owner, requests: InFlight::default(), changes, peer: peer.into(), state })
     }
 
     /// Lets the client come back for a request's answer, for as long as the request is in flight.
@@ -86,7 +92,7 @@ impl Session {
 
     /// Ends its streams and its requests.
     pub fn end(&self) {
-        self.ended.cancel();
+        self.peer.ended.cancel();
         self.requests.cancel_all();
     }
 

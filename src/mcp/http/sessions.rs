@@ -14,8 +14,9 @@ use crate::error::{Error, Result};
 use crate::http::token::Verified;
 use crate::http::{Quota, Refusal, Share};
 use crate::identity::Caller;
+use crate::mcp::mailbox;
 use crate::mcp::server::Server;
-use crate::rpc::Id;
+use crate::rpc::{Id, Modes};
 use crate::store::{Awaited, Lock, SessionKey, SessionSignal, Store, WriteTx};
 use crate::{json, limits};
 
@@ -43,8 +44,8 @@ impl Sessions {
     }
 
     /// Gives the new session's id.
-    pub async fn open(self: &Arc<Self>, verified: &Verified) -> Result<String, Refusal> {
-        let id = format!("{:016x}{:016x}", random()?, random()?);
+    pub async fn open(self: &Arc<Self>, verified: &Verified, modes: Modes) -> Result<String, Refusal> {
+        let id = mailbox::token().map_err(Refusal::Fault)? + &modes.suffix();
         let (share, displaced) = self.make_room(verified)?;
         let (key, owner) = (key(&id, &verified.caller)?, verified.account.clone());
         let stored = key.clone();
@@ -54,7 +55,7 @@ impl Sessions {
             store.newest_session_signal()
         };
         let signal = self.change(&verified.caller, open).await?;
-        self.remember(key, verified, share, signal)?;
+        self.remember((&id, key), verified, share, signal)?;
         Ok(id)
     }
 
@@ -72,7 +73,7 @@ impl Sessions {
         let signal = self.change(&verified.caller, find).await?.ok_or(Refusal::UnknownSession)?;
         // One that gives way here stays in the store, since another server may be using it.
         let (share, _) = self.make_room(verified)?;
-        self.remember(key, verified, share, signal)
+        self.remember((id, key), verified, share, signal)
     }
 
     /// Ends a session, its streams and its requests, on every server.
@@ -109,12 +110,13 @@ impl Sessions {
     /// `signal` was the newest when the store last said that the session exists.
     fn remember(
         self: &Arc<Self>,
-        key: SessionKey,
+        (id, key): (&str, SessionKey),
         verified: &Verified,
         share: Share,
         signal: i64,
     ) -> Result<InUse, Refusal> {
-        let new = Session::new(key.clone(), Arc::clone(&verified.caller), self.server.changes(), random()?);
+        let new =
+            Session::new(id, key.clone(), Arc::clone(&verified.caller), self.server.changes(), random()?);
         let mut known = self.known.lock();
         if known.signal.is_none() {
             tokio::spawn(Arc::clone(self).follow());
@@ -180,7 +182,7 @@ impl Sessions {
 }
 
 impl Known {
-    fn obey(&mut self, SessionSignal { session, request }: &SessionSignal) {
+    fn obey(&mut self, SessionSignal { session, request, .. }: &SessionSignal) {
         let Some(request) = request else { return self.end(session) };
         if let Some(((session, _), id)) = self.sessions.get(session).zip(serde_json::from_str(request).ok()) {
             session.requests.cancel(&id);
@@ -194,11 +196,9 @@ impl Known {
     }
 }
 
-/// A session can resume and cancel calls, so even an account's own agents do not share one. Claims
-/// are left out: they may change when a token is renewed.
+/// A session can resume and cancel calls, so it has one holder.
 fn key(id: &str, caller: &Caller) -> Result<SessionKey, Refusal> {
-    let via = caller.via();
-    let parts = (id, caller.account(), &via.chain, via.origin, &via.grant_scope, &caller.client);
+    let parts = (id, mailbox::holder(caller));
     json::text(&parts).and_then(|text| blake3::hash(text.as_bytes()).to_hex().parse()).map_err(Refusal::Fault)
 }
 

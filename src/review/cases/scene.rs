@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::format::{Case, Suite};
 use super::records::Stated;
-use crate::catalog::{Action, remote_path};
+use crate::catalog::{Action, ResourceUri, remote_path};
 use crate::error::{Error, ErrorCode, Result};
 use crate::gate::ReadOnlyGate;
 use crate::identity::Caller;
@@ -147,6 +147,11 @@ impl<'a> Scene<'a> {
 
 fn paths(rules: &Rulebook, attempt: &Attempt<'_>) -> Result<Vec<PathFacts>> {
     let Attempt { action, args, path, .. } = *attempt;
+    if let Some(uri) =
+        args.get("uri").and_then(|uri| uri.as_str()).filter(|_| action.has_uri() && path.is_none())
+    {
+        return Ok(ResourceUri::parse(uri)?.path().into_iter().collect());
+    }
     let given = action.partial_input(args.clone())?.into();
     let texts =
         sample::path_arguments(&rules.catalog, action, &given).into_iter().filter_map(|path| path.as_str());

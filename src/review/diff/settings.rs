@@ -13,7 +13,7 @@ use crate::policy::{Rulebook, Sources};
 use crate::records::access::ResourceType;
 
 /// An upstream's settings whose whole effect shows in the comparison of its tools.
-const COMPARED: [&str; 5] = ["read", "prefix", "paths", "shared", "per"];
+const COMPARED: [&str; 7] = ["serve", "elicitation", "read", "prefix", "paths", "shared", "per"];
 
 /// The settings that differ, and whose effect no solver can judge, as dotted names.
 pub fn uncompared(old: &Sources, new: &Sources) -> Result<Vec<String>> {
@@ -21,7 +21,10 @@ pub fn uncompared(old: &Sources, new: &Sources) -> Result<Vec<String>> {
         yaml::parse::<Value>(sources.config.as_deref().unwrap_or_default(), Path::new(Project::GATE_CONFIG))
     };
     let (old, new) = (parse(old)?, parse(new)?);
-    let mut names: Vec<_> = differing(&old, &new).into_iter().filter(|name| name != "upstreams").collect();
+    let mut names: Vec<_> = differing(&old, &new)
+        .into_iter()
+        .filter(|name| !["upstreams", "builtin_tools"].contains(&&**name))
+        .collect();
     for server in differing(&old["upstreams"], &new["upstreams"]) {
         let (old, new) = (&old["upstreams"][&server], &new["upstreams"][&server]);
         let settings = differing(old, new).into_iter().filter(|name| !COMPARED.contains(&&**name));

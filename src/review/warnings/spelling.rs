@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use super::syntax::{self, Text};
 use super::{SitePolicy, Surroundings};
-use crate::catalog::Action;
+use crate::catalog::{Action, ResourceUri};
 use crate::identity::Account;
 use crate::policy::validate::Problem;
 use crate::records::access::ResourceType;
@@ -137,11 +137,18 @@ fn compared_text(
     let takes_it =
         |action: &&Action| argument.as_ref().is_some_and(|name| action.input_type.at(name).is_some());
     let takers: Vec<_> = policy.actions(site.catalog).filter(takes_it).collect();
+    let write = |why: &str, right: &str| (right != written).then(|| format!("{why}: write {right:?}"));
+    if attribute == "context.input.uri" && takers.iter().any(|action| action.has_uri()) {
+        let why = "a policy sees a resource's URI decoded, and without its query, its fragment or a last `/`";
+        // In these the `*` stands for more than the one step that parsing would make of it.
+        let is_open = matches!(text, Text::Pattern(_)) && written.split("//").next()?.contains('*');
+        let is_any_file = written == "file://*";
+        return write(why, ResourceUri::parse(written).ok()?.seen()).filter(|_| !is_open && !is_any_file);
+    }
     // An upstream's argument of the same name can hold anything.
     if takers.iter().any(|action| action.declaration.is_none()) {
         return None;
     }
-    let write = |why: &str, right: &str| (right != written).then(|| format!("{why}: write {right:?}"));
     match attribute {
         "resource.kind" | "context.input.kind" => {
             write("kinds are in lower case", written.to_lowercase().trim())

@@ -1,0 +1,108 @@
+//! Keeps an upstream telling of a resource for as long as a client listens.
+
+use std::time::Duration;
+
+use reqwest::header::HeaderMap;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::connection::{Connection, Exchange};
+use super::delivery::Outgoing;
+use super::failure::Unanswered;
+use super::inbox::{Listener, Response};
+use crate::catalog::ResourceUri;
+use crate::gate::{Progress, Updates};
+use crate::json::RawObject;
+
+/// A stream is opened again after this long.
+const LONGEST_STREAM: Duration = Duration::from_secs(86_400);
+
+/// Dropping it ends the updates.
+struct Subscriber {
+    connection: Connection,
+    uri: ResourceUri,
+    updates: Updates,
+}
+
+pub async fn open(call: &Outgoing<'_>) -> Result<Response, Unanswered> {
+    let connection = call.connection;
+    let (Ok(uri), Some(updates)) = (ResourceUri::of(call.cleared.arguments()), call.cleared.updates()) else {
+        return Ok(Response::Failed(crate::error::Error::invalid("only an MCP client can subscribe")));
+    };
+    connection.inbox.subscribers.add(&uri, updates);
+    let subscriber = Subscriber { connection: connection.clone(), uri, updates: updates.clone() };
+    if connection.has_session() { subscriber.subscribe(call).await } else { subscriber.listen(call).await }
+}
+
+impl Subscriber {
+    async fn subscribe(self, call: &Outgoing<'_>) -> Result<Response, Unanswered> {
+        let params = json!({"uri": self.uri.sent()});
+        let response = call.send(&params).await?;
+        if let Response::Result(_) = response {
+            tokio::spawn(async move {
+                self.unwanted().await;
+                let subscribers = &self.connection.inbox.subscribers;
+                if !subscribers.remove(&self.uri, &self.updates) && !subscribers.have_ended() {
+                    let _ = self.connection.ask("resources/unsubscribe", params).await;
+                }
+            });
+        }
+        Ok(response)
+    }
+
+    /// Without a session, a subscription is a request that stays open.
+    async fn listen(self, call: &Outgoing<'_>) -> Result<Response, Unanswered> {
+        let (acknowledged, cancel) = (Progress::default(), CancellationToken::new());
+        let exchange_cancel = cancel.clone();
+        let unless_accepted = cancel.drop_guard();
+        let listener = Listener { progress: Some(acknowledged.clone()), asker: None };
+        let (meta, credential) = (call.cleared.meta().clone(), call.credential.cloned());
+        let mut listening = tokio::spawn(async move {
+            let cancel = exchange_cancel.clone();
+            let listened = self.connection.exchange(Exchange {
+                method: "subscriptions/listen",
+                params: json!({"notifications": {"resourceSubscriptions": [self.uri.sent()]}}),
+                meta,
+                routing: &HeaderMap::new,
+                credential: credential.as_ref(),
+                listener,
+                cancel: exchange_cancel,
+                silence: LONGEST_STREAM,
+                longest: LONGEST_STREAM,
+            });
+            let mut listened = std::pin::pin!(listened);
+            tokio::select! {
+                ended = &mut listened => return ended,
+                () = self.unwanted() => cancel.cancel(),
+            }
+            listened.await
+        });
+        let accepted = tokio::select! {
+            biased;
+            accepted = acknowledged.next() => Value::Object(accepted),
+            ended = &mut listening => return ended.unwrap_or(Err(Unanswered::Cancelled)),
+            () = call.cleared.cancel().cancelled() => return Err(Unanswered::Cancelled),
+            () = tokio::time::sleep(call.cleared.tool().upstream.timeout) => return Err(Unanswered::Silent),
+        };
+        if accepted["notifications"]["resourceSubscriptions"].as_array().is_none_or(Vec::is_empty) {
+            return Ok(Response::Failed(
+                call.connection.instance.failure("takes no subscription to this resource"),
+            ));
+        }
+        unless_accepted.disarm();
+        Ok(Response::Result(RawObject::default()))
+    }
+
+    async fn unwanted(&self) {
+        tokio::select! {
+            () = self.updates.closed() => {}
+            () = self.connection.inbox.subscribers.ended() => {}
+        }
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        self.connection.inbox.subscribers.remove(&self.uri, &self.updates);
+    }
+}
