@@ -70,6 +70,10 @@ pub fn without_rust_names(message: &str) -> String {
     if let Some((before, _)) = message.split_once("data did not match any variant of untagged enum") {
         return format!("{before}it has none of the forms that it may have");
     }
+    let numbers = ["u8", "u16", "u32", "u64", "usize", "i8", "i16", "i32", "i64", "f32", "f64"];
+    let message = &numbers.iter().fold(message.to_owned(), |message, kind| {
+        message.replace(&format!("invalid {kind}"), &format!("expected {kind}"))
+    });
     let Some((before, expected)) = message.rsplit_once("expected ") else { return message.to_owned() };
     let (expected, place) = expected.split_at(expected.find(" at line ").unwrap_or(expected.len()));
     let plain = match expected.split(' ').collect::<Vec<_>>()[..] {

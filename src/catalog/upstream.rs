@@ -266,7 +266,7 @@ impl Catalog {
     }
 
     /// Actions and groups share one set of names in Cedar.
-    pub(super) fn check_free(&self, name: &str) -> Result<()> {
+    pub fn check_free(&self, name: &str) -> Result<()> {
         let own = name.strip_prefix(OWN_NAME).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
         let taken = own
             || name == UPSTREAM_GROUP

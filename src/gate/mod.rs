@@ -41,7 +41,7 @@ mod watcher;
 
 pub use authorize::perform;
 pub use call::{Call, ENVELOPE_SCHEMA, Presentation, RecordSink, Reply, ReplyData, ToolNames};
-pub use channels::{Asker, Question, Questions, Update, Updates};
+pub use channels::{Asker, Question, Update, Updates};
 pub use dry_run::DryRun;
 pub use entry::HostSecrets;
 pub use operation::{Authorized, Nothing, Operation};

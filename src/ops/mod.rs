@@ -8,6 +8,7 @@ mod destination;
 mod grant;
 mod history;
 mod holders;
+mod import;
 mod init;
 mod interaction;
 mod management;
@@ -55,6 +56,7 @@ const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
     policy::register,
     init::register,
     upstream::register,
+    import::register,
     management::register,
 ];
 

@@ -90,7 +90,13 @@ impl Search {
     }
 
     fn beside(&self, project: &Project, in_use: [&Path; 2]) -> Vec<Overlooked> {
-        let own = [Project::POLICIES, Project::INVARIANTS, Project::PREVIOUS_POLICIES, Project::STATE];
+        let own = [
+            Project::POLICIES,
+            Project::INVARIANTS,
+            Project::PREVIOUS_POLICIES,
+            Project::PREVIOUS_CONFIG,
+            Project::STATE,
+        ];
         let own = own.map(|name| project.path(name));
         let known = own.iter().map(PathBuf::as_path).chain(in_use);
         let known: HashSet<_> = known.filter_map(|folder| folder.canonicalize().ok()).collect();

@@ -12,6 +12,8 @@ pub struct Folder {
     pub path: PathBuf,
     /// What messages call it.
     pub shown: PathBuf,
+    /// Whose settings and pins go with it, if not this project's.
+    pub settings: Option<Project>,
 }
 
 impl Folder {
@@ -20,12 +22,15 @@ impl Folder {
         if !path.is_dir() {
             return Err(Error::invalid(format!("`{}` is not a folder", path.display())));
         }
-        Ok(Self { path: path.to_owned(), shown: path.to_owned() })
+        Ok(Self { path: path.to_owned(), shown: path.to_owned(), settings: None })
     }
 
     /// The named folder, or else the project's own, which need not exist.
     pub fn or_own(named: Option<&Path>, project: &Project, own: &str) -> Result<Self> {
-        named.map_or_else(|| Ok(Self { path: project.path(own), shown: own.into() }), Self::named)
+        named.map_or_else(
+            || Ok(Self { path: project.path(own), shown: own.into(), settings: None }),
+            Self::named,
+        )
     }
 
     pub fn policies(named: Option<&Path>, gate: &ReadOnlyGate) -> Result<Self> {
@@ -33,7 +38,7 @@ impl Folder {
     }
 
     pub fn sources(&self, gate: &ReadOnlyGate) -> Result<Sources> {
-        Sources::read_with(gate.project(), &self.path, &self.shown)
+        Sources::read_with(self.settings.as_ref().unwrap_or(gate.project()), &self.path, &self.shown)
     }
 
     /// The rules that the gateway would have with this folder as the site's.

@@ -3,35 +3,28 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use reqwest::header::HeaderMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::connection::{Connection, Exchange};
+use super::connection::Connection;
 use super::credential::Credential;
 use super::failure::Unanswered;
-use super::inbox::{Listener, Response};
+use super::inbox::Response;
+use super::outgoing::Outgoing;
 use super::pages::Pages;
 use super::pool::InUse;
 use super::serial_lock::SerialLock;
 use super::{answer, questions, subscription};
-use crate::catalog::{Offer, UpstreamTool};
+use crate::catalog::Offer;
 use crate::error::Error;
 use crate::gate::{Cleared, Delivery, Reservation};
 use crate::json::RawObject;
-use crate::rpc::{RpcCode, headers};
+use crate::rpc::RpcCode;
 
 pub struct Reserved {
     pub connection: InUse,
     pub credential: Option<Arc<Credential>>,
     pub serial_lock: Option<SerialLock>,
-}
-
-/// One call on its way. It may take several requests.
-pub struct Outgoing<'a> {
-    pub connection: &'a Connection,
-    pub cleared: &'a Cleared,
-    pub credential: Option<&'a Arc<Credential>>,
 }
 
 #[derive(Serialize)]
@@ -149,23 +142,6 @@ impl Outgoing<'_> {
         }
         Ok(result(member, pages.items.into()))
     }
-
-    pub async fn send(&self, params: &(impl Serialize + Sync)) -> Result<Response, Unanswered> {
-        let Self { connection, cleared, credential } = *self;
-        let tool = cleared.tool();
-        let exchange = Exchange {
-            method: tool.offer.method(),
-            params,
-            meta: cleared.meta().clone(),
-            routing: &|| routing_headers(tool, cleared.arguments()),
-            credential,
-            listener: Listener { progress: cleared.progress().cloned(), asker: cleared.asker().cloned() },
-            cancel: cleared.cancel().clone(),
-            silence: tool.upstream.timeout,
-            longest: tool.upstream.longest_call,
-        };
-        connection.exchange(exchange).await
-    }
 }
 
 fn completion(arguments: &Value) -> Value {
@@ -188,14 +164,4 @@ fn is_unknown_method(own: &Value) -> bool {
 fn result(member: &str, value: Value) -> Response {
     let mut result = RawObject::default();
     result.set(member, &value).map_or_else(Response::Failed, |()| Response::Result(result))
-}
-
-fn routing_headers(tool: &UpstreamTool, arguments: &Value) -> HeaderMap {
-    let parameters = tool.definition().map(|pinned| headers::parameters(&pinned.input_schema, arguments));
-    let parameters = parameters
-        .into_iter()
-        .flatten()
-        .filter_map(|each| Some((each.header, headers::encode(each.value?)?)));
-    let name = if tool.offer.is_pinned() { Some(json!(tool.name)) } else { arguments.get("uri").cloned() };
-    parameters.chain(name.as_ref().and_then(headers::encode).map(|name| (headers::NAME, name))).collect()
 }

@@ -206,13 +206,10 @@ impl Inbox {
             }
             // The reason may name policies and earlier calls, which are not the upstream's to know.
             let refusal =
-                |error: Error| format!("the user did not get or answer the question ({})", error.code());
-            match answer {
-                Ok(answer) => rpc::success(&id, &answer).ok(),
-                Err(error) => {
-                    rpc::failure(Some(&id), &RpcError::new(RpcCode::INVALID_REQUEST, refusal(error))).ok()
-                }
-            }
+                RpcError::new(RpcCode::INVALID_REQUEST, "the user did not get or answer the question");
+            answer
+                .map_or_else(|_| rpc::failure(Some(&id), &refusal), |answer| rpc::success(&id, &answer))
+                .ok()
         };
         Some(Owed::Later(reply.boxed()))
     }

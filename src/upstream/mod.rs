@@ -12,6 +12,7 @@ mod inbox;
 mod instance;
 mod listing;
 mod masks;
+mod outgoing;
 mod pages;
 mod paths;
 pub mod pinning;

@@ -139,7 +139,7 @@ fn usable(
     let mut actions = BTreeSet::new();
     prompts.retain(|prompt, _| {
         let action = others.name_for(&name, &upstream, Offer::Prompt, prompt);
-        keep(format!("{PROMPTS}{prompt}"), action.map(|action| drop(actions.insert(action))))
+        keep(format!("{PROMPTS}{prompt}"), action.map(|action| actions.extend([action])))
     });
     tools.retain(|tool, definition| {
         let action = others.name_for(&name, &upstream, Offer::Tool, tool);

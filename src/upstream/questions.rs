@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::delivery::Outgoing;
 use super::failure::Unanswered;
 use super::inbox::Response;
+use super::outgoing::Outgoing;
 use crate::catalog::Offer;
 use crate::error::{ErrorCode, Result};
 use crate::json::{self, Object, RawObject};
@@ -34,7 +34,9 @@ pub fn are_in(response: &Response) -> bool {
         Response::Result(result) => {
             result.get::<String>("resultType").is_some_and(|kind| kind == rpc::INPUT_REQUIRED)
         }
-        Response::Error(own) => own["code"] == RpcCode::URL_ELICITATION_REQUIRED.0,
+        Response::Error(own) => {
+            own["code"] == RpcCode::URL_ELICITATION_REQUIRED.0 && own["data"]["elicitations"].is_array()
+        }
         _ => false,
     }
 }

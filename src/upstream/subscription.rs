@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, Exchange};
-use super::delivery::Outgoing;
 use super::failure::Unanswered;
 use super::inbox::{Listener, Response};
+use super::outgoing::Outgoing;
 use crate::catalog::ResourceUri;
 use crate::gate::{Progress, Updates};
 use crate::json::RawObject;

@@ -198,7 +198,7 @@ fn the_tour_runs() {
 fn the_readmes_client_entry_starts_a_server() {
     let readme = std::fs::read_to_string(repository("README.md")).unwrap();
     let entry: Value =
-        serde_json::from_str(blocks(&readme).find(|(_, text)| text.contains("mcpServers")).unwrap().1)
+        serde_json::from_str(blocks(&readme).find(|(_, text)| text.contains("/path/to/project")).unwrap().1)
             .unwrap();
     let site = Site::on_sqlite();
     let words =

@@ -279,7 +279,8 @@ fn endless_input_is_refused_under_a_memory_cap() {
         .unwrap()
         .set_len(1 << 32)
         .unwrap();
-    capped(&["subject", "list"], "/dev/null").fails("unavailable", "4 MiB");
+    Outcome::of(after(CAP, &site.command(OPERATOR, &["subject", "list", "--json"])).output().unwrap())
+        .fails("unavailable", "4 MiB");
 }
 
 #[test]

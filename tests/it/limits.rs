@@ -57,7 +57,8 @@ fn an_oversized_policy_or_config_file_is_named() {
     for file in [".animus/policies/big.cedar", ".animus/gate.yaml"] {
         let site = Site::new();
         site.write(file, " ".repeat(4 * MIB + 1));
-        site.line(ALICE, "subject list").fails("unavailable", &format!("{file} is over the limit of 4 MiB"));
+        site.line(OPERATOR, "subject list")
+            .fails("unavailable", &format!("{file} is over the limit of 4 MiB"));
     }
 }
 

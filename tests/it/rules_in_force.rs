@@ -289,7 +289,7 @@ fn a_broken_link_is_named_and_stops_calls_where_it_may_stand_for_a_rule() {
     let site = Site::new();
     site.policy("");
     symlink("nowhere", site.path(".animus/gate.yaml")).unwrap();
-    site.line(ALICE, "subject list").fails("unavailable", "gate.yaml: it is a link");
+    site.line(OPERATOR, "subject list").fails("unavailable", "gate.yaml: it is a link");
 }
 
 #[test]
@@ -297,7 +297,7 @@ fn invariants_among_the_policies_are_an_error_and_are_not_enforced() {
     let site = Site::new();
     site.write(".animus/policies/invariants/ours.cedar", FROZEN);
     assert_eq!(reported(&site), [".animus/policies/invariants"]);
-    site.line(ALICE, "subject create --title t").fails("unavailable", "move it to .animus/invariants");
+    site.line(OPERATOR, "subject create --title t").fails("unavailable", "move it to .animus/invariants");
     fs::rename(site.path(".animus/policies/invariants"), site.path(".animus/invariants")).unwrap();
     site.line(ALICE, "subject create --title t").ok();
 }

@@ -185,14 +185,14 @@ fn a_policy_file_reads_the_same_however_it_was_saved() {
         site.line(ALICE_ELSEWHERE, "subject create --title t").ok();
     }
     site.write(".animus/policies/site.cedar", b"\n// Gr\xfc\xdfe\n");
-    site.line(ALICE, "subject list").fails("unavailable", "site.cedar:2: not valid UTF-8");
+    site.line(OPERATOR, "subject list").fails("unavailable", "site.cedar:2: not valid UTF-8");
 }
 
 #[test]
 fn a_broken_gate_config_gives_its_line() {
     let site = Site::new();
     site.write(".animus/gate.yaml", "# Settings\naudit:\n  redcat: [body]\n");
-    site.line(ALICE, "subject list").fails("unavailable", ".animus/gate.yaml:3: ");
+    site.line(OPERATOR, "subject list").fails("unavailable", ".animus/gate.yaml:3: ");
     for harmless in ["", "# Nothing yet.\n", "\u{feff}audit:\r\n"] {
         site.write(".animus/gate.yaml", harmless).line(ALICE, "subject list").ok();
     }

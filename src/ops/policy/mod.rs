@@ -20,6 +20,7 @@ pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<explain::Explain>()?;
     registry.add::<release::Test>()?;
     registry.add::<release::Apply>()?;
+    registry.add::<release::ApplyConfig>()?;
     registry.add::<matrix::ShowMatrix>()?;
     registry.add::<proof::Prove>()?;
     registry.add::<proof::Diff>()?;

@@ -6,11 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Declaration;
+use crate::config::Project;
 use crate::error::{Error, Result};
-use crate::gate::{Authorized, Operation, ReadCx, Whole, WriteCx};
+use crate::gate::{Authorized, Operation, ReadCx, ReadOnlyGate, Whole, WriteCx};
 use crate::review::candidate::Folder;
 use crate::review::cases::{self, TestRun};
-use crate::review::install::{PREVIOUS, Staged};
+use crate::review::install::{PREVIOUS, SETTINGS, Staged};
 use crate::review::lint::{self, Validation};
 
 pub struct Test;
@@ -97,18 +98,9 @@ impl Operation for Apply {
     fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Applied> {
         let input = call.into_input();
         cx.commit_then_act(|gate| {
-            let gate = &gate.read_only();
-            let candidate = Folder::named(&input.policies)?;
-            let validation = lint::of_files(gate, &candidate)?;
-            if !validation.errors.is_empty() {
-                return Ok(Applied { applied: false, validation, tests: None, previous: None });
-            }
-            let staged = Staged::copy(&candidate, gate.project())?;
-            let validation = lint::validate(gate, &staged.folder, &candidate)?;
-            let tests = validation.errors.is_empty().then(|| cases::run(gate, &staged.folder)).transpose()?;
-            let applied = tests.as_ref().is_some_and(|tests| tests.failures.is_empty());
-            let replaced = applied && staged.swap_in(gate.project())?;
-            Ok(Applied { applied, validation, tests, previous: replaced.then_some(PREVIOUS) })
+            let (gate, candidate) = (&gate.read_only(), Folder::named(&input.policies)?);
+            let swap = |staged: Staged| Ok(staged.swap_in(gate.project())?.then_some(PREVIOUS));
+            Applied::if_sound(gate, &candidate, || Staged::copy(&candidate, gate.project()), swap)
         })
     }
 
@@ -124,5 +116,80 @@ impl Operation for Apply {
             .as_ref()
             .map_or(Some(Error::invalid("the policies are not valid")), TestRun::failure);
         failure.map(|error| error.within("nothing was applied"))
+    }
+}
+
+pub struct ApplyConfig;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApplyConfigInput {
+    /// A folder with gate.yaml, upstreams.lock and policies, or a project whose .animus has them.
+    folder: PathBuf,
+}
+
+impl Operation for ApplyConfig {
+    const DECLARATION: Declaration = Declaration::new(
+        "animus.config.apply",
+        "Validate and test settings, pins and policies together, then make them the site's as one.",
+    )
+    .operator_only()
+    .destructive()
+    .builtin_policies_only()
+    .positional(&["folder"]);
+    type Context = WriteCx;
+    type Input = ApplyConfigInput;
+    type Output = Applied;
+    type Target = Whole;
+
+    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Applied> {
+        let named = call.into_input().folder;
+        cx.commit_then_act(|gate| {
+            let gate = &gate.read_only();
+            let folder = [named.join(Project::FOLDER), named.clone()]
+                .into_iter()
+                .find(|it| it.join(SETTINGS).exists());
+            let folder =
+                folder.ok_or_else(|| Error::invalid(format!("`{}` holds no {SETTINGS}", named.display())))?;
+            let candidate = Folder::named(&folder.join("policies"))?;
+            let swap = |staged: Staged| {
+                staged.swap_in_with_settings(gate.project()).map(|()| Some(Project::PREVIOUS_CONFIG))
+            };
+            let applied = Applied::if_sound(
+                gate,
+                &candidate,
+                || Staged::with_settings(&folder, &candidate, gate.project()),
+                swap,
+            );
+            applied.map_err(|error| error.within(named.display()))
+        })
+    }
+
+    fn text(applied: &Applied) -> Option<String> {
+        Apply::text(applied)
+    }
+
+    fn reported_failure(applied: &Applied) -> Option<Error> {
+        Apply::reported_failure(applied)
+    }
+}
+
+impl Applied {
+    fn if_sound(
+        gate: &ReadOnlyGate,
+        candidate: &Folder,
+        stage: impl FnOnce() -> Result<Staged>,
+        swap: impl FnOnce(Staged) -> Result<Option<&'static str>>,
+    ) -> Result<Self> {
+        let validation = lint::of_files(gate, candidate)?;
+        if !validation.errors.is_empty() {
+            return Ok(Self { applied: false, validation, tests: None, previous: None });
+        }
+        let staged = stage()?;
+        let validation = lint::validate(gate, &staged.folder, candidate)?;
+        let tests = validation.errors.is_empty().then(|| cases::run(gate, &staged.folder)).transpose()?;
+        let applied = tests.as_ref().is_some_and(|tests| tests.failures.is_empty());
+        let previous = if applied { swap(staged)? } else { None };
+        Ok(Self { applied, validation, tests, previous })
     }
 }

@@ -47,7 +47,7 @@ fn a_call_is_decided_for_each_item_of_each_list() {
     assert_eq!(site.line(OPERATOR, "policy replay --fail-on-flip").ok()["undecidable"], 0);
 
     forbid(&site, "context has item.recipents");
-    push(&site, json!({})).fails("unavailable", "did you mean `recipients`");
+    site.call(OPERATOR, "mock.push", json!({})).fails("unavailable", "did you mean `recipients`");
 }
 
 #[test]
@@ -68,7 +68,8 @@ fn a_remote_path_is_normalized_for_policies_and_sent_as_it_came() {
 
     let left_empty =
         json!({"upstreams": {"mock": mock.entry(json!({"paths": {"base": null, "arguments": ["path"]}}))}});
-    push(site.write(".animus/gate.yaml", left_empty.to_string()), json!({}))
+    site.write(".animus/gate.yaml", left_empty.to_string())
+        .call(OPERATOR, "mock.push", json!({}))
         .fails("unavailable", "leave `base` out");
 }
 

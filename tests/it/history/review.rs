@@ -39,7 +39,8 @@ fn a_misspelt_label_counter_group_or_member_stops_every_call() {
         ("Action::\"outward\"", "Action::\"outwards\"", "outwards"),
     ] {
         let site = assistant("");
-        send(site.write(POLICIES, site.read(POLICIES).replace(old, new)), ALICE).fails("unavailable", cause);
+        send(site.write(POLICIES, site.read(POLICIES).replace(old, new)), OPERATOR)
+            .fails("unavailable", cause);
     }
     for (old, new, cause) in [
         ("outward: [office.send_email", "outward: [office.send_mail", "did you mean `office.send_email`"),
@@ -59,7 +60,7 @@ fn a_misspelt_label_counter_group_or_member_stops_every_call() {
     ] {
         let site = assistant("");
         edit(&site, old, new);
-        send(&site, ALICE).fails("unavailable", cause);
+        send(&site, ALICE).fails("unavailable", "its operator can see");
         assert!(site.line(OPERATOR, "policy validate").0.unwrap_err().to_string().contains(cause), "{cause}");
     }
 }

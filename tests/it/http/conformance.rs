@@ -5,11 +5,11 @@ use std::process::Command;
 use serde_json::json;
 
 use super::issuer::Key;
-use super::served::{Sending, Served, configured, hello};
+use super::served::{Served, configured};
 use crate::support::*;
 
-/// Parts of the names of scenarios that need a capability which the gateway does not advertise.
-const NOT_OFFERED: [&str; 6] = ["logging", "completion", "sampling", "elicitation", "resources-", "prompts-"];
+/// The scenarios of what MCP has deprecated, which the gateway does not offer.
+const LEFT_OUT: [&str; 3] = ["logging-set-level", "tools-call-with-logging", "tools-call-sampling"];
 
 fn node(script: &str, words: &[&str]) -> String {
     let folder = Site::new();
@@ -23,26 +23,25 @@ fn node(script: &str, words: &[&str]) -> String {
 
 #[test]
 #[ignore = "needs Node.js 22 and `npm ci` in tests/node"]
-fn the_conformance_suite_passes_for_the_capabilities_that_are_advertised() {
+fn the_conformance_suite_passes_but_for_sampling_and_logging() {
     let key = Key::new("first");
     let site = configured(&key, json!({}));
     let script = repository("tests/node/conformance-upstream.mjs");
-    let fixture =
-        json!({"command": "node", "args": [script], "pass_env": ["PATH"], "shared": true, "prefix": ""});
+    let fixture = json!({"command": "node", "args": [script], "pass_env": ["PATH"], "shared": true, "prefix": "",
+               "serve": ["tools", "resources", "prompts"], "elicitation": true});
     let settings = format!("{}upstreams: {}\n", site.read(".animus/gate.yaml"), json!({"fixture": fixture}));
     site.write(".animus/gate.yaml", settings)
         .policy(r#"permit(principal, action in Action::"fixture", resource);"#);
     site.line(OPERATOR, "upstream pin").ok();
     let served = Served::on(site, key);
     let token = served.token("alice");
-    let offered = served.post(&token, &hello("2025-11-25")).answer().result()["capabilities"].take();
-    assert_eq!(offered, json!({"tools": {"listChanged": true}}));
 
     let listed = node("node_modules/.bin/conformance", &["list", "--server"]);
     let scenarios = listed.lines().filter_map(|line| line.trim().strip_prefix("- ")?.split(' ').next());
-    let (skipped, run): (Vec<_>, Vec<_>) =
-        scenarios.partition(|scenario| NOT_OFFERED.iter().any(|part| scenario.contains(part)));
-    assert_eq!((run.len(), skipped.len()), (14, 18), "{listed}");
+    let (skipped, run): (Vec<_>, Vec<_>) = scenarios.partition(|scenario| LEFT_OUT.contains(scenario));
+    assert_eq!((run.len(), skipped.len()), (29, 3), "{listed}");
+    let docs = std::fs::read_to_string(repository("docs/resources.md")).unwrap();
+    assert!(LEFT_OUT.iter().all(|scenario| docs.contains(scenario)));
 
     let said = node("conformance.mjs", &[&[&*served.base, &token], &run[..]].concat());
     // Each scenario ends with a line such as `Passed: 2/2, 0 failed, 0 warnings`.

@@ -221,3 +221,16 @@ fn validate_finds_a_permit_that_its_condition_leaves_to_a_guardrail() {
     let warnings = site.line(OPERATOR, "policy validate").ok()["warnings"].take();
     assert!(warnings[0]["help"].as_str().unwrap().contains("`owner-only`"), "{warnings}");
 }
+
+#[test]
+#[ignore = "needs cvc5"]
+fn with_builtin_tools_off_no_permit_gives_them_back() {
+    let site = Site::new();
+    let proved = || site.line(OPERATOR, "policy prove").ok().to_string().contains("builtin-tools-closed");
+    site.policy(PERMIT_ALL);
+    assert!(!proved());
+    site.write(".animus/gate.yaml", "builtin_tools: false");
+    assert!(proved());
+    Wire::start(&site, ALICE).call("subject.list", json!({})).denied_by("builtin-tools-off");
+    site.line(ALICE, "subject list").ok();
+}

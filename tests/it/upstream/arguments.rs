@@ -124,6 +124,6 @@ fn a_policy_that_could_never_match_an_argument_is_refused() {
             &site,
             &format!(r#"forbid(principal, action == Action::"mock.pay", resource) when {{ {condition} }};"#),
         );
-        site.call(ALICE, "mock.pay", json!({})).fails("unavailable", complaint);
+        site.call(OPERATOR, "mock.pay", json!({})).fails("unavailable", complaint);
     }
 }

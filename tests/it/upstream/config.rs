@@ -63,7 +63,7 @@ fn a_mistake_in_an_upstreams_entry_is_named() {
         ("a", json!({"url": "ftp://127.0.0.1", "shared": true}), "http://"),
         ("a", json!({"url": "http://me:pw@127.0.0.1", "shared": true}), "credential"),
         ("a", json!({"command": "x", "shared": true, "seriel": true}), "seriel"),
-        ("a", json!({"command": "x", "shared": true, "timeout_secs": 0}), "nonzero"),
+        ("a", json!({"command": "x", "shared": true, "timeout_secs": 0}), "a whole number above 0"),
         ("a", json!({"command": "x", "shared": true, "args": [null]}), "null is not allowed here"),
         ("../a", shared.clone(), "cannot be an upstream's name"),
         ("animus", shared.clone(), "is taken"),
@@ -73,7 +73,7 @@ fn a_mistake_in_an_upstreams_entry_is_named() {
         ("actor-bound", shared.clone(), "is taken"),
         ("upstream-tool", shared.clone(), "is taken"),
     ] {
-        let error = configured(json!({name: entry})).line(ALICE, "subject list").err("unavailable");
+        let error = configured(json!({name: entry})).line(OPERATOR, "subject list").err("unavailable");
         let message = error["message"].as_str().unwrap();
         assert!(message.contains(".animus/gate.yaml") && message.contains(complaint), "{message}");
     }

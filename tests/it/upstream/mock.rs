@@ -24,8 +24,12 @@ cat >&3
 [ -z "$3" ] || sleep 600
 "#;
 
+/// The messages that answer one, in place of the mock's own. A string is sent as the line that it is.
+pub type Script = Arc<dyn Fn(&Value) -> Option<Vec<Value>> + Send + Sync>;
+
 #[derive(Default)]
 pub struct State {
+    pub script: Option<Script>,
     pub tools: Vec<Value>,
     pub endless: bool,
     /// It knows only the protocol that has no `initialize`.
@@ -47,7 +51,22 @@ pub fn tool(name: &str, properties: Value) -> Value {
     json!({"name": name, "description": "A tool.", "inputSchema": {"type": "object", "properties": properties}})
 }
 
+pub fn line_of(message: &Value) -> String {
+    message.as_str().map_or_else(|| message.to_string(), str::to_owned)
+}
+
+/// The one message that answers a request with this result.
+pub fn answer(request: &Value, result: Value) -> Option<Vec<Value>> {
+    Some(vec![json!({"jsonrpc": "2.0", "id": request["id"], "result": result})])
+}
+
 impl Mock {
+    pub fn scripted(script: impl Fn(&Value) -> Option<Vec<Value>> + Send + Sync + 'static) -> Self {
+        let mock = Self::new([]);
+        mock.state.lock().script = Some(Arc::new(script));
+        mock
+    }
+
     /// Any tool that `respond` does not name answers with what it was sent.
     pub fn new(more: impl IntoIterator<Item = Value>) -> Self {
         let own = ["look", "hang", "steps", "huge", "tally"].map(|name| tool(name, json!({})));
@@ -133,7 +152,7 @@ impl Mock {
             let (mock, stream, process) = (self.clone(), Arc::clone(&stream), process.clone());
             std::thread::spawn(move || {
                 let text: String =
-                    mock.respond(&message, process).iter().map(|out| format!("{out}\n")).collect();
+                    mock.respond(&message, process).iter().map(|out| line_of(out) + "\n").collect();
                 let _ = stream.lock().write_all(text.as_bytes());
             });
         }
@@ -142,6 +161,10 @@ impl Mock {
 
     /// The messages that answer one message.
     pub fn respond(&self, message: &Value, mut process: Value) -> Vec<Value> {
+        let script = self.state.lock().script.clone();
+        if let Some(messages) = script.and_then(|script| script(message)) {
+            return messages;
+        }
         let (Some(id), Some(method)) = (message.get("id"), message["method"].as_str()) else {
             return Vec::new();
         };

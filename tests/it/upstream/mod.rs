@@ -3,8 +3,13 @@
 mod approvals;
 mod arguments;
 mod config;
+mod config_apply;
 pub mod credentials;
+mod elicitation;
+mod everything;
 mod flood;
+mod habits;
+mod import;
 mod load;
 pub mod mock;
 mod partitions;
@@ -14,6 +19,7 @@ mod processes;
 mod real_servers;
 mod relaying;
 mod remote;
+mod resources;
 mod review;
 mod sandbox;
 mod tenants;
@@ -33,6 +39,18 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::new("upstream.list", unpinned).gives(r#""name":"mock""#),
         Case::new("upstream.pin", unpinned).changes("upstream list", "mock.look"),
+        Case::new("upstream.import", |site, _| {
+            let entry = mock::Mock::new([]).entry(json!({"shared": true}));
+            site.write("client.json", json!({"mcpServers": {"mock": entry}}).to_string());
+            json!({"file": site.path("client.json")})
+        })
+        .changes("upstream list", "mock.look"),
+        Case::new("config.apply", |site, _| {
+            site.write("next/gate.yaml", "upstreams: {applied: {command: x, shared: true}}");
+            site.write("next/policies/site.cedar", "");
+            json!({"folder": site.path("next")})
+        })
+        .changes("upstream list", "applied"),
         Case::new("credential.rotate", |_, _| json!({})).gives("key_id"),
         Case::new("credential.keys", |_, _| json!({})).gives("P-256"),
         Case::new("credential.set", |site, _| {

@@ -115,7 +115,7 @@ fn a_misspelt_path_argument_stops_the_upstream() {
         &site,
         json!({"mock": mock.entry(json!({"paths": {"base": "{partition_dir}", "arguments": ["pth"]}}))}),
     );
-    site.call(ALICE, "mock.open", json!({"path": ".env"})).fails("unavailable", "`pth`");
+    site.call(OPERATOR, "mock.open", json!({"path": ".env"})).fails("unavailable", "`pth`");
     site.line(OPERATOR, "upstream pin").fails("conflict", "`pth`");
 }
 

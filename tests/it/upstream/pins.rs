@@ -145,7 +145,7 @@ fn a_damaged_or_newer_lock_is_refused_untouched() {
         [(r#"{"version": 2, "servers": []}"#, "format 2"), ("{\n<<<<<<< HEAD", "upstreams.lock:2")]
     {
         site.write(LOCK, text);
-        site.call(ALICE, "mock.look", json!({})).fails("unavailable", complaint);
+        site.call(OPERATOR, "mock.look", json!({})).fails("unavailable", complaint);
         site.line(OPERATOR, "upstream pin").fails("unavailable", complaint);
         assert_eq!(site.read(LOCK), text);
     }

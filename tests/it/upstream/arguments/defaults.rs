@@ -177,7 +177,7 @@ fn a_name_in_fill_defaults_that_fills_nothing_stops_the_upstream_and_its_pin() {
     ] {
         configure(&site, json!({"mock": mock.entry(json!({"fill_defaults": [name]}))}));
         site.line(OPERATOR, "upstream pin").fails("conflict", complaint);
-        site.call(ALICE, "mock.update", json!({})).fails("unavailable", &format!("names `{name}`"));
+        site.call(OPERATOR, "mock.update", json!({})).fails("unavailable", &format!("names `{name}`"));
     }
     assert_eq!(mock.calls().len(), 0);
 }

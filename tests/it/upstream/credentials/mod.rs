@@ -92,7 +92,7 @@ fn settings_that_would_mix_callers_up_or_show_a_credential_do_not_load() {
     ] {
         let mut entry = base.clone();
         entry.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
-        super::configured(json!({"notes": entry})).line(ALICE, "subject list").fails("unavailable", cause);
+        super::configured(json!({"notes": entry})).line(OPERATOR, "subject list").fails("unavailable", cause);
     }
     let taken_by_no_group = json!({"command": "x", "shared": true});
     super::configured(json!({"store": taken_by_no_group, "credential": taken_by_no_group}))

@@ -1,0 +1,127 @@
+//! Takes what may be secret out of a server's entry, and leaves `${NAME}` in its place.
+
+use std::collections::BTreeMap;
+
+use crate::secret::Secret;
+use crate::upstream::pinning::Variables;
+
+const SECRET_WORDS: [&str; 9] =
+    ["key", "token", "secret", "pass", "pwd", "auth", "credential", "cookie", "signature"];
+
+/// The variables that the gateway's own entry must set, each with what the client's file had.
+#[derive(Default, Clone)]
+pub struct Moved(BTreeMap<String, Secret>);
+
+impl Moved {
+    /// A variable's value stays only if it is plainly a setting.
+    pub fn variable(&mut self, server: &str, name: &str, value: &str) -> String {
+        let is_word =
+            value.len() <= 24 && value.chars().all(|it| it.is_ascii_alphabetic() || "/_-., ".contains(it));
+        let is_plain = is_path(value) || is_word || (value.len() < 6 && !value.contains('$'));
+        if value.is_empty() || (is_plain && !is_secret_name(name) && !value.contains("${")) {
+            return value.to_owned();
+        }
+        self.keep(server, name, value)
+    }
+
+    pub fn header(&mut self, server: &str, name: &str, value: &str) -> String {
+        match value.strip_prefix("Bearer ") {
+            Some(token) => format!("Bearer {}", self.keep(server, "token", token)),
+            None => self.variable(server, name, value),
+        }
+    }
+
+    /// An argument stays unless it, or the flag before it, looks like a secret's.
+    pub fn argument(&mut self, server: &str, before: Option<&str>, argument: &str) -> String {
+        let flag =
+            before.filter(|flag| flag.starts_with('-') && !flag.contains('=') && !argument.starts_with('-'));
+        if let Some(flag) = flag.filter(|flag| is_secret_name(flag) && !is_path(argument)) {
+            return self.keep(server, flag, argument);
+        }
+        let named = argument.split_once(['=', ':']).filter(|(name, _)| !name.contains(['/', '$', '@']));
+        match named {
+            Some((name, value)) if is_secret_name(name) && !value.is_empty() && !is_path(value) => {
+                format!("{}{}", &argument[..=name.len()], self.keep(server, name, value))
+            }
+            _ if argument.contains("${") || may_hold_secret(argument) => {
+                self.keep(server, "argument", argument)
+            }
+            _ => argument.to_owned(),
+        }
+    }
+
+    pub fn query(&mut self, server: &str, query: &str) -> String {
+        let mut moved = |pair: &str| {
+            let (name, value) = pair.split_once('=').unwrap_or(("", pair));
+            let decoded = percent_encoding::percent_decode_str(value).decode_utf8_lossy();
+            match self.variable(server, name, &decoded) {
+                kept if kept == decoded => pair.to_owned(),
+                variable => format!("{}{variable}", &pair[..pair.len() - value.len()]),
+            }
+        };
+        query.split('&').map(&mut moved).collect::<Vec<_>>().join("&")
+    }
+
+    fn keep(&mut self, server: &str, about: &str, value: &str) -> String {
+        let spelt = format!("{server}_{}", about.trim_start_matches('-')).to_ascii_uppercase();
+        let spelt = spelt.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        let mut names =
+            (1..).map(|count| if count == 1 { spelt.clone() } else { format!("{spelt}_{count}") });
+        let name = names.find(|name| !self.0.contains_key(name)).unwrap_or_default();
+        self.0.insert(name.clone(), value.to_owned().into());
+        format!("${{{name}}}")
+    }
+
+    /// For pinning. A value that only the client can fill in, as by asking its user, is left out.
+    pub fn values(&self) -> Variables {
+        let filled = |written: &str| {
+            let (mut text, mut rest) = (String::new(), written);
+            while let Some((before, (name, after))) =
+                rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
+            {
+                let (name, default) =
+                    name.split_once(":-").map_or((name, None), |(name, default)| (name, Some(default)));
+                let value =
+                    std::env::var(name.trim_start_matches("env:")).ok().or(default.map(str::to_owned))?;
+                (text, rest) = (text + before + &value, after);
+            }
+            Some(Secret::from(text + rest))
+        };
+        self.0.iter().filter_map(|(name, written)| Some((name.clone(), filled(written.expose())?))).collect()
+    }
+
+    pub fn as_written(&self) -> BTreeMap<&str, &str> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.expose())).collect()
+    }
+
+    pub fn without_values(&self) -> BTreeMap<&str, &str> {
+        self.0.keys().map(|name| (name.as_str(), "…")).collect()
+    }
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    SECRET_WORDS.iter().any(|word| name.contains(word)) || name.split(['_', '-']).any(|word| word == "pat")
+}
+
+fn is_path(text: &str) -> bool {
+    ["./", "../", "~/"].iter().any(|start| text.starts_with(start))
+        || (text.starts_with('/')
+            && std::path::Path::new(text).ancestors().any(|it| it.parent().is_some() && it.exists()))
+}
+
+/// A long run of letters and digits, or an address with a password or a query.
+pub fn may_hold_secret(text: &str) -> bool {
+    let is_random = |run: &str| {
+        run.len() >= 20
+            && run.contains(|it: char| it.is_ascii_digit())
+            && run.contains(|it: char| it.is_ascii_alphabetic())
+    };
+    let is_uuid = |run: &str| run.len() == 36 && run.chars().all(|it| it == '-' || it.is_ascii_hexdigit());
+    let has_login = text.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '?']));
+    let is_named = is_path(text.rsplit('=').next().unwrap_or(text));
+    has_login
+        || (!is_named
+            && (text.split(|it: char| !it.is_ascii_alphanumeric()).any(is_random)
+                || text.split(['/', '=']).any(is_uuid)))
+}

@@ -1,0 +1,50 @@
+//! One cleared call on its way. It may take several requests.
+
+use std::sync::Arc;
+
+use reqwest::header::HeaderMap;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::connection::{Connection, Exchange};
+use super::credential::Credential;
+use super::failure::Unanswered;
+use super::inbox::{Listener, Response};
+use crate::catalog::UpstreamTool;
+use crate::gate::Cleared;
+use crate::rpc::headers;
+
+pub struct Outgoing<'a> {
+    pub connection: &'a Connection,
+    pub cleared: &'a Cleared,
+    pub credential: Option<&'a Arc<Credential>>,
+}
+
+impl Outgoing<'_> {
+    pub async fn send(&self, params: &(impl Serialize + Sync)) -> Result<Response, Unanswered> {
+        let Self { connection, cleared, credential } = *self;
+        let tool = cleared.tool();
+        let exchange = Exchange {
+            method: tool.offer.method(),
+            params,
+            meta: cleared.meta().clone(),
+            routing: &|| routing_headers(tool, cleared.arguments()),
+            credential,
+            listener: Listener { progress: cleared.progress().cloned(), asker: cleared.asker().cloned() },
+            cancel: cleared.cancel().clone(),
+            silence: tool.upstream.timeout,
+            longest: tool.upstream.longest_call,
+        };
+        connection.exchange(exchange).await
+    }
+}
+
+fn routing_headers(tool: &UpstreamTool, arguments: &Value) -> HeaderMap {
+    let parameters = tool.definition().map(|pinned| headers::parameters(&pinned.input_schema, arguments));
+    let parameters = parameters
+        .into_iter()
+        .flatten()
+        .filter_map(|each| Some((each.header, headers::encode(each.value?)?)));
+    let name = if tool.offer.is_pinned() { Some(json!(tool.name)) } else { arguments.get("uri").cloned() };
+    parameters.chain(name.as_ref().and_then(headers::encode).map(|name| (headers::NAME, name))).collect()
+}

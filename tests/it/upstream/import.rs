@@ -1,0 +1,210 @@
+//! From a client's own list of servers to a guarded project.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use super::mock::Mock;
+use super::*;
+
+const ME: Who = &["--actor-json", r#"{"user_id":"me"}"#];
+const SECRETS: [&str; 6] =
+    ["canary-env", "canary-flag", "canary-joined", "canary-login", "canary-header", "canary-query"];
+
+fn entry_of(mock: &Mock) -> Value {
+    mock.entry(json!({"shared": true}))
+}
+
+/// The client, with the entry that the import gave it.
+fn client(site: &Site, entry: &Value) -> Wire {
+    let mut command = Command::new(entry["command"].as_str().unwrap());
+    command
+        .args(entry["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()))
+        .envs(site.environment());
+    command.envs(
+        entry["env"].as_object().into_iter().flatten().map(|(name, value)| (name, value.as_str().unwrap())),
+    );
+    Wire::on(command, json!({}))
+}
+
+fn call(wire: &mut Wire, tool: &str, arguments: Value) -> Outcome {
+    outcome(wire.request(1, "tools/call", json!({"name": tool, "arguments": arguments}))["result"].take())
+}
+
+#[test]
+fn every_tool_is_held_for_a_person_and_no_secret_is_written_or_shown() {
+    let (site, mock) = (Site::new(), super::resources::library());
+    let mut local = entry_of(&mock);
+    local["env"] = json!({"TOKEN": "canary-env", "PORT": 80, "MODE": "development"});
+    let more = ["", "--api-key", "canary-flag", "--token=canary-joined", "postgres://u:canary-login@db/x"];
+    local["args"].as_array_mut().unwrap().extend(more.map(Value::from));
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let servers = json!({
+        "My Mock!": local,
+        "read": {"type": "http", "url": format!("http://{closed}/mcp?key=canary-query&v=2"), "headers": {"Authorization": "Bearer canary-header"}},
+        "old": {"type": "sse", "url": "https://example.com/sse"},
+        "off": {"command": "x", "disabled": true},
+        "odd": {"command": "x", "args": "one"},
+    });
+    let saved = format!("\u{feff}{{\r\n  // Mine.\r\n  \"mcpServers\": {servers}, /* more */\r\n}}\r\n");
+    let imported = site.write("client.json", saved).line(OPERATOR, "upstream import client.json").ok();
+    assert_eq!(each(&imported["upstreams"], "name"), ["my-mock", "server-read"]);
+    assert!(imported["upstreams"][1]["notes"].to_string().contains("not pinned"), "{imported}");
+    assert_eq!(Vec::from_iter(imported["skipped"].as_object().unwrap().keys()), ["odd", "off", "old"]);
+    let files = imported["created"].as_array().unwrap().iter().map(|file| site.read(file.as_str().unwrap()));
+    let shown = files
+        .chain([imported.to_string(), json!(site.audit("upstream.import")).to_string()])
+        .collect::<String>();
+    let whole = site.read(imported["entry_file"].as_str().unwrap());
+    assert!(SECRETS.iter().all(|secret| !shown.contains(secret) && whole.contains(secret)), "{shown}{whole}");
+    site.line(OPERATOR, "policy validate").ok();
+    site.line(OPERATOR, "policy test --strict").ok();
+
+    let mut wire = client(&site, &serde_json::from_str::<Value>(&whole).unwrap()["mcpServers"]["animus"]);
+    let listed = each(&wire.request(1, "tools/list", json!({}))["result"]["tools"], "name");
+    assert!(listed.len() == 6 && listed.iter().all(|name| name.starts_with("my-mock.")), "{listed:?}");
+    let held =
+        call(&mut wire, "my-mock.look", json!({})).denied_by("ask-first")["details"]["interaction_id"].take();
+    let answer = json!({"id": held, "decision": "allow"});
+    let own_answer = json!({"name": "animus.interactions.answer", "arguments": answer});
+    assert!(wire.request(1, "tools/call", own_answer).to_string().contains("builtin-tools-off"));
+    site.call(ME, "interactions.answer", answer).ok();
+    let env = seen(call(&mut wire, "my-mock.look", json!({})))["env"].to_string();
+    assert!(env.contains("TOKEN=${MY_MOCK_TOKEN}") && env.contains("MODE=development"), "{env}");
+    assert_eq!(each(&wire.request(1, "resources/list", json!({}))["result"]["resources"], "uri").len(), 3);
+    let read = wire.request(1, "resources/read", json!({"uri": "notes://team/plan"}));
+    assert_eq!(read["error"]["data"]["details"]["policies"][0]["id"], "ask-first");
+}
+
+#[test]
+fn hints_free_tools_only_when_they_are_trusted() {
+    let mock = Mock::new([]);
+    mock.state.lock().tools[0]["annotations"] = json!({"readOnlyHint": true});
+    for (flag, freed) in [("", json!([])), (" --trust-hints", json!(["look"]))] {
+        let site = Site::new();
+        site.write(
+            ".vscode/mcp.json",
+            json!({"servers": {"mock": entry_of(&mock)}, "inputs": []}).to_string(),
+        );
+        let imported = site.line(OPERATOR, &format!("upstream import .vscode/mcp.json{flag}")).ok();
+        assert_eq!(imported["upstreams"][0]["freed"], freed);
+        site.line(OPERATOR, "policy test").ok();
+        let whole: Value =
+            serde_json::from_str(&site.read(imported["entry_file"].as_str().unwrap())).unwrap();
+        let mut wire = client(&site, &whole["servers"]["animus"]);
+        assert_eq!(call(&mut wire, "mock.look", json!({})).0.is_ok(), !flag.is_empty());
+        call(&mut wire, "mock.steps", json!({})).denied_by("ask-first");
+    }
+}
+
+#[test]
+fn nothing_is_overwritten_and_a_wrong_file_is_named() {
+    let site = Site::new();
+    let wrong = [
+        ("{", "line 1"),
+        ("{\"McpServers\": {}}", "under `mcpServers`"),
+        (r#"{"servers": {"a": {}}}"#, "either a `command` or a `url`"),
+    ];
+    for (text, problem) in wrong {
+        site.write("client.json", text)
+            .line(OPERATOR, "upstream import client.json")
+            .fails("invalid_input", problem);
+    }
+    site.line(OPERATOR, "upstream import missing.json").fails("invalid_input", "no such file");
+    assert!(!site.path(".animus/gate.yaml").exists());
+    site.write("client.json", json!({"mcpServers": {"mock": entry_of(&Mock::new([]))}}).to_string());
+    site.write(".animus/gate.yaml", "# mine\n")
+        .line(OPERATOR, "upstream import client.json")
+        .fails("conflict", "not overwritten");
+    assert_eq!(site.read(".animus/gate.yaml"), "# mine\n");
+}
+
+/// The commands of the README's first screen, with this binary.
+fn from_four_real_servers_to_an_approved_write(animus: &Path) {
+    let (site, home) = (Site::new(), Site::on_sqlite());
+    home.write("notes/plan.md", "").write("memory/.keep", "").write("outside", "private");
+    assert!(Command::new("git").args(["init", "-q"]).arg(home.path("code")).status().unwrap().success());
+    let node = |name| repository(&format!("tests/node/node_modules/.bin/mcp-server-{name}"));
+    let servers = json!({
+        "filesystem": {"command": node("filesystem"), "args": [home.path("notes")]},
+        "memory": {"command": node("memory"), "env": {"MEMORY_FILE_PATH": home.path("memory/graph.jsonl")}},
+        "git": {"command": "mcp-server-git", "args": ["--repository", home.path("code")]},
+        "time": {"command": "mcp-server-time", "args": ["--local-timezone=Europe/Paris"]},
+    });
+    home.write("client.json", json!({"mcpServers": servers}).to_string());
+    let mut import = Command::new(animus);
+    import
+        .current_dir(site.root())
+        .envs(site.environment())
+        .args(["upstream", "import", "--json"])
+        .arg(home.path("client.json"));
+    let imported = Outcome::of(import.output().unwrap()).ok();
+    assert!(
+        imported["upstreams"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|it| it["sandboxed"] == true && it["tools"] != 0),
+        "{imported:#}"
+    );
+
+    let mut console = Command::new("sh");
+    let line = imported["console"].as_str().unwrap().replacen("animus", r#"exec "$0""#, 1);
+    console.args(["-c", &format!("{line} --json")]).arg(animus).envs(site.environment());
+    let mut console = Stopped(console.stdout(Stdio::piped()).spawn().unwrap());
+    let said = BufReader::new(console.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let link = serde_json::from_str::<Value>(&said).unwrap()["data"]["url"].take();
+
+    let mut wire = client(&site, &imported["entry"]["mcpServers"]["animus"]);
+    let calls = [
+        ("filesystem.write_file", json!({"path": home.path("notes/plan.md"), "content": "Ship it."})),
+        (
+            "memory.create_entities",
+            json!({"entities": [{"name": "plan", "entityType": "note", "observations": []}]}),
+        ),
+        ("git.git_status", json!({"repo_path": home.path("code")})),
+        ("time.get_current_time", json!({"timezone": "Europe/Paris"})),
+    ];
+    for (tool, arguments) in &calls {
+        call(&mut wire, tool, arguments.clone()).denied_by("ask-first");
+    }
+    assert_eq!(home.read("notes/plan.md"), "");
+    let mut browser = Command::new("node");
+    let approved = browser
+        .arg(repository("tests/node/approve.mjs"))
+        .args([link.as_str().unwrap(), "4"])
+        .output()
+        .unwrap();
+    assert!(approved.status.success(), "{}", String::from_utf8_lossy(&approved.stderr));
+    for (tool, arguments) in calls {
+        let result = call(&mut wire, tool, arguments).ok();
+        assert_ne!(result["isError"], true, "{result}");
+    }
+    assert_eq!(home.read("notes/plan.md"), "Ship it.");
+    assert!(home.read("memory/graph.jsonl").contains("plan"));
+}
+
+pub struct Stopped(pub std::process::Child);
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// `.ci/run` makes the binary under test with `cargo install --git`.
+#[test]
+#[ignore = "needs Node.js, Chromium, and the Python servers on PATH"]
+fn three_commands_lead_to_a_held_write_that_the_console_approves() {
+    from_four_real_servers_to_an_approved_write(&binary());
+}
+
+#[test]
+#[ignore = "needs the same, and ANIMUS_PACKAGED_BIN to name a binary built from `cargo package`'s output"]
+fn the_same_with_the_packaged_crate() {
+    let packaged = std::env::var_os("ANIMUS_PACKAGED_BIN").expect("ANIMUS_PACKAGED_BIN is not set");
+    from_four_real_servers_to_an_approved_write(packaged.as_ref());
+}
