@@ -107,7 +107,8 @@ impl<Schema: DeserializeOwned> Lock<Schema> {
             Err(error) => Err(match serde_json::from_str(text) {
                 Ok(Versioned { version }) if version != VERSION => unknown(version),
                 _ => Error::unavailable(format!(
-                    "{error}; restore it, or remove it and run `animus upstream pin`"
+                    "{}; restore it, or remove it and run `animus upstream pin`",
+                    json::without_rust_names(&error.to_string())
                 ))
                 .within(format_args!("{}:{}", Project::UPSTREAM_LOCK, error.line())),
             }),

@@ -162,7 +162,7 @@ fn removing_any_isolation_guardrail_gives_a_counterexample() {
         ("owner-only", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
         ("interaction-audience", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
         ("tenant-members-only", &["no-cross-tenant"]),
-        ("only-in-person", &["no-model-handles-credentials", "no-model-sheds-history", "persons-only"]),
+        ("only-in-person", &["persons-only", "no-model-handles-credentials", "no-model-sheds-history"]),
         ("blocked", &["blocked-do-nothing"]),
         ("responders-only", &["only-responders-answer"]),
         ("operator-agent-unowned", &["operator-agents-apart"]),

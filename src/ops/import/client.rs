@@ -86,11 +86,17 @@ impl Server {
         let server: Self = json::typed(written)?;
         let is_gateway =
             server.command.as_deref().is_some_and(|command| Path::new(command).ends_with("animus"));
+        let kind = server.kind.as_deref().map(|kind| kind.trim().to_lowercase().replace(['-', '_'], ""));
         Err(Error::invalid(match () {
             () if server.disabled => "it is disabled",
             () if is_gateway => "it is this gateway",
-            () if server.kind.as_deref().is_some_and(|kind| kind.eq_ignore_ascii_case("sse")) => {
+            () if kind.as_deref() == Some("sse") => {
                 "it uses the older HTTP+SSE transport; give its Streamable HTTP address"
+            }
+            () if kind
+                .is_some_and(|kind| !["stdio", "local", "http", "streamablehttp"].contains(&&*kind)) =>
+            {
+                "its `type` is neither `stdio` nor `http`"
             }
             () => return Ok(server),
         }))

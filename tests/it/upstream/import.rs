@@ -44,7 +44,8 @@ fn every_tool_is_held_for_a_person_and_no_secret_is_written_or_shown() {
     let servers = json!({
         "My Mock!": local,
         "read": {"type": "http", "url": format!("http://{closed}/mcp?key=canary-query&v=2"), "headers": {"Authorization": "Bearer canary-header"}},
-        "old": {"type": "sse", "url": "https://example.com/sse"},
+        "old": {"type": "sse", "url": format!("http://{closed}/sse")},
+        "other": {"type": "ws", "url": format!("http://{closed}/ws")},
         "off": {"command": "x", "disabled": true},
         "odd": {"command": "x", "args": "one"},
     });
@@ -52,7 +53,10 @@ fn every_tool_is_held_for_a_person_and_no_secret_is_written_or_shown() {
     let imported = site.write("client.json", saved).line(OPERATOR, "upstream import client.json").ok();
     assert_eq!(each(&imported["upstreams"], "name"), ["my-mock", "server-read"]);
     assert!(imported["upstreams"][1]["notes"].to_string().contains("not pinned"), "{imported}");
-    assert_eq!(Vec::from_iter(imported["skipped"].as_object().unwrap().keys()), ["odd", "off", "old"]);
+    assert_eq!(
+        Vec::from_iter(imported["skipped"].as_object().unwrap().keys()),
+        ["odd", "off", "old", "other"]
+    );
     let files = imported["created"].as_array().unwrap().iter().map(|file| site.read(file.as_str().unwrap()));
     let shown = files
         .chain([imported.to_string(), json!(site.audit("upstream.import")).to_string()])
