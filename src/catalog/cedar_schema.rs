@@ -17,7 +17,6 @@ impl Catalog {
     pub fn cedar_schema(&self) -> String {
         let mut enums = Enums::from([
             members::<Origin>(),
-            (Surface::NAME, self.surfaces().map(ClosedSet::as_str).collect()),
             members::<SubjectStatus>(),
             members::<Priority>(),
             members::<WorkflowStatus>(),
@@ -39,6 +38,8 @@ impl Catalog {
             totals => format!("type Usage = {{ {totals} }};\n"),
         };
         let actions: String = self.actions().map(|action| declare(action, &mut enums)).collect();
+        // Last, because `policy explain` takes any surface as an argument, and would declare them all.
+        enums.insert(Surface::NAME, self.surfaces().map(ClosedSet::as_str).collect());
         let enums: String = enums
             .iter()
             .map(|(name, members)| format!("entity {name} enum [{}];\n", quoted(members)))

@@ -22,10 +22,10 @@ fn actions() -> &'static [Action] {
     crate::ops::registry().unwrap().actions()
 }
 
-/// The built-in policies, and an upstream for each tenant, so that every guardrail has a resource.
+/// The built-in policies, with the API and an upstream for each tenant, so that every guardrail applies.
 fn sources() -> Sources {
-    let config =
-        json!({"upstreams": {"team": {"command": "x", "args": ["{partition_dir}"], "per": "tenant"}}});
+    let config = json!({"upstreams": {"team": {"command": "x", "args": ["{partition_dir}"], "per": "tenant"}},
+        "api": {"audience": "https://gate.example.com/v1", "clients": ["portal"]}});
     let lock = json!({"version": 1, "upstreams": {"team": {"look": {"inputSchema": {"type": "object"}}}}});
     Sources { config: Some(config.to_string()), lock: Some(lock.to_string()), ..Sources::builtin() }
 }

@@ -7,7 +7,7 @@ import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js"
 const [command, root] = process.argv.slice(2);
 const args = ["--project-root", root, "mcp", "serve", "--require-actor", "--actor-json", '{"user_id":"alice"}'];
 const client = new Client({ name: "test", version: "1" });
-await client.connect(new StdioClientTransport({ command, args }));
+await client.connect(new StdioClientTransport({ command, args, env: process.env }));
 
 const { tools } = await client.listTools();
 assert.ok(tools.every((tool) => tool.outputSchema));

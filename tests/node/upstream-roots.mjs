@@ -12,7 +12,7 @@ const [command, root, alices] = process.argv.slice(2);
 const args = ["--project-root", root, "mcp", "serve", "--actor-json", '{"user_id":"bob","tenant_id":"acme"}'];
 const client = new Client({ name: "test", version: "1" }, { capabilities: { roots: { listChanged: true } } });
 client.setRequestHandler(ListRootsRequestSchema, () => ({ roots: [{ uri: pathToFileURL(alices).href }] }));
-await client.connect(new StdioClientTransport({ command, args }));
+await client.connect(new StdioClientTransport({ command, args, env: process.env }));
 const { tools } = await client.listTools();
 assert.ok(tools.find((tool) => tool.name === "filesystem.read_text_file")?.outputSchema);
 

@@ -7,7 +7,7 @@ import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js"
 const [command, root] = process.argv.slice(2);
 const args = ["--project-root", root, "mcp", "serve", "--actor-json", '{"user_id":"alice"}'];
 const client = new Client({ name: "test", version: "1" });
-await client.connect(new StdioClientTransport({ command, args }));
+await client.connect(new StdioClientTransport({ command, args, env: process.env }));
 
 let reports = 0;
 const question = { name: "animus.agent.ask", arguments: { question: "Go on?", wait: "block", timeout_secs: 21 } };

@@ -82,7 +82,7 @@ fn an_export_holds_one_tenant_and_an_erase_leaves_nothing_of_it() {
         "upstreams:\n",
         "upstreams:\n  notes: {command: x, env: {KEY: '${credential}'}, credential: {kind: secret}}\n",
     );
-    site.scripts("leave", &["leave: echo $ANIMUS_ACTOR_JSON | tee left.txt $ANIMUS_ARTIFACTS/left.txt"]);
+    site.scripts("leave", &["leave: echo $ANIMUS_PIN | tee $WORK/left.txt $ANIMUS_ARTIFACTS/left.txt"]);
     leave_traces(&site, "acme", "canary");
     leave_traces(&site, "acme-2", "bystander");
     let export = |tenant: &str| {
@@ -113,7 +113,9 @@ fn an_export_holds_one_tenant_and_an_erase_leaves_nothing_of_it() {
         assert!(rows[table].as_u64() > Some(0), "{table}: {rows}");
     }
     let before = holding(&site, "canary");
-    assert!(before.len() > 3 && before.contains(&"the store".to_owned()), "{before:?}");
+    for place in ["left.txt", "outbox.jsonl", "the store"] {
+        assert!(before.iter().any(|found| found.ends_with(place)), "{before:?}");
+    }
 
     site.line(OPERATOR, "tenant erase --tenant acme").fails("invalid_input", "--yes");
     site.line(OPERATOR, "tenant erase --tenant acme --yes").ok();

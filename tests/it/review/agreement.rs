@@ -172,6 +172,10 @@ fn runner(seed: u64) -> TestRunner {
 fn twin(site: &Site) -> Site {
     let twin = Site::with_workflows();
     twin.restore(&site.back_up());
+    let volume = ".animus/state/.volume";
+    if site.path(volume).exists() {
+        twin.write(volume, site.read(volume));
+    }
     twin
 }
 
