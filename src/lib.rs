@@ -19,11 +19,6 @@
 
 #![allow(refining_impl_trait, reason = "each handler names the kind of result that it returns")]
 
-// Each module imports only from those listed after it.
-#[cfg(any(test, fuzzing))]
-#[doc(hidden)]
-pub mod fuzzing;
-
 // Code that tries to go round a decision. A test checks that each attempt is a compile error.
 #[cfg(must_not_compile = "uses")]
 #[path = "../tests/fixtures/must_not_compile/uses.rs"]
@@ -33,75 +28,37 @@ mod must_not_compile;
 #[path = "../tests/fixtures/must_not_compile/literals.rs"]
 mod must_not_compile;
 
-mod cli;
-
-mod api;
-
-mod console;
-
-mod mcp;
-
-mod http;
+// Each module imports only from those listed after it.
+mod surfaces;
 
 mod ops;
 
 mod review;
 
-mod runner;
-
 mod upstream;
-
-mod webhooks;
 
 mod gate;
 
-mod telemetry;
-
-mod oauth;
-
-mod rpc;
-
-mod process;
-
 mod policy;
-
-mod vault;
 
 mod store;
 
-mod catalog;
+mod system;
 
-mod config;
+mod model;
 
-mod records;
-
-mod turns;
-
-mod identity;
-
-mod files;
-
-mod secret;
-
-mod json;
-
-mod newtypes;
-
-mod visible;
-
-mod spelling;
-
-mod limits;
-
-mod error;
+mod base;
 
 use std::path::Path;
 
-#[doc(hidden)]
-pub use cli::main as run_command_line;
-pub use error::{Error, ErrorCode, Result};
+pub use base::error::{Error, ErrorCode, Result};
 pub use gate::Gate;
-pub use identity::{Account, ActingIdentity, Actor, Caller, Origin};
+pub use model::identity::{Account, ActingIdentity, Actor, Caller, Origin};
+#[doc(hidden)]
+pub use surfaces::cli::main as run_command_line;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use surfaces::fuzzing;
 
 impl Gate {
     /// The gateway of the project in this folder. Its store is made on first use: in the database
@@ -117,7 +74,7 @@ impl Gate {
     }
 
     fn open_on(project_root: &Path, database: Option<store::DatabaseUrl>) -> Result<Self> {
-        let secrets = gate::HostSecrets { database, keys: vault::keys_from_environment() };
-        ops::gate(config::Project::at(project_root)?, secrets, Path::new("animus"))
+        let secrets = gate::HostSecrets { database, keys: store::vault::keys_from_environment() };
+        ops::gate(model::config::Project::at(project_root)?, secrets, Path::new("animus"))
     }
 }

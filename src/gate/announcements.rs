@@ -3,12 +3,12 @@
 use serde::Serialize;
 
 use super::state::WriteCx;
-use crate::config::people::WebhookEvent;
-use crate::error::Result;
-use crate::identity::{AgentName, TenantId, UserId, WorkflowId};
-use crate::json;
-use crate::records::interaction::{Consent, Content, Interaction, InteractionId, InteractionKind};
-use crate::records::{ActionName, Time};
+use crate::base::error::Result;
+use crate::base::json;
+use crate::model::config::people::WebhookEvent;
+use crate::model::identity::{AgentName, TenantId, UserId, WorkflowId};
+use crate::model::records::interaction::{Consent, Content, Interaction, InteractionId, InteractionKind};
+use crate::model::records::{ActionName, Time};
 
 #[derive(Serialize)]
 struct Message<'a> {

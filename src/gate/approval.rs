@@ -7,15 +7,15 @@ use serde_json::{Value, json};
 use super::decision_log::DecisionLog;
 use super::ruling::{Approvable, Ruling, Stop};
 use super::state::{GivenApproval, WriteCx};
-use crate::catalog::Access;
-use crate::error::{Error, ErrorCode, Result};
-use crate::identity::UserId;
-use crate::json;
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::json;
+use crate::model::catalog::Access;
+use crate::model::identity::UserId;
+use crate::model::records::access::Approval;
+use crate::model::records::audit::AuditKind;
+use crate::model::records::interaction::{Consent, Content, Interaction, InteractionStatus};
+use crate::model::records::workflow::Workflow;
 use crate::policy::Approvers;
-use crate::records::access::Approval;
-use crate::records::audit::AuditKind;
-use crate::records::interaction::{Consent, Content, Interaction, InteractionStatus};
-use crate::records::workflow::Workflow;
 use crate::store::Reach;
 
 /// How long an answer stands outside a workflow. In one, it stands while the phase is current.

@@ -7,17 +7,17 @@ use serde_json::{Value, json};
 
 use super::call::{Call, Reply};
 use super::state::{Gate, OnRecord, ReadCx, Transaction};
-use crate::catalog::Access;
-use crate::error::{Error, Result};
-use crate::identity::{Caller, StoredCaller};
-use crate::newtypes::clip;
-use crate::records::Time;
-use crate::records::access::HASH_KEY;
-use crate::records::audit::{AuditEntry, Decided, Decision, Outcome};
-use crate::records::conversation::ConversationKey;
-use crate::records::destination::Destination;
+use crate::base::error::{Error, Result};
+use crate::base::newtypes::clip;
+use crate::base::{json, limits};
+use crate::model::catalog::Access;
+use crate::model::identity::{Caller, StoredCaller};
+use crate::model::records::Time;
+use crate::model::records::access::HASH_KEY;
+use crate::model::records::audit::{AuditEntry, Decided, Decision, Outcome};
+use crate::model::records::conversation::ConversationKey;
+use crate::model::records::destination::Destination;
 use crate::store::{AuditRow, Durability};
-use crate::{json, limits};
 
 const LONGEST_KEPT_STRING: usize = 4096;
 

@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 
 use tokio::sync::oneshot;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::{AuditRow, Durability, Store};
 
 /// Bounds how long one group holds the write lock.

@@ -7,12 +7,12 @@ use super::operation::{Authorized, Context, Operation, Returned};
 use super::ruling::{Approvable, Permit, Ruling, Stop};
 use super::state::{ReadCx, Step, WriteCx};
 use super::target::{Lookup, Target};
-use crate::error::{Error, Result};
-use crate::json;
+use crate::base::error::{Error, Result};
+use crate::base::json;
+use crate::model::records::access::{AccessRequest, Resource};
+use crate::model::records::audit::{AuditEntry, AuditKind, Decision, Outcome};
+use crate::model::records::usage::Usage;
 use crate::policy::{Approvers, Verdict};
-use crate::records::access::{AccessRequest, Resource};
-use crate::records::audit::{AuditEntry, AuditKind, Decision, Outcome};
-use crate::records::usage::Usage;
 use crate::store::AuditRow;
 
 impl ReadCx {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::state::{ReadCx, RunKind};
-use crate::error::{Error, Result};
-use crate::identity::Caller;
+use crate::base::error::{Error, Result};
+use crate::model::identity::Caller;
 
 impl ReadCx {
     /// Whether [`Self::note_block`] would not wait for the network.

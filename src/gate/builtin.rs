@@ -9,11 +9,11 @@ use super::call::Reply;
 use super::ruling::{Approvable, Ruling};
 use super::state::{Continuation, Handler, Step, WriteCx};
 use super::watcher::Woken;
-use crate::catalog::Action;
-use crate::error::{Error, Result};
-use crate::json;
-use crate::records::Time;
-use crate::records::access::AccessRequest;
+use crate::base::error::{Error, Result};
+use crate::base::json;
+use crate::model::catalog::Action;
+use crate::model::records::Time;
+use crate::model::records::access::AccessRequest;
 use crate::store::Awaited;
 
 /// Well within the minute after which common clients give up on a silent call.

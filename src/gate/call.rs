@@ -7,10 +7,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::channels::{Asker, Updates};
 use super::progress::Progress;
-use crate::error::{Error, Result};
-use crate::json::{self, Object, RawObject};
-use crate::records::audit::{AuditKind, RequestIds};
-use crate::telemetry::Observation;
+use crate::base::error::{Error, Result};
+use crate::base::json::{self, Object, RawObject};
+use crate::model::records::audit::{AuditKind, RequestIds};
+use crate::system::telemetry::Observation;
 
 /// The `schema` of a reply or a failure as the command line and the API write it.
 pub const ENVELOPE_SCHEMA: &str = "animus.cli.v1";

@@ -2,9 +2,9 @@
 
 use tokio::sync::{mpsc, oneshot};
 
-use crate::error::{Error, Result};
-use crate::json::Object;
-use crate::rpc::Modes;
+use crate::base::error::{Error, Result};
+use crate::base::json::Object;
+use crate::system::rpc::Modes;
 
 /// The parameters of an elicitation, and where its result goes.
 pub struct Question {

@@ -9,18 +9,18 @@ use super::audit::Standing;
 use super::call::{Presentation, RecordSink};
 use super::operation::Operation;
 use super::state::{Gate, ReadCx, ReadOnlyGate, RunKind, Transaction, WriteCx};
-use crate::catalog::{Access, Action};
-use crate::config::Project;
-use crate::error::{Error, Result};
-use crate::identity::{Caller, Party};
-use crate::json;
+use crate::base::error::{Error, Result};
+use crate::base::json;
+use crate::base::secret::Secret;
+use crate::model::catalog::{Access, Action};
+use crate::model::config::Project;
+use crate::model::identity::{Caller, Party};
+use crate::model::records::Time;
+use crate::model::records::audit::RequestIds;
+use crate::model::records::credential::CredentialPlace;
 use crate::policy::Rulebook;
-use crate::records::Time;
-use crate::records::audit::RequestIds;
-use crate::records::credential::CredentialPlace;
-use crate::secret::Secret;
 use crate::store::{Durability, Lock, Reach, ReadTx, Remembered, Volume, WriteTx};
-use crate::turns::block_on;
+use crate::system::turns::block_on;
 
 impl ReadCx {
     pub fn caller(&self) -> &Caller {

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use super::audit::Standing;
 use super::state::{ReadCx, RunKind, WriteCx};
-use crate::catalog::Action;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::model::catalog::Action;
+use crate::model::records::Time;
+use crate::model::records::conversation::{
+    Conversation, ConversationKey, ConversationName, History, LabelSource,
+};
+use crate::model::records::interaction::{Content, InteractionStatus};
+use crate::model::records::workflow::Workflow;
 use crate::policy::Rulebook;
-use crate::records::Time;
-use crate::records::conversation::{Conversation, ConversationKey, ConversationName, History, LabelSource};
-use crate::records::interaction::{Content, InteractionStatus};
-use crate::records::workflow::Workflow;
 use crate::store::{Lock, ReadTx};
 
 /// A call notes its time only if the last one noted is older than this part of `history.idle`.

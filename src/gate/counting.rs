@@ -3,11 +3,11 @@
 
 use super::audit::Standing;
 use super::state::{ReadCx, Transaction};
-use crate::catalog::{Access, Counter};
-use crate::error::{Error, Result};
-use crate::records::access::AccessRequest;
-use crate::records::conversation::ConversationKey;
-use crate::records::usage::{Amount, CounterName, Spender, Tally, Usage};
+use crate::base::error::{Error, Result};
+use crate::model::catalog::{Access, Counter};
+use crate::model::records::access::AccessRequest;
+use crate::model::records::conversation::ConversationKey;
+use crate::model::records::usage::{Amount, CounterName, Spender, Tally, Usage};
 use crate::store::WriteTx;
 
 /// What a call is to have added to one counter, in all.

@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
+use crate::model::records::access::AccessRequest;
+use crate::model::records::audit::{Decided, Decision, Outcome, PolicyName};
+use crate::model::records::destination::AddressPattern;
+use crate::model::records::interaction::InteractionId;
 use crate::policy::Verdict;
-use crate::records::access::AccessRequest;
-use crate::records::audit::{Decided, Decision, Outcome, PolicyName};
-use crate::records::destination::AddressPattern;
-use crate::records::interaction::InteractionId;
 
 #[derive(Default)]
 pub struct DecisionLog {

@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::call::Call;
 use super::ruling::Ruling;
 use super::state::{ReadOnlyGate, RunKind, WriteCx};
-use crate::error::{Error, Result};
-use crate::identity::Caller;
+use crate::base::error::{Error, Result};
+use crate::model::identity::Caller;
+use crate::model::records::audit::{AuditKind, Decided, Decision, Outcome, PolicyName};
 use crate::policy::Rulebook;
-use crate::records::audit::{AuditKind, Decided, Decision, Outcome, PolicyName};
 
 pub struct DryRun {
     pub decision: Decision,

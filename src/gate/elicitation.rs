@@ -10,13 +10,13 @@ use super::call::{Call, Reply, ReplyData};
 use super::channels::{Question, Questions};
 use super::state::WriteCx;
 use super::upstreams::{Cleared, Delivery, Reservation};
-use crate::catalog::Offer;
-use crate::config::upstream::UpstreamName;
-use crate::error::{Error, Result};
-use crate::json::{self, Object};
-use crate::records::access::AccessRequest;
-use crate::records::audit::AuditKind;
-use crate::rpc::Mode;
+use crate::base::error::{Error, Result};
+use crate::base::json::{self, Object};
+use crate::model::catalog::Offer;
+use crate::model::config::upstream::UpstreamName;
+use crate::model::records::access::AccessRequest;
+use crate::model::records::audit::AuditKind;
+use crate::system::rpc::Mode;
 
 /// Of an upstream's parameters, only these are decided and passed on.
 const PARAMETERS: [&str; 5] = ["mode", "message", "requestedSchema", "url", "elicitationId"];

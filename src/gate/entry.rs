@@ -18,20 +18,20 @@ use super::sealer::Sealer;
 use super::state::{Gate, ReadCx, ReadOnlyGate, Registry, RunKind, Shared, WriteCx};
 use super::upstreams::Upstreams;
 use super::watcher::Watcher;
-use crate::catalog::{Access, Action};
-use crate::config::Project;
-use crate::error::Result;
-use crate::identity::{Caller, Party};
+use crate::base::error::Result;
+use crate::base::secret::Secret;
+use crate::model::catalog::{Access, Action};
+use crate::model::config::Project;
+use crate::model::identity::{Caller, Party};
+use crate::model::records::Time;
+use crate::model::records::audit::{AuditKind, Outcome};
+use crate::model::records::chain::{Mark, Verification};
+use crate::model::records::rule_set::RuleScope;
 use crate::policy::Rulebook;
-use crate::records::Time;
-use crate::records::audit::{AuditKind, Outcome};
-use crate::records::chain::{Mark, Verification};
-use crate::records::rule_set::RuleScope;
-use crate::secret::Secret;
+use crate::store::vault::Vault;
 use crate::store::{Awaited, DatabaseUrl, ReadTx, Store};
-use crate::telemetry::{Ended, Telemetry};
-use crate::turns::block_on;
-use crate::vault::Vault;
+use crate::system::telemetry::{Ended, Telemetry};
+use crate::system::turns::block_on;
 
 /// What a gate is given by its host, and must not find in the project's files.
 #[derive(Default)]

@@ -9,9 +9,9 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::error::{Error, Result};
-use crate::identity::Party;
-use crate::turns::{Turn, Turns};
+use crate::base::error::{Error, Result};
+use crate::model::identity::Party;
+use crate::system::turns::{Turn, Turns};
 
 /// How many calls may be at blocking work at once. It is all CPU or SQLite, so more would not help.
 const HANDLER_THREADS: usize = 8;

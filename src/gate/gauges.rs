@@ -1,8 +1,8 @@
 //! How busy a gate is, for its metrics.
 
 use super::state::Gate;
-use crate::records::Time;
-use crate::telemetry::{Gauges, Metrics};
+use crate::model::records::Time;
+use crate::system::telemetry::{Gauges, Metrics};
 
 impl Gate {
     /// Calls are counted from the first use of this.

@@ -9,15 +9,15 @@ use super::call::{Call, Reply, ReplyData};
 use super::ruling::Stop;
 use super::state::{Gate, ReadCx, RunKind};
 use super::upstreams::UpstreamRequest;
-use crate::catalog::{Offer, ResourceUri, UpstreamTool};
-use crate::config::upstream::UpstreamName;
-use crate::error::{Error, ErrorCode, Result};
-use crate::identity::Caller;
-use crate::json::{Object, RawObject};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::json::{Object, RawObject};
+use crate::model::catalog::{Offer, ResourceUri, UpstreamTool};
+use crate::model::config::upstream::UpstreamName;
+use crate::model::identity::Caller;
+use crate::model::records::access::{AccessRequest, Approval};
+use crate::model::records::audit::AuditKind;
+use crate::model::records::destination::AddressPattern;
 use crate::policy::{Approvers, Verdict};
-use crate::records::access::{AccessRequest, Approval};
-use crate::records::audit::AuditKind;
-use crate::records::destination::AddressPattern;
 
 #[derive(Clone, Copy)]
 enum Need<'a> {

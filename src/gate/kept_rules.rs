@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::config::GateConfig;
-use crate::config::upstream::{PARTITION_DIR, Per, Tenancy, Upstream};
-use crate::error::Result;
-use crate::json::Object;
+use crate::base::error::Result;
+use crate::base::json::Object;
+use crate::model::config::GateConfig;
+use crate::model::config::upstream::{PARTITION_DIR, Per, Tenancy, Upstream};
+use crate::model::records::rule_set::{KeptPolicyFile, LiveRules, RuleSet};
 use crate::policy::Rulebook;
 use crate::policy::source::PolicyFile;
-use crate::records::rule_set::{KeptPolicyFile, LiveRules, RuleSet};
 
 impl LiveRules for Rulebook {
     fn rule_set_hash(&self) -> &str {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::records::conversation::{Conversation, LabelName};
-use crate::records::usage::{Amount, CounterName, Spender, Tally, Usage};
+use crate::model::records::conversation::{Conversation, LabelName};
+use crate::model::records::usage::{Amount, CounterName, Spender, Tally, Usage};
 
 #[derive(Default)]
 pub struct CallMemory {

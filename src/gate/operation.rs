@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::ruling::{Permit, Stop};
 use super::state::{ReadCx, Step, Wait, WriteCx};
 use super::target::{Lookup, Target};
-use crate::catalog::{Access, Declaration};
-use crate::error::{Error, Result};
-use crate::identity::Caller;
-use crate::json::Object;
-use crate::records::Time;
+use crate::base::error::{Error, Result};
+use crate::base::json::Object;
+use crate::model::catalog::{Access, Declaration};
+use crate::model::identity::Caller;
+use crate::model::records::Time;
 use crate::store::Awaited;
 
 /// One operation. Its tool, command, Cedar action and reference entry all come from this.

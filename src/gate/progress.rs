@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::json::Object;
+use crate::base::json::Object;
 
 /// With this many unread, a new report replaces the last one.
 const MOST_UNREAD: usize = 16;

@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use super::state::ReadCx;
-use crate::error::{Error, Result};
-use crate::newtypes::clip;
+use crate::base::error::{Error, Result};
+use crate::base::newtypes::clip;
+use crate::model::records::access::AccessRequest;
 use crate::policy::Verdict;
-use crate::records::access::AccessRequest;
 
 impl ReadCx {
     /// Says so if the call would have been held, had it a responder beside its own user.

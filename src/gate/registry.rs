@@ -7,10 +7,10 @@ use super::operation::{Context, Operation, Returned};
 use super::ruling::Stop;
 use super::state::{Handler, ReadCx, Registry, RunKind, Step, WriteCx};
 use super::target::Target;
-use crate::catalog::{Action, Audience, Declaration};
-use crate::config::Project;
-use crate::error::{Error, Result};
-use crate::json::{self, Object};
+use crate::base::error::{Error, Result};
+use crate::base::json::{self, Object};
+use crate::model::catalog::{Action, Audience, Declaration};
+use crate::model::config::Project;
 
 impl Registry {
     pub fn add<O: Operation>(&mut self) -> Result<()> {

@@ -13,10 +13,10 @@ use super::elicitation::OwnClient;
 use super::ruling::{Ruling, Stop};
 use super::state::WriteCx;
 use super::upstreams::{Allowed, Cleared, Delivery, Reservation, UpstreamRequest};
-use crate::catalog::{Action, Offer, UpstreamTool};
-use crate::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::model::catalog::{Action, Offer, UpstreamTool};
+use crate::model::records::access::AccessRequest;
 use crate::policy::{Approvers, Verdict};
-use crate::records::access::AccessRequest;
 use crate::store::Volume;
 
 enum Admission {

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
-use crate::catalog::Action;
-use crate::config::Project;
-use crate::error::{Error, ErrorCode, Result};
-use crate::files::STILL;
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::files::STILL;
+use crate::model::catalog::Action;
+use crate::model::config::Project;
 use crate::policy::overlooked::OverlookedLog;
 use crate::policy::stamps::Stamps;
 use crate::policy::{Rulebook, Sources};

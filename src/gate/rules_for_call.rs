@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::state::{Gate, RunKind};
-use crate::catalog::{Access, Action};
-use crate::error::Result;
-use crate::identity::Caller;
+use crate::base::error::Result;
+use crate::model::catalog::{Access, Action};
+use crate::model::identity::Caller;
+use crate::model::records::rule_set::RuleScope;
 use crate::policy::Rulebook;
-use crate::records::rule_set::RuleScope;
 
 impl Gate {
     /// Waits until the rules in force reflect every change that was written before now.

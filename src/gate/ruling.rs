@@ -1,6 +1,6 @@
 //! What a decision comes to.
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::policy::Approvers;
 
 #[must_use]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::store::Store;
 
 /// How long records gather. Sealing many at once costs far less for each.

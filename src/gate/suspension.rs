@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 
 use super::ruling::Stop;
 use super::state::{ReadCx, WriteCx};
-use crate::error::Result;
-use crate::identity::{Caller, StoredCaller, Surface, WorkflowId};
-use crate::json;
-use crate::records::interaction::Interaction;
-use crate::records::workflow::Workflow;
+use crate::base::error::Result;
+use crate::base::json;
+use crate::model::identity::{Caller, StoredCaller, Surface, WorkflowId};
+use crate::model::records::interaction::Interaction;
+use crate::model::records::workflow::Workflow;
 
 impl ReadCx {
     /// Identifies "the same call": identity, tool and input, on any surface. In a workflow it is

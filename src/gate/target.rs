@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::error::Error;
-use crate::identity::Caller;
-use crate::records::access::{Facts, Resource, ResourceType};
-use crate::records::dispatch::QueueEntry;
-use crate::records::grant::Grant;
-use crate::records::interaction::Interaction;
-use crate::records::subject::{Subject, SubjectFacts, SubjectId};
-use crate::records::workflow::Workflow;
+use crate::base::error::Error;
+use crate::model::identity::Caller;
+use crate::model::records::access::{Facts, Resource, ResourceType};
+use crate::model::records::dispatch::QueueEntry;
+use crate::model::records::grant::Grant;
+use crate::model::records::interaction::Interaction;
+use crate::model::records::subject::{Subject, SubjectFacts, SubjectId};
+use crate::model::records::workflow::Workflow;
 
 /// A record that is hidden from whoever the subjects behind it are hidden from.
 #[derive(Clone, Copy)]

@@ -11,13 +11,13 @@ use super::call::{Call, Presentation, Reply};
 use super::channels::{Asker, Questions, Updates};
 use super::progress::Progress;
 use super::ruling::Permit;
-use crate::catalog::{Catalog, Offer, UpstreamTool};
-use crate::error::{Error, Result};
-use crate::identity::{Account, Caller};
-use crate::json::{self, Object};
-use crate::records::access::PathFacts;
-use crate::rpc;
-use crate::telemetry::Gauges;
+use crate::base::error::{Error, Result};
+use crate::base::json::{self, Object};
+use crate::model::catalog::{Catalog, Offer, UpstreamTool};
+use crate::model::identity::{Account, Caller};
+use crate::model::records::access::PathFacts;
+use crate::system::rpc;
+use crate::system::telemetry::Gauges;
 
 pub trait Upstreams: Send + Sync {
     /// Checks the arguments against the pin, and resolves their paths. It starts nothing.

@@ -6,17 +6,17 @@ use serde_json::json;
 use super::conversation::as_seen;
 use super::state::{Gate, ReadCx};
 use super::target::{AboutSubjects, Lookup, Record, Target};
-use crate::error::{Error, Result};
-use crate::identity::{Account, Caller};
+use crate::base::error::{Error, Result};
+use crate::model::identity::{Account, Caller};
+use crate::model::records::Time;
+use crate::model::records::access::{AccessRequest, Facts};
+use crate::model::records::audit::Decided;
+use crate::model::records::conversation::{ConversationKey, History};
+use crate::model::records::dispatch::QueueEntry;
+use crate::model::records::interaction::Reference;
+use crate::model::records::subject::{Subject, SubjectFacts, SubjectId};
+use crate::model::records::workflow::Workflow;
 use crate::policy::{Rulebook, Verdict, VisibilityCache};
-use crate::records::Time;
-use crate::records::access::{AccessRequest, Facts};
-use crate::records::audit::Decided;
-use crate::records::conversation::{ConversationKey, History};
-use crate::records::dispatch::QueueEntry;
-use crate::records::interaction::Reference;
-use crate::records::subject::{Subject, SubjectFacts, SubjectId};
-use crate::records::workflow::Workflow;
 use crate::store::{Lock, Reach, ReadTx, WriteTx};
 
 /// The request for a subject, and the denial by which a site policy hides it.

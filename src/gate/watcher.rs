@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::{Awaited, Changes, Store};
 
 const TICK: Duration = Duration::from_millis(30);

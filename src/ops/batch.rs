@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::limits;
+use crate::base::newtypes::closed_set;
 use crate::gate::{Stop, WriteCx};
-use crate::limits;
-use crate::newtypes::closed_set;
 
 closed_set! {
     #[derive(Default)]

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::config::credential::{CredentialKind, CredentialSource};
-use crate::config::upstream::{Tenancy, UpstreamName};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::secret::Secret;
 use crate::gate::{Authorized, Operation, ReadCx, Registry, Scope, WriteCx};
-use crate::records::Time;
-use crate::records::credential::{CredentialOwner, CredentialPlace};
-use crate::secret::Secret;
+use crate::model::catalog::Declaration;
+use crate::model::config::credential::{CredentialKind, CredentialSource};
+use crate::model::config::upstream::{Tenancy, UpstreamName};
+use crate::model::records::Time;
+use crate::model::records::credential::{CredentialOwner, CredentialPlace};
 use crate::upstream::grant::{self, Grant};
 
 pub fn register(registry: &mut Registry) -> Result<()> {

@@ -3,18 +3,18 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::config::credential::CredentialSource;
-use crate::config::upstream::{Per, Tenancy, UpstreamName};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::limits;
+use crate::base::secret::Secret;
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Scope, Whole, WriteCx};
-use crate::identity::{TenantId, UserId};
-use crate::limits;
-use crate::records::Time;
-use crate::records::credential::{CredentialOwner, CredentialPlace};
-use crate::secret::Secret;
+use crate::model::catalog::Declaration;
+use crate::model::config::credential::CredentialSource;
+use crate::model::config::upstream::{Per, Tenancy, UpstreamName};
+use crate::model::identity::{TenantId, UserId};
+use crate::model::records::Time;
+use crate::model::records::credential::{CredentialOwner, CredentialPlace};
 use crate::store::Lock;
-use crate::vault::{PublicKeys, Rotation};
+use crate::store::vault::{PublicKeys, Rotation};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Set>()?;

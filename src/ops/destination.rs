@@ -3,14 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::catalog::further::{Further, On, When};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::limits::Limit;
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Scope, Stop, WriteCx, perform};
-use crate::limits::Limit;
-use crate::records::Time;
-use crate::records::destination::AddressPattern;
-use crate::records::interaction::{Consent, Content, Interaction};
+use crate::model::catalog::Declaration;
+use crate::model::catalog::further::{Further, On, When};
+use crate::model::records::Time;
+use crate::model::records::destination::AddressPattern;
+use crate::model::records::interaction::{Consent, Content, Interaction};
 
 const KNOWN: Limit = Limit::new(1000, "1,000 destinations");
 

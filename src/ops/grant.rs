@@ -6,15 +6,15 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::catalog::further::{Further, On, When};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Lookup, Operation, Presentation, ReadCx, Registry, Scope, Stop, WriteCx};
-use crate::identity::{Account, Caller, GrantScope};
-use crate::records::ActionName;
-use crate::records::grant::{Grant, GrantId};
-use crate::records::interaction::{Consent, Content, Interaction};
-use crate::records::{Data, Moment, Time};
+use crate::model::catalog::Declaration;
+use crate::model::catalog::further::{Further, On, When};
+use crate::model::identity::{Account, Caller, GrantScope};
+use crate::model::records::ActionName;
+use crate::model::records::grant::{Grant, GrantId};
+use crate::model::records::interaction::{Consent, Content, Interaction};
+use crate::model::records::{Data, Moment, Time};
 
 const LONGEST: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 const USUAL: &str = "30d";

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Operation, ReadCx, Registry, Scope, Whole, WriteCx};
-use crate::identity::{ConversationId, WorkflowId};
-use crate::records::conversation::{Conversation, ConversationKey, ConversationName};
-use crate::records::usage::{Amount, CounterName};
-use crate::records::{Moment, Time};
+use crate::model::catalog::Declaration;
+use crate::model::identity::{ConversationId, WorkflowId};
+use crate::model::records::conversation::{Conversation, ConversationKey, ConversationName};
+use crate::model::records::usage::{Amount, CounterName};
+use crate::model::records::{Moment, Time};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Show>()?;

@@ -3,11 +3,11 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::catalog::Declaration;
-use crate::config::Project;
-use crate::error::Result;
-use crate::files;
+use crate::base::error::Result;
+use crate::base::files;
 use crate::gate::{Authorized, Nothing, Operation, Registry, Whole, WriteCx};
+use crate::model::catalog::Declaration;
+use crate::model::config::Project;
 
 const STARTERS: &[(&str, &str)] = &[
     (Project::GATE_CONFIG, include_str!("starter/gate.yaml")),

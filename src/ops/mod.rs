@@ -18,11 +18,13 @@ mod policy;
 #[cfg(test)]
 mod reference;
 mod roster;
+pub mod runner;
 mod store;
 mod subject;
 mod tools;
 mod upstream;
 mod webhook;
+pub mod webhook_sender;
 mod workflow;
 
 use std::path::Path;
@@ -31,9 +33,9 @@ use std::sync::{Arc, LazyLock};
 pub use audit::activity::{Activity, Event};
 pub use console::{Connection, Person};
 
-use crate::config::Project;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::gate::{Gate, HostSecrets, Registry};
+use crate::model::config::Project;
 use crate::upstream::Proxy;
 
 #[rustfmt::skip]

@@ -4,14 +4,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{page, workflow};
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Lookup, Operation, ReadCx, Registry};
-use crate::identity::WorkflowId;
-use crate::records::PhaseId;
-use crate::records::RunId;
-use crate::records::run::{Event, EventKind, PhaseOutput};
-use crate::records::workflow::Workflow;
+use crate::model::catalog::Declaration;
+use crate::model::identity::WorkflowId;
+use crate::model::records::PhaseId;
+use crate::model::records::RunId;
+use crate::model::records::run::{Event, EventKind, PhaseOutput};
+use crate::model::records::workflow::Workflow;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Transcript>()?;

@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::{json, limits};
 use crate::gate::ReadCx;
-use crate::{json, limits};
 
 /// The usual rule of thumb for JSON and English.
 const BYTES_PER_TOKEN: usize = 4;

@@ -6,10 +6,10 @@ use std::fmt::Write;
 use expect_test::expect_file;
 use serde_json::{Value, json};
 
-use crate::catalog::further::{Further, On, When};
-use crate::catalog::{Action, cedar_type};
-use crate::config::GateConfig;
-use crate::config::workflows::file::WorkflowFile;
+use crate::model::catalog::further::{Further, On, When};
+use crate::model::catalog::{Action, cedar_type};
+use crate::model::config::GateConfig;
+use crate::model::config::workflows::file::WorkflowFile;
 use crate::policy::Sources;
 
 fn actions() -> &'static [Action] {

@@ -6,17 +6,17 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::config::Project;
-use crate::config::workflows::file::{Mode, Profile, WorkflowDefinition, WorkflowFile};
-use crate::config::workflows::{Finding, WorkflowConfig, partition_folder};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::json;
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Scope, Whole};
-use crate::identity::{Actor, AgentName};
-use crate::json;
-use crate::records::Data;
-use crate::records::PhaseId;
-use crate::records::workflow::WorkflowRef;
+use crate::model::catalog::Declaration;
+use crate::model::config::Project;
+use crate::model::config::workflows::file::{Mode, Profile, WorkflowDefinition, WorkflowFile};
+use crate::model::config::workflows::{Finding, WorkflowConfig, partition_folder};
+use crate::model::identity::{Actor, AgentName};
+use crate::model::records::Data;
+use crate::model::records::PhaseId;
+use crate::model::records::workflow::WorkflowRef;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<GetConfig>()?;

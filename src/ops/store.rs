@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::secret::Secret;
 use crate::gate::{Authorized, Operation, Registry, Whole, WriteCx};
-use crate::secret::Secret;
+use crate::model::catalog::Declaration;
 use crate::store::DatabaseUrl;
 
 pub fn register(registry: &mut Registry) -> Result<()> {

@@ -4,12 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::catalog::{Action, Declaration};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::json::Object;
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Scope};
-use crate::identity::Caller;
-use crate::json::Object;
-use crate::records::Title;
+use crate::model::catalog::{Action, Declaration};
+use crate::model::identity::Caller;
+use crate::model::records::Title;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<List>()?;

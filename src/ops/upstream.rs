@@ -3,14 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Access, Action, Declaration};
-use crate::config::Project;
-use crate::config::upstream::{Endpoint, Tenancy, UpstreamName};
-use crate::error::{Error, Result};
-use crate::files;
+use crate::base::error::{Error, Result};
+use crate::base::files;
+use crate::base::secret::Secret;
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
-use crate::records::ActionName;
-use crate::secret::Secret;
+use crate::model::catalog::{Access, Action, Declaration};
+use crate::model::config::Project;
+use crate::model::config::upstream::{Endpoint, Tenancy, UpstreamName};
+use crate::model::records::ActionName;
 use crate::upstream::pinning::{self, ChangeKind, Proposal, Review};
 
 pub fn register(registry: &mut Registry) -> Result<()> {

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::catalog::Declaration;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::gate::{Authorized, Nothing, Operation, Registry, Whole, WriteCx};
-use crate::webhooks::{self, Sent};
+use crate::model::catalog::Declaration;
+use crate::ops::webhook_sender::{self, Sent};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Deliver>()
@@ -38,7 +38,7 @@ impl Operation for Deliver {
         let configured = cx.rules().config.webhooks.clone();
         cx.commit_then_act(|gate| {
             let store = gate.store().clone();
-            let sent = gate.block_on(async move { webhooks::deliver(&store, &configured).await })?;
+            let sent = gate.block_on(async move { webhook_sender::deliver(&store, &configured).await })?;
             Ok(Delivered { sent, waiting: gate.store().read()?.count_deliveries()? })
         })
     }

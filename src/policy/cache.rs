@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use blake3::Hash;
 
 use super::index::Entry;
-use crate::config::Project;
-use crate::error::Result;
-use crate::{files, json};
+use crate::base::error::Result;
+use crate::base::{files, json};
+use crate::model::config::Project;
 
 const FILE: &str = "policy-index";
 /// Raise it when an entry comes to mean something else, so that older files count as stale.

@@ -8,10 +8,10 @@ use cedar_policy::PolicySet;
 use super::context_use::ContextUse;
 use super::index::Slice;
 use super::source::PolicyFile;
-use crate::catalog::Catalog;
-use crate::error::{Error, Result};
-use crate::limits;
-use crate::records::conversation::LabelName;
+use crate::base::error::{Error, Result};
+use crate::base::limits;
+use crate::model::catalog::Catalog;
+use crate::model::records::conversation::LabelName;
 
 /// They are parsed when a call first needs one.
 #[derive(Default)]

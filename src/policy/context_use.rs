@@ -4,8 +4,8 @@ use cedar_policy::{EntityUid, Policy};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::error::{Error, Result};
-use crate::records::access::ResourceType;
+use crate::base::error::{Error, Result};
+use crate::model::records::access::ResourceType;
 
 /// Each chain of attributes that the policy reads or tests on `context`. A bare `context` is
 /// the empty chain.

@@ -13,11 +13,11 @@ use super::context_use::ContextUse;
 use super::index::annotation;
 use super::input::{Hashes, HiddenNulls};
 use super::rulebook::Rulebook;
-use crate::catalog::Action;
-use crate::error::{Error, ErrorCode, Result};
-use crate::identity::{Account, Caller, UserId};
-use crate::records::access::{AccessRequest, Approval, Facts};
-use crate::records::audit::PolicyName;
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::model::catalog::Action;
+use crate::model::identity::{Account, Caller, UserId};
+use crate::model::records::access::{AccessRequest, Approval, Facts};
+use crate::model::records::audit::PolicyName;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
 #[must_use]

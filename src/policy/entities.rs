@@ -8,11 +8,11 @@ use cedar_policy::{
 };
 use parking_lot::RwLock;
 
-use crate::catalog::Action;
-use crate::error::{Error, Result};
-use crate::identity::{Account, Caller};
-use crate::newtypes::ClosedSet;
-use crate::records::access::{Facts, Resource};
+use crate::base::error::{Error, Result};
+use crate::base::newtypes::ClosedSet;
+use crate::model::catalog::Action;
+use crate::model::identity::{Account, Caller};
+use crate::model::records::access::{Facts, Resource};
 
 /// An attribute, which is left out if it has no value.
 pub type Attribute = (&'static str, Option<Expression>);

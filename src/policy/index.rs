@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use super::context_use::ContextUse;
 use super::request::KeptParties;
 use super::source::PolicyFile;
-use crate::catalog::Action;
-use crate::error::{Error, Result};
-use crate::identity::Account;
-use crate::records::ActionName;
+use crate::base::error::{Error, Result};
+use crate::model::catalog::Action;
+use crate::model::identity::Account;
+use crate::model::records::ActionName;
 
 /// Bounds the memory of a server that sees many tenants.
 const MOST_SLICES: usize = 4096;

@@ -6,9 +6,9 @@ use cedar_policy::RestrictedExpression as Expression;
 use serde_json::Value;
 
 use super::entities::{text, uid};
-use crate::catalog::cedar_type::CedarType;
-use crate::error::{Error, Result};
-use crate::records::access::HASH_KEY;
+use crate::base::error::{Error, Result};
+use crate::model::catalog::cedar_type::CedarType;
+use crate::model::records::access::HASH_KEY;
 
 pub use nulls::HiddenNulls;
 

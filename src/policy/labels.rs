@@ -4,10 +4,10 @@ use super::context_use::ContextUse;
 use super::decide::evaluate;
 use super::input::{Hashes, HiddenNulls};
 use super::rulebook::Rulebook;
-use crate::error::Result;
-use crate::identity::Caller;
-use crate::records::access::AccessRequest;
-use crate::records::conversation::LabelName;
+use crate::base::error::Result;
+use crate::model::identity::Caller;
+use crate::model::records::access::AccessRequest;
+use crate::model::records::conversation::LabelName;
 
 impl Rulebook {
     /// Whether calls must read and add to their conversations.

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use walkdir::{DirEntry, WalkDir};
 
 use super::source;
-use crate::config::Project;
-use crate::files;
+use crate::base::files;
+use crate::model::config::Project;
 
 /// How deep a stray file is looked for in the folders beside the policies.
 const DEPTH_BESIDE: usize = 4;

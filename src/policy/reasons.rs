@@ -7,9 +7,9 @@ use cedar_policy::Effect;
 use super::context_use::context_paths;
 use super::decide::Verdict;
 use super::rulebook::Rulebook;
-use crate::error::Result;
-use crate::identity::Caller;
-use crate::records::access::AccessRequest;
+use crate::base::error::Result;
+use crate::model::identity::Caller;
+use crate::model::records::access::AccessRequest;
 
 #[derive(Default)]
 pub struct Read {

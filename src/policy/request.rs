@@ -10,14 +10,14 @@ use parking_lot::Mutex;
 use super::context_use::ContextUse;
 use super::entities::{Attribute, EntityBuilder, member, present, record, text, uid};
 use super::input::{self, Hashes};
-use crate::catalog::{Action, Counter};
-use crate::error::{Error, Result};
-use crate::identity::{Account, Caller};
-use crate::records::ActionName;
-use crate::records::access::{AccessRequest, Approval, Facts, PathFacts, Resource};
-use crate::records::conversation::History;
-use crate::records::destination::Destination;
-use crate::records::usage::Usage;
+use crate::base::error::{Error, Result};
+use crate::model::catalog::{Action, Counter};
+use crate::model::identity::{Account, Caller};
+use crate::model::records::ActionName;
+use crate::model::records::access::{AccessRequest, Approval, Facts, PathFacts, Resource};
+use crate::model::records::conversation::History;
+use crate::model::records::destination::Destination;
+use crate::model::records::usage::Usage;
 
 /// Bounds the memory of a server that sees many accounts.
 const MOST_KEPT: usize = 4096;

@@ -8,9 +8,9 @@ use super::conditions::Conditions;
 use super::index::PolicyIndex;
 use super::source::{BUILTIN, PolicyFile, WITHOUT_BUILTIN_TOOLS};
 use super::{cache, overlooked, source, validate};
-use crate::catalog::{Action, Catalog};
-use crate::config::{GateConfig, Project, yaml};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::model::catalog::{Action, Catalog};
+use crate::model::config::{GateConfig, Project, yaml};
 
 /// The texts that a rulebook is made from.
 #[derive(Debug, Clone, PartialEq, Eq)]

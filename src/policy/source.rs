@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::error::{Error, Result};
-use crate::files;
+use crate::base::error::{Error, Result};
+use crate::base::files;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PolicyFile {

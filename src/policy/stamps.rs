@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::config::Project;
-use crate::files::{self, STILL};
+use crate::base::files::{self, STILL};
+use crate::model::config::Project;
 
 /// The state of `gate.yaml`, the pins, the policy files and their folders. A missing file has none.
 #[derive(Clone, PartialEq, Eq)]

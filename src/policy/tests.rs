@@ -9,12 +9,12 @@ use serde_json::json;
 use super::input::Hashes;
 use super::source::PolicyFile;
 use super::{Rulebook, Sources, Verdict, VisibilityCache, decide, request};
-use crate::config::Project;
-use crate::identity::{Actor, Caller, IdentityFlags, Surface};
-use crate::json;
-use crate::records::Time;
-use crate::records::access::{AccessRequest, Approval, Resource};
-use crate::records::subject::{SubjectFacts, SubjectId};
+use crate::base::json;
+use crate::model::config::Project;
+use crate::model::identity::{Actor, Caller, IdentityFlags, Surface};
+use crate::model::records::Time;
+use crate::model::records::access::{AccessRequest, Approval, Resource};
+use crate::model::records::subject::{SubjectFacts, SubjectId};
 
 const GET: &str = "animus.subject.get";
 const DELETE: &str = "animus.subject.delete";

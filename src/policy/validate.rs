@@ -14,12 +14,12 @@ use super::diagnosis::{self, Finding, Vocabulary};
 use super::index::{Entry, PolicyIndex, give_way, named};
 use super::source::PolicyFile;
 use super::{conditions, context_use};
-use crate::catalog::cedar_type::CedarType;
-use crate::catalog::{Action, Catalog};
-use crate::config::Project;
-use crate::error::{Error, Result};
-use crate::limits;
-use crate::spelling::suggestion;
+use crate::base::error::{Error, Result};
+use crate::base::limits;
+use crate::base::spelling::suggestion;
+use crate::model::catalog::cedar_type::CedarType;
+use crate::model::catalog::{Action, Catalog};
+use crate::model::config::Project;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {

@@ -1,14 +1,14 @@
 //! What a caller would be told about a call, from the requests that the call makes.
 
 use super::steps::Step;
-use crate::error::Result;
-use crate::identity::Caller;
-use crate::newtypes::closed_set;
+use crate::base::error::Result;
+use crate::base::newtypes::closed_set;
+use crate::model::identity::Caller;
+use crate::model::records::ActionName;
+use crate::model::records::access::{AccessRequest, Approval};
+use crate::model::records::audit::PolicyName;
 use crate::policy::partial::{Outlook, Unknown};
 use crate::policy::{Approvers, Rulebook, Verdict};
-use crate::records::ActionName;
-use crate::records::access::{AccessRequest, Approval};
-use crate::records::audit::PolicyName;
 
 closed_set! {
     pub Answer {

@@ -1,7 +1,7 @@
 //! A caller that an author describes, in a test case or to `explain`.
 
-use crate::error::{Error, Result};
-use crate::identity::{Caller, ClientId, IdentityFlags, Surface};
+use crate::base::error::{Error, Result};
+use crate::model::identity::{Caller, ClientId, IdentityFlags, Surface};
 
 /// How the call arrives. What is left out follows from the rest.
 pub struct Arrival {

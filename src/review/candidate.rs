@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::revision::Checkout;
-use crate::config::Project;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::ReadOnlyGate;
+use crate::model::config::Project;
 use crate::policy::{Rulebook, Sources};
 
 pub struct Folder {

@@ -13,16 +13,16 @@ use super::replay::Again;
 use super::replay::definitions::Definitions;
 use super::view::RequestView;
 use super::wording::{indented, list};
-use crate::catalog::Action;
-use crate::catalog::further::{Further, On};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::spelling::suggestion;
 use crate::gate::{Call, DryRun, ReadOnlyGate};
-use crate::identity::Caller;
+use crate::model::catalog::Action;
+use crate::model::catalog::further::{Further, On};
+use crate::model::identity::Caller;
+use crate::model::records::ActionName;
+use crate::model::records::audit::{Decided, Decision, Outcome, PolicyName};
 use crate::policy::input::Hashes;
 use crate::policy::{Approvers, Rulebook, request};
-use crate::records::ActionName;
-use crate::records::audit::{Decided, Decision, Outcome, PolicyName};
-use crate::spelling::suggestion;
 use crate::store::{AuditFilter, ReadTx};
 
 #[derive(Serialize, JsonSchema)]

@@ -8,13 +8,13 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::wording::{list, table};
-use crate::config::{GateConfig, Project, yaml};
-use crate::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, ErrorCode, Result};
 use crate::gate::ReadOnlyGate;
+use crate::model::config::{GateConfig, Project, yaml};
+use crate::model::records::Time;
+use crate::model::records::rule_set::{KeptPolicyFile, RuleScope, RuleSet};
 use crate::policy::source::PolicyFile;
 use crate::policy::{Rulebook, Sources};
-use crate::records::Time;
-use crate::records::rule_set::{KeptPolicyFile, RuleScope, RuleSet};
 use crate::store::ReadTx;
 
 const MOST_CHANGES_SHOWN: usize = 4;

@@ -8,9 +8,9 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use tempfile::TempDir;
 
 use super::candidate::Folder;
-use crate::config::Project;
-use crate::error::{Error, Result};
-use crate::files;
+use crate::base::error::{Error, Result};
+use crate::base::files;
+use crate::model::config::Project;
 
 /// Where the replaced set is kept. Applying it undoes the change.
 pub const PREVIOUS: &str = Project::PREVIOUS_POLICIES;

@@ -4,8 +4,8 @@
 use std::borrow::Cow;
 
 use super::candidate::Folder;
-use crate::catalog::Catalog;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::model::catalog::Catalog;
 use crate::policy::index::PolicyIndex;
 use crate::policy::source::PolicyFile;
 use crate::policy::validate;

@@ -4,10 +4,10 @@ use cedar_policy::Effect;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::error::Result;
-use crate::newtypes::closed_set;
+use crate::base::error::Result;
+use crate::base::newtypes::closed_set;
+use crate::model::records::audit::PolicyName;
 use crate::policy::index::PolicyIndex;
-use crate::records::audit::PolicyName;
 
 closed_set! {
     pub PolicyEffect { Permit = "permit", Forbid = "forbid" }

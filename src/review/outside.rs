@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::wording::list;
-use crate::config::credential::CredentialSource;
-use crate::config::upstream::{Tenancy, Upstream};
+use crate::model::config::credential::CredentialSource;
+use crate::model::config::upstream::{Tenancy, Upstream};
+use crate::model::records::access::ResourceType;
 use crate::policy::Rulebook;
-use crate::records::access::ResourceType;
 
 const ALWAYS: [&str; 5] = [
     "Who the caller is. The host's flags, a token's claims and each record's stored owner are taken to be true.",

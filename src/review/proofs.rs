@@ -10,11 +10,11 @@ use super::symbolic::call::Settled;
 use super::symbolic::{Example, RequestKind};
 use super::view::RequestView;
 use super::wording::{count, indented, list};
-use crate::error::{Error, Result};
-use crate::newtypes::closed_set;
+use crate::base::error::{Error, Result};
+use crate::base::newtypes::closed_set;
+use crate::model::records::ActionName;
+use crate::model::records::audit::PolicyName;
 use crate::policy::Verdict;
-use crate::records::ActionName;
-use crate::records::audit::PolicyName;
 
 closed_set! {
     pub ProofStatus {

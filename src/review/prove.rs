@@ -9,8 +9,8 @@ use super::proofs::{Counterexample, Proof, ProofStatus, Proofs};
 use super::symbolic::call::{ALL_FURTHER, CallPolicies, Settled};
 use super::symbolic::{Among, RequestKind, Search, covering, permit_all, slots};
 use super::{invariants, listing, outside, warnings};
-use crate::catalog::Catalog;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::model::catalog::Catalog;
 use crate::policy::{Rulebook, validate};
 
 /// Where a site keeps its own invariants. A candidate set of policies cannot replace them.

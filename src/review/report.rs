@@ -17,13 +17,13 @@ use super::listing::Listed;
 use super::matrix::Role;
 use super::outside::outside_the_proof;
 use super::proofs::{Proof, ProofStatus, Proofs};
-use crate::catalog::Gap;
-use crate::error::{Error, Result};
-use crate::newtypes::ClosedSet;
+use crate::base::error::{Error, Result};
+use crate::base::newtypes::ClosedSet;
+use crate::base::visible;
+use crate::model::catalog::Gap;
+use crate::model::records::{ActionName, Time};
 use crate::policy::Rulebook;
 use crate::policy::decide::Citation;
-use crate::records::{ActionName, Time};
-use crate::visible;
 
 /// The page refers to a policy by its position in `policies`, so that no id has to be made safe
 /// for a link or a script.

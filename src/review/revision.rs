@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::config::Project;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::model::config::Project;
 
 /// More than any project has, and an end to a loop of them.
 const MOST_LINKS: usize = 256;

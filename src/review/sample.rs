@@ -2,21 +2,21 @@
 
 use serde_json::{Value, json};
 
-use crate::catalog::cedar_type::CedarType;
-use crate::catalog::further::read_action;
-use crate::catalog::{Action, Catalog, ResourceUri};
-use crate::error::{Error, Result};
-use crate::identity::{Account, Caller};
-use crate::json::{self, Object};
-use crate::records::Time;
-use crate::records::access::{AccessRequest, Facts, PathFacts, Resource, ResourceType};
-use crate::records::conversation::History;
-use crate::records::grant::GrantFacts;
-use crate::records::interaction::{InteractionFacts, InteractionKind, InteractionStatus};
-use crate::records::subject::{Kind, Labels, SubjectFacts, SubjectId, SubjectStatus};
-use crate::records::usage::{Amount, CounterName, Usage};
-use crate::records::workflow::{WorkflowFacts, WorkflowStatus};
-use crate::spelling::suggestion;
+use crate::base::error::{Error, Result};
+use crate::base::json::{self, Object};
+use crate::base::spelling::suggestion;
+use crate::model::catalog::cedar_type::CedarType;
+use crate::model::catalog::further::read_action;
+use crate::model::catalog::{Action, Catalog, ResourceUri};
+use crate::model::identity::{Account, Caller};
+use crate::model::records::Time;
+use crate::model::records::access::{AccessRequest, Facts, PathFacts, Resource, ResourceType};
+use crate::model::records::conversation::History;
+use crate::model::records::grant::GrantFacts;
+use crate::model::records::interaction::{InteractionFacts, InteractionKind, InteractionStatus};
+use crate::model::records::subject::{Kind, Labels, SubjectFacts, SubjectId, SubjectStatus};
+use crate::model::records::usage::{Amount, CounterName, Usage};
+use crate::model::records::workflow::{WorkflowFacts, WorkflowStatus};
 
 /// Noon UTC on Monday 5 January 2026, so that no result depends on when it is asked for.
 const NOON: i64 = 1_767_614_400_000;

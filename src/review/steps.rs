@@ -3,17 +3,17 @@
 use serde_json::Value;
 
 use super::sample;
-use crate::catalog::Action;
-use crate::catalog::further::{Further, On, Unless, When};
-use crate::error::Result;
-use crate::identity::Caller;
-use crate::json::Object;
+use crate::base::error::Result;
+use crate::base::json::Object;
+use crate::model::catalog::Action;
+use crate::model::catalog::further::{Further, On, Unless, When};
+use crate::model::identity::Caller;
+use crate::model::records::access::{AccessRequest, Facts, Resource, ResourceType};
+use crate::model::records::audit::Decided;
+use crate::model::records::subject::SubjectStatus;
+use crate::model::records::usage::Usage;
 use crate::policy::Rulebook;
 use crate::policy::partial::{Counted, Outlook, Unknown};
-use crate::records::access::{AccessRequest, Facts, Resource, ResourceType};
-use crate::records::audit::Decided;
-use crate::records::subject::SubjectStatus;
-use crate::records::usage::Usage;
 
 /// One request of a call that can refuse it.
 #[derive(Clone)]

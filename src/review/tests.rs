@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 use super::candidate::Folder;
 use super::symbolic::{Assumptions, permit_all};
 use super::{invariants, prove, sample};
-use crate::catalog::Action;
-use crate::identity::{Actor, Caller, IdentityFlags, Surface};
-use crate::json::Object;
+use crate::base::json::Object;
+use crate::model::catalog::Action;
+use crate::model::identity::{Actor, Caller, IdentityFlags, Surface};
+use crate::model::records::access::{AccessRequest, Approval, ResourceType};
 use crate::policy::entities::EntityBuilder;
 use crate::policy::input::Hashes;
 use crate::policy::source::{BUILTIN, PolicyFile};
 use crate::policy::{Rulebook, Sources, decide, request, validate};
-use crate::records::access::{AccessRequest, Approval, ResourceType};
 
 fn actions() -> &'static [Action] {
     crate::ops::registry().unwrap().actions()

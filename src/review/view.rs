@@ -8,9 +8,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::wording::list;
-use crate::error::{Error, Result};
-use crate::json::{self, Object};
-use crate::records::Time;
+use crate::base::error::{Error, Result};
+use crate::base::json::{self, Object};
+use crate::model::records::Time;
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct RequestView {

@@ -20,11 +20,11 @@ use self::call::{OpenCall, Prospect};
 use self::callers::CallerKind;
 use super::candidate::Judges;
 use super::wording::list;
-use crate::catalog::Action;
-use crate::error::{Error, Result};
-use crate::records::ActionName;
-use crate::records::audit::PolicyName;
-use crate::spelling::suggestion;
+use crate::base::error::{Error, Result};
+use crate::base::spelling::suggestion;
+use crate::model::catalog::Action;
+use crate::model::records::ActionName;
+use crate::model::records::audit::PolicyName;
 
 #[derive(Serialize, JsonSchema)]
 pub struct WhoCan {

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use super::Store;
 use super::transaction::{ReadTx, WriteTx};
 use super::values::params;
-use crate::error::Result;
-use crate::identity::Account;
-use crate::records::Time;
-use crate::records::holder::Holder;
+use crate::base::error::Result;
+use crate::model::identity::Account;
+use crate::model::records::Time;
+use crate::model::records::holder::Holder;
 
 impl Store {
     /// What PostgreSQL last said, if that still holds.

@@ -9,10 +9,10 @@ use super::pool::{Connection, Lent};
 use super::transaction::ReadTx;
 use super::values::params;
 use super::{Store, postgres};
-use crate::error::{Error, Result};
-use crate::identity::WorkflowId;
-use crate::records::RunId;
-use crate::records::interaction::InteractionId;
+use crate::base::error::{Error, Result};
+use crate::model::identity::WorkflowId;
+use crate::model::records::RunId;
+use crate::model::records::interaction::InteractionId;
 
 #[derive(Debug, Clone)]
 pub enum Awaited {

@@ -3,10 +3,10 @@
 use super::reach::partition;
 use super::transaction::{ReadTx, WriteTx, decode};
 use super::values::params;
-use crate::error::Result;
-use crate::json;
-use crate::records::Time;
-use crate::records::conversation::{Conversation, ConversationKey};
+use crate::base::error::Result;
+use crate::base::json;
+use crate::model::records::Time;
+use crate::model::records::conversation::{Conversation, ConversationKey};
 
 impl ReadTx {
     /// With the time of its last call.

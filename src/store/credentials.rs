@@ -3,9 +3,9 @@
 use super::Store;
 use super::transaction::{ReadTx, WriteTx};
 use super::values::{Row, damaged, params};
-use crate::error::Result;
-use crate::records::Time;
-use crate::records::credential::{CredentialOwner, CredentialPlace, SealedCredential};
+use crate::base::error::Result;
+use crate::model::records::Time;
+use crate::model::records::credential::{CredentialOwner, CredentialPlace, SealedCredential};
 
 const MOST_KEPT: usize = 65_536;
 const COLUMNS: &str = "key_id, sealed, time, owner, name";

@@ -3,9 +3,9 @@
 use super::reach::partition;
 use super::transaction::{ReadTx, WriteTx};
 use super::values::params;
-use crate::error::Result;
-use crate::identity::Account;
-use crate::records::Time;
+use crate::base::error::Result;
+use crate::model::identity::Account;
+use crate::model::records::Time;
 
 pub struct Delivery {
     pub id: String,

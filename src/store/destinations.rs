@@ -3,10 +3,10 @@
 use super::reach::partition;
 use super::transaction::{ReadTx, WriteTx};
 use super::values::{damaged, params};
-use crate::error::Result;
-use crate::identity::Account;
-use crate::records::Time;
-use crate::records::destination::AddressPattern;
+use crate::base::error::Result;
+use crate::model::identity::Account;
+use crate::model::records::Time;
+use crate::model::records::destination::AddressPattern;
 
 impl ReadTx {
     /// Each with the time that it was added.

@@ -2,10 +2,10 @@
 
 use super::transaction::{ReadTx, WriteTx};
 use super::values::params;
-use crate::error::Result;
-use crate::json;
-use crate::records::dispatch::{Daemon, QueueEntry};
-use crate::records::subject::SubjectId;
+use crate::base::error::Result;
+use crate::base::json;
+use crate::model::records::dispatch::{Daemon, QueueEntry};
+use crate::model::records::subject::SubjectId;
 
 impl ReadTx {
     pub fn queue(&self) -> Result<Vec<QueueEntry>> {

@@ -3,9 +3,9 @@
 use super::reach::Reach;
 use super::transaction::{ReadTx, WriteTx};
 use super::values::params;
-use crate::error::Result;
-use crate::json;
-use crate::records::grant::{Grant, GrantId};
+use crate::base::error::Result;
+use crate::base::json;
+use crate::model::records::grant::{Grant, GrantId};
 
 impl ReadTx {
     pub fn grant(&self, reach: Reach<'_>, id: &GrantId) -> Result<Option<Grant>> {

@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use super::transaction::{ReadTx, WriteTx};
 use super::values::{Param, damaged, params};
-use crate::error::Result;
-use crate::identity::Account;
-use crate::json::Object;
-use crate::records::holder::Holder;
-use crate::records::workflow::Workflow;
+use crate::base::error::Result;
+use crate::base::json::Object;
+use crate::model::identity::Account;
+use crate::model::records::holder::Holder;
+use crate::model::records::workflow::Workflow;
 
 /// A holder's accounts have the keys from `?1` up to `?2`. `?3` is a tenant's own key, and `?4` its id.
 const OWNED: &str = "owner >= ?1 AND owner < ?2";

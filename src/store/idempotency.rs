@@ -6,10 +6,10 @@ use serde::de::DeserializeOwned;
 use super::reach::partition;
 use super::transaction::{ReadTx, WriteTx, decode};
 use super::values::params;
-use crate::error::{Error, Result};
-use crate::identity::Account;
-use crate::json;
-use crate::records::audit::RequestId;
+use crate::base::error::{Error, Result};
+use crate::base::json;
+use crate::model::identity::Account;
+use crate::model::records::audit::RequestId;
 
 /// One use of an idempotency key.
 pub struct Remembered<'a> {

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use super::reach::Reach;
 use super::transaction::{ReadTx, WriteTx, decode};
 use super::values::{Param, params};
-use crate::error::Result;
-use crate::identity::{Account, WorkflowId};
-use crate::json;
-use crate::newtypes::ClosedSet;
-use crate::records::Time;
-use crate::records::interaction::{Interaction, InteractionId, InteractionStatus};
+use crate::base::error::Result;
+use crate::base::json;
+use crate::base::newtypes::ClosedSet;
+use crate::model::identity::{Account, WorkflowId};
+use crate::model::records::Time;
+use crate::model::records::interaction::{Interaction, InteractionId, InteractionStatus};
 
 #[derive(Clone, Copy)]
 pub struct InboxPage<'a> {

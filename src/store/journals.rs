@@ -5,8 +5,8 @@ use serde::de::DeserializeOwned;
 
 use super::transaction::{ReadTx, WriteTx};
 use super::values::params;
-use crate::error::Result;
-use crate::json;
+use crate::base::error::Result;
+use crate::base::json;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Journal<'a> {

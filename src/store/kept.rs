@@ -6,8 +6,8 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::postgres;
-use crate::error::Result;
-use crate::records::credential::SealedCredential;
+use crate::base::error::Result;
+use crate::model::records::credential::SealedCredential;
 
 #[derive(Default)]
 pub struct Kept {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::transaction::{ReadTx, WriteTx};
 use super::values::params;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Long enough for a process to start on a busy machine.
 const FIRST_TERM_MILLIS: i64 = 20_000;

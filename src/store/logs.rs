@@ -2,10 +2,10 @@
 
 use super::transaction::{ReadTx, WriteTx};
 use super::values::params;
-use crate::error::Result;
-use crate::json;
-use crate::records::Time;
-use crate::records::log::{LogLevel, LogRecord, LogSource};
+use crate::base::error::Result;
+use crate::base::json;
+use crate::model::records::Time;
+use crate::model::records::log::{LogLevel, LogRecord, LogSource};
 
 const KEPT: i64 = 10_000;
 

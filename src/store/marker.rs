@@ -3,8 +3,8 @@
 
 use std::path::PathBuf;
 
-use crate::config::Project;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::model::config::Project;
 
 const FILE: &str = "on-postgresql";
 
@@ -21,7 +21,7 @@ impl Marker {
             return Ok(());
         }
         project.state_folder("")?;
-        crate::files::replace(&path, b"This project's store is in PostgreSQL.\n")
+        crate::base::files::replace(&path, b"This project's store is in PostgreSQL.\n")
     }
 
     pub fn refuse_sqlite(&self) -> Result<()> {

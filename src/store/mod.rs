@@ -33,6 +33,7 @@ mod tallies;
 mod transaction;
 mod transfer;
 mod values;
+pub mod vault;
 mod volumes;
 mod workflows;
 
@@ -56,10 +57,10 @@ pub use subjects::SubjectFilter;
 pub use transaction::{ReadTx, WriteTx};
 pub use volumes::Volume;
 
-use crate::config::Project;
-use crate::error::{Error, Result};
-use crate::identity::Party;
-use crate::turns::{Turn, Turns, block_on};
+use crate::base::error::{Error, Result};
+use crate::model::config::Project;
+use crate::model::identity::Party;
+use crate::system::turns::{Turn, Turns, block_on};
 use kept::Kept;
 use pool::{Connection, Lent, Pool};
 use postgres::AdvisoryLock;

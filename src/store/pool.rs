@@ -7,8 +7,8 @@ use parking_lot::{Condvar, Mutex};
 
 use super::postgres::{self, DatabaseUrl};
 use super::sqlite;
-use crate::config::Project;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::model::config::Project;
 
 /// Busier moments open more, and close them after.
 const MOST_IDLE: usize = 12;

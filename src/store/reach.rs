@@ -1,6 +1,6 @@
 //! Whose records a query may return, and whose a write transaction has to itself.
 
-use crate::identity::{Account, Caller, Party};
+use crate::model::identity::{Account, Caller, Party};
 
 /// The records that a query may return. This is a second wall: it narrows, and never allows.
 #[derive(Debug, Clone, Copy)]

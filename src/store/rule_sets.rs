@@ -10,12 +10,12 @@ use super::pool::Connection;
 use super::postgres::AdvisoryLock;
 use super::transaction::{ReadTx, WriteTx, decode};
 use super::values::{Param, damaged, params};
-use crate::error::Result;
-use crate::json;
-use crate::newtypes::ClosedSet;
-use crate::records::Time;
-use crate::records::chain::Note;
-use crate::records::rule_set::{LiveRules, RulePeriod, RuleScope, RuleSet};
+use crate::base::error::Result;
+use crate::base::json;
+use crate::base::newtypes::ClosedSet;
+use crate::model::records::Time;
+use crate::model::records::chain::Note;
+use crate::model::records::rule_set::{LiveRules, RulePeriod, RuleScope, RuleSet};
 
 /// While a rollout lasts, replicas decide by different rules. Each notes its own again only this often.
 const BETWEEN_NOTES: Duration = Duration::from_secs(10);

@@ -2,12 +2,12 @@
 
 use super::transaction::{ReadTx, WriteTx, decode};
 use super::values::params;
-use crate::error::Result;
-use crate::identity::WorkflowId;
-use crate::json;
-use crate::records::RunId;
-use crate::records::Time;
-use crate::records::run::{Checkpoint, Event, EventKind, PhaseOutput};
+use crate::base::error::Result;
+use crate::base::json;
+use crate::model::identity::WorkflowId;
+use crate::model::records::RunId;
+use crate::model::records::Time;
+use crate::model::records::run::{Checkpoint, Event, EventKind, PhaseOutput};
 
 impl ReadTx {
     pub fn checkpoint(&self, run: &RunId) -> Result<Option<Checkpoint>> {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::transaction::{ReadTx, WriteTx};
 use super::values::params;
-use crate::error::Result;
-use crate::identity::Account;
-use crate::newtypes::text_type;
+use crate::base::error::Result;
+use crate::base::newtypes::text_type;
+use crate::model::identity::Account;
 
 /// Long enough for every server to have seen a signal.
 const SIGNAL_KEPT_MILLIS: i64 = 60_000;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::reach::partition;
 use super::transaction::{ReadTx, WriteTx};
 use super::values::params;
-use crate::error::Result;
-use crate::identity::StoredCaller;
-use crate::json;
-use crate::secret::Secret;
+use crate::base::error::Result;
+use crate::base::json;
+use crate::base::secret::Secret;
+use crate::model::identity::StoredCaller;
 
 impl ReadTx {
     pub fn signed_in(&self, cookie: &Secret) -> Result<Option<StoredCaller>> {

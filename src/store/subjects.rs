@@ -5,11 +5,11 @@ use serde::Deserialize;
 use super::reach::partition;
 use super::transaction::{ReadTx, WriteTx, decode};
 use super::values::{damaged, params};
-use crate::error::{Error, Result};
-use crate::identity::Account;
-use crate::json;
-use crate::newtypes::ClosedSet;
-use crate::records::subject::{Kind, Labels, Subject, SubjectFacts, SubjectId, SubjectStatus};
+use crate::base::error::{Error, Result};
+use crate::base::json;
+use crate::base::newtypes::ClosedSet;
+use crate::model::identity::Account;
+use crate::model::records::subject::{Kind, Labels, Subject, SubjectFacts, SubjectId, SubjectStatus};
 
 #[derive(Debug, Clone, Copy)]
 pub struct SubjectFilter<'a> {

@@ -2,10 +2,10 @@
 
 use super::transaction::{ReadTx, WriteTx};
 use super::values::params;
-use crate::error::Result;
-use crate::identity::Account;
-use crate::records::Time;
-use crate::records::usage::{Amount, CounterName, Spender, Tally};
+use crate::base::error::Result;
+use crate::model::identity::Account;
+use crate::model::records::Time;
+use crate::model::records::usage::{Amount, CounterName, Spender, Tally};
 
 const ITS_ROW: &str = "owner = ?1 AND conversation = ?2 AND counter = ?3";
 

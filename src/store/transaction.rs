@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use super::audit::AuditRow;
 use super::pool::{Connection, Lent, Pool};
 use super::values::{Param, Row, damaged};
-use crate::error::{Error, Result};
-use crate::turns::Turn;
+use crate::base::error::{Error, Result};
+use crate::system::turns::Turn;
 
 /// One snapshot of the store.
 pub struct ReadTx(Lent);

@@ -6,7 +6,7 @@ use super::marker::Marker;
 use super::postgres::{self, AdvisoryLock, DatabaseUrl};
 use super::values::{ColumnType, Param, Row, params};
 use super::{Lock, Store, WriteTx};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// The same for the same rows, in whatever order.
 #[derive(Default, PartialEq, Eq)]

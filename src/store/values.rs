@@ -6,7 +6,7 @@ use bytes::BytesMut;
 use rusqlite::types::{Assign, ValueRef};
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 type Failure = Box<dyn StdError + Sync + Send>;
 

@@ -7,9 +7,9 @@ use std::path::Path;
 
 use super::values::params;
 use super::{Lock, Store};
-use crate::config::Project;
-use crate::error::{Error, Result};
-use crate::files;
+use crate::base::error::{Error, Result};
+use crate::base::files;
+use crate::model::config::Project;
 
 const FILE: &str = ".volume";
 

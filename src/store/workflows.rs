@@ -3,12 +3,12 @@
 use super::reach::{Reach, partition};
 use super::transaction::{ReadTx, WriteTx, decode};
 use super::values::{Param, damaged, params};
-use crate::error::Result;
-use crate::identity::WorkflowId;
-use crate::json;
-use crate::records::plan::Plan;
-use crate::records::run::WorkflowDecision;
-use crate::records::workflow::{Pause, Workflow};
+use crate::base::error::Result;
+use crate::base::json;
+use crate::model::identity::WorkflowId;
+use crate::model::records::plan::Plan;
+use crate::model::records::run::WorkflowDecision;
+use crate::model::records::workflow::{Pause, Workflow};
 
 impl ReadTx {
     pub fn workflow(&self, reach: Reach<'_>, id: &WorkflowId) -> Result<Option<Workflow>> {

@@ -10,9 +10,9 @@ use super::credential::Credential;
 use super::failure::TransportError;
 use super::instance::UpstreamInstance;
 use super::masks::{Masks, Secrets};
-use crate::config::upstream::Endpoint;
-use crate::error::{Error, Result};
-use crate::rpc::headers;
+use crate::base::error::{Error, Result};
+use crate::model::config::upstream::Endpoint;
+use crate::system::rpc::headers;
 
 /// Where a request goes and with which headers, for one credential.
 pub struct Address {

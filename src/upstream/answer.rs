@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use super::inbox::Response;
 use super::instance::UpstreamInstance;
-use crate::catalog::Offer;
-use crate::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::json::{self, RawObject};
+use crate::base::limits;
 use crate::gate::{Presentation, Reply, ReplyData};
-use crate::json::{self, RawObject};
-use crate::limits;
-use crate::rpc::{RpcCode, RpcError};
+use crate::model::catalog::Offer;
+use crate::system::rpc::{RpcCode, RpcError};
 
 /// Where an error's details hold the upstream's own JSON-RPC error.
 const OWN_ERROR: &str = "upstream_error";

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use super::instance::UpstreamInstance;
 use super::paths::Base;
-use crate::catalog::{Catalog, ResourceUri, UpstreamTool};
-use crate::config::upstream::Paths;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::json::Object;
 use crate::gate::UpstreamRequest;
-use crate::json::Object;
-use crate::records::access::PathFacts;
+use crate::model::catalog::{Catalog, ResourceUri, UpstreamTool};
+use crate::model::config::upstream::Paths;
+use crate::model::records::access::PathFacts;
 
 pub fn request(
     catalog: &Catalog,

@@ -19,10 +19,10 @@ use super::instance::{ProcessScope, UpstreamInstance};
 use super::remote::Endpoint as HttpEndpoint;
 use super::seed;
 use super::stdio::Pipe;
-use crate::config::upstream::Endpoint;
-use crate::error::{Error, Result};
-use crate::json::{Object, RawObject};
-use crate::rpc::{self, Id, Modes, Revision, headers};
+use crate::base::error::{Error, Result};
+use crate::base::json::{Object, RawObject};
+use crate::model::config::upstream::Endpoint;
+use crate::system::rpc::{self, Id, Modes, Revision, headers};
 
 /// A short `timeout_secs` is meant for calls. Starting a runtime can take longer.
 const SHORTEST_START: Duration = Duration::from_secs(30);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::records::credential::CredentialPlace;
-use crate::secret::Secret;
+use crate::base::secret::Secret;
+use crate::model::records::credential::CredentialPlace;
 
 /// A credential is renewed with a fifth of its life left, or this long if that is less.
 const LONGEST_MARGIN: Duration = Duration::from_secs(60);

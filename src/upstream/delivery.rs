@@ -15,11 +15,11 @@ use super::pages::Pages;
 use super::pool::InUse;
 use super::serial_lock::SerialLock;
 use super::{answer, questions, subscription};
-use crate::catalog::Offer;
-use crate::error::Error;
+use crate::base::error::Error;
+use crate::base::json::RawObject;
 use crate::gate::{Cleared, Delivery, Reservation};
-use crate::json::RawObject;
-use crate::rpc::RpcCode;
+use crate::model::catalog::Offer;
+use crate::system::rpc::RpcCode;
 
 pub struct Reserved {
     pub connection: InUse,

@@ -17,11 +17,11 @@ use tokio::time::Instant;
 use super::instance::UpstreamInstance;
 use super::masks::Masks;
 use super::subscribers::Subscribers;
-use crate::error::Error;
+use crate::base::error::Error;
+use crate::base::json::{self, Object, RawObject};
+use crate::base::limits;
 use crate::gate::{Asker, Progress};
-use crate::json::{self, Object, RawObject};
-use crate::limits;
-use crate::rpc::{self, Envelope, Id, Line, RpcCode, RpcError};
+use crate::system::rpc::{self, Envelope, Id, Line, RpcCode, RpcError};
 
 /// How many questions one connection may have before clients.
 const MOST_QUESTIONS: usize = 16;

@@ -13,12 +13,12 @@ use tokio_util::task::TaskTracker;
 use super::credential::Credential;
 use super::credentials::Credentials;
 use super::masks::Variables;
-use crate::config::Project;
-use crate::config::credential::CredentialSource;
-use crate::config::upstream::{PARTITION_DIR, Served, Tenancy, Upstream, UpstreamName};
-use crate::error::{Error, Result};
-use crate::identity::{Account, Party, TenantId};
-use crate::vault::Vault;
+use crate::base::error::{Error, Result};
+use crate::model::config::Project;
+use crate::model::config::credential::CredentialSource;
+use crate::model::config::upstream::{PARTITION_DIR, Served, Tenancy, Upstream, UpstreamName};
+use crate::model::identity::{Account, Party, TenantId};
+use crate::store::vault::Vault;
 
 /// Only so many remote sessions keep a stream open to hear of changed tools. The others find out
 /// when they next read the list.
@@ -80,7 +80,7 @@ impl Host {
     pub fn client(&self) -> Result<Client> {
         let build = || {
             let client = Client::builder()
-                .user_agent(crate::rpc::USER_AGENT)
+                .user_agent(crate::system::rpc::USER_AGENT)
                 .redirect(reqwest::redirect::Policy::none());
             client.build().map_err(Error::unavailable)
         };

@@ -12,11 +12,11 @@ use tokio::time::timeout;
 use super::connection::Connection;
 use super::failure::{Failure, Unanswered};
 use super::pages::Pages;
-use crate::catalog::lock::{Definition, Prompt, Tools};
-use crate::config::upstream::{PARTITION_DIR, Served};
-use crate::error::{Error, Result};
-use crate::json;
-use crate::newtypes::clip;
+use crate::base::error::{Error, Result};
+use crate::base::json;
+use crate::base::newtypes::clip;
+use crate::model::catalog::lock::{Definition, Prompt, Tools};
+use crate::model::config::upstream::{PARTITION_DIR, Served};
 
 const ANNOTATIONS: [&str; 5] =
     ["title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];

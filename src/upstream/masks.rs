@@ -8,10 +8,10 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::credential::Credential;
-use crate::config::credential::CREDENTIAL;
-use crate::error::{Error, Result};
-use crate::json::RawObject;
-use crate::secret::Secret;
+use crate::base::error::{Error, Result};
+use crate::base::json::RawObject;
+use crate::base::secret::Secret;
+use crate::model::config::credential::CREDENTIAL;
 
 /// Masking anything shorter would garble results, and would not keep it secret.
 const SHORTEST_MASKED: usize = 6;
@@ -145,6 +145,6 @@ impl Masks {
     pub fn error(&self, error: &dyn std::error::Error) -> String {
         let first = std::iter::successors(error.source(), |error| error.source()).last();
         let text = first.map_or_else(|| error.to_string(), ToString::to_string);
-        crate::newtypes::clip(&self.text(&text), 1024).to_owned()
+        crate::base::newtypes::clip(&self.text(&text), 1024).to_owned()
     }
 }

@@ -10,9 +10,9 @@ use super::connection::{Connection, Exchange};
 use super::credential::Credential;
 use super::failure::Unanswered;
 use super::inbox::{Listener, Response};
-use crate::catalog::UpstreamTool;
 use crate::gate::Cleared;
-use crate::rpc::headers;
+use crate::model::catalog::UpstreamTool;
+use crate::system::rpc::headers;
 
 pub struct Outgoing<'a> {
     pub connection: &'a Connection,

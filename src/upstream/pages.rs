@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::instance::UpstreamInstance;
-use crate::error::Result;
-use crate::json::RawObject;
-use crate::limits;
+use crate::base::error::Result;
+use crate::base::json::RawObject;
+use crate::base::limits;
 
 const MOST_PAGES: usize = 1000;
 

@@ -7,11 +7,11 @@ use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
 use super::instance::UpstreamInstance;
-use crate::catalog::looks_like;
-use crate::config::upstream::Paths;
-use crate::error::{Error, Result};
-use crate::limits::{self, Limit};
-use crate::records::access::PathFacts;
+use crate::base::error::{Error, Result};
+use crate::base::limits::{self, Limit};
+use crate::model::catalog::looks_like;
+use crate::model::config::upstream::Paths;
+use crate::model::records::access::PathFacts;
 
 const LINKS: Limit = Limit::new(40, "40 links");
 

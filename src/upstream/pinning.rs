@@ -13,15 +13,15 @@ use super::instance::{Host, UpstreamInstance};
 use super::listing::{self, Listing, PROMPTS};
 pub use super::masks::Variables;
 use super::pool::Pool;
-use crate::catalog::lock::{Definition, Lock, ServerPin, Tools};
-use crate::catalog::{Catalog, OWN_SCHEME, Offer, validator};
-use crate::config::upstream::{Served, Upstream, UpstreamName};
-use crate::config::{GateConfig, Project, yaml};
-use crate::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::json;
+use crate::base::secret::Secret;
 use crate::gate::Gate;
-use crate::json;
+use crate::model::catalog::lock::{Definition, Lock, ServerPin, Tools};
+use crate::model::catalog::{Catalog, OWN_SCHEME, Offer, validator};
+use crate::model::config::upstream::{Served, Upstream, UpstreamName};
+use crate::model::config::{GateConfig, Project, yaml};
 use crate::policy::{Sources, validate};
-use crate::secret::Secret;
 
 /// How a change to a server's instructions, or to the schemes of its resources, is named.
 const INSTRUCTIONS: &str = "(instructions)";

@@ -12,12 +12,12 @@ use tokio::time::{Instant, sleep_until};
 use super::connection::Connection;
 use super::instance::{ConnectionKey, ProcessScope, UpstreamInstance};
 use super::listing::{KeptListing, Listing};
-use crate::config::upstream::UpstreamName;
-use crate::error::Result;
-use crate::identity::Party;
-use crate::limits;
-use crate::telemetry::Gauges;
-use crate::turns::Turns;
+use crate::base::error::Result;
+use crate::base::limits;
+use crate::model::config::upstream::UpstreamName;
+use crate::model::identity::Party;
+use crate::system::telemetry::Gauges;
+use crate::system::turns::Turns;
 
 /// How soon an unused connection notices that its stored credential is gone. A call notices at once.
 const BETWEEN_CREDENTIAL_CHECKS: Duration = Duration::from_secs(3);

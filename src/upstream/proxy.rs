@@ -16,14 +16,14 @@ use super::listing::Listing;
 use super::masks::Variables;
 use super::pool::Pool;
 use super::serial_lock::SerialLocks;
-use crate::catalog::{Catalog, Offer, UpstreamTool};
-use crate::config::Project;
-use crate::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::json::Object;
 use crate::gate::{Reservation, UpstreamRequest, Upstreams};
-use crate::identity::{Account, Caller};
-use crate::json::Object;
-use crate::telemetry::Gauges;
-use crate::vault::Vault;
+use crate::model::catalog::{Catalog, Offer, UpstreamTool};
+use crate::model::config::Project;
+use crate::model::identity::{Account, Caller};
+use crate::store::vault::Vault;
+use crate::system::telemetry::Gauges;
 
 /// It starts nothing until a call has passed the gate's screening.
 pub struct Proxy {

@@ -8,11 +8,11 @@ use serde_json::Value;
 use super::failure::Unanswered;
 use super::inbox::Response;
 use super::outgoing::Outgoing;
-use crate::catalog::Offer;
-use crate::error::{ErrorCode, Result};
-use crate::json::{self, Object, RawObject};
-use crate::limits;
-use crate::rpc::{self, RpcCode};
+use crate::base::error::{ErrorCode, Result};
+use crate::base::json::{self, Object, RawObject};
+use crate::base::limits;
+use crate::model::catalog::Offer;
+use crate::system::rpc::{self, RpcCode};
 
 const MOST_ROUNDS: usize = 16;
 /// Before a round that brings no answers: the server is not ready yet.

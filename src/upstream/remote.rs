@@ -16,11 +16,11 @@ use super::credential::Credential;
 use super::failure::TransportError;
 use super::inbox::Inbox;
 use super::instance::{ProcessScope, UpstreamInstance};
-use crate::config::upstream::Served;
-use crate::error::Result;
-use crate::limits;
-use crate::newtypes::clip;
-use crate::rpc::{self, Id, Line, headers};
+use crate::base::error::Result;
+use crate::base::limits;
+use crate::base::newtypes::clip;
+use crate::model::config::upstream::Served;
+use crate::system::rpc::{self, Id, Line, headers};
 
 /// How long to wait before asking for more of a stream, unless the server says.
 const RETRY: Duration = Duration::from_secs(1);

@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::instance::UpstreamInstance;
-use crate::config::Project;
-use crate::config::upstream::Sandbox;
-use crate::error::{Error, Result};
-use crate::process::confine::Confinement;
-use crate::vault;
+use crate::base::error::{Error, Result};
+use crate::model::config::Project;
+use crate::model::config::upstream::Sandbox;
+use crate::store::vault;
+use crate::system::process::confine::Confinement;
 
 /// Programs, their libraries, and the public settings that they read. Not all of `/usr` or `/etc`:
 /// projects and secrets are kept there too.

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use super::instance::UpstreamInstance;
-use crate::config::Project;
-use crate::error::{Error, Result};
-use crate::records::holder::Holder;
+use crate::base::error::{Error, Result};
+use crate::model::config::Project;
+use crate::model::records::holder::Holder;
 
 pub async fn prepare_folder(instance: &UpstreamInstance) -> Result<()> {
     if let Some((tenant, name)) = instance.folder_tenant.as_ref().zip(instance.key.file_name()) {

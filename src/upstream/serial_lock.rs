@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use parking_lot::Mutex;
 
 use super::instance::UpstreamInstance;
-use crate::error::{Error, Result};
-use crate::turns::{Turn, Turns};
+use crate::base::error::{Error, Result};
+use crate::system::turns::{Turn, Turns};
 
 /// This process's queue for each instance. Only the first in a queue asks for the file lock, which
 /// keeps other processes out.

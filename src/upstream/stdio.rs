@@ -21,11 +21,11 @@ use super::inbox::Inbox;
 use super::instance::{ProcessScope, UpstreamInstance};
 use super::masks::Secrets;
 use super::sandbox;
-use crate::config::upstream::Program;
-use crate::error::{Error, Result};
-use crate::newtypes::clip;
-use crate::process::{Child, IfGatewayDies};
-use crate::rpc::Lines;
+use crate::base::error::{Error, Result};
+use crate::base::newtypes::clip;
+use crate::model::config::upstream::Program;
+use crate::system::process::{Child, IfGatewayDies};
+use crate::system::rpc::Lines;
 
 const LONGEST_LOG_LINE: usize = 64 * 1024;
 const STDERR_TAIL: usize = 1024;

@@ -3,8 +3,8 @@
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::ResourceUri;
 use crate::gate::{Update, Updates};
+use crate::model::catalog::ResourceUri;
 
 #[derive(Default)]
 pub struct Subscribers {

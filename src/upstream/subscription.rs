@@ -10,9 +10,9 @@ use super::connection::{Connection, Exchange};
 use super::failure::Unanswered;
 use super::inbox::{Listener, Response};
 use super::outgoing::Outgoing;
-use crate::catalog::ResourceUri;
+use crate::base::json::RawObject;
 use crate::gate::{Progress, Updates};
-use crate::json::RawObject;
+use crate::model::catalog::ResourceUri;
 
 /// A stream is opened again after this long.
 const LONGEST_STREAM: Duration = Duration::from_secs(86_400);
@@ -27,7 +27,7 @@ struct Subscriber {
 pub async fn open(call: &Outgoing<'_>) -> Result<Response, Unanswered> {
     let connection = call.connection;
     let (Ok(uri), Some(updates)) = (ResourceUri::of(call.cleared.arguments()), call.cleared.updates()) else {
-        return Ok(Response::Failed(crate::error::Error::invalid("only an MCP client can subscribe")));
+        return Ok(Response::Failed(crate::base::error::Error::invalid("only an MCP client can subscribe")));
     };
     connection.inbox.subscribers.add(&uri, updates);
     let subscriber = Subscriber { connection: connection.clone(), uri, updates: updates.clone() };

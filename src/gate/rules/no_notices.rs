@@ -1,6 +1,6 @@
 //! Only Linux gives notice of changed files here. Elsewhere the regular reading finds them.
 
-use crate::config::Project;
+use crate::model::config::Project;
 use crate::policy::stamps::Stamps;
 
 pub enum Notices {}

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use crate::config::Project;
+use crate::model::config::Project;
 use crate::policy::stamps::Stamps;
 
 const CHANGES: WatchFlags = WatchFlags::MODIFY

@@ -3,12 +3,12 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Operation, OwnTenant, ReadCx, Scope};
-use crate::identity::{Account, AgentName, ClientId, Surface, UserId};
-use crate::records::Time;
-use crate::records::audit::{AuditEntry, Decision, Outcome, PolicyName};
+use crate::model::catalog::Declaration;
+use crate::model::identity::{Account, AgentName, ClientId, Surface, UserId};
+use crate::model::records::Time;
+use crate::model::records::audit::{AuditEntry, Decision, Outcome, PolicyName};
 use crate::store::AuditFilter;
 
 const COLUMNS: &[&str] = &["time", "user_id", "agents", "action", "decision", "policies", "outcome"];

@@ -6,10 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{PAGE, send};
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Operation, ReadCx, ReadOnlyGate, RecordSink, Whole};
-use crate::records::chain::{FollowedRecord, Mark};
+use crate::model::catalog::Declaration;
+use crate::model::records::chain::{FollowedRecord, Mark};
 
 /// SQLite cannot tell one process that another has written, or has died, so a follower looks.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);

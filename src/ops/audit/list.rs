@@ -4,12 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{PAGE, send};
-use crate::catalog::Declaration;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::gate::{Authorized, Operation, ReadCx, Whole};
-use crate::identity::{AgentName, ClientId, UserId};
-use crate::records::audit::{AuditRecord, Decision, Outcome, PolicyName};
-use crate::records::{ActionName, Moment};
+use crate::model::catalog::Declaration;
+use crate::model::identity::{AgentName, ClientId, UserId};
+use crate::model::records::audit::{AuditRecord, Decision, Outcome, PolicyName};
+use crate::model::records::{ActionName, Moment};
 use crate::store::{AuditFilter, AuditPage};
 
 pub struct List;

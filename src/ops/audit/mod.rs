@@ -8,9 +8,9 @@ mod verify;
 
 use serde::Serialize;
 
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::json;
 use crate::gate::{RecordSink, Registry};
-use crate::json;
 
 /// The most records that are read from one snapshot of the store, and held at once.
 const PAGE: u32 = 500;

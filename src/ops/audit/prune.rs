@@ -3,12 +3,12 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::gate::{Authorized, Operation, Whole, WriteCx};
-use crate::identity::UserId;
-use crate::records::Moment;
-use crate::records::chain::Pruning;
+use crate::model::catalog::Declaration;
+use crate::model::identity::UserId;
+use crate::model::records::Moment;
+use crate::model::records::chain::Pruning;
 use crate::store::AuditFilter;
 
 pub struct Prune;

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Whole};
-use crate::records::chain::{Erasure, Mark, Pruning, Verification};
+use crate::model::catalog::Declaration;
+use crate::model::records::chain::{Erasure, Mark, Pruning, Verification};
 
 pub struct Verify;
 

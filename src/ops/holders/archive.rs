@@ -10,9 +10,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::folders;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::Gate;
-use crate::records::holder::Holder;
+use crate::model::records::holder::Holder;
 use crate::store::AuditFilter;
 
 #[derive(Serialize, JsonSchema)]

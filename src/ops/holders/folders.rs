@@ -5,12 +5,12 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::config::Project;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::Gate;
-use crate::identity::Account;
-use crate::records::holder::Holder;
-use crate::runner::folders;
+use crate::model::config::Project;
+use crate::model::identity::Account;
+use crate::model::records::holder::Holder;
+use crate::ops::runner::folders;
 use crate::store::AuditFilter;
 
 /// Each with a name for an archive. An upstream that has left the settings still has its folders.

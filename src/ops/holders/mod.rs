@@ -10,14 +10,14 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Operation, Registry, Whole, WriteCx};
-use crate::identity::{Account, TenantId, UserId};
-use crate::process::leftovers;
-use crate::records::chain::Pruning;
-use crate::records::holder::Holder;
+use crate::model::catalog::Declaration;
+use crate::model::identity::{Account, TenantId, UserId};
+use crate::model::records::chain::Pruning;
+use crate::model::records::holder::Holder;
 use crate::store::{AuditFilter, Lock, Volume};
+use crate::system::process::leftovers;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     add::<AnAccount>(registry)?;

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::config::yaml::or_default;
-use crate::error::{Error, Result};
-use crate::json::{self, Object};
-use crate::{files, limits};
+use crate::base::error::{Error, Result};
+use crate::base::json::{self, Object};
+use crate::base::{files, limits};
+use crate::model::config::yaml::or_default;
 
 /// What most clients call the list, and what VS Code does.
 const LISTS: [&str; 2] = ["mcpServers", "servers"];

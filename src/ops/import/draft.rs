@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::client::{Server, Text};
 use super::secrets::{Moved, may_hold_secret};
-use crate::config::upstream::Served;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::model::config::upstream::Served;
 
 /// They fetch and start the real server, and write wherever they keep it.
 const LAUNCHERS: [&str; 11] =
@@ -124,7 +124,7 @@ impl Draft {
             .map(|it| it.rsplit('=').next().unwrap_or(it))
             .chain(self.env.values().map(String::as_str));
         for path in named.filter_map(on_disk) {
-            if crate::files::has_extension(&path, &["js", "mjs", "cjs", "ts", "py"]) {
+            if crate::base::files::has_extension(&path, &["js", "mjs", "cjs", "ts", "py"]) {
                 sandbox.read.extend(package_of(&path).map(Path::to_owned));
             } else if path.is_dir() {
                 sandbox.write.insert(path);

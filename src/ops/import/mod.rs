@@ -14,11 +14,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::catalog::Declaration;
-use crate::config::Project;
-use crate::error::{Error, Result};
-use crate::files;
+use crate::base::error::{Error, Result};
+use crate::base::files;
 use crate::gate::{Authorized, Gate, Operation, Registry, Whole, WriteCx};
+use crate::model::catalog::Declaration;
+use crate::model::config::Project;
 use client::ClientFile;
 use policy::{AGENT, USER};
 use site::{Imported, Site};

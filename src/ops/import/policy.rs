@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::catalog::{Access, Action, Catalog};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::model::catalog::{Access, Action, Catalog};
 
 /// The one account of a person who guards their own client.
 pub const USER: &str = "me";

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::secret::Secret;
+use crate::base::secret::Secret;
 use crate::upstream::pinning::Variables;
 
 const SECRET_WORDS: [&str; 9] =

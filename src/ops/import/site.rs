@@ -9,12 +9,12 @@ use serde::Serialize;
 use super::client::Server;
 use super::draft::Draft;
 use super::secrets::Moved;
-use crate::catalog::Catalog;
-use crate::catalog::lock::{Definition, Lock};
-use crate::config::upstream::{Served, UpstreamName};
-use crate::config::{GateConfig, Project, yaml};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::Gate;
+use crate::model::catalog::Catalog;
+use crate::model::catalog::lock::{Definition, Lock};
+use crate::model::config::upstream::{Served, UpstreamName};
+use crate::model::config::{GateConfig, Project, yaml};
 use crate::upstream::pinning::{self, Pins};
 
 const HEADING: &str = "# Each upstream is `shared`, because its entry names one user's data.\n";

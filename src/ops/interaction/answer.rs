@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Lookup, Operation, ReadCx, Stop, WriteCx};
-use crate::ops::{destination, grant};
-use crate::records::interaction::{
+use crate::model::catalog::Declaration;
+use crate::model::records::interaction::{
     Choice, Consent, Content, Interaction, InteractionAnswer, InteractionId, InteractionStatus, Prompt,
     Selection,
 };
-use crate::records::workflow::{Pause, Workflow};
-use crate::records::{Body, Title};
-use crate::runner::owner;
+use crate::model::records::workflow::{Pause, Workflow};
+use crate::model::records::{Body, Title};
+use crate::ops::runner::owner;
+use crate::ops::{destination, grant};
 use crate::store::Reach;
 
 pub struct Respond;

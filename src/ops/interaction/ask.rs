@@ -4,15 +4,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::raise::{self, Delivery, Wait};
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Lookup, Operation, ReadCx, Step, Stop, WriteCx};
-use crate::identity::{AgentName, Caller, WorkflowId};
-use crate::records::interaction::{
+use crate::model::catalog::Declaration;
+use crate::model::identity::{AgentName, Caller, WorkflowId};
+use crate::model::records::interaction::{
     Consent, Content, Interaction, InteractionAnswer, InteractionId, InteractionStatus, Prompt,
 };
-use crate::records::subject::SubjectId;
-use crate::records::{Body, Data, Title};
+use crate::model::records::subject::SubjectId;
+use crate::model::records::{Body, Data, Title};
 
 /// An input with the arguments that say how an interaction is delivered, after its own.
 macro_rules! delivered_input {

@@ -8,11 +8,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::page;
-use crate::catalog::Declaration;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::gate::{Authorized, Lookup, Operation, Presentation, ReadCx, Registry, Scope};
-use crate::identity::AgentName;
-use crate::records::interaction::{Interaction, InteractionId, InteractionStatus};
+use crate::model::catalog::Declaration;
+use crate::model::identity::AgentName;
+use crate::model::records::interaction::{Interaction, InteractionId, InteractionStatus};
 use crate::store::InboxPage;
 
 pub fn register(registry: &mut Registry) -> Result<()> {

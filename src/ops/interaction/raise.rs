@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
-use crate::catalog::further::{Further, On, SUBJECT_GET, Unless, WORKFLOW_GET, WORKFLOW_PAUSE, When};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::json;
+use crate::base::limits;
+use crate::base::newtypes::closed_set;
 use crate::gate::{Lookup, Operation, ReadCx, Step, Stop, WriteCx};
-use crate::identity::{AgentName, Caller, WorkflowId};
-use crate::json;
-use crate::limits;
-use crate::newtypes::closed_set;
+use crate::model::catalog::further::{Further, On, SUBJECT_GET, Unless, WORKFLOW_GET, WORKFLOW_PAUSE, When};
+use crate::model::identity::{AgentName, Caller, WorkflowId};
+use crate::model::records::interaction::{
+    Content, Interaction, InteractionId, InteractionKind, InteractionStatus,
+};
+use crate::model::records::subject::SubjectId;
 use crate::ops::{subject, workflow};
-use crate::records::interaction::{Content, Interaction, InteractionId, InteractionKind, InteractionStatus};
-use crate::records::subject::SubjectId;
 use crate::store::Awaited;
 
 /// What raising an interaction decides.

@@ -3,13 +3,13 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Declaration, Gap};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::limits;
+use crate::base::newtypes::{check_not_blank, text_type};
 use crate::gate::{Authorized, Operation, ReadCx, Registry, Whole, WriteCx};
-use crate::identity::AgentName;
-use crate::limits;
-use crate::newtypes::{check_not_blank, text_type};
-use crate::records::Time;
+use crate::model::catalog::{Declaration, Gap};
+use crate::model::identity::AgentName;
+use crate::model::records::Time;
 use crate::store::Journal;
 
 pub fn register(registry: &mut Registry) -> Result<()> {

@@ -3,21 +3,21 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::further::{Further, On, SUBJECT_GET, WORKFLOW_GET, When};
-use crate::catalog::{Declaration, Gap};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::json;
+use crate::base::newtypes::closed_set;
 use crate::gate::{Authorized, Operation, ReadCx, Registry, Stop, Whole, WriteCx, perform};
-use crate::identity::{AgentName, WorkflowId};
-use crate::json;
-use crate::newtypes::closed_set;
+use crate::model::catalog::further::{Further, On, SUBJECT_GET, WORKFLOW_GET, When};
+use crate::model::catalog::{Declaration, Gap};
+use crate::model::identity::{AgentName, WorkflowId};
+use crate::model::records::Body;
+use crate::model::records::RunId;
+use crate::model::records::plan::Plan;
+use crate::model::records::run::PhaseOutput;
+use crate::model::records::workflow::{PhaseStatus, Workflow, WorkflowStatus};
 use crate::ops::roster;
 use crate::ops::workflow::{self, control, start};
-use crate::process::leftovers;
-use crate::records::Body;
-use crate::records::RunId;
-use crate::records::plan::Plan;
-use crate::records::run::PhaseOutput;
-use crate::records::workflow::{PhaseStatus, Workflow, WorkflowStatus};
+use crate::system::process::leftovers;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Run>()?;

@@ -5,10 +5,10 @@ use std::num::NonZeroU32;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Declaration, Gap};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
-use crate::records::dispatch::{Breach, Daemon};
+use crate::model::catalog::{Declaration, Gap};
+use crate::model::records::dispatch::{Breach, Daemon};
 use crate::store::Journal;
 
 pub fn register(registry: &mut Registry) -> Result<()> {

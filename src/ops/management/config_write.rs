@@ -5,17 +5,17 @@ use std::fs::File;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Declaration, Gap};
-use crate::config::workflows::file::WorkflowFile;
-use crate::config::workflows::{Finding, MANAGED, WorkflowConfig};
-use crate::config::{Project, yaml};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::{files, json, limits};
 use crate::gate::{Authorized, Operation, Registry, Whole, WriteCx};
-use crate::identity::AgentName;
-use crate::records::Data;
-use crate::records::workflow::WorkflowRef;
+use crate::model::catalog::{Declaration, Gap};
+use crate::model::config::workflows::file::WorkflowFile;
+use crate::model::config::workflows::{Finding, MANAGED, WorkflowConfig};
+use crate::model::config::{Project, yaml};
+use crate::model::identity::AgentName;
+use crate::model::records::Data;
+use crate::model::records::workflow::WorkflowRef;
 use crate::store::Volume;
-use crate::{files, json, limits};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Set>()?;

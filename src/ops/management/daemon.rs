@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::budget::Budget;
 use super::queue::Counts;
-use crate::catalog::{Declaration, Gap};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
-use crate::records::dispatch::{EntryStatus, QueueEntry};
-use crate::records::log::{LogLevel, LogRecord, LogSource};
-use crate::runner::{daemon, detach};
+use crate::model::catalog::{Declaration, Gap};
+use crate::model::records::dispatch::{EntryStatus, QueueEntry};
+use crate::model::records::log::{LogLevel, LogRecord, LogSource};
+use crate::ops::runner::{daemon, detach};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Start>()?;

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Declaration, Gap};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
-use crate::identity::{Account, WorkflowId};
-use crate::records::workflow::{Workflow, WorkflowStatus};
-use crate::runner::folders;
+use crate::model::catalog::{Declaration, Gap};
+use crate::model::identity::{Account, WorkflowId};
+use crate::model::records::workflow::{Workflow, WorkflowStatus};
+use crate::ops::runner::folders;
 use crate::store::Volume;
 
 pub fn register(registry: &mut Registry) -> Result<()> {

@@ -3,11 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Declaration, Gap};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::gate::{Authorized, Operation, ReadCx, Whole};
-use crate::records::Moment;
-use crate::records::log::{LogLevel, LogRecord};
+use crate::model::catalog::{Declaration, Gap};
+use crate::model::records::Moment;
+use crate::model::records::log::{LogLevel, LogRecord};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -13,7 +13,7 @@ mod resources;
 #[cfg(test)]
 mod tests;
 
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::gate::Registry;
 
 pub fn register(registry: &mut Registry) -> Result<()> {

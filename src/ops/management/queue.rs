@@ -3,15 +3,15 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::further::{Further, On, SUBJECT_GET};
-use crate::catalog::{Declaration, Gap};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
-use crate::identity::Caller;
+use crate::model::catalog::further::{Further, On, SUBJECT_GET};
+use crate::model::catalog::{Declaration, Gap};
+use crate::model::identity::Caller;
+use crate::model::records::dispatch::{EntryStatus, QueueEntry};
+use crate::model::records::subject::SubjectId;
+use crate::model::records::workflow::WorkflowRef;
 use crate::ops::{roster, subject};
-use crate::records::dispatch::{EntryStatus, QueueEntry};
-use crate::records::subject::SubjectId;
-use crate::records::workflow::WorkflowRef;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<List>()?;

@@ -6,16 +6,16 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::further::{Further, On, SUBJECT_GET, WORKFLOW_GET};
-use crate::catalog::{Declaration, Gap};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::json;
 use crate::gate::{Authorized, Operation, ReadCx, Registry, Step, Whole};
-use crate::json;
+use crate::model::catalog::further::{Further, On, SUBJECT_GET, WORKFLOW_GET};
+use crate::model::catalog::{Declaration, Gap};
+use crate::model::records::RunId;
+use crate::model::records::run::{Checkpoint, Event};
+use crate::model::records::workflow::PhaseStatus;
 use crate::ops::output;
-use crate::records::RunId;
-use crate::records::run::{Checkpoint, Event};
-use crate::records::workflow::PhaseStatus;
-use crate::runner::folders;
+use crate::ops::runner::folders;
 use crate::store::{Awaited, Volume};
 
 /// What [`checkpoint`] decides.

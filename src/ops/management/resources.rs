@@ -4,11 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::daemon::Observe;
-use crate::catalog::further::{Further, On, When};
-use crate::catalog::{Declaration, Gap};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::json;
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Stop, Whole, perform};
-use crate::json;
+use crate::model::catalog::further::{Further, On, When};
+use crate::model::catalog::{Declaration, Gap};
 use crate::ops::subject;
 use serde_json::json;
 

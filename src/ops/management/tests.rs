@@ -3,16 +3,17 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use crate::catalog::further::{Further, On};
-use crate::catalog::{Declaration, Gap};
-use crate::config::Project;
+use crate::base::json;
+use crate::base::newtypes::ClosedSet;
 use crate::gate::{Authorized, Gate, Nothing, Operation, ReadCx, Registry, Scope, Stop, perform};
-use crate::identity::{ActingIdentity, Actor, Caller, Origin};
-use crate::newtypes::ClosedSet;
+use crate::model::catalog::further::{Further, On};
+use crate::model::catalog::{Declaration, Gap};
+use crate::model::config::Project;
+use crate::model::identity::{ActingIdentity, Actor, Caller, Origin};
 use crate::policy::source::PolicyFile;
 use crate::policy::{Rulebook, Sources};
 use crate::upstream::Proxy;
-use crate::{ErrorCode, json, ops};
+use crate::{ErrorCode, ops};
 
 #[test]
 fn it_is_the_policy_that_closes_each_gap() {

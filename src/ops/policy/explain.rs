@@ -7,15 +7,17 @@ use indicatif::ProgressBar;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::json::Object;
 use crate::gate::{Authorized, Call, Operation, Presentation, ReadCx, ReadOnlyGate, ToolNames, Whole};
-use crate::identity::{AgentName, Caller, ClientId, ConversationId, IdentityFlags, Origin, Surface, UserId};
-use crate::json::Object;
+use crate::model::catalog::Declaration;
+use crate::model::identity::{
+    AgentName, Caller, ClientId, ConversationId, IdentityFlags, Origin, Surface, UserId,
+};
+use crate::model::records::ActionName;
+use crate::model::records::Moment;
+use crate::model::records::audit::AuditKind;
 use crate::policy::Rulebook;
-use crate::records::ActionName;
-use crate::records::Moment;
-use crate::records::audit::AuditKind;
 use crate::review::answer::Answer;
 use crate::review::caller::{self, Arrival};
 use crate::review::candidate::{self, Judges};

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::config::Project;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Whole};
+use crate::model::catalog::Declaration;
+use crate::model::config::Project;
 use crate::policy::Sources;
 use crate::review::candidate::Folder;
 use crate::review::lint::{self, Validation};

@@ -1,8 +1,8 @@
 //! Listing the rule sets that have been in force.
 
-use crate::catalog::Declaration;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::gate::{Authorized, Nothing, Operation, ReadCx, Whole};
+use crate::model::catalog::Declaration;
 use crate::review::history::History;
 
 pub struct ShowHistory;

@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::default_owner;
-use crate::catalog::Declaration;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::gate::{Authorized, Operation, ReadCx, Whole};
+use crate::model::catalog::Declaration;
 use crate::review::candidate::{Folder, Judges};
 use crate::review::matrix::{Matrix, MatrixFormat};
 

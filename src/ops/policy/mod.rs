@@ -9,9 +9,9 @@ mod release;
 mod report;
 mod who_can;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::Registry;
-use crate::identity::Actor;
+use crate::model::identity::Actor;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<files::Validate>()?;

@@ -7,9 +7,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Operation, ReadCx, Whole};
+use crate::model::catalog::Declaration;
 use crate::policy::Sources;
 use crate::review::candidate::{self, Folder};
 use crate::review::diff::{self, Difference};

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Operation, ReadCx, Registry, Whole};
-use crate::identity::TenantId;
-use crate::records::{ActionName, Moment};
+use crate::model::catalog::Declaration;
+use crate::model::identity::TenantId;
+use crate::model::records::{ActionName, Moment};
 use crate::review::candidate::{Folder, Judges};
 use crate::review::history;
 use crate::review::who_can::WhoCan;

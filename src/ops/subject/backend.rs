@@ -8,12 +8,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::config::{Project, SubjectBackend};
-use crate::error::{Error, Result};
-use crate::process::{Child, IfGatewayDies, Pipes};
-use crate::records::subject::Kind;
-use crate::runner::launch;
-use crate::{json, limits};
+use crate::base::error::{Error, Result};
+use crate::base::{json, limits};
+use crate::model::config::{Project, SubjectBackend};
+use crate::model::records::subject::Kind;
+use crate::ops::runner::launch;
+use crate::system::process::{Child, IfGatewayDies, Pipes};
 
 const NOT_FOUND: i64 = -32004;
 const CONFLICT: i64 = -32009;

@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::write::{Create, CreateInput, Update, UpdateInput, Written};
-use crate::catalog::Declaration;
-use crate::catalog::further::Further;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::json::{self, Object};
 use crate::gate::{Authorized, Operation, Scope, Stop, WriteCx, perform};
-use crate::identity::Caller;
-use crate::json::{self, Object};
+use crate::model::catalog::Declaration;
+use crate::model::catalog::further::Further;
+use crate::model::identity::Caller;
+use crate::model::records::subject::Kind;
 use crate::ops::batch::{self, Items, OnError, Report};
-use crate::records::subject::Kind;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -5,11 +5,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::backend::{BackendProcess, broken};
-use crate::config::SubjectBackend;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::json;
 use crate::gate::{ReadCx, WriteCx};
-use crate::json;
-use crate::records::subject::{Kind, Subject, SubjectId};
+use crate::model::config::SubjectBackend;
+use crate::model::records::subject::{Kind, Subject, SubjectId};
 use crate::store::SubjectFilter;
 
 const MOST_PAGES: usize = 1000;

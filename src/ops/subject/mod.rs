@@ -13,10 +13,10 @@ use serde_json::Value;
 
 pub use read::List;
 
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::json::Object;
 use crate::gate::{Lookup, ReadCx, Registry};
-use crate::json::Object;
-use crate::records::subject::{Kind, Subject, SubjectId};
+use crate::model::records::subject::{Kind, Subject, SubjectId};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<read::List>()?;

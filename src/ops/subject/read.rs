@@ -4,13 +4,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{SubjectResult, source};
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::json::Object;
 use crate::gate::{Authorized, Lookup, Operation, ReadCx, Scope};
-use crate::identity::Caller;
-use crate::json::Object;
-use crate::records::Title;
-use crate::records::subject::{Kind, Subject, SubjectId, SubjectStatus};
+use crate::model::catalog::Declaration;
+use crate::model::identity::Caller;
+use crate::model::records::Title;
+use crate::model::records::subject::{Kind, Subject, SubjectId, SubjectStatus};
 use crate::store::SubjectFilter;
 
 pub struct List;

@@ -4,11 +4,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::external::External;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{ReadCx, WriteCx};
-use crate::identity::Caller;
+use crate::model::identity::Caller;
+use crate::model::records::subject::{Kind, Priority, Subject, SubjectId, SubjectStatus};
 use crate::ops::page::Room;
-use crate::records::subject::{Kind, Priority, Subject, SubjectId, SubjectStatus};
 use crate::store::SubjectFilter;
 
 #[derive(Serialize, JsonSchema)]

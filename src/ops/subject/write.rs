@@ -4,14 +4,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{SubjectResult, source};
-use crate::catalog::Declaration;
-use crate::catalog::further::{Further, On, When};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::json::Object;
 use crate::gate::{Authorized, Lookup, Operation, ReadCx, Stop, WriteCx};
-use crate::identity::Caller;
-use crate::json::Object;
-use crate::records::subject::{Kind, Labels, Priority, Subject, SubjectId, SubjectStatus};
-use crate::records::{Body, Data, Time, Title};
+use crate::model::catalog::Declaration;
+use crate::model::catalog::further::{Further, On, When};
+use crate::model::identity::Caller;
+use crate::model::records::subject::{Kind, Labels, Priority, Subject, SubjectId, SubjectStatus};
+use crate::model::records::{Body, Data, Time, Title};
 
 /// The subject as written, or null if the write has put it out of the caller's sight.
 pub type Written = SubjectResult<Option<Subject>>;

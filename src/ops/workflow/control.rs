@@ -5,17 +5,17 @@ use serde::{Deserialize, Serialize};
 
 pub use super::read::IdInput;
 use super::view::{COLUMNS, View};
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Lookup, Operation, ReadCx, WriteCx};
-use crate::identity::WorkflowId;
-use crate::process::leftovers;
-use crate::records::interaction::InteractionStatus;
-use crate::records::run::DecisionKind;
-use crate::records::subject::SubjectStatus;
-use crate::records::workflow::{PhaseStatus, Workflow, WorkflowStatus};
-use crate::runner::progress::Ending;
-use crate::runner::{folders, owner};
+use crate::model::catalog::Declaration;
+use crate::model::identity::WorkflowId;
+use crate::model::records::interaction::InteractionStatus;
+use crate::model::records::run::DecisionKind;
+use crate::model::records::subject::SubjectStatus;
+use crate::model::records::workflow::{PhaseStatus, Workflow, WorkflowStatus};
+use crate::ops::runner::progress::Ending;
+use crate::ops::runner::{folders, owner};
+use crate::system::process::leftovers;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -4,17 +4,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::view::{COLUMNS, View};
-use crate::catalog::Declaration;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Lookup, Operation, ReadCx, WriteCx};
-use crate::identity::WorkflowId;
-use crate::records::Body;
-use crate::records::PhaseId;
-use crate::records::run::DecisionKind;
-use crate::records::subject::SubjectStatus;
-use crate::records::workflow::{PhaseStatus, Workflow, WorkflowStatus};
-use crate::runner::owner;
-use crate::runner::progress::{Ending, Progress};
+use crate::model::catalog::Declaration;
+use crate::model::identity::WorkflowId;
+use crate::model::records::Body;
+use crate::model::records::PhaseId;
+use crate::model::records::run::DecisionKind;
+use crate::model::records::subject::SubjectStatus;
+use crate::model::records::workflow::{PhaseStatus, Workflow, WorkflowStatus};
+use crate::ops::runner::owner;
+use crate::ops::runner::progress::{Ending, Progress};
 
 pub struct Approve;
 

@@ -8,15 +8,15 @@ mod view;
 
 use serde_json::json;
 
-use crate::catalog::further::{Further, IfDenied, On, When};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::gate::{Lookup, ReadCx, Registry, Ruling, WriteCx};
-use crate::identity::{StoredCaller, WorkflowId};
-use crate::records::run::DecisionKind;
-use crate::records::subject::SubjectStatus;
-use crate::records::workflow::Workflow;
-use crate::runner::detach;
-use crate::runner::progress::Progress;
+use crate::model::catalog::further::{Further, IfDenied, On, When};
+use crate::model::identity::{StoredCaller, WorkflowId};
+use crate::model::records::run::DecisionKind;
+use crate::model::records::subject::SubjectStatus;
+use crate::model::records::workflow::Workflow;
+use crate::ops::runner::detach;
+use crate::ops::runner::progress::Progress;
 use crate::store::Volume;
 
 const SUBJECT_STATUS: &str = "animus.subject.status";

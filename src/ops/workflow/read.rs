@@ -4,16 +4,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::view::{COLUMNS, View};
-use crate::catalog::Declaration;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::newtypes::closed_set;
 use crate::gate::{Authorized, Lookup, Operation, ReadCx, Scope};
-use crate::identity::WorkflowId;
-use crate::newtypes::closed_set;
+use crate::model::catalog::Declaration;
+use crate::model::identity::WorkflowId;
+use crate::model::records::PhaseId;
+use crate::model::records::run::{Checkpoint, WorkflowDecision};
+use crate::model::records::subject::SubjectId;
+use crate::model::records::workflow::{Workflow, WorkflowRef, WorkflowStatus};
 use crate::ops::page::{self, Listing};
-use crate::records::PhaseId;
-use crate::records::run::{Checkpoint, WorkflowDecision};
-use crate::records::subject::SubjectId;
-use crate::records::workflow::{Workflow, WorkflowRef, WorkflowStatus};
 
 closed_set! {
     #[derive(Default)]

@@ -7,21 +7,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::view::{COLUMNS, View};
-use crate::catalog::Declaration;
-use crate::catalog::further::{Further, On, SUBJECT_GET};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::json::{self, Object};
+use crate::base::limits;
 use crate::gate::{Authorized, Lookup, Operation, ReadCx, Record, Scope, Step, Stop, WriteCx};
-use crate::identity::Caller;
-use crate::json::{self, Object};
-use crate::limits;
+use crate::model::catalog::Declaration;
+use crate::model::catalog::further::{Further, On, SUBJECT_GET};
+use crate::model::identity::Caller;
+use crate::model::records::access::{Resource, ResourceType};
+use crate::model::records::plan::Plan;
+use crate::model::records::subject::SubjectId;
+use crate::model::records::workflow::{Workflow, WorkflowRef};
+use crate::model::records::{Body, Title};
 use crate::ops::batch::{self, Items, OnError, Report};
+use crate::ops::runner::detach;
 use crate::ops::{roster, subject};
-use crate::records::access::{Resource, ResourceType};
-use crate::records::plan::Plan;
-use crate::records::subject::SubjectId;
-use crate::records::workflow::{Workflow, WorkflowRef};
-use crate::records::{Body, Title};
-use crate::runner::detach;
 use crate::store::{Awaited, Lease, Volume};
 
 /// `execute` takes the arguments of `run`, and one more.

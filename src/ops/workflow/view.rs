@@ -3,14 +3,14 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::newtypes::closed_set;
 use crate::gate::ReadCx;
-use crate::identity::{Account, AgentName, TenantId, UserId, WorkflowId};
-use crate::newtypes::closed_set;
-use crate::records::PhaseId;
-use crate::records::subject::SubjectId;
-use crate::records::workflow::{PhaseState, Workflow, WorkflowRef, WorkflowStatus};
-use crate::records::{Time, Title};
+use crate::model::identity::{Account, AgentName, TenantId, UserId, WorkflowId};
+use crate::model::records::PhaseId;
+use crate::model::records::subject::SubjectId;
+use crate::model::records::workflow::{PhaseState, Workflow, WorkflowRef, WorkflowStatus};
+use crate::model::records::{Time, Title};
 
 closed_set! {
     pub Visibility { Private = "private", Global = "global" }

@@ -13,8 +13,8 @@ pub use parsing::of_parse_error;
 pub use vocabulary::Vocabulary;
 
 use super::validate::Problem;
-use crate::catalog::Catalog;
-use crate::spelling::suggestion;
+use crate::base::spelling::suggestion;
+use crate::model::catalog::Catalog;
 
 /// One of Cedar's errors, and where it points.
 pub type Finding<'a> = (&'a ValidationError, Problem);

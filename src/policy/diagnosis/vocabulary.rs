@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::catalog::Catalog;
+use crate::model::catalog::Catalog;
 
 #[derive(Default)]
 pub struct Vocabulary {

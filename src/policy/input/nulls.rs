@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 use cedar_policy::{Policy, PolicySet};
 use serde_json::{Value, json};
 
-use crate::catalog::Action;
-use crate::catalog::cedar_type::CedarType;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::model::catalog::Action;
+use crate::model::catalog::cedar_type::CedarType;
+use crate::model::records::access::AccessRequest;
 use crate::policy::Verdict;
 use crate::policy::context_use::{ContextUse, chain};
 use crate::policy::index::Slice;
-use crate::records::access::AccessRequest;
 
 /// Where each is, as attributes of `context`. A null within a list hides the whole list.
 #[derive(Default)]

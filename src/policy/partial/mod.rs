@@ -17,11 +17,11 @@ use super::decide::{Citation, Verdict};
 use super::entities::{EntityBuilder, entity_type};
 use super::request;
 use super::rulebook::Rulebook;
-use crate::catalog::Action;
-use crate::error::Result;
-use crate::identity::Caller;
-use crate::newtypes::ClosedSet;
-use crate::records::access::{Resource, ResourceType};
+use crate::base::error::Result;
+use crate::base::newtypes::ClosedSet;
+use crate::model::catalog::Action;
+use crate::model::identity::Caller;
+use crate::model::records::access::{Resource, ResourceType};
 
 impl Rulebook {
     /// The denial that this caller gets for the action whatever the input, the record, the time,

@@ -8,14 +8,14 @@ use cedar_policy::{
 };
 
 use super::variants::{self, Unknown};
-use crate::error::{Error, ErrorCode, Result};
-use crate::identity::Caller;
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::model::identity::Caller;
+use crate::model::records::access::AccessRequest;
+use crate::model::records::audit::PolicyName;
 use crate::policy::context_use::ContextUse;
 use crate::policy::decide::{self, Citation, Verdict};
 use crate::policy::input::{Hashes, HiddenNulls};
 use crate::policy::{Rulebook, request};
-use crate::records::access::AccessRequest;
-use crate::records::audit::PolicyName;
 
 pub enum Outlook {
     /// The same whatever the unknown parts are.

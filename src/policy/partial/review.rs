@@ -2,12 +2,12 @@
 
 use cedar_policy::{Authorizer, Decision, Effect, Policy, PolicySet, Request};
 
-use crate::catalog::Action;
-use crate::error::{Error, Result};
-use crate::identity::Caller;
-use crate::newtypes::ClosedSet;
+use crate::base::error::{Error, Result};
+use crate::base::newtypes::ClosedSet;
+use crate::model::catalog::Action;
+use crate::model::identity::Caller;
+use crate::model::records::access::ResourceType;
 use crate::policy::entities::{EntityBuilder, entity_type};
-use crate::records::access::ResourceType;
 
 /// If the policies deny the action to the operator, or else to every actor, on every resource of a
 /// type and in any context: the forbids that override a permit there. None if something might be

@@ -9,14 +9,14 @@ use cedar_policy::{
     Context, Entities, Entity, EntityUid, EvalResult, Policy, Request, RestrictedExpression as Expression,
 };
 
-use crate::catalog::Action;
-use crate::catalog::further::read_action;
-use crate::error::{Error, Result};
-use crate::identity::Surface;
-use crate::limits;
-use crate::newtypes::ClosedSet;
+use crate::base::error::{Error, Result};
+use crate::base::limits;
+use crate::base::newtypes::ClosedSet;
+use crate::model::catalog::Action;
+use crate::model::catalog::further::read_action;
+use crate::model::identity::Surface;
+use crate::model::records::access::ResourceType;
 use crate::policy::entities::{member, uid};
-use crate::records::access::ResourceType;
 
 /// The parts of a request that are only an example of what they could be.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

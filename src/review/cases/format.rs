@@ -5,22 +5,22 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::yaml::or_default;
-use crate::error::{Error, Result};
-use crate::identity::{
+use crate::base::error::{Error, Result};
+use crate::base::json::{self, Object};
+use crate::base::spelling::suggestion;
+use crate::model::config::yaml::or_default;
+use crate::model::identity::{
     Actor, AgentName, Caller, ClientId, ConversationId, IdentityFlags, Origin, Surface, UserId,
 };
-use crate::json::{self, Object};
-use crate::records::access::{Approval, Resource, ResourceType};
-use crate::records::audit::PolicyName;
-use crate::records::conversation::LabelName;
-use crate::records::destination::AddressPattern;
-use crate::records::usage::Usage;
-use crate::records::{ActionName, Time};
+use crate::model::records::access::{Approval, Resource, ResourceType};
+use crate::model::records::audit::PolicyName;
+use crate::model::records::conversation::LabelName;
+use crate::model::records::destination::AddressPattern;
+use crate::model::records::usage::Usage;
+use crate::model::records::{ActionName, Time};
 use crate::review::answer::Answer;
 use crate::review::caller::{self, Arrival};
 use crate::review::sample;
-use crate::spelling::suggestion;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

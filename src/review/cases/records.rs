@@ -3,12 +3,12 @@
 use serde_json::Value;
 
 use super::format::Suite;
-use crate::catalog::Action;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::gate::ReadOnlyGate;
-use crate::identity::Caller;
-use crate::records::access::{Resource, ResourceType};
-use crate::records::usage::Usage;
+use crate::model::catalog::Action;
+use crate::model::identity::Caller;
+use crate::model::records::access::{Resource, ResourceType};
+use crate::model::records::usage::Usage;
 use crate::review::sample;
 use crate::review::steps::{Found, Records};
 

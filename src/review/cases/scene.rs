@@ -4,20 +4,20 @@ use std::collections::HashMap;
 
 use super::format::{Case, Suite};
 use super::records::Stated;
-use crate::catalog::{Action, ResourceUri, remote_path};
-use crate::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::json::Object;
+use crate::base::spelling::suggestion;
 use crate::gate::ReadOnlyGate;
-use crate::identity::Caller;
-use crate::json::Object;
+use crate::model::catalog::{Action, ResourceUri, remote_path};
+use crate::model::identity::Caller;
+use crate::model::records::Time;
+use crate::model::records::access::{AccessRequest, Approval, PathFacts};
+use crate::model::records::conversation::{ConversationKey, History};
+use crate::model::records::usage::{Amount, CounterName, Spender, Usage};
 use crate::policy::Rulebook;
-use crate::records::Time;
-use crate::records::access::{AccessRequest, Approval, PathFacts};
-use crate::records::conversation::{ConversationKey, History};
-use crate::records::usage::{Amount, CounterName, Spender, Usage};
 use crate::review::answer::{self, Answer, Finding};
 use crate::review::sample;
 use crate::review::steps::{self, Records, Step};
-use crate::spelling::suggestion;
 
 pub struct Scene<'a> {
     gate: &'a ReadOnlyGate,

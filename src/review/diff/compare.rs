@@ -6,9 +6,9 @@ use cedar_policy::{Policy, Schema};
 
 use super::schema::Merged;
 use super::{ActionChange, Witness, settings};
-use crate::catalog::Action;
-use crate::catalog::further::{Further, SUBJECT_GET, read_action};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::model::catalog::Action;
+use crate::model::catalog::further::{Further, SUBJECT_GET, read_action};
 use crate::policy::{Rulebook, Verdict, validate};
 use crate::review::symbolic::call::{ALL_FURTHER, CallPolicies, Counts, Settled};
 use crate::review::symbolic::{Among, RequestKind, Search, rewrite, slots};

@@ -13,11 +13,11 @@ use serde::Serialize;
 use super::view::RequestView;
 use super::warnings;
 use super::wording::{count, indented, list};
-use crate::catalog::Action;
-use crate::error::{Error, Result};
-use crate::newtypes::closed_set;
+use crate::base::error::{Error, Result};
+use crate::base::newtypes::closed_set;
+use crate::model::catalog::Action;
+use crate::model::records::ActionName;
 use crate::policy::{Rulebook, Sources, Verdict, validate};
-use crate::records::ActionName;
 use compare::Comparison;
 
 closed_set! {

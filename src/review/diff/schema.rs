@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::settings::are_comparable;
-use crate::catalog::{Action, Catalog};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::model::catalog::{Action, Catalog};
 use crate::review::symbolic::rewrite::{self, Substitutions};
 use crate::review::symbolic::slots;
 

@@ -5,12 +5,12 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::catalog::Action;
-use crate::config::{Project, yaml};
-use crate::error::Result;
-use crate::json::Object;
+use crate::base::error::Result;
+use crate::base::json::Object;
+use crate::model::catalog::Action;
+use crate::model::config::{Project, yaml};
+use crate::model::records::access::ResourceType;
 use crate::policy::{Rulebook, Sources};
-use crate::records::access::ResourceType;
 
 /// An upstream's settings whose whole effect shows in the comparison of its tools.
 const COMPARED: [&str; 7] = ["serve", "elicitation", "read", "prefix", "paths", "shared", "per"];

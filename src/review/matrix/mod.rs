@@ -14,16 +14,16 @@ use super::answer::{self, Answer};
 use super::candidate::Judges;
 use super::sample;
 use super::steps::{self, Records};
-use crate::catalog::Action;
-use crate::error::{Error, Result};
-use crate::identity::{Account, Actor, Caller, IdentityFlags, Surface};
-use crate::json::Object;
-use crate::newtypes::{ClosedSet, closed_set};
+use crate::base::error::{Error, Result};
+use crate::base::json::Object;
+use crate::base::newtypes::{ClosedSet, closed_set};
+use crate::model::catalog::Action;
+use crate::model::identity::{Account, Actor, Caller, IdentityFlags, Surface};
+use crate::model::records::ActionName;
+use crate::model::records::access::{AccessRequest, Resource, ResourceType};
+use crate::model::records::audit::PolicyName;
 use crate::policy::Rulebook;
 use crate::policy::decide::Citation;
-use crate::records::ActionName;
-use crate::records::access::{AccessRequest, Resource, ResourceType};
-use crate::records::audit::PolicyName;
 
 closed_set! {
     pub Role {

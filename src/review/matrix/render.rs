@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Matrix, Role, Row};
-use crate::error::{Error, Result};
-use crate::newtypes::{ClosedSet, closed_set};
+use crate::base::error::{Error, Result};
+use crate::base::newtypes::{ClosedSet, closed_set};
 use crate::review::answer::Answer;
 use crate::review::wording::{list, table};
 

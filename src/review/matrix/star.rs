@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::error::Result;
-use crate::identity::Caller;
+use crate::base::error::Result;
+use crate::model::identity::Caller;
+use crate::model::records::access::AccessRequest;
+use crate::model::records::audit::PolicyName;
 use crate::policy::Rulebook;
 use crate::policy::partial::{Outlook, Unknown};
-use crate::records::access::AccessRequest;
-use crate::records::audit::PolicyName;
 use crate::review::answer;
 use crate::review::steps::{self, Records, Step};
 

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::catalog::Action;
-use crate::config::upstream::Upstream;
-use crate::config::{GateConfig, Project, yaml};
+use crate::model::catalog::Action;
+use crate::model::config::upstream::Upstream;
+use crate::model::config::{GateConfig, Project, yaml};
+use crate::model::records::access::AccessRequest;
+use crate::model::records::audit::AuditEntry;
+use crate::model::records::usage::CounterName;
 use crate::policy::Rulebook;
-use crate::records::access::AccessRequest;
-use crate::records::audit::AuditEntry;
-use crate::records::usage::CounterName;
 use crate::store::ReadTx;
 
 /// What is defined now as it was when a call was decided.

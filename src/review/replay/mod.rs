@@ -12,11 +12,11 @@ use serde::Serialize;
 
 use super::candidate::Judges;
 use super::wording::{count, list, table};
-use crate::error::Result;
-use crate::identity::Caller;
+use crate::base::error::Result;
+use crate::model::identity::Caller;
+use crate::model::records::access::AccessRequest;
+use crate::model::records::audit::{Decision, PolicyName};
 use crate::policy::Rulebook;
-use crate::records::access::AccessRequest;
-use crate::records::audit::{Decision, PolicyName};
 use crate::store::{AuditFilter, ReadTx};
 use call::Change;
 use definitions::Definitions;

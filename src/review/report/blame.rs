@@ -6,9 +6,9 @@
 
 use cedar_policy::{Effect, Policy};
 
-use crate::config::Project;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::gate::ReadOnlyGate;
+use crate::model::config::Project;
 use crate::policy::context_use::ContextUse;
 use crate::policy::{Rulebook, Sources};
 

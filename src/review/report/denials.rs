@@ -1,13 +1,13 @@
 //! The latest calls that were denied or held, each with why.
 
 use super::blame;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::gate::ReadOnlyGate;
+use crate::model::records::ActionName;
+use crate::model::records::access::AccessRequest;
+use crate::model::records::audit::{AuditRecord, Decision, Outcome, PolicyName};
 use crate::policy::Rulebook;
 use crate::policy::decide::Citation;
-use crate::records::ActionName;
-use crate::records::access::AccessRequest;
-use crate::records::audit::{AuditRecord, Decision, Outcome, PolicyName};
 use crate::review::answer::Answer;
 use crate::review::candidate::Judges;
 use crate::store::{AuditFilter, ReadTx};

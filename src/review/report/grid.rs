@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::blame;
-use crate::catalog::{Action, Audience};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::newtypes::{ClosedSet, clip};
 use crate::gate::ReadOnlyGate;
-use crate::identity::{Account, Actor};
-use crate::newtypes::{ClosedSet, clip};
+use crate::model::catalog::{Action, Audience};
+use crate::model::identity::{Account, Actor};
+use crate::model::records::ActionName;
+use crate::model::records::audit::PolicyName;
 use crate::policy::Rulebook;
-use crate::records::ActionName;
-use crate::records::audit::PolicyName;
 use crate::review::answer::Answer;
 use crate::review::candidate::Judges;
 use crate::review::listing::Listed;

@@ -7,7 +7,7 @@ use cedar_policy::{EntityUid, Policy, PolicySet};
 use percent_encoding::percent_decode_str;
 
 use super::parse;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::policy::index::PolicyIndex;
 
 /// Each is a forbid of the requests that it leaves out.
@@ -60,7 +60,7 @@ fn fact_about(uid: &EntityUid, account: &str) -> Option<String> {
         ("Tenant", _) => Some(format!("({account} in {uid}) == ({account}.tenant == {uid})")),
         ("Account", Some((tenant, user))) => {
             let [tenant, user] = [tenant, user].map(|part| percent_decode_str(part).decode_utf8_lossy());
-            let key = [&tenant, &user].map(|part| crate::identity::Account::escape(part)).join("/");
+            let key = [&tenant, &user].map(|part| crate::model::identity::Account::escape(part)).join("/");
             if key != uid.id().unescaped() {
                 return Some(format!("{account} != {uid}"));
             }

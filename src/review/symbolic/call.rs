@@ -7,9 +7,9 @@ use cedar_policy::{Effect, Policy};
 use super::rewrite::{self, Substitutions, condition, joined};
 use super::slots::{self, Slot};
 use super::{Example, covering, parse};
-use crate::catalog::Action;
-use crate::catalog::further::Further;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::model::catalog::Action;
+use crate::model::catalog::further::Further;
 use crate::policy::{Rulebook, Verdict};
 use crate::review::view::RequestView;
 

@@ -13,12 +13,12 @@ use cedar_policy::{Policy, PolicyId, PolicySet, RequestEnv};
 
 pub use search::{Among, Example, Search};
 
-use crate::catalog::{Action, Catalog};
-use crate::error::{Error, Result};
-use crate::newtypes::{ClosedSet, closed_set};
+use crate::base::error::{Error, Result};
+use crate::base::newtypes::{ClosedSet, closed_set};
+use crate::model::catalog::{Action, Catalog};
+use crate::model::records::access::ResourceType;
 use crate::policy::entities::{entity_type, uid};
 use crate::policy::index::{Entry, PolicyIndex};
-use crate::records::access::ResourceType;
 
 /// The time for one query whose answer is only advice.
 pub const BRIEF: Duration = Duration::from_secs(5);

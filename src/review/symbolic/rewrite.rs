@@ -4,7 +4,7 @@ use cedar_policy::{Policy, PolicyId};
 use serde_json::{Value, json};
 
 use super::parse;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Pairs of an expression and what takes its place, as Cedar's JSON.
 pub type Substitutions = Vec<(Value, Value)>;

@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 
 use super::parse;
 use super::rewrite::joined;
-use crate::catalog::cedar_type::CedarType;
-use crate::catalog::further::{Further, On, When};
-use crate::catalog::{Action, Catalog, Counter};
-use crate::error::{Error, Result};
-use crate::newtypes::ClosedSet;
-use crate::records::access::ResourceType;
+use crate::base::error::{Error, Result};
+use crate::base::newtypes::ClosedSet;
+use crate::model::catalog::cedar_type::CedarType;
+use crate::model::catalog::further::{Further, On, When};
+use crate::model::catalog::{Action, Catalog, Counter};
+use crate::model::records::access::ResourceType;
 
 /// The names of slots begin with this.
 pub const SLOT: &str = "further";

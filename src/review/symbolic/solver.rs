@@ -9,7 +9,7 @@ use tokio::process::Command;
 use tokio::runtime::Runtime;
 
 use super::RequestKind;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Names the solver's program, if it is not `cvc5` on `PATH`.
 const PROGRAM: &str = "CVC5";

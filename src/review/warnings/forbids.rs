@@ -4,14 +4,14 @@ use cedar_policy::{ActionConstraint, Effect, PrincipalConstraint};
 
 use super::syntax::VisibilityCheck;
 use super::{SitePolicy, Surroundings};
-use crate::catalog::further::read_action;
-use crate::catalog::{Action, Audience};
-use crate::error::Result;
-use crate::identity::Caller;
-use crate::newtypes::ClosedSet;
+use crate::base::error::Result;
+use crate::base::newtypes::ClosedSet;
+use crate::model::catalog::further::read_action;
+use crate::model::catalog::{Action, Audience};
+use crate::model::identity::Caller;
+use crate::model::records::access::ResourceType;
 use crate::policy::Rulebook;
 use crate::policy::validate::Problem;
-use crate::records::access::ResourceType;
 use crate::review::wording::list;
 
 /// How many actions a warning names.

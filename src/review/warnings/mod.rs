@@ -12,9 +12,9 @@ use std::ops::Range;
 use cedar_policy::pst::{Expr, Literal, Template};
 use cedar_policy::{Policy, PrincipalConstraint, Schema, ValidationError, ValidationMode, Validator};
 
-use crate::catalog::{Action, Catalog};
-use crate::config::GateConfig;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::model::catalog::{Action, Catalog};
+use crate::model::config::GateConfig;
 use crate::policy::Rulebook;
 use crate::policy::diagnosis::Vocabulary;
 use crate::policy::index::{Entry, PolicyIndex};

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use cedar_policy::{ActionConstraint, Effect, Policy, PrincipalConstraint, ResourceConstraint, Schema};
 
 use super::SitePolicy;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::policy::index::Entry;
 use crate::policy::validate::Problem;
 use crate::policy::{Rulebook, partial};

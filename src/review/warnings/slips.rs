@@ -6,10 +6,10 @@ use cedar_policy::PrincipalConstraint;
 use cedar_policy::pst::{BinaryOp, Expr, Literal, UnaryOp};
 
 use super::{SitePolicy, Surroundings, syntax};
-use crate::catalog::Catalog;
+use crate::base::spelling::suggestion;
+use crate::model::catalog::Catalog;
 use crate::policy::index::annotation;
 use crate::policy::validate::Problem;
-use crate::spelling::suggestion;
 
 const ANNOTATIONS: [&str; 2] = ["id", "reason"];
 

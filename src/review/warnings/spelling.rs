@@ -8,12 +8,12 @@ use percent_encoding::percent_decode_str;
 
 use super::syntax::{self, Text};
 use super::{SitePolicy, Surroundings};
-use crate::catalog::{Action, ResourceUri};
-use crate::identity::Account;
+use crate::base::spelling::suggestion;
+use crate::model::catalog::{Action, ResourceUri};
+use crate::model::identity::Account;
+use crate::model::records::access::ResourceType;
+use crate::model::records::subject::{Kind, SubjectId};
 use crate::policy::validate::Problem;
-use crate::records::access::ResourceType;
-use crate::records::subject::{Kind, SubjectId};
-use crate::spelling::suggestion;
 
 pub fn warnings(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Vec<Problem> {
     let mut problems = Vec::new();

@@ -4,9 +4,9 @@ use cedar_policy::pst::{
     BinaryOp, Clause, Expr, Literal, PatternElem, ResourceConstraint, Template, UnaryOp, Var,
 };
 
-use crate::catalog::Action;
-use crate::newtypes::ClosedSet;
-use crate::records::access::ResourceType;
+use crate::base::newtypes::ClosedSet;
+use crate::model::catalog::Action;
+use crate::model::records::access::ResourceType;
 
 /// Every expression in the policy's conditions, at any depth.
 pub fn expressions(policy: &Template) -> Vec<&Expr> {

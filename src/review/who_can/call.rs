@@ -9,14 +9,14 @@ use super::known::{Known, can_hold};
 use super::request::OpenRequest;
 use super::term::{Term, Whose};
 use super::{Condition, Source, words};
-use crate::catalog::Action;
-use crate::catalog::further::{Further, IfDenied, On, When, read_action};
-use crate::error::Result;
-use crate::newtypes::ClosedSet;
+use crate::base::error::Result;
+use crate::base::newtypes::ClosedSet;
+use crate::model::catalog::Action;
+use crate::model::catalog::further::{Further, IfDenied, On, When, read_action};
+use crate::model::records::access::ResourceType;
+use crate::model::records::audit::PolicyName;
+use crate::model::records::subject::SubjectStatus;
 use crate::policy::Rulebook;
-use crate::records::access::ResourceType;
-use crate::records::audit::PolicyName;
-use crate::records::subject::SubjectStatus;
 
 /// Something that must hold, and who says so.
 #[derive(Clone, PartialEq)]

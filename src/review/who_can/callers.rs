@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use super::known::Known;
 use super::term::Term;
-use crate::catalog::Catalog;
-use crate::identity::Surface;
-use crate::newtypes::{ClosedSet, closed_set};
+use crate::base::newtypes::{ClosedSet, closed_set};
+use crate::model::catalog::Catalog;
+use crate::model::identity::Surface;
 
 closed_set! {
     pub CallerRole {

@@ -6,7 +6,7 @@ use cedar_policy::pst::{BinaryOp, UnaryOp};
 use percent_encoding::percent_decode_str;
 
 use super::term::Term;
-use crate::newtypes::ClosedSet;
+use crate::base::newtypes::ClosedSet;
 
 /// How many cases to try before taking it that some conditions can hold together.
 const MOST_CASES: u32 = 200;

@@ -8,16 +8,16 @@ use cedar_policy::{Policy, SchemaFragment};
 use serde_json::Value;
 
 use super::term::{Term, Whose};
-use crate::catalog::Action;
-use crate::catalog::cedar_type::CedarType;
-use crate::error::{Error, Result};
-use crate::newtypes::ClosedSet;
-use crate::records::access::ResourceType;
+use crate::base::error::{Error, Result};
+use crate::base::newtypes::ClosedSet;
+use crate::model::catalog::Action;
+use crate::model::catalog::cedar_type::CedarType;
+use crate::model::records::access::ResourceType;
 
 /// The entity types, in the JSON form of a Cedar schema.
 static MODEL: LazyLock<Option<Value>> = LazyLock::new(|| {
     let (model, _) =
-        SchemaFragment::from_cedarschema_str(include_str!("../../catalog/model.cedarschema")).ok()?;
+        SchemaFragment::from_cedarschema_str(include_str!("../../model/catalog/model.cedarschema")).ok()?;
     model.to_json_value().ok()
 });
 

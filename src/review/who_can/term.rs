@@ -4,7 +4,7 @@ use std::fmt;
 
 use cedar_policy::pst::{BinaryOp, UnaryOp};
 
-use crate::records::access::ResourceType;
+use crate::model::records::access::ResourceType;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Term {

@@ -3,7 +3,7 @@
 use cedar_policy::pst::{BinaryOp, UnaryOp};
 
 use super::term::{Term, Whose};
-use crate::records::access::ResourceType;
+use crate::model::records::access::ResourceType;
 
 pub fn sentence(term: &Term) -> String {
     match term {

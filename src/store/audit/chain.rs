@@ -3,9 +3,9 @@
 use blake3::Hasher;
 use serde::Deserialize;
 
-use crate::error::Result;
-use crate::json;
-use crate::records::chain::{Digest, Mark, Note};
+use crate::base::error::Result;
+use crate::base::json;
+use crate::model::records::chain::{Digest, Mark, Note};
 use crate::store::values::{Row, params};
 use crate::store::{ReadTx, WriteTx};
 

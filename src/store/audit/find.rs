@@ -1,10 +1,10 @@
 //! Finding records in the trail, sealed or not.
 
 use super::chain::{BLOCK_BITS, tenant_key, user_key};
-use crate::error::Result;
-use crate::newtypes::ClosedSet;
-use crate::records::Time;
-use crate::records::audit::{AuditRecord, Decided, Decision, Outcome};
+use crate::base::error::Result;
+use crate::base::newtypes::ClosedSet;
+use crate::model::records::Time;
+use crate::model::records::audit::{AuditRecord, Decided, Decision, Outcome};
 use crate::store::ReadTx;
 use crate::store::transaction::decode;
 use crate::store::values::{Row, params};

@@ -1,9 +1,9 @@
 //! Reading the trail in the order of its chain, which only ever grows at its end.
 
 use super::chain;
-use crate::error::Result;
-use crate::records::audit::AuditRecord;
-use crate::records::chain::{FollowedRecord, Mark};
+use crate::base::error::Result;
+use crate::model::records::audit::AuditRecord;
+use crate::model::records::chain::{FollowedRecord, Mark};
 use crate::store::ReadTx;
 use crate::store::transaction::decode;
 use crate::store::values::params;

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use super::find::AuditFilter;
-use crate::error::Result;
-use crate::records::Time;
-use crate::records::chain::{Note, Pruning};
+use crate::base::error::Result;
+use crate::model::records::Time;
+use crate::model::records::chain::{Note, Pruning};
 use crate::store::values::{Param, params};
 use crate::store::{Store, WriteTx};
 

@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::io::{BufReader, Read};
 
 use super::chain::{self, BLOCK_BITS, Link};
-use crate::error::{Error, Result};
-use crate::records::Time;
-use crate::records::chain::{Digest, Note};
+use crate::base::error::{Error, Result};
+use crate::model::records::Time;
+use crate::model::records::chain::{Digest, Note};
 use crate::store::pool::Connection;
 use crate::store::values::{Param, Row, params};
 use crate::store::{ReadTx, Store, WriteTx, sqlite};

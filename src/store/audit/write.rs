@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
-use crate::identity::Party;
-use crate::json;
-use crate::newtypes::ClosedSet;
-use crate::records::Time;
-use crate::records::audit::{AuditEntry, Decided, Outcome};
-use crate::records::rule_set::{LiveRules, RuleScope};
+use crate::base::error::{Error, Result};
+use crate::base::json;
+use crate::base::newtypes::ClosedSet;
+use crate::model::identity::Party;
+use crate::model::records::Time;
+use crate::model::records::audit::{AuditEntry, Decided, Outcome};
+use crate::model::records::rule_set::{LiveRules, RuleScope};
 use crate::store::pool::Connection;
 use crate::store::rule_sets::DecidedBy;
 use crate::store::values::{Param, Row, params};

@@ -13,9 +13,9 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row as PostgresRow, SimpleQueryMessage, Statement};
 
 use super::locks::AdvisoryLock;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::values::{Param, Row};
-use crate::turns::block_on;
+use crate::system::turns::block_on;
 
 /// Longer than the server waits for a lock. Past this, the server is taken to be out of reach.
 const SILENCE: Duration = Duration::from_secs(30);

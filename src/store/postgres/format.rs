@@ -2,7 +2,7 @@
 
 use super::connection::Connection;
 use super::locks::AdvisoryLock;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::values::Row;
 
 /// Each with the format that it makes. A released one is never edited.

@@ -2,7 +2,7 @@
 //! for each other.
 
 use super::connection::Connection;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::store::Lock;
 use crate::store::values::{Row, params};
 

@@ -23,9 +23,9 @@ pub use locks::AdvisoryLock;
 pub use url::DatabaseUrl;
 
 use super::marker::Marker;
-use crate::config::Project;
-use crate::error::{Error, Result};
-use crate::turns::block_on;
+use crate::base::error::{Error, Result};
+use crate::model::config::Project;
+use crate::system::turns::block_on;
 
 const CONNECTING: Duration = Duration::from_secs(10);
 

@@ -8,9 +8,9 @@ use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
 
 use super::tls::{Check, TlsSettings};
-use crate::error::{Error, Result};
-use crate::files;
-use crate::secret::Secret;
+use crate::base::error::{Error, Result};
+use crate::base::files;
+use crate::base::secret::Secret;
 
 #[derive(Clone)]
 pub struct DatabaseUrl {

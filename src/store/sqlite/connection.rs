@@ -10,9 +10,9 @@ use rusqlite::{ErrorCode, OpenFlags, params_from_iter};
 
 use super::files::{Database, Files};
 use super::format;
-use crate::config::Project;
-use crate::error::{Error, Result};
-use crate::records::Time;
+use crate::base::error::{Error, Result};
+use crate::model::config::Project;
+use crate::model::records::Time;
 use crate::store::marker::Marker;
 use crate::store::values::{Param, Row};
 

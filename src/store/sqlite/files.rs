@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::marker::Marker;
 
 const LOG: &str = "-wal";

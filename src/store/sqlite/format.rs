@@ -7,7 +7,7 @@ use std::path::Path;
 use rusqlite::Connection;
 
 use super::files::Database;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 pub const FILE: &str = "animus.db";
 /// "ANMS", in the file's header.

@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 pub use connection::{Connection, Durability, WhenLocked};
 pub use format::randomness;
 
-use crate::config::Project;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::model::config::Project;
 use files::Files;
 use presence::Presence;
 

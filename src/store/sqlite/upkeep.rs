@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::connection::{Connection, Durability, WhenLocked, wait_for_lock};
 use super::format;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::store::pool::{self, Lent};
 use crate::store::{Store, begin_on_sqlite};
 

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::config::credential::AssertionSource;
-use crate::error::Result;
-use crate::identity::{Account, AgentName, Caller};
-use crate::secret::Secret;
+use crate::base::error::Result;
+use crate::base::secret::Secret;
+use crate::model::config::credential::AssertionSource;
+use crate::model::identity::{Account, AgentName, Caller};
+use crate::store::vault::SigningKey;
 use crate::upstream::credential::Credential;
-use crate::vault::SigningKey;
 
 #[derive(Serialize)]
 struct Claims<'a> {

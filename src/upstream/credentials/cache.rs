@@ -7,8 +7,8 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 
-use crate::config::upstream::{Upstream, UpstreamName};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::model::config::upstream::{Upstream, UpstreamName};
 use crate::upstream::credential::Credential;
 
 /// Past this many, even those that are still valid are let go.

@@ -5,17 +5,17 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::credential::TokenSource;
-use crate::error::{Error, ErrorCode, Result};
-use crate::json;
-use crate::oauth::code::{CodeFlow, Tokens};
-use crate::records::Time;
-use crate::records::credential::CredentialPlace;
-use crate::secret::Secret;
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::json;
+use crate::base::secret::Secret;
+use crate::model::config::credential::TokenSource;
+use crate::model::records::Time;
+use crate::model::records::credential::CredentialPlace;
+use crate::store::vault::Vault;
 use crate::store::{Lease, Lock};
+use crate::system::oauth::code::{CodeFlow, Tokens};
 use crate::upstream::credential::Credential;
 use crate::upstream::masks::Secrets;
-use crate::vault::Vault;
 
 const LONGEST_MARGIN: Duration = Duration::from_secs(60);
 /// A token with no stated life is looked at again this often.

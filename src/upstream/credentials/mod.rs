@@ -11,13 +11,13 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::credential::Credential;
-use crate::config::credential::{CredentialKind, CredentialSource};
-use crate::config::upstream::{Tenancy, Upstream, UpstreamName};
-use crate::error::{Error, ErrorCode, Result};
-use crate::identity::{BearerToken, Caller};
-use crate::records::credential::{CredentialOwner, CredentialPlace};
-use crate::secret::Secret;
-use crate::vault::{SigningKey, Vault};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::secret::Secret;
+use crate::model::config::credential::{CredentialKind, CredentialSource};
+use crate::model::config::upstream::{Tenancy, Upstream, UpstreamName};
+use crate::model::identity::{BearerToken, Caller};
+use crate::model::records::credential::{CredentialOwner, CredentialPlace};
+use crate::store::vault::{SigningKey, Vault};
 use cache::Cache;
 use token::Issuers;
 

@@ -9,15 +9,15 @@ use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::config::credential::{CredentialSource, TokenSource};
-use crate::config::issuer::Issuer;
-use crate::config::upstream::Upstream;
-use crate::config::web::SecureUrl;
-use crate::error::{Error, Result};
-use crate::identity::BearerToken;
-use crate::newtypes::clip;
-use crate::oauth;
-use crate::secret::Secret;
+use crate::base::error::{Error, Result};
+use crate::base::newtypes::clip;
+use crate::base::secret::Secret;
+use crate::model::config::credential::{CredentialSource, TokenSource};
+use crate::model::config::issuer::Issuer;
+use crate::model::config::upstream::Upstream;
+use crate::model::config::web::SecureUrl;
+use crate::model::identity::BearerToken;
+use crate::system::oauth;
 use crate::upstream::credential::Credential;
 use crate::upstream::masks::Secrets;
 

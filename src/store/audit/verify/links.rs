@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use super::records::{RecordCheck, Sealed};
-use crate::error::Result;
-use crate::records::chain::{Erasure, Fault, FaultKind, Note, Verification};
-use crate::records::rule_set::RulePeriod;
+use crate::base::error::Result;
+use crate::model::records::chain::{Erasure, Fault, FaultKind, Note, Verification};
+use crate::model::records::rule_set::RulePeriod;
 use crate::store::ReadTx;
 use crate::store::audit::chain::{self, Link};
 use crate::store::values::{Row, params};

@@ -4,8 +4,8 @@ mod links;
 mod records;
 
 use super::chain::SEALED_THROUGH;
-use crate::error::Result;
-use crate::records::chain::{Fault, FaultKind, Mark, Verification};
+use crate::base::error::Result;
+use crate::model::records::chain::{Fault, FaultKind, Mark, Verification};
 use crate::store::values::params;
 use crate::store::{ReadTx, Store};
 use links::Walk;

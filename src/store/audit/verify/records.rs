@@ -1,8 +1,8 @@
 //! Checks a record against its link: it is as it was sealed, or a note in the chain erased it.
 
 use super::MOST_FAULTS;
-use crate::error::Result;
-use crate::records::chain::{Digest, Fault, FaultKind, Note, Pruning, Verification};
+use crate::base::error::Result;
+use crate::model::records::chain::{Digest, Fault, FaultKind, Note, Pruning, Verification};
 use crate::store::ReadTx;
 use crate::store::audit::chain::{self, BLOCK_BITS, Link};
 use crate::store::values::{Param, Row, params};

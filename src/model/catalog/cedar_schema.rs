@@ -1,0 +1,122 @@
+//! Writes the catalog as a Cedar schema.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::cedar_type::CedarType;
+use super::{Action, Catalog, Gap, UPSTREAM_GROUP};
+use crate::base::newtypes::ClosedSet;
+use crate::model::identity::{Origin, Surface};
+use crate::model::records::destination::DestinationKind;
+use crate::model::records::interaction::{InteractionKind, InteractionStatus};
+use crate::model::records::subject::{Priority, SubjectStatus};
+use crate::model::records::workflow::WorkflowStatus;
+
+type Enums<'a> = BTreeMap<&'a str, Vec<&'a str>>;
+
+impl Catalog {
+    pub fn cedar_schema(&self) -> String {
+        let mut enums = Enums::from([
+            members::<Origin>(),
+            members::<SubjectStatus>(),
+            members::<Priority>(),
+            members::<WorkflowStatus>(),
+            members::<InteractionKind>(),
+            members::<InteractionStatus>(),
+            members::<DestinationKind>(),
+        ]);
+        let labels: Vec<_> = self.site.labels.keys().map(|name| &**name).collect();
+        let history = match labels.is_empty() {
+            true => "type History = { tools: Set<String> };\n",
+            false => "type History = { labels: Set<Label>, tools: Set<String> };\n",
+        };
+        enums.extend((!labels.is_empty()).then_some(("Label", labels)));
+        let totals = self.site.counters.iter().map(|(name, rule)| {
+            format!("{}: {}", quote(name), if rule.sum.is_some() { "decimal" } else { "Long" })
+        });
+        let usage = match Vec::from_iter(totals).join(", ") {
+            none if none.is_empty() => none,
+            totals => format!("type Usage = {{ {totals} }};\n"),
+        };
+        let actions: String = self.actions().map(|action| declare(action, &mut enums)).collect();
+        // Last, because `policy explain` takes any surface as an argument, and would declare them all.
+        enums.insert(Surface::NAME, self.surfaces().map(ClosedSet::as_str).collect());
+        let enums: String = enums
+            .iter()
+            .map(|(name, members)| format!("entity {name} enum [{}];\n", quoted(members)))
+            .collect();
+        let groups: String =
+            self.groups().iter().map(|group| format!("action {};\n", quote(group))).collect();
+        format!("{}\n{history}{usage}\n{enums}\n{groups}{actions}", include_str!("model.cedarschema"))
+    }
+
+    pub fn groups(&self) -> BTreeSet<&str> {
+        let used = self.actions().flat_map(|action| &action.groups).map(String::as_str);
+        let upstreams = self.servers.iter().map(|server| &*server.name);
+        used.chain(upstreams)
+            .chain(self.site.groups.keys().map(|name| &**name))
+            .chain(Gap::ALL.iter().map(|gap| gap.as_str()))
+            .chain([UPSTREAM_GROUP])
+            .collect()
+    }
+}
+
+fn members<T: ClosedSet>() -> (&'static str, Vec<&'static str>) {
+    (T::NAME, T::ALL.iter().map(|member| member.as_str()).collect())
+}
+
+fn declare<'a>(action: &'a Action, enums: &mut Enums<'a>) -> String {
+    let resources: Vec<_> = action.resources.iter().map(|resource| resource.as_str()).collect();
+    let item =
+        action.item_type().and_then(|item| written(item, enums)).map(|item| format!(" item?: {item},"));
+    let further = [
+        (!action.memory.counters.is_empty()).then_some(" usage: Usage,"),
+        action.takes_paths.then_some(" path?: Path,"),
+        action.takes_destinations.then_some(" destination?: Destination,"),
+        item.as_deref(),
+    ];
+    format!(
+        "\naction {} in [{}] appliesTo {{\n  principal: [Account, Operator],\n  resource: [{}],\n  context: {{\n    \
+         via: Via, claims: Set<String>, now: datetime, direct: Bool, approval?: Approval, blocked?: Bool, history: History,{}\n    input: {},\n  }},\n}};\n",
+        quote(&action.name),
+        quoted(&action.groups),
+        resources.join(", "),
+        String::from_iter(further.into_iter().flatten()),
+        written(&action.input_type, enums).unwrap_or_else(|| "{}".to_owned()),
+    )
+}
+
+fn written<'a>(cedar_type: &'a CedarType, enums: &mut Enums<'a>) -> Option<String> {
+    Some(match cedar_type {
+        CedarType::Opaque(_) => return None,
+        CedarType::Bool => "Bool".to_owned(),
+        CedarType::Long => "Long".to_owned(),
+        CedarType::Decimal => "decimal".to_owned(),
+        CedarType::String => "String".to_owned(),
+        CedarType::Enum { name, members } => {
+            let known = enums.entry(name).or_default();
+            let mut seen: BTreeSet<&str> = known.iter().copied().collect();
+            known.extend(members.iter().map(String::as_str).filter(|member| seen.insert(member)));
+            name.clone()
+        }
+        CedarType::Set(item) => format!("Set<{}>", written(item, enums)?),
+        CedarType::Record(fields) | CedarType::OneOf(fields) => {
+            let attributes: Vec<_> = fields
+                .iter()
+                .filter_map(|field| {
+                    let mark = if field.required { "" } else { "?" };
+                    Some(format!("{}{mark}: {}", quote(&field.name), written(&field.cedar_type, enums)?))
+                })
+                .collect();
+            format!("{{{}}}", attributes.join(", "))
+        }
+    })
+}
+
+/// Cedar's string escapes are Rust's, so an upstream's names stay text.
+fn quote(text: &str) -> String {
+    format!("\"{}\"", text.escape_default())
+}
+
+fn quoted(texts: &[impl AsRef<str>]) -> String {
+    texts.iter().map(|text| quote(text.as_ref())).collect::<Vec<_>>().join(", ")
+}

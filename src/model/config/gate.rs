@@ -1,0 +1,77 @@
+//! `.animus/gate.yaml`: the gateway's own settings.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::SubjectBackend;
+use super::history::{CounterRule, HistoryConfig, LabelRule, Members};
+use super::people::{ApiConfig, ConsoleConfig, Webhook};
+use super::upstream::Served;
+use super::yaml::or_default;
+use crate::model::records::ActionName;
+use crate::model::records::conversation::LabelName;
+use crate::model::records::subject::Kind;
+use crate::model::records::usage::CounterName;
+
+/// The gateway's settings, in `.animus/gate.yaml`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct GateConfig {
+    /// Programs that keep subjects in place of the embedded store, by kind.
+    #[serde(deserialize_with = "or_default")]
+    pub subject_backends: BTreeMap<Kind, SubjectBackend>,
+    /// How `mcp serve --http` verifies its callers.
+    pub http: Option<super::http::HttpConfig>,
+    #[serde(deserialize_with = "or_default")]
+    pub audit: AuditConfig,
+    /// Other MCP servers, by name.
+    #[serde(deserialize_with = "or_default")]
+    pub upstreams: super::upstream::Upstreams,
+    /// With `false`, actors' MCP clients do not get the `animus.*` tools. The default is `true`.
+    pub builtin_tools: Option<bool>,
+    /// The site's own groups of actions, for policies to name.
+    #[serde(deserialize_with = "or_default")]
+    pub groups: BTreeMap<ActionName, Members>,
+    /// What a call leaves on its conversation, as `context.history.labels`.
+    #[serde(deserialize_with = "or_default")]
+    pub labels: BTreeMap<LabelName, LabelRule>,
+    /// What is counted or added up, as `context.usage`.
+    #[serde(deserialize_with = "or_default")]
+    pub counters: BTreeMap<CounterName, CounterRule>,
+    #[serde(deserialize_with = "or_default")]
+    pub history: HistoryConfig,
+    /// Has `mcp serve --http` also serve every operation to people's own applications, under /v1.
+    pub api: Option<ApiConfig>,
+    /// Has it serve pages for people, under /console.
+    pub console: Option<ConsoleConfig>,
+    /// Where to tell the host of holds, questions and answers.
+    #[serde(deserialize_with = "or_default")]
+    pub webhooks: Vec<Webhook>,
+}
+
+impl GateConfig {
+    pub fn serves(&self, part: Served) -> bool {
+        self.upstreams.values().any(|upstream| upstream.serves(part))
+    }
+
+    pub fn has_builtin_tools(&self) -> bool {
+        self.builtin_tools != Some(false)
+    }
+
+    /// The console's pages call as the API does.
+    pub fn has_api(&self) -> bool {
+        self.api.is_some() || self.console.is_some()
+    }
+}
+
+#[derive(Debug, Default, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AuditConfig {
+    /// Names of arguments, at any depth, that the audit trail keeps as hashes only.
+    #[serde(deserialize_with = "or_default")]
+    pub redact: Vec<String>,
+    /// Adds `audit.tenant`, which a policy may then permit.
+    pub tenant_wide: bool,
+}

@@ -1,0 +1,217 @@
+//! The flags that work before or after any subcommand.
+//!
+//! clap's own global flags let a later value replace an earlier one in silence, which would lose
+//! a hop or swap an actor. So each level has its own copy, and they are gathered here.
+
+use std::path::Path;
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use tracing_subscriber::filter::LevelFilter;
+
+use super::logging::{self, LogFormat};
+use super::output::Format;
+use crate::base::error::{Error, Result};
+use crate::base::secret::Secret;
+use crate::base::{files, ops, vault};
+use crate::gate::{Gate, HostSecrets};
+use crate::model::config::Project;
+use crate::model::identity::{Actor, Caller, IdentityFlags, Inherited, Surface};
+use crate::model::records::audit::RequestIds;
+use crate::store::DatabaseUrl;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Takes {
+    Nothing,
+    One(&'static str),
+    Many(&'static str),
+}
+
+const FLAGS: &[(&str, Takes, &str)] = &[
+    ("json", Takes::Nothing, "Print one line of JSON: the result on stdout, or the error on stderr"),
+    ("jsonl", Takes::Nothing, "Print a list as JSON lines, one record each"),
+    (
+        "project-root",
+        Takes::One("DIR"),
+        "The project's folder [default: the nearest with .animus, else this one]",
+    ),
+    (
+        "database-url-file",
+        Takes::One("FILE"),
+        "A file that holds the store's postgres:// URL [default: $ANIMUS_DATABASE_URL, else SQLite]",
+    ),
+    (
+        "actor-json",
+        Takes::One("JSON"),
+        "The authenticated actor: {\"user_id\", \"tenant_id\", \"claims\"}. Without it you are the operator",
+    ),
+    ("require-actor", Takes::Nothing, "Fail if there is no actor"),
+    ("agent-account", Takes::One("NAME"), "The actor is this agent's own account, not a person's"),
+    ("origin", Takes::One("ORIGIN"), "What set the work off, such as portal, chat or schedule"),
+    (
+        "grant-scope",
+        Takes::One("SCOPE"),
+        "The scope that standing approvals must match, such as schedule:nightly",
+    ),
+    ("hop", Takes::Many("AGENT"), "An agent that the work passed through; repeat it for a chain"),
+    ("responder", Takes::Many("USER"), "A user who may answer this caller's interactions; repeatable"),
+    (
+        "conversation",
+        Takes::One("ID"),
+        "The conversation that this call is part of, for policies on its history",
+    ),
+    ("request-id", Takes::One("ID"), "Your id for this request, kept in its audit record"),
+    ("correlation-id", Takes::One("ID"), "Your id for related requests"),
+    ("idempotency-key", Takes::One("KEY"), "Repeating a write with this key returns its first result"),
+    ("log", Takes::One("LEVEL"), "Log to stderr: error, warn, info, debug or trace"),
+    ("log-format", Takes::One("FORMAT"), "text, or json, which also logs one line for each call"),
+];
+
+/// Adds the flags, except any that the command has as an argument of its own.
+pub fn add(mut command: Command) -> Command {
+    for (name, takes, help) in FLAGS {
+        if command.get_arguments().any(|own| own.get_long() == Some(name)) {
+            continue;
+        }
+        let flag = Arg::new(id(name)).long(name).help(help).help_heading("Global options");
+        command = command.arg(match takes {
+            Takes::Nothing => flag.action(ArgAction::SetTrue).overrides_with(id(name)),
+            Takes::One(value) | Takes::Many(value) => flag.value_name(value).action(ArgAction::Append),
+        });
+    }
+    command
+}
+
+fn id(name: &str) -> String {
+    format!("--{name}")
+}
+
+/// Each flag given, in order, with its value.
+pub struct Globals(Vec<(&'static str, String)>);
+
+impl Globals {
+    pub fn gather(matches: &ArgMatches) -> Result<Self> {
+        let mut given = Vec::new();
+        for level in std::iter::successors(Some(matches), |level| level.subcommand().map(|(_, inner)| inner))
+        {
+            for (name, takes, _) in FLAGS {
+                if *takes == Takes::Nothing {
+                    let present = matches!(level.try_get_one::<bool>(&id(name)), Ok(Some(true)));
+                    given.extend(present.then(|| (*name, String::new())));
+                } else {
+                    let values = level.try_get_many::<String>(&id(name)).ok().flatten();
+                    given.extend(values.into_iter().flatten().map(|value| (*name, value.clone())));
+                }
+            }
+        }
+        let globals = Self(given);
+        match FLAGS
+            .iter()
+            .find(|(name, takes, _)| matches!(takes, Takes::One(_)) && globals.all(name).count() > 1)
+        {
+            Some((name, ..)) => Err(Error::invalid(format!("--{name} was given more than once"))),
+            None => Ok(globals),
+        }
+    }
+
+    /// Removes a flag that the chosen operation has as an argument of its own.
+    pub fn take(&mut self, name: &str) -> Vec<String> {
+        self.0.extract_if(.., |(given, _)| *given == name).map(|(_, value)| value).collect()
+    }
+
+    pub fn format(&self) -> Format {
+        match (self.one("jsonl"), self.one("json")) {
+            (Some(_), _) => Format::JsonLines,
+            (None, Some(_)) => Format::Json,
+            (None, None) => Format::Text,
+        }
+    }
+
+    pub fn start_logging(&self, is_server: bool) -> Result<()> {
+        let format = self.parsed("log-format")?.pop().unwrap_or(LogFormat::Text);
+        let level = match self.one("log") {
+            Some(level) => level.parse().map_err(|error| Error::invalid(error).within("--log"))?,
+            None if format == LogFormat::Json || (is_server && self.format() == Format::Text) => {
+                LevelFilter::WARN
+            }
+            None => return Ok(()),
+        };
+        logging::start(format, level)
+    }
+
+    pub fn identity(&self) -> Result<IdentityFlags> {
+        Ok(IdentityFlags {
+            actor: self.one("actor-json").map(Actor::from_json).transpose()?,
+            require_actor: self.one("require-actor").is_some(),
+            agent_account: self.parsed("agent-account")?.pop(),
+            origin: self.parsed("origin")?.pop(),
+            grant_scope: self.one("grant-scope").map(str::to_owned),
+            hops: self.parsed("hop")?,
+            responders: self.parsed("responder")?,
+            conversation: self.parsed("conversation")?.pop(),
+            ..IdentityFlags::default()
+        })
+    }
+
+    pub fn request_ids(&self) -> Result<RequestIds> {
+        RequestIds::read(|name| Ok(self.one(&name.replace('_', "-")).map(str::to_owned)))
+    }
+
+    /// The gate and the caller. Who is calling is settled before anything is opened.
+    pub fn open(&self, identity: IdentityFlags, surface: Surface) -> Result<(Gate, Caller)> {
+        let inherited = Inherited::from_environment()?;
+        let caller = identity.caller(surface, inherited.as_ref().map(|inherited| &inherited.identity))?;
+        Ok((self.gate(inherited.as_ref())?, caller))
+    }
+
+    pub fn gate(&self, inherited: Option<&Inherited>) -> Result<Gate> {
+        let named = self.one("project-root").map(|root| Project::at(Path::new(root))).transpose()?;
+        let pinned = inherited.map(|inherited| Project::at(&inherited.project_root)).transpose()?;
+        if named.is_some() && pinned.is_some() && named != pinned {
+            return Err(Error::invalid(
+                "--project-root differs from the project of this workflow phase; leave the flag out",
+            ));
+        }
+        let project = named.or(pinned).map_or_else(Project::discover, Ok)?;
+        ops::gate(
+            project,
+            HostSecrets { database: self.database(inherited)?, keys: secret_keys(inherited)? },
+            &std::env::current_exe()
+                .map_err(|error| Error::internal(error).within("cannot find this program"))?,
+        )
+    }
+
+    /// A phase has its runner's store, whatever its own environment says.
+    fn database(&self, inherited: Option<&Inherited>) -> Result<Option<DatabaseUrl>> {
+        match (inherited, self.one("database-url-file")) {
+            (Some(_), Some(_)) => Err(Error::invalid(
+                "--database-url-file is refused inside a workflow phase, which uses its runner's store",
+            )),
+            (Some(inherited), None) => {
+                inherited.database_url_file.as_deref().map(DatabaseUrl::from_file).transpose()
+            }
+            (None, Some(file)) => DatabaseUrl::from_file(file.as_ref()).map(Some),
+            (None, None) => DatabaseUrl::from_environment(),
+        }
+    }
+
+    fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(given, _)| *given == name).map(|(_, value)| value.as_str())
+    }
+
+    fn one(&self, name: &str) -> Option<&str> {
+        self.all(name).next()
+    }
+
+    fn parsed<T: std::str::FromStr<Err = Error>>(&self, name: &str) -> Result<Vec<T>> {
+        self.all(name).map(str::parse).collect::<Result<_>>().map_err(|error| error.within(id(name)))
+    }
+}
+
+fn secret_keys(inherited: Option<&Inherited>) -> Result<Option<Secret>> {
+    let Some(inherited) = inherited else { return Ok(vault::keys_from_environment()) };
+    let read = |file| {
+        files::read(file, Path::new("the runner's keys"))?
+            .ok_or_else(|| Error::unavailable("the phase has ended"))
+    };
+    inherited.secret_key_file.as_deref().map(|file| read(file).map(Secret::from)).transpose()
+}

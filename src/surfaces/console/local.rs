@@ -1,0 +1,78 @@
+//! `animus console`: the pages on loopback, for the caller that the command's flags describe.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use axum::extract::{RawQuery, State};
+use axum::response::{IntoResponse, Redirect, Response};
+use serde_json::Value;
+use tokio::runtime::Builder;
+use tokio_util::sync::CancellationToken;
+
+use super::guard::{Cookie, random};
+use super::page::Failure;
+use super::sign_in::{Door, Link};
+use super::visit::Fields;
+use super::{Console, HOME, routes};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::secret::Secret;
+use crate::gate::{Call, Gate};
+use crate::model::identity::Caller;
+use crate::model::records::audit::AuditKind;
+use crate::ops::webhook_sender;
+use crate::surfaces::http::Listener;
+use crate::system::process::signals::Signals;
+
+const CONNECTIONS: NonZeroU32 = NonZeroU32::MIN.saturating_add(63);
+
+/// Serves until SIGTERM or SIGINT, if the policies let this caller open it. `announce` is given the link.
+pub fn serve_locally(
+    gate: Gate,
+    caller: Caller,
+    arguments: Result<Value>,
+    announce: impl FnOnce(&str) -> Result<()>,
+) -> Result<()> {
+    let port = arguments.as_ref().ok().and_then(|arguments| u16::try_from(arguments["port"].as_u64()?).ok());
+    gate.invoke(&caller, Call::new(AuditKind::Cli, "animus.console", arguments))?;
+    gate.server_runtime(Builder::new_current_thread())?.block_on(async {
+        let mut signals = Signals::new()?;
+        let listener =
+            Listener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port.unwrap_or(0))), CONNECTIONS)?;
+        let (origin, key, draining) =
+            (format!("http://{}", listener.address), random()?, CancellationToken::new());
+        let link = format!("{origin}/console/enter?key={}", key.expose());
+        let door =
+            Door::Link(Link { caller: Arc::new(caller), unused: Some(key).into(), session: None.into() });
+        let console = Console { gate: gate.share(), origin, door, limits: None, draining: draining.clone() };
+        let served = tokio::spawn(listener.serve(routes(console), draining.clone()));
+        tokio::spawn(webhook_sender::keep_delivering(gate.share()));
+        announce(&link)?;
+        signals.next().await;
+        draining.cancel();
+        served.await.map_err(Error::internal)?;
+        gate.close().await;
+        Ok(())
+    })
+}
+
+pub(super) async fn enter(
+    State(console): State<Arc<Console>>,
+    RawQuery(query): RawQuery,
+) -> Result<Response, Failure> {
+    let given = Fields::parse(query.unwrap_or_default().as_bytes())
+        .get("key")
+        .map(|key| Secret::from(key.to_owned()));
+    let Door::Link(link) = &console.door else { return Ok(Redirect::to(HOME).into_response()) };
+    if link.unused.lock().take_if(|key| given.as_ref() == Some(key)).is_none() {
+        return Err(Error::new(
+            ErrorCode::Forbidden,
+            "this link works once; run `animus console` again for a new one",
+        )
+        .into());
+    }
+    let session = random()?;
+    let cookie = console.set_cookie(Cookie::Session, session.expose());
+    *link.session.lock() = Some(session);
+    Ok(([cookie], Redirect::to(HOME)).into_response())
+}

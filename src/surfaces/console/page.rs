@@ -1,0 +1,138 @@
+//! What every page has, and how users' text gets onto one.
+
+use std::fmt::Display;
+
+use askama::Template;
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Response};
+use serde_json::Value;
+
+use crate::base::error::{Error, ErrorCode};
+use crate::base::newtypes::clip;
+use crate::base::visible;
+use crate::model::records::Time;
+use crate::surfaces::http::{Refusal, status_of};
+
+/// Past either, a value starts folded.
+const FOLD_BYTES: usize = 600;
+const FOLD_LINES: usize = 12;
+
+pub const TABS: [(&str, &str); 5] = [
+    ("/console", "Inbox"),
+    ("/console/approvals", "Standing approvals"),
+    ("/console/destinations", "Destinations"),
+    ("/console/connections", "Connections"),
+    ("/console/activity", "Activity"),
+];
+
+pub struct Frame {
+    pub title: &'static str,
+    /// The path of its tab.
+    pub tab: &'static str,
+    /// None if nobody is signed in.
+    pub who: Option<String>,
+    /// What its forms must send back.
+    pub csrf: String,
+}
+
+/// One argument, whole.
+pub struct Field {
+    pub name: String,
+    pub text: String,
+    /// What shows while it is folded.
+    pub preview: Option<String>,
+}
+
+/// Why there is no page. A visitor who is not signed in may instead be sent to do that.
+pub enum Failure {
+    Shown(StatusCode, Error),
+    SentOn(Box<Response>),
+}
+
+#[derive(Template)]
+#[template(path = "message.html")]
+pub struct Message {
+    pub frame: Frame,
+    pub text: String,
+    /// Where to go on to, and the words for that.
+    pub link: Option<(String, &'static str)>,
+}
+
+/// Templates escape markup, and this writes out what is invisible.
+pub fn shown(text: impl Display) -> String {
+    visible::escaped(&text.to_string())
+}
+
+/// The script puts the reader's own time in its place.
+pub fn moment(time: &Time) -> String {
+    let whole = time.to_string();
+    format!(r#"<time datetime="{whole}">{} UTC</time>"#, clip(&whole, 16).replace('T', " "))
+}
+
+pub fn fields(arguments: &Value) -> Vec<Field> {
+    let field = |name: &str, value: &Value| {
+        let text = value.as_str().map_or_else(|| visible::escaped_json(&format!("{value:#}")), shown);
+        let is_long = text.len() > FOLD_BYTES || text.lines().count() > FOLD_LINES;
+        let preview =
+            is_long.then(|| clip(text.trim_start(), 120).split_whitespace().collect::<Vec<_>>().join(" "));
+        Field { name: shown(name), text, preview }
+    };
+    match arguments {
+        Value::Object(members) => members.iter().map(|(name, value)| field(name, value)).collect(),
+        Value::Null => Vec::new(),
+        other => vec![field("input", other)],
+    }
+}
+
+pub fn render(page: &impl Template) -> Result<Response, Failure> {
+    Ok(Html(page.render().map_err(Error::internal)?).into_response())
+}
+
+impl Frame {
+    pub fn tabs(&self) -> [(&'static str, &'static str); 5] {
+        TABS
+    }
+}
+
+impl Message {
+    pub fn new(title: &'static str, text: impl Display, link: Option<(String, &'static str)>) -> Self {
+        Self { frame: Frame { title, tab: "", who: None, csrf: String::new() }, text: shown(text), link }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Shown(status_of(error.code()), error)
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        let (status, error) = refusal.describe();
+        Self::Shown(status, error)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let (status, error) = match self {
+            Self::SentOn(response) => return *response,
+            Self::Shown(status, error) => (status, error),
+        };
+        let title = match error.code() {
+            ErrorCode::NotFound => "Not found",
+            ErrorCode::Forbidden => "Not allowed",
+            ErrorCode::InvalidInput | ErrorCode::Conflict => "Nothing was changed",
+            ErrorCode::Unavailable | ErrorCode::Internal => "Something went wrong",
+        };
+        let mut letters = error.message().chars();
+        let is_a_name = error.message().split(' ').next().is_some_and(|word| word.contains('.'));
+        let first = letters.next().map(|first| if is_a_name { first } else { first.to_ascii_uppercase() });
+        let page = Message::new(
+            title,
+            String::from_iter(first.into_iter().chain(letters)),
+            Some((TABS[0].0.to_owned(), "Go to the inbox")),
+        );
+        (status, Html(page.render().unwrap_or_default())).into_response()
+    }
+}

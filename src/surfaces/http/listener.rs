@@ -1,0 +1,121 @@
+//! Accepts connections, and serves HTTP/1.1 on each.
+
+use std::io;
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::Request;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::connections::{Activity, Connections};
+use super::socket::{LONG_HEADERS, Socket};
+use crate::base::error::{Error, Result};
+use crate::system::process;
+
+/// Room for the longest token, and for other headers beside it.
+const LARGEST_HEADERS: usize = 96 * 1024;
+const BACKLOG: u32 = 4096;
+
+pub struct Listener {
+    pub address: SocketAddr,
+    socket: TcpListener,
+    connections: Connections,
+}
+
+impl Listener {
+    pub fn bind(address: SocketAddr, most_connections: NonZeroU32) -> Result<Self> {
+        let unusable = |error| Error::unavailable(format!("cannot listen on {address}: {error}"));
+        let socket = listen(address).map_err(unusable)?;
+        // A quarter of the files that the process may open is kept for the store and the upstreams.
+        let possible = process::raise_open_file_limit() / 4 * 3;
+        let most = possible.min(most_connections.get() as usize);
+        if most < most_connections.get() as usize {
+            tracing::warn!("the system's limit on open files leaves room for only {most} connections");
+        }
+        Ok(Self {
+            address: socket.local_addr().map_err(unusable)?,
+            socket,
+            connections: Connections::new(most),
+        })
+    }
+
+    /// Serves until `draining` is cancelled, and then until each connection has had its last answer.
+    pub async fn serve(self, router: Router, draining: CancellationToken) {
+        let served = TaskTracker::new();
+        draining.run_until_cancelled(self.accept(&router, &served, &draining)).await;
+        served.close();
+        served.wait().await;
+    }
+
+    async fn accept(self, router: &Router, served: &TaskTracker, draining: &CancellationToken) {
+        let long_headers = Arc::new(Semaphore::new(LONG_HEADERS));
+        for number in 0.. {
+            let stream = self.next_stream().await;
+            let place = self.connections.admit(number).await;
+            let (long_headers, router) = (Arc::clone(&long_headers), router.clone());
+            let draining = draining.child_token();
+            served.spawn(async move {
+                let activity = &place.activity;
+                tokio::select! {
+                    biased;
+                    () = converse(stream, activity, long_headers, router, draining) => {}
+                    () = activity.outstayed() => {}
+                }
+                drop(place);
+            });
+        }
+    }
+
+    async fn next_stream(&self) -> TcpStream {
+        loop {
+            match self.socket.accept().await {
+                Ok((stream, _)) => return stream,
+                Err(error) => tracing::warn!("a connection was not accepted: {error}"),
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+async fn converse(
+    stream: TcpStream,
+    activity: &Activity,
+    long_headers: Arc<Semaphore>,
+    router: Router,
+    draining: CancellationToken,
+) {
+    // A connection gets no buffers until it has something to say. An event stream is several small
+    // writes, each of which would wait for the last one's acknowledgement.
+    let Some(Ok(())) = draining.run_until_cancelled(stream.readable()).await else { return };
+    let _ = stream.set_nodelay(true);
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: Request<_>| {
+        request.extensions_mut().insert(activity.clone());
+        router.call(request)
+    });
+    let socket = TokioIo::new(Socket::new(stream, activity.clone(), long_headers));
+    let mut protocol = http1::Builder::new();
+    protocol.header_read_timeout(None).max_buf_size(LARGEST_HEADERS);
+    let mut connection = Box::pin(protocol.serve_connection(socket, service));
+    if draining.run_until_cancelled(&mut connection).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}

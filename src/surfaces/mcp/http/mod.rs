@@ -1,0 +1,141 @@
+//! MCP over Streamable HTTP, as an OAuth resource server for many actors: starting and stopping.
+
+mod endpoint;
+mod exchange;
+mod post;
+mod response;
+mod session;
+mod sessions;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::http::Method;
+use axum::middleware::{Next, from_fn, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get};
+use axum::{Json, Router};
+use futures::FutureExt;
+use serde::Serialize;
+use tokio::runtime::Builder;
+use tokio_util::sync::CancellationToken;
+
+use super::server::Server;
+use crate::base::error::{Error, Result};
+use crate::gate::{Gate, ToolNames};
+use crate::model::config::http::HttpConfig;
+use crate::model::config::web::is_loopback;
+use crate::model::config::{GateConfig, Project, yaml};
+use crate::model::identity::Surface;
+use crate::surfaces::http::token::{self, Verifier};
+use crate::surfaces::http::{
+    Health, Hosted, Limits, Listener, ProtectedResource, Refusal, assertion_keys, metrics, origin,
+};
+use crate::system::process::signals::Signals;
+use crate::system::rpc::Revision;
+use endpoint::Endpoint;
+
+/// Earlier revisions have batches, or another transport, and no resource servers.
+const REVISIONS: &[Revision] = &[Revision::June2025, Revision::November2025, Revision::July2026];
+
+/// Where a server can be reached.
+#[derive(Serialize)]
+pub struct Listening {
+    pub address: SocketAddr,
+    pub url: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<SocketAddr>,
+}
+
+/// Serves until SIGTERM or SIGINT. `beside` gives the routes of the other surfaces. `announce` is
+/// called once connections are being accepted.
+pub fn serve(
+    gate: Gate,
+    address: SocketAddr,
+    metrics: Option<SocketAddr>,
+    names: ToolNames,
+    beside: impl FnOnce(&Hosted) -> Result<Router>,
+    announce: impl FnOnce(Listening) -> Result<()>,
+) -> Result<()> {
+    let (config, settings) = settings(gate.project())?;
+    if config.resource.is_none() && !is_loopback(&address.ip().to_string()) {
+        return Err(Error::invalid(
+            "to listen beyond loopback, set `http.resource` to the URL that clients use",
+        ));
+    }
+    Server::run(gate, names, REVISIONS, Builder::new_multi_thread(), async |server| {
+        let verifier = Verifier::start(&config, settings.api.as_ref(), server.gate.project()).await?;
+        let mut signals = Signals::new()?;
+        let listener = Listener::bind(address, config.limits.connections)?;
+        let resource = ProtectedResource::new(&config, listener.address)?;
+        let limits = Limits::new(&config.limits);
+        let metrics = metrics.map(|at| metrics::serve(at, &server.gate, Some(limits.clone()))).transpose()?;
+        let listening = Listening { address: listener.address, url: resource.url().to_owned(), metrics };
+
+        // Once this is cancelled there are no new connections, and notification streams end.
+        let draining = CancellationToken::new();
+        let endpoint = Endpoint::new(Arc::clone(&server), limits.clone(), draining.clone());
+        let hosted = Hosted {
+            gate: server.gate.share(),
+            settings,
+            verifier: Arc::new(verifier),
+            resource: Arc::new(resource),
+            limits,
+            draining: draining.clone(),
+            stopping: server.cancellation(),
+        };
+        let router = beside(&hosted)?.merge(router(hosted.resource, hosted.verifier, Arc::new(endpoint)));
+        let answered = tokio::spawn(listener.serve(router, draining.clone())).map(drop).shared();
+        announce(listening)?;
+
+        signals.next().await;
+        draining.cancel();
+        let finished = async { tokio::join!(answered.clone(), server.gate.calls_ended()) };
+        // A second signal ends the grace period early.
+        tokio::select! {
+            _ = tokio::time::timeout(Duration::from_secs(config.limits.shutdown_secs.into()), finished) => {}
+            () = signals.next() => {}
+        }
+        server.stop(answered).await;
+        Ok(())
+    })
+}
+
+/// A request meets the layers from the last to the first. Anyone may ask for the health and the keys.
+fn router(resource: Arc<ProtectedResource>, verifier: Arc<Verifier>, endpoint: Arc<Endpoint>) -> Router {
+    let health = Health::new(endpoint.server.gate.share(), Arc::clone(&verifier));
+    let keys = get(assertion_keys::answer).with_state(Arc::new(endpoint.server.gate.share()));
+    let mcp = any(Endpoint::answer)
+        .layer(from_fn_with_state((verifier, Arc::clone(&resource), Surface::Http), token::verify))
+        .layer(from_fn_with_state(Arc::clone(&resource), route))
+        .layer(from_fn_with_state(resource, origin::check))
+        .layer(from_fn(response::describe_refusal))
+        .with_state(endpoint);
+    Router::new()
+        .route("/health", get(Health::answer).with_state(Arc::new(health)))
+        .route(assertion_keys::PATH, keys)
+        .fallback_service(mcp)
+}
+
+/// The resource's paths come from the settings, so they are compared as text, not made patterns.
+async fn route(State(resource): State<Arc<ProtectedResource>>, request: Request, next: Next) -> Response {
+    match (request.method(), request.uri().path()) {
+        (&Method::GET, path) if resource.is_metadata(path) => Json(resource.metadata()).into_response(),
+        (_, path) if resource.is_endpoint(path) => next.run(request).await,
+        _ => Refusal::NoRoute.into_response(),
+    }
+}
+
+/// Read apart from the policies, so that a broken one does not keep the server from starting.
+fn settings(project: &Project) -> Result<(HttpConfig, GateConfig)> {
+    let file = Project::GATE_CONFIG;
+    let config: GateConfig = yaml::parse(&project.read(file)?.unwrap_or_default(), Path::new(file))?;
+    config.http.clone().map(|http| (http, config)).ok_or_else(|| {
+        Error::invalid(format!(
+            "--http verifies every caller, so {file} needs an `http` section with `issuer` and `resource`"
+        ))
+    })
+}

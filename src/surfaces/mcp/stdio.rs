@@ -1,0 +1,208 @@
+//! Serves one caller on stdin and stdout, until the client closes them or a signal comes.
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use tokio::io::AsyncWriteExt;
+use tokio::runtime::Builder;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio_util::task::TaskTracker;
+
+use super::answer::{Answer, Reports};
+use super::asking::{Asking, Peer};
+use super::in_flight::{Entry, InFlight};
+use super::message::{self, Message, Method, Rejected, Request};
+use super::server::{Server, missing_from_meta};
+use super::standard_streams::{self, Output};
+use super::{elicitation, notices};
+use crate::base::error::{Error, Result};
+use crate::base::json::RepeatedKeys;
+use crate::base::limits::{self, Limit, SMALL_MESSAGE};
+use crate::base::newtypes::ClosedSet;
+use crate::gate::{Gate, ToolNames};
+use crate::model::identity::Caller;
+use crate::surfaces::http;
+use crate::system::process;
+use crate::system::process::signals::Signals;
+use crate::system::rpc::{self, Line, Lines, Modes, Revision, RpcCode, RpcError};
+
+/// A request counts as at least a small message.
+const IN_FLIGHT: Limit = Limit::new(4096 * SMALL_MESSAGE, "4,096 requests or 256 MiB");
+/// How long requests have to finish once the client has closed stdin.
+const GRACE: Duration = Duration::from_secs(5);
+
+struct Client {
+    server: Arc<Server>,
+    caller: Arc<Caller>,
+    /// Whoever has a message waits here, so a client that does not read makes no queue grow.
+    output: Mutex<Output>,
+    room: Arc<Semaphore>,
+    requests: InFlight,
+    answering: TaskTracker,
+}
+
+/// What a request holds until it has been answered.
+type Held = (OwnedSemaphorePermit, Entry);
+
+pub fn serve(gate: Gate, caller: Caller, metrics: Option<SocketAddr>, names: ToolNames) -> Result<()> {
+    process::raise_open_file_limit();
+    Server::run(gate, names, Revision::ALL, Builder::new_current_thread(), async |server| {
+        let mut signals = Signals::new()?;
+        metrics.map(|address| http::metrics::serve(address, &server.gate, None)).transpose()?;
+        let client = Arc::new(Client {
+            server,
+            caller: Arc::new(caller),
+            output: Mutex::new(standard_streams::output()),
+            room: Arc::new(Semaphore::new(IN_FLIGHT.max)),
+            requests: InFlight::default(),
+            answering: TaskTracker::new(),
+        });
+        // As a task it is woken without a system call.
+        let mut reading = tokio::spawn(Arc::clone(&client).read());
+        tokio::select! {
+            _ = &mut reading => {}
+            () = signals.next() => reading.abort(),
+        }
+        client.answering.close();
+        client.server.stop(client.answering.wait()).await;
+        Ok(())
+    })
+}
+
+impl Client {
+    async fn read(self: Arc<Self>) {
+        let mut lines = Lines::new(standard_streams::input());
+        let mut peer = None;
+        while let Ok(Some(line)) = lines.next().await {
+            let accepted = match self.parse(line).await {
+                Ok((Message::Request(request), size)) => self.accept(request, size, &mut peer),
+                Ok((Message::Cancel(id), _)) => {
+                    self.requests.cancel(&id);
+                    Ok(())
+                }
+                Ok((Message::Response { id, result }, _)) => {
+                    let taken = elicitation::take_response(&self.server, &self.caller, &id, result).await;
+                    taken.map_err(|error| Rejected { id: None, error: error.into() })
+                }
+                Ok((Message::Other, _)) => Ok(()),
+                Err(rejected) => Err(rejected),
+            };
+            if let Err(Rejected { id, error }) = accepted {
+                tracing::warn!("refused a message: {}", error.message);
+                if id.is_some() {
+                    self.send(&Answer::failure(id.as_ref(), &error).line).await;
+                }
+            }
+        }
+        self.answering.close();
+        let _ = tokio::time::timeout(GRACE, self.answering.wait()).await;
+    }
+
+    async fn parse(&self, line: Line) -> Result<(Message, usize), Rejected> {
+        let bytes = match line {
+            Line::Whole(bytes) => bytes,
+            Line::TooLong(envelope) => {
+                let error = limits::MESSAGE.exceeded("the message");
+                return Err(Rejected::new(envelope.request_id(), RpcCode::INVALID_REQUEST, &error));
+            }
+        };
+        let is_small = bytes.len() <= SMALL_MESSAGE;
+        let parse = move || {
+            let value = message::parse(&bytes, RepeatedKeys::LastCounts)?;
+            let size = if is_small { SMALL_MESSAGE } else { bytes.len() + message::weight(&value) };
+            Ok((Message::read(value)?, size))
+        };
+        if is_small {
+            return parse();
+        }
+        let parsed = self.server.gate.on_handler_thread(&self.caller, parse).await;
+        parsed.map_err(|error| Rejected { id: None, error: error.into() })?
+    }
+
+    fn accept(
+        self: &Arc<Self>,
+        request: Request,
+        size: usize,
+        peer: &mut Option<Arc<Peer>>,
+    ) -> Result<(), Rejected> {
+        let reject = |error: RpcError| Rejected { id: Some(request.id.clone()), error };
+        if request.method == Method::Initialize && peer.is_none() {
+            let peer = peer
+                .insert(Peer { modes: Modes::of(&request.params["capabilities"]), ..Peer::default() }.into());
+            tokio::spawn(Arc::clone(self).forward(notices::of_session(
+                &self.server,
+                &self.caller,
+                peer,
+                self.server.changes(),
+            )));
+        }
+        let of_session =
+            (peer.is_some() || request.method == Method::Ping).then_some(Revision::NEWEST_WITH_SESSIONS);
+        let revision = self.server.stated_revision(&request).map_err(reject)?.or(of_session);
+        let revision = revision.ok_or_else(|| reject(missing_from_meta(rpc::META_VERSION)))?;
+        let room = Arc::clone(&self.room).try_acquire_many_owned(u32::try_from(size).unwrap_or(u32::MAX));
+        let room =
+            room.map_err(|_| reject(Error::unavailable(IN_FLIGHT.exceeded("what is in flight")).into()))?;
+
+        let cancel = self.server.cancellation();
+        let held = (room, self.requests.add(&request.id, &cancel));
+        let (reports, outlet) = Reports::of(&request, peer.as_deref());
+        let caller = Arc::clone(&self.caller);
+        let asking = Asking {
+            caller,
+            request,
+            revision,
+            cancel: cancel.clone(),
+            outlet,
+            peer: peer.clone(),
+            asker: None,
+        };
+        if asking.request.method == Method::Listen && !revision.has_sessions() {
+            // The stream ends between two notices, so that no line is cut short.
+            let notices = notices::of_request(&self.server, asking).take_until(async move {
+                cancel.cancelled().await;
+                drop(held);
+            });
+            tokio::spawn(Arc::clone(self).forward(notices));
+        } else {
+            self.answering.spawn(Arc::clone(self).answer(asking, reports, held));
+        }
+        Ok(())
+    }
+
+    async fn answer(self: Arc<Self>, asking: Asking, mut reports: Reports, _held: Held) {
+        let cancel = asking.cancel.clone();
+        let mut answer = pin!(self.server.answer(asking));
+        let answer = loop {
+            tokio::select! {
+                biased;
+                answer = &mut answer => break answer,
+                report = reports.next() => self.send(&report).await,
+            }
+        };
+        // A client that has cancelled a request expects no answer to it.
+        if !cancel.is_cancelled() || self.server.is_stopping() {
+            while let Some(report) = reports.try_next() {
+                self.send(&report).await;
+            }
+            self.send(&answer.line).await;
+        }
+    }
+
+    async fn forward(self: Arc<Self>, notices: impl Stream<Item = Vec<u8>>) {
+        let mut notices = pin!(notices);
+        while let Some(notice) = notices.next().await {
+            self.send(&notice).await;
+        }
+    }
+
+    async fn send(&self, line: &[u8]) {
+        let mut output = self.output.lock().await;
+        if let Err(error) = output.write_all(line).await.and(output.flush().await) {
+            tracing::debug!("the client cannot be written to: {error}");
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! What the gateway needs of the machine and the network: processes, JSON-RPC, OAuth, telemetry.
+
+pub mod oauth;
+pub mod process;
+pub mod rpc;
+pub mod telemetry;
+pub mod turns;

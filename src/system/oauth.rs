@@ -1,0 +1,88 @@
+//! Asking an authorization server: for its description, its keys or a token.
+
+pub mod code;
+
+use std::path::Path;
+use std::time::Duration;
+
+use reqwest::{Client, RequestBuilder, StatusCode, Url, redirect};
+use serde::Deserialize;
+
+use crate::base::error::{Error, Result};
+use crate::base::{files, json, limits, rpc};
+use crate::model::config::web::{SecureUrl, is_loopback};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What the gateway needs of a discovery document.
+#[derive(Deserialize)]
+pub struct Discovered {
+    issuer: String,
+    pub jwks_uri: Option<SecureUrl>,
+    /// It is checked where it is used, so that a server which only gives keys may say anything here.
+    pub token_endpoint: Option<String>,
+    pub authorization_endpoint: Option<String>,
+}
+
+/// A redirect could lead from https to http, so none is followed.
+pub fn client(url: &Url) -> Result<Client> {
+    let builder =
+        Client::builder().user_agent(rpc::USER_AGENT).timeout(TIMEOUT).redirect(redirect::Policy::none());
+    let builder = if url.host_str().is_some_and(is_loopback) { builder.no_proxy() } else { builder };
+    builder.build().map_err(unreachable)
+}
+
+/// Reads the document of OpenID Connect, or else that of RFC 8414. It must name this issuer, or
+/// one server could pass off another's keys.
+pub async fn discover(client: &Client, server: &Url, issuer: &str) -> Result<Discovered> {
+    let path = server.path().trim_end_matches('/');
+    let at = |path: String| {
+        let mut url = server.clone();
+        url.set_path(&path);
+        client.get(url)
+    };
+    let text = match send(at(format!("{path}/.well-known/openid-configuration"))).await? {
+        (status, text) if status.is_success() => text,
+        _ => fetch(at(format!("/.well-known/oauth-authorization-server{path}"))).await?,
+    };
+    let discovered: Discovered = json::parse(&text).and_then(json::typed)?;
+    if discovered.issuer != issuer {
+        return Err(Error::invalid(format!(
+            "it calls the issuer {:?}, and the settings {issuer:?}",
+            discovered.issuer
+        )));
+    }
+    Ok(discovered)
+}
+
+pub async fn fetch(request: RequestBuilder) -> Result<String> {
+    match send(request).await? {
+        (status, text) if status.is_success() => Ok(text),
+        (status, _) => Err(Error::unavailable(format!("the URL answered {status}"))),
+    }
+}
+
+/// Succeeds if the answer's status does. Its body is not read.
+pub async fn status_of(request: RequestBuilder) -> Result<()> {
+    match request.send().await.map_err(unreachable)?.status() {
+        status if status.is_success() => Ok(()),
+        status => Err(Error::unavailable(format!("the URL answered {status}"))),
+    }
+}
+
+pub async fn send(request: RequestBuilder) -> Result<(StatusCode, String)> {
+    let mut response = request.send().await.map_err(unreachable)?;
+    let mut bytes = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+        limits::FILE.check("the answer", bytes.len() + chunk.len())?;
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok((response.status(), files::read_from(bytes.as_slice(), 0, Path::new("the answer"), limits::FILE)?))
+}
+
+/// The innermost cause, without the URL, whose query may be a secret.
+fn unreachable(error: reqwest::Error) -> Error {
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    Error::unavailable(format!("the URL cannot be fetched: {}", causes.last().unwrap_or(&error)))
+}
