@@ -9,8 +9,9 @@ use reqwest::{Client, RequestBuilder, StatusCode, Url, redirect};
 use serde::Deserialize;
 
 use crate::base::error::{Error, Result};
-use crate::base::{files, json, limits, rpc};
+use crate::base::{files, json, limits};
 use crate::model::config::web::{SecureUrl, is_loopback};
+use crate::system::rpc;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 

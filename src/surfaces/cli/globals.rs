@@ -11,13 +11,15 @@ use tracing_subscriber::filter::LevelFilter;
 use super::logging::{self, LogFormat};
 use super::output::Format;
 use crate::base::error::{Error, Result};
+use crate::base::files;
 use crate::base::secret::Secret;
-use crate::base::{files, ops, vault};
 use crate::gate::{Gate, HostSecrets};
 use crate::model::config::Project;
 use crate::model::identity::{Actor, Caller, IdentityFlags, Inherited, Surface};
 use crate::model::records::audit::RequestIds;
+use crate::ops;
 use crate::store::DatabaseUrl;
+use crate::store::vault;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Takes {
