@@ -30,3 +30,9 @@ unless
   context.via.management ||
   (resource is Interaction && resource.kind == InteractionKind::"question")
 };
+
+// A new answer takes the place of the denial. A standing approval or a changed setting does not.
+@id("refused-by-a-person")
+@reason("A call that a person has denied needs a new answer from them.")
+forbid (principal, action, resource)
+when { context has refused };

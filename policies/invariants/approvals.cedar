@@ -1,4 +1,4 @@
-// Who can never give an approval.
+// Who can never give an approval, and what a denial is worth.
 
 @id("no-agent-approves")
 @reason("No agent and no remote client answers, approves, rejects or gives a standing approval.")
@@ -32,3 +32,8 @@ when { context.via.model };
 @reason("No client that a model may drive ends a conversation, or says which destinations are known.")
 forbid (principal, action in [Action::"animus.history", Action::"animus.destination"], resource)
 when { context.via.model };
+
+@id("refused-calls-never-run")
+@reason("A call that a person has denied does not run, whatever else would allow it.")
+forbid (principal, action, resource)
+when { context has refused };

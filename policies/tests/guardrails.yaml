@@ -135,3 +135,10 @@ cases:
     tools: [animus.subject.list]
     actors: [blocked]
     expect: {alice: allow, blocked: deny by blocked}
+  - name: a call that a person denied does not run under a standing approval
+    tools: [animus.subject.list]
+    actors: [agent]
+    refused: true
+    approved_by: alice
+    standing: true
+    expect: {agent: needs-approval by refused-by-a-person}

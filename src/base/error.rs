@@ -50,9 +50,22 @@ struct Failure {
     #[serde(skip)]
     cause: Option<String>,
     #[serde(skip)]
-    fatal: bool,
+    severity: Severity,
     #[serde(skip)]
     is_in_settings: bool,
+}
+
+/// What a failure means for the call in which it happened.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Severity {
+    /// A batch reports it for one item, and may go on.
+    Ordinary,
+    /// The transaction cannot go on.
+    Fatal,
+    /// The step would wait on a thread that must not. It changed nothing, and is taken again on another.
+    WouldBlock,
+    /// Another call has changed what this one was decided on. It changed nothing, and is decided again.
+    Stale,
 }
 
 impl Error {
@@ -78,7 +91,7 @@ impl Error {
             exit_code: code.exit_code(),
             details: None,
             cause: None,
-            fatal: false,
+            severity: Severity::Ordinary,
             is_in_settings: false,
         }))
     }
@@ -132,6 +145,13 @@ impl Error {
         self
     }
 
+    /// Adds a sentence for the caller. The audit log does not get it.
+    pub(crate) fn followed_by(mut self, sentence: &str) -> Self {
+        self.0.cause = Some(self.cause().to_owned());
+        self.0.message = format!("{}. {sentence}", self.0.message.trim_end_matches('.'));
+        self
+    }
+
     /// Adds what only the audit log may see.
     pub(crate) fn because(mut self, cause: impl fmt::Display) -> Self {
         self.0.cause = Some(cause.to_string());
@@ -139,7 +159,7 @@ impl Error {
     }
 
     /// The error with its cause in place of its message, for the operator.
-    pub(crate) fn told_in_full(self) -> Self {
+    pub(crate) fn with_cause_as_message(self) -> Self {
         if self.details().is_some() { self } else { Self::new(self.code(), self.cause()) }
     }
 
@@ -166,13 +186,29 @@ impl Error {
     }
 
     /// Marks an error after which the transaction cannot go on, so a batch must not absorb it.
-    pub(crate) fn fatal(mut self) -> Self {
-        self.0.fatal = true;
-        self
+    pub(crate) fn fatal(self) -> Self {
+        self.with_severity(Severity::Fatal)
+    }
+
+    pub(crate) fn would_block() -> Self {
+        Self::internal("a step tried to wait on a thread that must not").with_severity(Severity::WouldBlock)
+    }
+
+    pub(crate) fn stale(what_happened: impl fmt::Display) -> Self {
+        Self::conflict(what_happened).with_severity(Severity::Stale)
     }
 
     pub(crate) fn is_fatal(&self) -> bool {
-        self.0.fatal
+        self.0.severity != Severity::Ordinary
+    }
+
+    pub(crate) fn severity(&self) -> Severity {
+        self.0.severity
+    }
+
+    fn with_severity(mut self, severity: Severity) -> Self {
+        self.0.severity = severity;
+        self
     }
 }
 

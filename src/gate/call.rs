@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::channels::{Asker, Updates};
@@ -74,6 +74,8 @@ pub struct Reply {
     pub text: Option<String>,
     /// The call ran, and what it reports is a failure: a batch item, a policy test.
     pub reported_failure: Option<Error>,
+    /// What a person wrote when they allowed the call. Each surface passes it on.
+    pub approver_message: Option<String>,
 }
 
 #[derive(Debug)]
@@ -155,13 +157,48 @@ impl ToolNames {
 }
 
 impl Reply {
+    /// The name of [`Self::approver_message`] in JSON.
+    pub const APPROVER_MESSAGE: &str = "approver_message";
+
+    pub fn new(data: ReplyData) -> Self {
+        Self { data, text: None, reported_failure: None, approver_message: None }
+    }
+
+    /// An approver's message as a sentence.
+    pub fn introduce(message: &str) -> String {
+        format!("The person who approved this call wrote: {message}")
+    }
+
+    /// What it gives. With no envelope round it, an approver's message goes into the data.
+    pub fn into_value(self) -> Result<Value> {
+        let mut data = self.data.into_value()?;
+        if let Some((members, message)) = data.as_object_mut().zip(self.approver_message) {
+            members.insert(Self::APPROVER_MESSAGE.to_owned(), message.into());
+        }
+        Ok(data)
+    }
+
     /// What it gives, or the failure that it reports, with that as its details.
     pub fn into_data(self) -> Result<Value> {
         let data = self.data.into_value()?;
-        match self.reported_failure {
-            Some(failure) => Err(failure.with_details(data)),
-            None => Ok(data),
+        match (self.reported_failure, self.approver_message) {
+            (None, _) => Ok(data),
+            (Some(failure), None) => Err(failure.with_details(data)),
+            (Some(failure), Some(message)) => {
+                Err(failure.with_details(data).followed_by(&Self::introduce(&message)))
+            }
         }
+    }
+
+    /// The reply as the command line and the API write it.
+    pub fn into_envelope(self) -> Result<Value> {
+        let message = self.approver_message.clone();
+        let mut envelope = json!({"schema": ENVELOPE_SCHEMA, "ok": true});
+        envelope["data"] = self.into_data()?;
+        if let Some(message) = message {
+            envelope[Self::APPROVER_MESSAGE] = message.into();
+        }
+        Ok(envelope)
     }
 }
 

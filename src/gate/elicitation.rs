@@ -1,4 +1,4 @@
-//! An upstream's questions during a call. Each is a call of its own, whose effect is to ask the client.
+//! An upstream's elicitations during a call. Each is a call of its own, whose effect is to ask the client.
 
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use serde_json::Value;
 
 use super::call::{Call, Reply, ReplyData};
 use super::channels::{Question, Questions};
-use super::state::WriteCx;
+use super::steps::Steps;
 use super::upstreams::{Cleared, Delivery, Reservation};
+use super::writing::WritingCall;
 use crate::base::error::{Error, Result};
 use crate::base::json::{self, Object};
 use crate::model::catalog::Offer;
 use crate::model::config::upstream::UpstreamName;
-use crate::model::records::access::AccessRequest;
 use crate::model::records::audit::AuditKind;
 use crate::system::rpc::Mode;
 
@@ -39,65 +39,48 @@ enum Choice {
     Cancel,
 }
 
-impl WriteCx {
-    /// Waits for the delivery, and takes the upstream's questions meanwhile, one at a time.
-    pub(super) async fn attend(
-        mut self,
-        server: &UpstreamName,
-        mut delivery: BoxFuture<'static, Delivery>,
-        mut questions: Questions,
-    ) -> Result<(Self, Delivery)> {
-        loop {
-            let Question { params, mut answer } = tokio::select! {
-                delivery = &mut delivery => return Ok((self, delivery)),
-                Some(question) = questions.recv() => question,
-            };
-            let call = self.call_to_ask(server, params);
-            let _withdraw = call.cancel.clone().drop_guard();
-            let asked = self.submit_beside(call);
-            let answered = tokio::select! {
-                delivery = &mut delivery => return Ok((self, delivery)),
-                () = answer.closed() => continue,
-                answered = asked => answered,
-            };
-            let awaited = self.0.gate.await_rules(&self.0.call.tool, self.0.run).await;
-            let allowed;
-            (self, allowed) = self.blocking(false, |cx| cx.check_still_allowed()).await?;
-            let answered = awaited.and(allowed).and(answered).and_then(Reply::into_data);
-            drop(answer.send(answered.and_then(|answer| json::object(answer, "the answer"))));
-        }
+/// Waits for the delivery, and takes the upstream's elicitations meanwhile, one at a time.
+pub async fn attend(
+    steps: &Steps,
+    server: &UpstreamName,
+    mut delivery: BoxFuture<'static, Delivery>,
+    mut questions: Questions,
+) -> Delivery {
+    loop {
+        let Question { params, mut answer } = tokio::select! {
+            delivery = &mut delivery => return delivery,
+            Some(question) = questions.recv() => question,
+        };
+        let call = call_to_ask(&steps.call, server, params);
+        let _withdraw = call.cancel.clone().drop_guard();
+        let asked = steps.gate.submit(Arc::clone(&steps.caller), call);
+        let answered = tokio::select! {
+            delivery = &mut delivery => return delivery,
+            () = answer.closed() => continue,
+            answered = asked => answered,
+        };
+        // A person may take minutes, and their answer lets the call go on.
+        let allowed = steps.run(decide_again).await;
+        let answered = allowed.and(answered).and_then(Reply::into_data);
+        drop(answer.send(answered.and_then(|answer| json::object(answer, "the answer"))));
     }
+}
 
-    fn call_to_ask(&self, server: &UpstreamName, mut params: Object) -> Call {
-        params.retain(|name, _| PARAMETERS.contains(&name.as_str()));
-        params.entry("mode").or_insert_with(|| Mode::Form.to_string().into());
-        params.insert("tool".to_owned(), self.call.tool.clone().into());
-        Call {
-            ids: self.call.ids.clone(),
-            meta: self.call.meta.clone(),
-            asker: self.call.asker.clone(),
-            ..Call::new(AuditKind::McpElicitation, &Offer::Elicitation.action(server), Ok(params.into()))
-        }
-    }
+/// A denial withholds the answer. The call itself was sent, and its record goes on saying so.
+fn decide_again(call: &mut WritingCall) -> Result<()> {
+    let length = call.state.trail.decided.len();
+    call.decide_again().inspect_err(|_| call.state.trail.decided.truncate(length))
+}
 
-    /// Boxed, since the type of a call's future cannot hold itself.
-    fn submit_beside(&self, call: Call) -> BoxFuture<'static, Result<Reply>> {
-        Box::pin(self.gate.submit(Arc::clone(&self.caller), call))
-    }
-
-    /// A person may take minutes, and their answer lets the call go on.
-    fn check_still_allowed(&mut self) -> Result<()> {
-        let caught_up = self.learn_of_blocks().and_then(|()| self.catch_up());
-        self.roll_back();
-        caught_up?;
-        for decided in self.log.decided.iter().filter(|decided| decided.request.direct) {
-            let request = AccessRequest { now: self.now, ..decided.request.clone() };
-            let verdict = self.rules.decide(&self.caller, &request)?;
-            if !verdict.allowed {
-                return Err(verdict.refusal(&request.action));
-            }
-        }
-        Ok(())
+fn call_to_ask(during: &Call, server: &UpstreamName, mut params: Object) -> Call {
+    params.retain(|name, _| PARAMETERS.contains(&name.as_str()));
+    params.entry("mode").or_insert_with(|| Mode::Form.to_string().into());
+    params.insert("tool".to_owned(), during.tool.clone().into());
+    Call {
+        ids: during.ids.clone(),
+        meta: during.meta.clone(),
+        asker: during.asker.clone(),
+        ..Call::new(AuditKind::McpElicitation, &Offer::Elicitation.action(server), Ok(params.into()))
     }
 }
 
@@ -122,5 +105,5 @@ impl Reservation for OwnClient {
 
 fn reply(answer: Object) -> Result<Reply> {
     let answer: Answer = json::typed(answer.into()).map_err(|error| error.within("the client's answer"))?;
-    Ok(Reply { data: ReplyData::Builtin(json::value(&answer)?), text: None, reported_failure: None })
+    Ok(Reply::new(ReplyData::Builtin(json::value(&answer)?)))
 }

@@ -66,8 +66,9 @@ impl Executor {
         async move { spawned?.await.map_err(Error::internal)? }
     }
 
-    pub fn calls_in_flight(&self) -> usize {
-        self.calls.len()
+    /// The calls that have not ended.
+    pub fn calls(&self) -> TaskTracker {
+        self.calls.clone()
     }
 
     pub fn waiting_for_a_thread(&self) -> usize {

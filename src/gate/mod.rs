@@ -1,53 +1,65 @@
 //! The one way through: every surface hands its call to [`Gate::submit`] or [`Gate::invoke`].
 //!
-//! `builtin.rs` and `relay.rs` each show one kind of call from end to end.
+//! `builtin.rs` and `relay.rs` each show one kind of call from end to end. Both load a `situation`,
+//! have the `judge` decide, and have the `ledger` commit.
 
-mod announcements;
-mod approval;
-mod audit;
-mod audit_writer;
 mod authorize;
-mod blocks;
 mod builtin;
 mod call;
 mod channels;
-mod context;
 mod conversation;
-mod counting;
-mod decision_log;
-mod dry_run;
+mod denial;
 mod elicitation;
-mod entry;
 mod executor;
-mod gauges;
 mod hiding;
+mod idempotency;
+mod judge;
 mod kept_rules;
-mod memory;
+mod ledger;
+mod load;
 mod operation;
+mod outside;
+mod pipelines;
 mod progress;
-mod reasons;
+mod read_only;
+mod refusal;
 mod registry;
 mod relay;
 mod rules;
-mod rules_for_call;
-mod ruling;
-mod sealer;
+mod running;
+mod shared;
+mod situation;
+mod spend;
 mod state;
-mod suspension;
+mod steps;
+mod stop;
 mod target;
+mod trail;
+mod transaction;
 mod upstreams;
 mod visibility;
 mod watcher;
+mod writing;
+
+// Code that tries to go round a decision from within the gate. A test checks that it does not compile.
+#[cfg(must_not_compile = "uses")]
+#[path = "../../tests/fixtures/must_not_compile/in_the_gate.rs"]
+mod must_not_compile;
 
 pub use authorize::perform;
 pub use call::{Call, ENVELOPE_SCHEMA, Presentation, RecordSink, Reply, ReplyData, ToolNames};
 pub use channels::{Asker, Question, Update, Updates};
-pub use dry_run::DryRun;
-pub use entry::HostSecrets;
-pub use operation::{Authorized, Nothing, Operation};
+pub use judge::{Judged, Judgement, judge};
+pub use operation::{Authorized, Nothing, Operation, Step};
+pub use outside::Outside;
 pub use progress::Progress;
-pub use ruling::{Ruling, Stop};
-pub use state::{Gate, ReadCx, ReadOnlyGate, Registry, Step, WriteCx};
+pub use read_only::ReadOnlyCall;
+pub use registry::Registry;
+pub use running::RunningCall;
+pub use shared::{DryRun, Gate, HostSecrets, ReadOnlyGate};
+pub use situation::Situation;
+pub use stop::Stop;
 pub use target::{AboutSubjects, Lookup, OwnTenant, Record, Scope, Whole};
 pub use upstreams::{Cleared, Delivery, Reservation, UpstreamRequest, Upstreams};
 pub use visibility::subjects_of;
+pub use writing::{Consequence, WritingCall};

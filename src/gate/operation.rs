@@ -4,20 +4,24 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::ruling::{Permit, Stop};
-use super::state::{ReadCx, Step, Wait, WriteCx};
+use super::judge::Permit;
+use super::read_only::ReadOnlyCall;
+use super::running::RunningCall;
+use super::stop::Stop;
 use super::target::{Lookup, Target};
+use super::writing::WritingCall;
 use crate::base::error::{Error, Result};
 use crate::base::json::Object;
 use crate::model::catalog::{Access, Declaration};
 use crate::model::identity::Caller;
 use crate::model::records::Time;
+use crate::model::records::subject::Subject;
 use crate::store::Awaited;
 
 /// One operation. Its tool, command, Cedar action and reference entry all come from this.
 pub trait Operation: Sized + 'static {
     const DECLARATION: Declaration;
-    /// [`ReadCx`] or [`WriteCx`]. It also puts the action in the `read` or the `write` group.
+    /// [`RunningCall`] or [`WritingCall`]. It also puts the action in the `read` or the `write` group.
     type Context: Context;
     /// Must deny unknown fields. Field comments become the descriptions that users see.
     type Input: DeserializeOwned + Serialize + JsonSchema;
@@ -35,12 +39,18 @@ pub trait Operation: Sized + 'static {
     }
 
     /// As [`Self::normalize`], for defaults that depend on the project or the surface.
-    fn complete(_cx: &ReadCx, input: Self::Input) -> Result<Self::Input> {
+    fn complete(_cx: &ReadOnlyCall, input: Self::Input) -> Result<Self::Input> {
         Ok(input)
     }
 
+    /// Asks a backend for the subject that the input names, if a backend keeps it. The situation is
+    /// loaded after this wait.
+    fn fetch(_cx: &mut RunningCall, _input: &Self::Input) -> Result<Option<Subject>> {
+        Ok(None)
+    }
+
     /// Finds the resource. It runs before the decision, so it can only read.
-    fn locate(_cx: &mut ReadCx, _input: &Self::Input) -> Result<Lookup<Self::Target>> {
+    fn locate(_cx: &mut ReadOnlyCall, _input: &Self::Input) -> Result<Lookup<Self::Target>> {
         Self::Target::implied()
             .map(Lookup::Given)
             .ok_or_else(|| Error::internal("an operation on a record must locate it"))
@@ -96,34 +106,50 @@ pub struct Nothing {}
 pub trait Context: 'static {
     const ACCESS: Access;
 
-    fn narrow(cx: &mut WriteCx) -> &mut Self;
+    fn narrow(cx: &mut WritingCall) -> &mut Self;
 
-    fn reading(&mut self) -> &mut ReadCx;
+    fn running(&mut self) -> &mut RunningCall;
 }
 
-impl Context for ReadCx {
+impl Context for RunningCall {
     const ACCESS: Access = Access::Read;
 
-    fn narrow(cx: &mut WriteCx) -> &mut Self {
+    fn narrow(cx: &mut WritingCall) -> &mut Self {
         cx
     }
 
-    fn reading(&mut self) -> &mut ReadCx {
+    fn running(&mut self) -> &mut RunningCall {
         self
     }
 }
 
-impl Context for WriteCx {
+impl Context for WritingCall {
     const ACCESS: Access = Access::Write;
 
-    fn narrow(cx: &mut WriteCx) -> &mut Self {
+    fn narrow(cx: &mut WritingCall) -> &mut Self {
         cx
     }
 
-    fn reading(&mut self) -> &mut ReadCx {
+    fn running(&mut self) -> &mut RunningCall {
         self
     }
 }
+
+/// How far a handler got.
+pub enum Step<T> {
+    Done(T),
+    Wait(Wait<T>),
+}
+
+/// The rest of a call, which the gate keeps without a thread or a transaction. When the wait is
+/// over the gate decides the call again, and only then runs `then`.
+pub struct Wait<T> {
+    pub(super) awaited: Awaited,
+    pub(super) deadline: Option<Time>,
+    pub(super) then: Continuation<T>,
+}
+
+type Continuation<T> = Box<dyn FnOnce(&mut WritingCall) -> Result<T> + Send>;
 
 /// What a handler may return for an output of type `T`.
 pub trait Returned<T> {

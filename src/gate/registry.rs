@@ -2,84 +2,94 @@
 
 use serde_json::Value;
 
+use super::builtin::Handler;
 use super::call::{Presentation, Reply, ReplyData};
-use super::operation::{Context, Operation, Returned};
-use super::ruling::Stop;
-use super::state::{Handler, ReadCx, Registry, RunKind, Step, WriteCx};
+use super::operation::{Context, Operation, Returned, Step};
+use super::read_only::ReadOnlyCall;
+use super::shared::RunKind;
+use super::stop::Stop;
 use super::target::Target;
+use super::writing::WritingCall;
 use crate::base::error::{Error, Result};
 use crate::base::json::{self, Object};
 use crate::model::catalog::{Action, Audience, Declaration};
 use crate::model::config::Project;
 
+/// The built-in operations: the catalog's entry and the functions of each, in the same order.
+#[derive(Default)]
+pub struct Registry {
+    actions: Vec<Action>,
+    functions: Vec<Functions>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Functions {
+    pub handler: Handler,
+    /// Takes a call's raw arguments to the input that policies see.
+    pub parser: fn(&ReadOnlyCall) -> Result<Value>,
+}
+
 impl Registry {
     pub fn add<O: Operation>(&mut self) -> Result<()> {
-        let action =
-            Action::builtin::<O::Input, O::Output>(O::DECLARATION, O::Context::ACCESS, O::Target::TYPES)?;
-        self.actions.push(action);
-        self.handlers.push(if cfg!(debug_assertions) { handle_as_declared::<O> } else { handle::<O> });
-        self.parsers.push(|cx| json::value(&O::complete(cx, parse::<O>(cx)?)?));
+        self.actions.push(Action::builtin::<O::Input, O::Output>(
+            O::DECLARATION,
+            O::Context::ACCESS,
+            O::Target::TYPES,
+        )?);
+        let parser = |cx: &ReadOnlyCall| json::value(&O::complete(cx, parse::<O>(cx)?)?);
+        self.functions.push(Functions { handler: handle::<O>, parser });
         Ok(())
-    }
-
-    /// The input of a built-in call as policies would see it.
-    pub(super) fn input_of(&self, cx: &ReadCx) -> Result<Value> {
-        let found = self.actions.iter().zip(&self.parsers).find(|(action, _)| *action.name == *cx.tool());
-        found.map_or_else(|| Err(Error::no_such_tool(cx.tool())), |(_, parse)| parse(cx))
     }
 
     pub fn actions(&self) -> &[Action] {
         &self.actions
     }
 
-    pub(super) fn find(&self, name: &str) -> Option<(&Action, Handler)> {
-        self.actions.iter().zip(self.handlers.iter().copied()).find(|(action, _)| *action.name == *name)
-    }
-
-    pub(super) fn ignores_site_policies(&self, name: &str) -> bool {
-        let declaration = self.find(name).and_then(|(action, _)| action.declaration);
-        declaration.is_some_and(|declaration| declaration.builtin_policies_only)
+    pub(super) fn find(&self, name: &str) -> Option<(&Action, Functions)> {
+        self.actions.iter().zip(self.functions.iter().copied()).find(|(action, _)| *action.name == *name)
     }
 }
 
-/// Makes every test of an operation a test of its declaration too.
-fn handle_as_declared<O: Operation>(cx: &mut WriteCx) -> Result<Step<Reply>, Stop> {
-    let result = handle::<O>(cx);
-    let action = cx.rules.action(O::DECLARATION.name)?;
-    let mut further = cx.log.decided.iter().map(|decided| &decided.request).filter(|request| !request.direct);
-    match further.find(|request| cx.rules.catalog.further_entry(action, &request.action).is_none()) {
-        Some(request) => {
-            let message = format!("{} decides {}, and does not declare it", action.name, request.action);
-            Err(Error::internal(message).fatal().into())
+/// Parse, locate and decide, run.
+fn handle<O: Operation>(cx: &mut WritingCall) -> Result<Step<Reply>, Stop> {
+    let step = parse::<O>(cx).map_err(Stop::from).and_then(|input| {
+        let authorized = cx.authorize::<O>(input)?;
+        // A dry run has nothing more to learn from an operator's handler that decides nothing further.
+        if cx.kind == RunKind::Dry
+            && O::DECLARATION.audience != Audience::ActorBound
+            && O::DECLARATION.further.is_empty()
+        {
+            cx.end_dry_run()?;
         }
-        None => result,
-    }
-}
-
-/// Parse, load and decide, run.
-fn handle<O: Operation>(cx: &mut WriteCx) -> Result<Step<Reply>, Stop> {
-    let input = parse::<O>(cx)?;
-    let authorized = cx.authorize::<O>(input)?;
-    // A dry run has nothing more to learn from an operator's handler that decides nothing further.
-    if cx.run == RunKind::Dry
-        && O::DECLARATION.audience != Audience::ActorBound
-        && O::DECLARATION.further.is_empty()
-    {
-        cx.end_dry_run()?;
-    }
+        O::run(O::Context::narrow(cx), authorized).into_step()
+    });
+    check_declared(cx)?;
     let presentation = cx.presentation();
-    let step = O::run(O::Context::narrow(cx), authorized).into_step()?;
-    Ok(step.and_then(move |output| {
+    Ok(step?.and_then(move |output| {
         Ok(Reply {
-            data: ReplyData::Builtin(json::value(&output)?),
             text: (presentation == Presentation::Text).then(|| O::text(&output)).flatten(),
             reported_failure: O::reported_failure(&output),
+            ..Reply::new(ReplyData::Builtin(json::value(&output)?))
         })
     })?)
 }
 
-fn parse<O: Operation>(cx: &ReadCx) -> Result<O::Input> {
-    let mut arguments = plain(cx.call.argument_object()?, &O::DECLARATION, cx.project())?;
+/// The review commands know a call's further actions only from its declaration.
+fn check_declared(cx: &ReadOnlyCall) -> Result<()> {
+    let further =
+        cx.state.trail.decided.iter().map(|decided| &decided.request).filter(|request| !request.direct);
+    for request in further {
+        if cx.state.action().is_some_and(|it| cx.rules().catalog.further_entry(it, &request.action).is_none())
+        {
+            let message = format!("{} decides {}, and does not declare it", cx.tool(), request.action);
+            return Err(Error::internal(message).fatal());
+        }
+    }
+    Ok(())
+}
+
+fn parse<O: Operation>(cx: &ReadOnlyCall) -> Result<O::Input> {
+    let mut arguments = plain(cx.state.call.argument_object()?, &O::DECLARATION, cx.project())?;
     O::prepare(&mut arguments)?;
     O::normalize(json::typed(arguments.into())?, cx.caller())
 }

@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::call::{Call, Presentation, Reply};
 use super::channels::{Asker, Questions, Updates};
+use super::ledger::Admission;
 use super::progress::Progress;
-use super::ruling::Permit;
 use crate::base::error::{Error, Result};
 use crate::base::json::{self, Object};
 use crate::model::catalog::{Catalog, Offer, UpstreamTool};
@@ -73,11 +73,14 @@ pub enum Delivery {
     SessionLost(Error),
 }
 
-/// Proof that Cedar allowed this very call, and that the audit trail knows of it.
+/// Proof that Cedar allowed this very call, and that the ledger has admitted it.
 #[must_use]
-pub struct Cleared {
+pub struct Cleared(Outgoing);
+
+/// What is to be sent, once it is cleared.
+pub(super) struct Outgoing {
     tool: Arc<UpstreamTool>,
-    arguments: Value,
+    arguments: Arc<Value>,
     meta: Object,
     presentation: Presentation,
     cancel: CancellationToken,
@@ -86,19 +89,8 @@ pub struct Cleared {
     updates: Option<Updates>,
 }
 
-/// A call that Cedar has allowed for each of its parts, and that is not yet on record.
-pub(super) struct Allowed {
-    pub tool: Arc<UpstreamTool>,
-    pub arguments: Value,
-    pub _permit: Permit,
-}
-
-impl Cleared {
-    pub(super) fn new(
-        Allowed { tool, arguments, .. }: Allowed,
-        caller: &Caller,
-        call: &Call,
-    ) -> Result<Self> {
+impl Outgoing {
+    pub fn new(tool: Arc<UpstreamTool>, arguments: Arc<Value>, caller: &Caller, call: &Call) -> Result<Self> {
         let ids = json::object(json::value(&call.ids)?, "the ids")?;
         // The rest of a client's `_meta` stays behind: no policy has seen it.
         let traced = rpc::TRACE_KEYS.iter().filter_map(|key| call.meta.get_key_value(*key));
@@ -122,45 +114,55 @@ impl Cleared {
         })
     }
 
+    pub fn tool(&self) -> &Arc<UpstreamTool> {
+        &self.tool
+    }
+}
+
+impl Cleared {
+    pub(super) fn new(_: Admission, outgoing: Outgoing) -> Self {
+        Self(outgoing)
+    }
+
     /// Lets the upstream ask questions, if its settings do, and gives where they arrive.
     pub(super) fn open_to_questions(&mut self, call: &Call) -> Option<Questions> {
-        (self.tool.upstream.elicitation && self.tool.offer.may_elicit()).then(|| {
+        (self.0.tool.upstream.elicitation && self.0.tool.offer.may_elicit()).then(|| {
             let (asker, questions) = Asker::new(call.asker.as_ref().map(|own| own.modes).unwrap_or_default());
-            self.asker = Some(asker);
+            self.0.asker = Some(asker);
             questions
         })
     }
 
     pub fn asker(&self) -> Option<&Asker> {
-        self.asker.as_ref()
+        self.0.asker.as_ref()
     }
 
     pub fn updates(&self) -> Option<&Updates> {
-        self.updates.as_ref()
+        self.0.updates.as_ref()
     }
 
     pub fn tool(&self) -> &UpstreamTool {
-        &self.tool
+        &self.0.tool
     }
 
     pub fn arguments(&self) -> &Value {
-        &self.arguments
+        &self.0.arguments
     }
 
     /// The `_meta` that goes with the call.
     pub fn meta(&self) -> &Object {
-        &self.meta
+        &self.0.meta
     }
 
     pub fn presentation(&self) -> Presentation {
-        self.presentation
+        self.0.presentation
     }
 
     pub fn cancel(&self) -> &CancellationToken {
-        &self.cancel
+        &self.0.cancel
     }
 
     pub fn progress(&self) -> Option<&Progress> {
-        self.progress.as_ref()
+        self.0.progress.as_ref()
     }
 }

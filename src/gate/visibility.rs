@@ -1,28 +1,30 @@
 //! Which records a caller may see. A record is visible if its family's read action allows it, and
 //! no site policy hides a subject that it is about. No approval makes a hidden record visible.
 
+use std::sync::Arc;
+
 use serde_json::json;
 
-use super::conversation::as_seen;
-use super::state::{Gate, ReadCx};
+use super::read_only::ReadOnlyCall;
+use super::shared::Gate;
+use super::situation::Situation;
 use super::target::{AboutSubjects, Lookup, Record, Target};
 use crate::base::error::{Error, Result};
 use crate::model::identity::{Account, Caller};
 use crate::model::records::Time;
-use crate::model::records::access::{AccessRequest, Facts};
-use crate::model::records::audit::Decided;
-use crate::model::records::conversation::{ConversationKey, History};
+use crate::model::records::access::AccessRequest;
+use crate::model::records::conversation::ConversationKey;
 use crate::model::records::dispatch::QueueEntry;
 use crate::model::records::interaction::Reference;
-use crate::model::records::subject::{Subject, SubjectFacts, SubjectId};
+use crate::model::records::subject::{Subject, SubjectId};
 use crate::model::records::workflow::Workflow;
-use crate::policy::{Rulebook, Verdict, VisibilityCache};
-use crate::store::{Lock, Reach, ReadTx, WriteTx};
+use crate::policy::{Verdict, VisibilityCache};
+use crate::store::{Reach, ReadTx};
 
 /// The request for a subject, and the denial by which a site policy hides it.
 type Hidden = (AccessRequest, Verdict);
 
-impl ReadCx {
+impl ReadOnlyCall {
     /// The record, if it exists and the caller may see it. Hidden and absent look the same.
     pub fn require_visible<T: Target>(&mut self, lookup: Lookup<T>) -> Result<T> {
         let (record, missing) = match lookup {
@@ -34,14 +36,15 @@ impl ReadCx {
         };
         let (read, input) =
             record.read_request().ok_or_else(|| Error::internal("only a record can be named"))?;
-        let request = self.request(read, record.resource_for(&self.caller), input, false)?;
-        let verdict = self.rules.decide(&self.caller, &request)?;
-        self.log.note(request, &verdict);
+        let request =
+            self.state.situation.uncounted_request(read, record.resource_for(self.caller()), input)?;
+        let verdict = self.rules().decide(self.caller(), &request)?;
+        self.state.trail.note(request, &verdict);
         if !verdict.allowed {
             return Err(missing.because(format!("the record is hidden: {}", verdict.refusal(read).cause())));
         }
         if let Some((request, verdict)) = self.hidden_subject(record.about_subjects())? {
-            self.log.note(request, &verdict);
+            self.state.trail.note(request, &verdict);
             let denial = verdict.refusal(Subject::READ);
             return Err(missing.because(format!("the record's subject is hidden: {}", denial.cause())));
         }
@@ -50,9 +53,10 @@ impl ReadCx {
 
     /// A test of which records the caller may see, for lists and results.
     pub fn visibility_filter<T: Record>(&self) -> Result<impl FnMut(&T) -> Result<bool>> {
-        let mut cache = VisibilityCache::new(&self.rules, &self.caller, T::READ)?;
+        let mut cache = VisibilityCache::new(self.rules(), self.caller(), T::READ)?;
         Ok(move |record: &T| {
-            let request = || self.request(T::READ, record.resource(), record.read_input(), false);
+            let request =
+                || self.state.situation.uncounted_request(T::READ, record.resource(), record.read_input());
             Ok(cache.passes(&record.facts(), request)?
                 && self.hidden_subject(Record::about_subjects(record))?.is_none())
         })
@@ -78,44 +82,10 @@ impl ReadCx {
         Ok(visible)
     }
 
-    /// A list cannot ask a backend about the subject of each record, so a call keeps what it saw of
-    /// the backends' subjects.
-    pub(super) fn note_backends_subjects(&self, transaction: &WriteTx, decided: &[Decided]) -> Result<()> {
-        self.backends_subjects(decided)
-            .try_for_each(|(id, facts)| transaction.note_last_seen(&id.parse()?, facts))
-    }
-
-    /// The same for a call that stores nothing else. It takes the write lock only for a change.
-    pub(super) fn note_changed_subjects(&self, decided: &[Decided]) -> Result<()> {
-        for (id, facts) in self.backends_subjects(decided) {
-            let id: SubjectId = id.parse()?;
-            let owner = facts.owner.as_ref();
-            let known = self.gate.store().read()?.last_known_subject(owner, &id)?;
-            if known != *facts {
-                self.gate.store().change(Lock::of(owner), |store| store.note_last_seen(&id, facts))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn backends_subjects<'a>(
-        &self,
-        decided: &'a [Decided],
-    ) -> impl Iterator<Item = (&'a str, &'a SubjectFacts)> {
-        let reads =
-            decided.iter().map(|decided| &decided.request).filter(|asked| *asked.action == *Subject::READ);
-        reads.filter_map(|read| match &read.resource.facts {
-            Facts::Subject(facts) if self.rules.config.subject_backends.contains_key(&facts.kind) => {
-                Some((read.input["id"].as_str()?, facts))
-            }
-            _ => None,
-        })
-    }
-
     pub(super) fn hidden_subject(&self, record: Option<AboutSubjects<'_>>) -> Result<Option<Hidden>> {
         match record {
-            Some(record) if self.rules.site_may_forbid(&self.caller, Subject::READ)? => {
-                hidden_subject(&self.rules, &self.caller, self.store()?, (self.now, self.history()), record)
+            Some(record) if self.rules().site_may_forbid(self.caller(), Subject::READ)? => {
+                hidden_subject(&self.state.situation, self.store()?, record)
             }
             _ => Ok(None),
         }
@@ -125,33 +95,28 @@ impl ReadCx {
 impl Gate {
     /// Whether a site policy hides the workflow's subject from this caller.
     pub(crate) fn hides_subject_of(&self, workflow: &Workflow, caller: &Caller) -> Result<bool> {
-        let record = AboutSubjects::Workflow(workflow);
-        let (rules, store) = (self.rules()?, self.store().read()?);
-        let conversation =
-            store.conversation(&ConversationKey::of(caller))?.map(|(conversation, _)| conversation);
-        let history = as_seen(&conversation.unwrap_or_default(), &rules);
-        Ok(hidden_subject(&rules, caller, &store, (Time::now(), Some(history)), record)?.is_some())
+        let store = self.store().read()?;
+        let conversation = store.conversation(&ConversationKey::of(caller))?.map(|(found, _)| found);
+        let situation = Situation {
+            conversation: Some(conversation.unwrap_or_default()),
+            ..Situation::new(self.rules()?, Arc::new(caller.clone()), Time::now())
+        };
+        Ok(hidden_subject(&situation, &store, AboutSubjects::Workflow(workflow))?.is_some())
     }
 }
 
 /// Only a site's policies count here. The guardrails hide every subject from its owner's
 /// colleagues, who may still have to answer an interaction about it.
 fn hidden_subject(
-    rules: &Rulebook,
-    caller: &Caller,
+    situation: &Situation,
     store: &ReadTx,
-    (now, history): (Time, Option<History>),
     record: AboutSubjects<'_>,
 ) -> Result<Option<Hidden>> {
     for (owner, id) in subjects_of(store, record)? {
         let facts = store.last_known_subject(owner.as_ref(), &id)?;
         let input = json!({"kind": facts.kind, "id": id});
-        let request = AccessRequest {
-            history: history.clone(),
-            usage: rules.action(Subject::READ)?.no_usage(),
-            ..AccessRequest::new(Subject::READ.parse()?, facts.resource(&id), input, now)
-        };
-        if let Some(verdict) = rules.denial_by_site(caller, &request)? {
+        let request = situation.uncounted_request(Subject::READ, facts.resource(&id), input)?;
+        if let Some(verdict) = situation.rules.denial_by_site(&situation.caller, &request)? {
             return Ok(Some((request, verdict)));
         }
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::base::newtypes::closed_set;
-use crate::gate::{Stop, WriteCx};
+use crate::gate::{Stop, WritingCall};
 
 closed_set! {
     #[derive(Default)]
@@ -83,21 +83,20 @@ pub struct Item<T> {
 /// `work` must decide before it writes: a failed item is reported, not rolled back.
 /// `target` names what an item is about, from its input and its result if it has one.
 pub fn run<I: Clone, T>(
-    cx: &mut WriteCx,
+    cx: &mut WritingCall,
     items: Items<I>,
     on_error: OnError,
     target: impl Fn(&I, Option<&T>) -> Option<String>,
-    mut work: impl FnMut(&mut WriteCx, I) -> Result<T, Stop>,
+    mut work: impl FnMut(&mut WritingCall, I) -> Result<T, Stop>,
 ) -> Result<Report<T>, Stop> {
     let mut results = Vec::with_capacity(items.0.len());
     let mut stopped = false;
     for (index, item) in items.0.into_iter().enumerate() {
-        cx.next_batch_item();
-        let (status, result, error) = match (!stopped).then(|| work(cx, item.clone())) {
+        let (status, result, error) = match (!stopped).then(|| cx.run_batch_item(|cx| work(cx, item.clone())))
+        {
             None => (ItemStatus::Skipped, None, None),
             Some(Ok(result)) => (ItemStatus::Success, Some(result), None),
             Some(Err(Stop::Failed(error) | Stop::Denied(error))) if !error.is_fatal() => {
-                cx.refund_batch_item();
                 (ItemStatus::Failed, None, Some(error))
             }
             // An approval is for the whole call, so the batch stops here and is rolled back.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::base::secret::Secret;
-use crate::gate::{Authorized, Operation, ReadCx, Registry, Scope, WriteCx};
+use crate::gate::{Authorized, Operation, ReadOnlyCall, Registry, RunningCall, Scope, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::config::credential::{CredentialKind, CredentialSource};
 use crate::model::config::upstream::{Tenancy, UpstreamName};
@@ -20,7 +20,7 @@ pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Connect>()
 }
 
-fn place(cx: &ReadCx, upstream: &UpstreamName) -> CredentialPlace {
+fn place(cx: &ReadOnlyCall, upstream: &UpstreamName) -> CredentialPlace {
     let owner = cx.caller().account().cloned().map_or(CredentialOwner::Operator, CredentialOwner::Account);
     CredentialPlace { owner, name: upstream.to_string() }
 }
@@ -54,12 +54,12 @@ impl Operation for Open {
         "Open the console: pages on which to answer held calls, connect accounts and look back.",
     )
     .person_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = OpenInput;
     type Output = Person;
     type Target = Scope;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Person> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Person> {
         let (rules, mut connections) = (cx.rules(), Vec::new());
         for (name, upstream) in
             rules.config.upstreams.iter().filter(|(_, each)| each.tenancy == Tenancy::Partitioned)
@@ -108,12 +108,12 @@ impl Operation for Connect {
     )
     .person_only()
     .destructive();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = ConnectInput;
     type Output = Connection;
     type Target = Scope;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Connection> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Connection> {
         let ConnectInput { upstream: name, redirect_uri, secret } = call.into_input();
         let missing = Error::not_found("an upstream that is connected by OAuth", &name);
         let upstream =
@@ -129,7 +129,7 @@ impl Operation for Connect {
             Grant::stored(grant::flow(source).await?.finish(&redirect_uri, &code, &verifier).await?, None)
         };
         let grant = cx.commit_then_act(|gate| gate.block_on(finish))?;
-        cx.fail_if_blocked()?;
+        cx.decide_again()?;
         cx.store_credential(&place(cx, &name).of_grant(), &grant)?;
         Ok(Connection { upstream: name, kind: CredentialKind::Oauth, stored_at: Some(cx.now()) })
     }

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::base::secret::Secret;
-use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Scope, Whole, WriteCx};
+use crate::gate::{
+    Authorized, Nothing, Operation, ReadOnlyCall, Registry, RunningCall, Scope, Whole, WritingCall,
+};
 use crate::model::catalog::Declaration;
 use crate::model::config::credential::CredentialSource;
 use crate::model::config::upstream::{Per, Tenancy, UpstreamName};
@@ -50,7 +52,7 @@ impl Entry {
 }
 
 /// Whose credential a call is about. Policies read it as `context.input.per`.
-fn whose(cx: &ReadCx, upstream: &UpstreamName, tenant: Option<&TenantId>) -> Result<Per> {
+fn whose(cx: &ReadOnlyCall, upstream: &UpstreamName, tenant: Option<&TenantId>) -> Result<Per> {
     let is_tenants =
         cx.rules().config.upstreams.get(upstream).is_some_and(|upstream| upstream.tenancy == Tenancy::Tenant);
     match (cx.caller().account(), tenant) {
@@ -64,7 +66,7 @@ fn whose(cx: &ReadCx, upstream: &UpstreamName, tenant: Option<&TenantId>) -> Res
 }
 
 fn place(
-    cx: &ReadCx,
+    cx: &ReadOnlyCall,
     upstream: &UpstreamName,
     per: Per,
     tenant: Option<TenantId>,
@@ -107,12 +109,12 @@ impl Operation for Set {
             .person_only()
             .destructive()
             .idempotent();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = SetInput;
     type Output = Option<Entry>;
     type Target = Scope;
 
-    fn complete(cx: &ReadCx, input: SetInput) -> Result<SetInput> {
+    fn complete(cx: &ReadOnlyCall, input: SetInput) -> Result<SetInput> {
         let secret = input.secret.expose().trim();
         limits::NOTE.check("the secret", secret.len())?;
         if secret.is_empty() || secret.contains('\0') {
@@ -122,7 +124,7 @@ impl Operation for Set {
         Ok(SetInput { per, secret: secret.to_owned().into(), ..input })
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Option<Entry>> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Option<Entry>> {
         let SetInput { upstream: name, tenant, per, secret } = call.into_input();
         let takes_one = cx
             .rules()
@@ -162,12 +164,12 @@ impl Operation for List {
         "List your stored credentials and your tenant's, without their secrets.",
     )
     .person_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = Listing;
     type Target = Scope;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Listing> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Listing> {
         let stored = match cx.caller().account() {
             None => cx.store()?.credentials(None)?,
             Some(account) => {
@@ -214,16 +216,16 @@ impl Operation for Remove {
     .person_only()
     .destructive()
     .idempotent();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = RemoveInput;
     type Output = Removed;
     type Target = Scope;
 
-    fn complete(cx: &ReadCx, input: RemoveInput) -> Result<RemoveInput> {
+    fn complete(cx: &ReadOnlyCall, input: RemoveInput) -> Result<RemoveInput> {
         Ok(RemoveInput { per: whose(cx, &input.upstream, input.tenant.as_ref())?, ..input })
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Removed> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Removed> {
         let RemoveInput { upstream, tenant, per } = call.into_input();
         let (store, place) = (cx.store()?, place(cx, &upstream, per, tenant)?);
         Ok(Removed {
@@ -250,12 +252,12 @@ impl Operation for Rotate {
     .operator_only()
     .not_a_tool()
     .destructive();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = RotateInput;
     type Output = Rotation;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Rotation> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Rotation> {
         let RotateInput { discard_unreadable } = call.into_input();
         cx.commit_then_act(|gate| {
             let rotation =
@@ -282,12 +284,12 @@ impl Operation for Keys {
     )
     .operator_only()
     .not_a_tool();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = KeysInput;
     type Output = PublicKeys;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<PublicKeys> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<PublicKeys> {
         let KeysInput { rotate } = call.into_input();
         cx.commit_then_act(|gate| {
             if rotate {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::base::limits::Limit;
-use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Scope, Stop, WriteCx, perform};
+use crate::gate::{Authorized, Nothing, Operation, Registry, RunningCall, Scope, Stop, WritingCall, perform};
 use crate::model::catalog::Declaration;
 use crate::model::catalog::further::{Further, On, When};
 use crate::model::records::Time;
@@ -26,7 +26,7 @@ pub fn register(registry: &mut Registry) -> Result<()> {
 }
 
 /// Adds the addresses that a held call shows, and no others.
-pub fn trust(cx: &mut WriteCx, held: &Interaction, consent: Option<Consent>) -> Result<(), Stop> {
+pub fn trust(cx: &mut WritingCall, held: &Interaction, consent: Option<Consent>) -> Result<(), Stop> {
     let is_allowed_by_owner = consent == Some(Consent::Allow) && held.actor.as_ref() == cx.caller().account();
     match &held.content {
         Content::HeldCall { unknown_destinations, .. }
@@ -58,12 +58,12 @@ impl Operation for Add {
             .person_only()
             .idempotent()
             .positional(&["address"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = One;
     type Output = One;
     type Target = Scope;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<One> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<One> {
         let (input, store, owner) = (call.into_input(), cx.store()?, cx.caller().account());
         store.add_destination(owner, &input.address, cx.now())?;
         KNOWN.check("your list", store.known_destinations(owner)?.len()).map(|()| input)
@@ -88,12 +88,12 @@ impl Operation for List {
     const DECLARATION: Declaration =
         Declaration::new("animus.destination.list", "List the destinations that you have said are known.")
             .person_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = Listing;
     type Target = Scope;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Listing> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Listing> {
         let known = cx.store()?.known_destinations(cx.caller().account())?;
         let destinations: Vec<_> =
             known.into_iter().map(|(address, added_at)| Entry { address, added_at }).collect();
@@ -109,12 +109,12 @@ impl Operation for Remove {
             .person_only()
             .destructive()
             .positional(&["address"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = One;
     type Output = One;
     type Target = Scope;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<One> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<One> {
         let input = call.into_input();
         match cx.store()?.remove_destination(cx.caller().account(), &input.address)? {
             true => Ok(input),

@@ -7,7 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Lookup, Operation, Presentation, ReadCx, Registry, Scope, Stop, WriteCx};
+use crate::gate::{
+    Authorized, Lookup, Operation, Presentation, ReadOnlyCall, Registry, RunningCall, Scope, Stop,
+    WritingCall,
+};
 use crate::model::catalog::Declaration;
 use crate::model::catalog::further::{Further, On, When};
 use crate::model::identity::{Account, Caller, GrantScope};
@@ -34,7 +37,7 @@ pub fn register(registry: &mut Registry) -> Result<()> {
 
 /// Makes a standing approval from the answer to a held call. It is the held call's owner's, so
 /// the policies refuse it to anyone else.
-pub fn remember(cx: &mut WriteCx, held: &Interaction, consent: Option<Consent>) -> Result<(), Stop> {
+pub fn remember(cx: &mut WritingCall, held: &Interaction, consent: Option<Consent>) -> Result<(), Stop> {
     let (Content::HeldCall { tool, grant_scope: Some(scope), .. }, Some(owner), Some(Consent::Allow)) =
         (&held.content, &held.actor, consent)
     else {
@@ -77,7 +80,7 @@ impl Operation for Create {
         "animus.grant.create",
         "Give a standing approval for one tool to one of your agents or sources.",
     );
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = CreateInput;
     type Output = Option<Grant>;
     type Target = Grant;
@@ -86,11 +89,11 @@ impl Operation for Create {
         account_of(caller).map(|_| input)
     }
 
-    fn locate(cx: &mut ReadCx, input: &CreateInput) -> Result<Lookup<Grant>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &CreateInput) -> Result<Lookup<Grant>> {
         draft(cx, account_of(cx.caller())?, input).map(Lookup::Given)
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Option<Grant>> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Option<Grant>> {
         let (input, target) = call.into_parts();
         let action = cx
             .rules()
@@ -115,7 +118,7 @@ fn account_of(caller: &Caller) -> Result<&Account> {
         .ok_or_else(|| Error::invalid("a standing approval belongs to an account; give --actor-json"))
 }
 
-fn draft(cx: &ReadCx, owner: &Account, input: &CreateInput) -> Result<Grant> {
+fn draft(cx: &ReadOnlyCall, owner: &Account, input: &CreateInput) -> Result<Grant> {
     let expires_at = input.expires.future()?;
     if expires_at <= cx.now() || expires_at > Time::now().after(LONGEST) {
         return Err(Error::invalid("expires: it must be in the future, and at most 90 days from now"));
@@ -159,12 +162,12 @@ struct Grants {
 impl Operation for List {
     const DECLARATION: Declaration = Declaration::new("animus.grant.list", "List your standing approvals.")
         .columns(&["id", "tool", "scope", "arguments", "unattended", "expires_at", "revoked_at"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = ListInput;
     type Output = Grants;
     type Target = Scope;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Grants> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Grants> {
         let input = call.into_input();
         let is_wanted = |grant: &Grant| {
             (input.all || grant.is_live(cx.now()))
@@ -187,7 +190,7 @@ struct IdInput {
 }
 
 impl IdInput {
-    fn lookup(&self, cx: &ReadCx) -> Result<Lookup<Grant>> {
+    fn lookup(&self, cx: &ReadOnlyCall) -> Result<Lookup<Grant>> {
         Ok(Lookup::named("standing approval", &self.id, cx.store()?.grant(cx.reach(), &self.id)?))
     }
 }
@@ -197,16 +200,16 @@ struct Get;
 impl Operation for Get {
     const DECLARATION: Declaration =
         Declaration::new("animus.grant.get", "Get one of your standing approvals.").positional(&["id"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = IdInput;
     type Output = Grant;
     type Target = Grant;
 
-    fn locate(cx: &mut ReadCx, input: &IdInput) -> Result<Lookup<Grant>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &IdInput) -> Result<Lookup<Grant>> {
         input.lookup(cx)
     }
 
-    fn run(_: &mut ReadCx, call: Authorized<Self>) -> Result<Grant> {
+    fn run(_: &mut RunningCall, call: Authorized<Self>) -> Result<Grant> {
         Ok(call.into_target())
     }
 }
@@ -221,16 +224,16 @@ impl Operation for Revoke {
     .destructive()
     .idempotent()
     .positional(&["id"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = IdInput;
     type Output = Grant;
     type Target = Grant;
 
-    fn locate(cx: &mut ReadCx, input: &IdInput) -> Result<Lookup<Grant>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &IdInput) -> Result<Lookup<Grant>> {
         input.lookup(cx)
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Grant> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Grant> {
         let mut target = call.into_target();
         target.revoked_at.get_or_insert(cx.now());
         cx.store()?.save_grant(&target).map(|()| target)

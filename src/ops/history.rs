@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Operation, ReadCx, Registry, Scope, Whole, WriteCx};
+use crate::gate::{Authorized, Operation, ReadOnlyCall, Registry, RunningCall, Scope, Whole, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::identity::{ConversationId, WorkflowId};
 use crate::model::records::conversation::{Conversation, ConversationKey, ConversationName};
@@ -29,7 +29,7 @@ struct Which {
 }
 
 impl Which {
-    fn key(self, cx: &ReadCx) -> Result<ConversationKey> {
+    fn key(self, cx: &ReadOnlyCall) -> Result<ConversationKey> {
         let own = ConversationKey::of(cx.caller());
         Ok(match (self.workflow_id, self.conversation_id) {
             (None, None) => own,
@@ -64,20 +64,20 @@ impl Operation for Show {
         "Show a conversation's labels, the call that set each, and your counters.",
     )
     .person_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Which;
     type Output = Shown;
     type Target = Scope;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Shown> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Shown> {
         let key = call.into_input().key(cx)?;
         let mut usage = BTreeMap::new();
         for counter in &cx.rules().action(Self::DECLARATION.name)?.memory.counters {
-            if let Some((_, tally)) = cx.current_tally(counter, &key)? {
+            if let Some(tally) = cx.current_tally(counter, &key)? {
                 usage.insert(counter.name.clone(), Used { used: tally.total, frees_at: tally.until });
             }
         }
-        Ok(Shown { conversation: cx.current_conversation(cx.store()?, &key)?, usage })
+        Ok(Shown { conversation: cx.current_conversation(&key)?, usage })
     }
 }
 
@@ -91,15 +91,15 @@ impl Operation for Reset {
     .person_only()
     .destructive()
     .idempotent();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = Which;
     /// What it held.
     type Output = Conversation;
     type Target = Scope;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Conversation> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Conversation> {
         let key = call.into_input().key(cx)?;
-        let ended = cx.current_conversation(cx.store()?, &key)?;
+        let ended = cx.current_conversation(&key)?;
         cx.store()?.end_conversation(&key).map(|()| ended)
     }
 }
@@ -126,12 +126,12 @@ impl Operation for Prune {
             .operator_only()
             .not_a_tool()
             .destructive();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = PruneInput;
     type Output = Pruned;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Pruned> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Pruned> {
         Ok(Pruned {
             conversations: cx.store()?.end_conversations_before(call.into_input().before.past()?)?,
             totals: cx.store()?.remove_ended_tallies(cx.now())?,

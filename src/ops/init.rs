@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::base::error::Result;
 use crate::base::files;
-use crate::gate::{Authorized, Nothing, Operation, Registry, Whole, WriteCx};
+use crate::gate::{Authorized, Nothing, Operation, Registry, Whole, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::config::Project;
 
@@ -36,12 +36,12 @@ impl Operation for Init {
     .operator_only()
     .idempotent()
     .builtin_policies_only();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = Nothing;
     type Output = Started;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, _: Authorized<Self>) -> Result<Started> {
+    fn run(cx: &mut WritingCall, _: Authorized<Self>) -> Result<Started> {
         cx.commit_then_act(|gate| {
             let project = gate.project();
             let mut started = Started::default();

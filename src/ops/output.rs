@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{page, workflow};
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Lookup, Operation, ReadCx, Registry};
+use crate::gate::{Authorized, Lookup, Operation, ReadOnlyCall, Registry, RunningCall};
 use crate::model::catalog::Declaration;
 use crate::model::identity::WorkflowId;
 use crate::model::records::PhaseId;
@@ -41,12 +41,12 @@ impl Operation for Transcript {
         Declaration::new("animus.output.run", "Read the transcript of one run of a phase of your workflow.")
             .commands(&["output read"])
             .flags(&[("phase", "phase_id")]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = TranscriptInput;
     type Output = Vec<Event>;
     type Target = Workflow;
 
-    fn locate(cx: &mut ReadCx, input: &TranscriptInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &TranscriptInput) -> Result<Lookup<Workflow>> {
         match (&input.run_id, &input.workflow_id) {
             (Some(run), named) => workflow_of(cx, run, named.as_ref()),
             (None, Some(id)) => workflow::lookup(cx, id),
@@ -54,7 +54,7 @@ impl Operation for Transcript {
         }
     }
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Vec<Event>> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Vec<Event>> {
         let (input, target) = call.into_parts();
         check_phase(&target, input.phase_id.as_ref())?;
         let latest = cx.store()?.checkpoints(&target.id)?.into_iter().rfind(|checkpoint| {
@@ -75,14 +75,14 @@ impl Operation for Transcript {
 
 /// A program gets a whole transcript, which has a limit of its own. An MCP client gets a page, and
 /// goes on with `after`.
-fn events(cx: &ReadCx, run: &RunId, after: u32, limit: Option<u32>) -> Result<Vec<Event>> {
+fn events(cx: &ReadOnlyCall, run: &RunId, after: u32, limit: Option<u32>) -> Result<Vec<Event>> {
     let mut room = cx.presentation().is_paged().then(|| page::Room::new(cx));
     cx.store()?
         .events_while(run, after, limit, |event| room.as_mut().map_or(Ok(true), |room| room.takes(event)))
 }
 
 /// A run is reached only through its own workflow, whatever other id is named with it.
-pub fn workflow_of(cx: &ReadCx, run: &RunId, named: Option<&WorkflowId>) -> Result<Lookup<Workflow>> {
+pub fn workflow_of(cx: &ReadOnlyCall, run: &RunId, named: Option<&WorkflowId>) -> Result<Lookup<Workflow>> {
     let checkpoint =
         cx.store()?.checkpoint(run)?.filter(|found| named.is_none_or(|id| found.workflow_id == *id));
     let owner =
@@ -126,16 +126,16 @@ impl Operation for PhaseOutputs {
     )
     .flags(&[("phase", "phase_id")])
     .columns(&["phase_id", "status", "output", "failure_reason"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = OutputsInput;
     type Output = Outputs;
     type Target = Workflow;
 
-    fn locate(cx: &mut ReadCx, input: &OutputsInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &OutputsInput) -> Result<Lookup<Workflow>> {
         workflow::lookup(cx, &input.workflow_id)
     }
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Outputs> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Outputs> {
         let (input, target) = call.into_parts();
         check_phase(&target, input.phase_id.as_ref())?;
         let mut outputs = cx.store()?.phase_outputs(&target.id)?;

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::base::error::{Error, Result};
 use crate::base::{json, limits};
-use crate::gate::ReadCx;
+use crate::gate::ReadOnlyCall;
 
 /// The usual rule of thumb for JSON and English.
 const BYTES_PER_TOKEN: usize = 4;
@@ -42,7 +42,7 @@ pub fn default_max_tokens() -> u32 {
 }
 
 /// Brings the arguments into their ranges. The command line has no default or largest limit.
-pub fn bounded(cx: &ReadCx, limit: Option<u32>, max_tokens: u32) -> Result<(Option<u32>, u32)> {
+pub fn bounded(cx: &ReadOnlyCall, limit: Option<u32>, max_tokens: u32) -> Result<(Option<u32>, u32)> {
     if limit == Some(0) {
         return Err(Error::invalid("limit: it must be at least 1"));
     }
@@ -52,7 +52,7 @@ pub fn bounded(cx: &ReadCx, limit: Option<u32>, max_tokens: u32) -> Result<(Opti
 
 /// Items are never cut, and a page holds at least one, so paging always gets through them all.
 pub fn of<T: Serialize>(
-    cx: &ReadCx,
+    cx: &ReadOnlyCall,
     all: Vec<T>,
     limit: Option<u32>,
     offset: u32,
@@ -103,7 +103,7 @@ pub struct Room {
 }
 
 impl Room {
-    pub fn new(cx: &ReadCx) -> Self {
+    pub fn new(cx: &ReadOnlyCall) -> Self {
         Self {
             left: if cx.presentation().is_paged() { limits::MCP_PAGE } else { limits::PAGE },
             is_empty: true,

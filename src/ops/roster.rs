@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::base::json;
-use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Scope, Whole};
+use crate::gate::{Authorized, Nothing, Operation, ReadOnlyCall, Registry, RunningCall, Scope, Whole};
 use crate::model::catalog::Declaration;
 use crate::model::config::Project;
 use crate::model::config::workflows::file::{Mode, Profile, WorkflowDefinition, WorkflowFile};
@@ -27,16 +27,16 @@ pub fn register(registry: &mut Registry) -> Result<()> {
 }
 
 /// The caller's config, which must be valid.
-pub fn config(cx: &ReadCx) -> Result<WorkflowConfig> {
+pub fn config(cx: &ReadOnlyCall) -> Result<WorkflowConfig> {
     load(cx)?.valid()
 }
 
 /// None if there is no default. Whoever goes on to load the config will hear why.
-pub fn default_workflow(cx: &ReadCx) -> Option<WorkflowRef> {
+pub fn default_workflow(cx: &ReadOnlyCall) -> Option<WorkflowRef> {
     Some(config(cx).ok()?.merged.workflow(None).ok()?.id.clone())
 }
 
-fn load(cx: &ReadCx) -> Result<WorkflowConfig> {
+fn load(cx: &ReadOnlyCall) -> Result<WorkflowConfig> {
     let config = WorkflowConfig::load(cx.project(), cx.caller().account())?;
     Ok(if cx.caller().is_operator() { config } else { config.redacted() })
 }
@@ -70,12 +70,12 @@ impl Operation for GetConfig {
         "Get the agents, phases and workflows that you can run.",
     )
     .commands(&["config get"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = Overview;
     type Target = Scope;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Overview> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Overview> {
         let WorkflowConfig { merged, is_partition, .. } = config(cx)?;
         let config = cx.caller().is_operator().then(|| merged.clone());
         let phases = merged.phases.into_iter().map(|(id, phase)| {
@@ -124,12 +124,12 @@ impl Operation for Validate {
         "Check your workflow config, giving the file and line of each finding.",
     )
     .commands(&["config validate"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = Validation;
     type Target = Scope;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Validation> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Validation> {
         let WorkflowConfig { errors, warnings, .. } = load(cx)?;
         Ok(Validation { valid: errors.is_empty(), errors, warnings })
     }
@@ -176,12 +176,12 @@ impl Operation for ConfigPath {
     )
     .operator_only()
     .commands(&["workflow config path"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = PathInput;
     type Output = Folder;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Folder> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Folder> {
         let input = call.into_input();
         let actor = input.actor.map(|actor| Actor::from_json(&json::text(&actor)?)).transpose()?;
         let path = cx
@@ -218,12 +218,12 @@ impl Operation for ListAgents {
             "model",
             "description",
         ]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = Agents;
     type Target = Scope;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Agents> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Agents> {
         let agents: Vec<_> =
             config(cx)?.merged.agents.into_iter().map(|(id, profile)| Agent { id, profile }).collect();
         Ok(Agents { count: agents.len(), agents })
@@ -242,12 +242,12 @@ struct AgentInput {
 impl Operation for GetAgent {
     const DECLARATION: Declaration =
         Declaration::new("animus.agent.get", "Get one agent profile from your config.").positional(&["id"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = AgentInput;
     type Output = Agent;
     type Target = Scope;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Agent> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Agent> {
         let input = call.into_input();
         let found = config(cx)?.merged.agents.remove_entry(&input.id);
         found.map(|(id, profile)| Agent { id, profile }).ok_or_else(|| Error::not_found("agent", input.id))

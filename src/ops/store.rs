@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::base::secret::Secret;
-use crate::gate::{Authorized, Operation, Registry, Whole, WriteCx};
+use crate::gate::{Authorized, Operation, Registry, Whole, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::store::DatabaseUrl;
 
@@ -37,12 +37,12 @@ impl Operation for Backup {
         Declaration::new("animus.backup", "Make a consistent copy of the store, while others go on writing.")
             .operator_only()
             .positional(&["file"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = BackupInput;
     type Output = Copied;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Copied> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Copied> {
         let input = call.into_input();
         let file = std::path::absolute(&input.file).map_err(|error| Error::invalid(error).within("file"))?;
         cx.commit_then_act(|gate| {
@@ -94,12 +94,12 @@ impl Operation for Migrate {
     )
     .operator_only()
     .open_world();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = MigrateInput;
     type Output = Migrated;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Migrated> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Migrated> {
         let url = DatabaseUrl::parse(call.into_input().to.expose()).map_err(|error| error.within("to"))?;
         let tables = BTreeMap::from_iter(cx.commit_then_act(|gate| gate.store().move_to_postgres(url))?);
         Ok(Migrated { rows: tables.values().sum(), tables })

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::base::error::{Error, Result};
 use crate::base::json::Object;
-use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Scope};
+use crate::gate::{Authorized, Nothing, Operation, Registry, RunningCall, Scope};
 use crate::model::catalog::{Action, Declaration};
 use crate::model::identity::Caller;
 use crate::model::records::Title;
@@ -39,12 +39,12 @@ struct Summary {
 impl Operation for List {
     const DECLARATION: Declaration =
         Declaration::new("animus.tools.list", "List the tools that you may use, by family, one line each.");
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = Listing;
     type Target = Scope;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Listing> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Listing> {
         let mut tools = cx.rules().tools_for(cx.caller())?;
         tools.sort_by_key(|tool| tool.family());
         let summary = |tool: &&Action| Summary {
@@ -109,7 +109,7 @@ impl Operation for Search {
         Declaration::new("animus.tools.search", "Search the tools that you may use, best match first.")
             .positional(&["query"])
             .columns(&["name", "description"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = SearchInput;
     type Output = Matches;
     type Target = Scope;
@@ -121,7 +121,7 @@ impl Operation for Search {
         Ok(SearchInput { limit: input.limit.min(50), ..input })
     }
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Matches> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Matches> {
         let input = call.into_input();
         let query = input.query.trim().to_lowercase();
         let spell = |tool: &Action| cx.presentation().spell(&tool.name);

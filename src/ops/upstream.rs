@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::{Error, Result};
 use crate::base::files;
 use crate::base::secret::Secret;
-use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
+use crate::gate::{Authorized, Nothing, Operation, Registry, RunningCall, Whole, WritingCall};
 use crate::model::catalog::{Access, Action, Declaration};
 use crate::model::config::Project;
 use crate::model::config::upstream::{Endpoint, Tenancy, UpstreamName};
@@ -56,12 +56,12 @@ impl Operation for List {
     const DECLARATION: Declaration =
         Declaration::new("animus.upstream.list", "List the upstream servers and their pinned tools.")
             .operator_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = Listing;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Listing> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Listing> {
         let tool = |action: &Action| Tool {
             name: action.name.clone(),
             access: action.access,
@@ -150,12 +150,12 @@ impl Operation for Pin {
     .idempotent()
     .builtin_policies_only()
     .positional(&["name"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = PinInput;
     type Output = Pinned;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Pinned> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Pinned> {
         let input = call.into_input();
         if input.credential.is_some() && input.name.is_none() {
             return Err(Error::invalid("name the upstream that `credential` is for"));

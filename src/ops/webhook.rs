@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::base::error::Result;
-use crate::gate::{Authorized, Nothing, Operation, Registry, Whole, WriteCx};
+use crate::gate::{Authorized, Nothing, Operation, Registry, Whole, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::ops::webhook_sender::{self, Sent};
 
@@ -29,12 +29,12 @@ impl Operation for Deliver {
     )
     .operator_only()
     .idempotent();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = Nothing;
     type Output = Delivered;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, _: Authorized<Self>) -> Result<Delivered> {
+    fn run(cx: &mut WritingCall, _: Authorized<Self>) -> Result<Delivered> {
         let configured = cx.rules().config.webhooks.clone();
         cx.commit_then_act(|gate| {
             let store = gate.store().clone();

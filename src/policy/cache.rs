@@ -12,7 +12,7 @@ use crate::model::config::Project;
 
 const FILE: &str = "policy-index";
 /// Raise it when an entry comes to mean something else, so that older files count as stale.
-const FORMAT: &[u8] = b"2";
+const FORMAT: &[u8] = b"3";
 
 /// The index made from exactly these sources. One that is stale or damaged is none.
 pub fn load(project: &Project, sources: &Hash) -> Option<Vec<Entry>> {

@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::context_use::ContextUse;
 use super::index::annotation;
 use super::input::{Hashes, HiddenNulls};
+use super::request::SharedInput;
 use super::rulebook::Rulebook;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::model::catalog::Action;
@@ -49,27 +50,41 @@ pub enum Approvers {
 
 impl Rulebook {
     pub fn decide(&self, caller: &Caller, asked: &AccessRequest) -> Result<Verdict> {
+        self.decide_part(caller, asked, &SharedInput::default())
+    }
+
+    /// Decides one of several requests that have the same action and input.
+    pub fn decide_part(
+        &self,
+        caller: &Caller,
+        asked: &AccessRequest,
+        input: &SharedInput,
+    ) -> Result<Verdict> {
         let action = self.action(&asked.action)?;
         let slice = self.policy_index.slice(caller.account(), action)?;
         if slice.context_use.has(ContextUse::HISTORY) && asked.history.is_none() {
             return Err(Error::internal("a policy reads the history, which was not loaded"));
         }
         let parties = self.policy_index.parties.of(caller, action, asked)?;
-        let request = parties.request(slice.context_use, caller, action, asked, Hashes::Literal)?;
+        let request = parties.request(slice.context_use, caller, action, asked, Hashes::Literal, input)?;
         let nulls = HiddenNulls::of(action, asked);
         let verdict = evaluate(&request, &*nulls.guard(&slice)?, &parties.entities)?;
         Ok(nulls.explain(verdict))
     }
 
     /// Whose approval would allow a denied request.
-    pub fn approvers(&self, caller: &Caller, denied: &AccessRequest) -> Result<Approvers> {
-        if !self.may_hold(caller, self.action(&denied.action)?) {
+    pub fn approvers(
+        &self,
+        caller: &Caller,
+        denied: &AccessRequest,
+        input: &SharedInput,
+    ) -> Result<Approvers> {
+        if !denied.refused && !self.may_hold(caller, self.action(&denied.action)?) {
             return Ok(Approvers::Nobody);
         }
         let allows = |by: Option<&Account>, standing| {
-            let approved =
-                AccessRequest { approval: Some(Approval { by: by.cloned(), standing }), ..denied.clone() };
-            self.decide(caller, &approved).map(|verdict| verdict.allowed)
+            let approved = denied.with_approval(Approval { by: by.cloned(), standing });
+            self.decide_part(caller, &approved, input).map(|verdict| verdict.allowed)
         };
         let mut users = Vec::new();
         if let Some(own) = caller.account() {
@@ -93,12 +108,7 @@ impl Rulebook {
         let action = self.action(&denied.action)?;
         let Some(own) = caller.account().filter(|_| self.may_hold(caller, action)) else { return Ok(false) };
         let by = Some(own.colleague("(a second person)".parse()?));
-        Ok(self
-            .decide(
-                caller,
-                &AccessRequest { approval: Some(Approval { by, standing: false }), ..denied.clone() },
-            )?
-            .allowed)
+        Ok(self.decide(caller, &denied.with_approval(Approval { by, standing: false }))?.allowed)
     }
 
     /// False if no policy that could apply reads `context.approval`.

@@ -6,11 +6,11 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use cedar_policy::{ActionConstraint, Effect, Policy, PolicyId, PolicySet, PrincipalConstraint};
-use parking_lot::Mutex;
+use quick_cache::sync::Cache;
 use serde::{Deserialize, Serialize};
 
 use super::context_use::ContextUse;
-use super::request::KeptParties;
+use super::request::PartiesCache;
 use super::source::PolicyFile;
 use crate::base::error::{Error, Result};
 use crate::model::catalog::Action;
@@ -20,29 +20,14 @@ use crate::model::records::ActionName;
 /// Bounds the memory of a server that sees many tenants.
 const MOST_SLICES: usize = 4096;
 
-/// The built-in ids that the first release did not have, so that a site may be using them.
-const LATER_IDS: [&str; 11] = [
-    "blocked",
-    "blocked-do-nothing",
-    "change-own-credentials",
-    "list-own-credentials",
-    "no-model-handles-credentials",
-    "no-model-sheds-history",
-    "only-in-person",
-    "own-console",
-    "own-history-and-destinations",
-    "persons-only",
-    "tenant-members-only",
-];
-
 pub struct PolicyIndex {
     pub files: Vec<PolicyFile>,
     pub entries: Vec<Entry>,
     /// What any of them reads.
     pub context_use: ContextUse,
     by_principal: HashMap<Principal, Vec<usize>>,
-    slices: Mutex<HashMap<SliceKey, Arc<Slice>>>,
-    pub(super) parties: KeptParties,
+    slices: Cache<SliceKey, Arc<Slice>>,
+    pub(super) parties: PartiesCache,
 }
 
 /// An action, and the first entry for any principal, for the tenant and for the account.
@@ -62,9 +47,6 @@ pub struct Entry {
     actions: Option<Vec<String>>,
     #[serde(rename = "r")]
     context_use: ContextUse,
-    /// In place of its own.
-    #[serde(rename = "i", default, skip_serializing_if = "Option::is_none")]
-    id: Option<String>,
     #[serde(skip)]
     parsed: OnceLock<Box<Policy>>,
 }
@@ -110,7 +92,6 @@ impl Entry {
             principal,
             actions,
             context_use: ContextUse::of(&policy),
-            id: None,
             parsed: Box::new(policy).into(),
         }
     }
@@ -142,21 +123,6 @@ pub fn named(policy: &Policy, file: &PolicyFile, start: usize) -> Policy {
     policy.new_id(PolicyId::new(id))
 }
 
-/// Where a site's policy has one of the later built-in ids, the built-in policy gets another.
-pub fn give_way(files: &[PolicyFile], entries: &mut [Entry]) {
-    let later_id = |entry: &Entry| {
-        let id: &str = entry.parsed.get()?.id().as_ref();
-        LATER_IDS.into_iter().find(|later| *later == id)
-    };
-    let taken =
-        Vec::from_iter(entries.iter().filter(|entry| !files[entry.file].builtin).filter_map(later_id));
-    for entry in entries.iter_mut().filter(|entry| files[entry.file].builtin) {
-        if let Some(id) = later_id(entry).filter(|id| taken.contains(id)) {
-            (entry.id, entry.parsed) = (Some(format!("animus.{id}")), OnceLock::new());
-        }
-    }
-}
-
 impl PolicyIndex {
     pub fn new(files: Vec<PolicyFile>, entries: Vec<Entry>) -> Self {
         let mut by_principal: HashMap<_, Vec<_>> = HashMap::new();
@@ -170,8 +136,8 @@ impl PolicyIndex {
             entries,
             context_use,
             by_principal,
-            slices: Mutex::default(),
-            parties: KeptParties::default(),
+            slices: Cache::new(MOST_SLICES),
+            parties: PartiesCache::default(),
         }
     }
 
@@ -183,11 +149,7 @@ impl PolicyIndex {
         let file = self.files.get(entry.file).ok_or_else(mismatch)?;
         let text = file.text.get(entry.span.clone()).ok_or_else(mismatch)?;
         let policy = Policy::parse(None, text).map_err(|error| mismatch().because(error))?;
-        let policy = match &entry.id {
-            Some(id) => policy.new_id(PolicyId::new(id)),
-            None => named(&policy, file, entry.span.start),
-        };
-        Ok(entry.parsed.get_or_init(|| Box::new(policy)))
+        Ok(entry.parsed.get_or_init(|| Box::new(named(&policy, file, entry.span.start))))
     }
 
     /// How many of its policies have been parsed so far.
@@ -211,8 +173,8 @@ impl PolicyIndex {
         let lists = scopes.map(|scope| self.by_principal.get(&scope?));
         // A list's first position stands for it, so accounts that no policy names share a slice.
         let key = (action.name.clone(), lists.map(|list| list?.first().copied()));
-        if let Some(slice) = self.slices.lock().get(&key) {
-            return Ok(Arc::clone(slice));
+        if let Some(slice) = self.slices.get(&key) {
+            return Ok(slice);
         }
         let entries =
             lists.into_iter().flatten().flatten().filter_map(|position| self.entries.get(*position));
@@ -227,11 +189,7 @@ impl PolicyIndex {
             site_forbids.extend((policy.effect() == Effect::Forbid).then(|| policy.id().clone()));
         }
         let slice = Arc::new(Slice { policies: self.set_of(entries)?, context_use, site_forbids });
-        let mut slices = self.slices.lock();
-        if slices.len() >= MOST_SLICES {
-            slices.clear();
-        }
-        slices.insert(key, Arc::clone(&slice));
+        self.slices.insert(key, Arc::clone(&slice));
         Ok(slice)
     }
 }

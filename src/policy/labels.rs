@@ -3,6 +3,7 @@
 use super::context_use::ContextUse;
 use super::decide::evaluate;
 use super::input::{Hashes, HiddenNulls};
+use super::request::SharedInput;
 use super::rulebook::Rulebook;
 use crate::base::error::Result;
 use crate::model::identity::Caller;
@@ -16,15 +17,26 @@ impl Rulebook {
     }
 
     /// A condition that fails to evaluate sets its label.
-    pub fn labels_set_by(&self, caller: &Caller, asked: &AccessRequest) -> Result<Vec<LabelName>> {
+    pub fn labels_set_by(
+        &self,
+        caller: &Caller,
+        asked: &AccessRequest,
+        input: &SharedInput,
+    ) -> Result<Vec<LabelName>> {
         let action = self.action(&asked.action)?;
         let mut set = Vec::new();
         for label in &action.memory.labels {
             let holds = match self.label_conditions.of(label, &self.catalog)? {
                 Some(condition) => {
                     let parties = self.policy_index.parties.of(caller, action, asked)?;
-                    let request =
-                        parties.request(condition.context_use, caller, action, asked, Hashes::Literal)?;
+                    let request = parties.request(
+                        condition.context_use,
+                        caller,
+                        action,
+                        asked,
+                        Hashes::Literal,
+                        input,
+                    )?;
                     let guarded = HiddenNulls::of(action, asked).guard(condition)?;
                     // A verdict cites a permit both when it matches and when it fails.
                     !evaluate(&request, &guarded, &parties.entities)?.policies.is_empty()

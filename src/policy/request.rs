@@ -1,11 +1,10 @@
 //! The Cedar request for a caller's request.
 
-use std::collections::HashMap;
-use std::hash::Hash;
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use cedar_policy::{Context, Entities, EntityUid, Request, RestrictedExpression as Expression};
-use parking_lot::Mutex;
+use quick_cache::sync::Cache;
 
 use super::context_use::ContextUse;
 use super::entities::{Attribute, EntityBuilder, member, present, record, text, uid};
@@ -20,7 +19,7 @@ use crate::model::records::destination::Destination;
 use crate::model::records::usage::Usage;
 
 /// Bounds the memory of a server that sees many accounts.
-const MOST_KEPT: usize = 4096;
+const MOST_PARTIES: usize = 4096;
 
 /// Who asks to do what to which resource, and all the entities that a policy can reach from there.
 pub struct Parties {
@@ -38,18 +37,20 @@ struct Asker {
     entities: Entities,
 }
 
-/// Building a request's entities costs as much as deciding it, so those that cannot change are kept.
-#[derive(Default)]
-pub struct KeptParties {
-    askers: Kept<AskerKey, Asker>,
+/// Building a request's entities costs as much as deciding it, so those that cannot change are cached.
+pub struct PartiesCache {
+    askers: Cache<AskerKey, Arc<Asker>>,
     /// For requests that are on no record, such as an upstream's tools.
-    whole: Kept<(AskerKey, Resource), Parties>,
+    whole: Cache<(AskerKey, Resource), Arc<Parties>>,
 }
 
 type AskerKey = (Option<Account>, ActionName);
-type Kept<K, V> = Mutex<HashMap<K, Arc<V>>>;
 
-/// The whole request, with nothing left out and nothing kept.
+/// `context.input`, built once for requests that have the same action and input.
+#[derive(Default)]
+pub struct SharedInput(OnceCell<Result<Expression>>);
+
+/// The whole request, with nothing left out and nothing cached.
 pub fn build(
     caller: &Caller,
     action: &Action,
@@ -57,10 +58,17 @@ pub fn build(
     hashes: Hashes,
 ) -> Result<(Request, Entities)> {
     let parties = Asker::new(caller, action)?.about(asked)?;
-    Ok((parties.request(ContextUse::EVERYTHING, caller, action, asked, hashes)?, parties.entities))
+    let input = SharedInput::default();
+    Ok((parties.request(ContextUse::EVERYTHING, caller, action, asked, hashes, &input)?, parties.entities))
 }
 
-impl KeptParties {
+impl Default for PartiesCache {
+    fn default() -> Self {
+        Self { askers: Cache::new(MOST_PARTIES), whole: Cache::new(MOST_PARTIES) }
+    }
+}
+
+impl PartiesCache {
     pub fn of(&self, caller: &Caller, action: &Action, asked: &AccessRequest) -> Result<Arc<Parties>> {
         let key = || (caller.account().cloned(), action.name.clone());
         let is_on_no_record = matches!(
@@ -69,24 +77,13 @@ impl KeptParties {
         );
         if is_on_no_record && asked.approval.is_none() {
             let key = (key(), asked.resource.clone());
-            return kept_or(&self.whole, key, || Asker::new(caller, action)?.about(asked));
+            return self
+                .whole
+                .get_or_insert_with(&key, || Asker::new(caller, action)?.about(asked).map(Arc::new));
         }
-        let asker = kept_or(&self.askers, key(), || Asker::new(caller, action))?;
+        let asker = self.askers.get_or_insert_with(&key(), || Asker::new(caller, action).map(Arc::new))?;
         Asker::clone(&asker).about(asked).map(Arc::new)
     }
-}
-
-fn kept_or<K: Eq + Hash, V>(kept: &Kept<K, V>, key: K, build: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
-    if let Some(value) = kept.lock().get(&key) {
-        return Ok(Arc::clone(value));
-    }
-    let value = Arc::new(build()?);
-    let mut kept = kept.lock();
-    if kept.len() >= MOST_KEPT {
-        kept.clear();
-    }
-    kept.insert(key, Arc::clone(&value));
-    Ok(value)
 }
 
 impl Asker {
@@ -116,12 +113,16 @@ impl Parties {
         action: &Action,
         asked: &AccessRequest,
         hashes: Hashes,
+        SharedInput(input): &SharedInput,
     ) -> Result<Request> {
-        let input = input::expression(&action.input_type, &asked.input, hashes)?;
+        let input = input.get_or_init(|| {
+            input::expression(&action.input_type, &asked.input, hashes)?.map_or_else(|| record([]), Ok)
+        });
         let own = [
             ("direct", Some(Expression::new_bool(asked.direct))),
             ("now", read.has(ContextUse::NOW).then(|| Expression::new_datetime(asked.now.to_string()))),
-            ("input", Some(input.map_or_else(|| record([]), Ok)?)),
+            ("input", Some(input.clone()?)),
+            ("refused", asked.refused.then(|| Expression::new_bool(true))),
             ("approval", asked.approval.as_ref().map(approval).transpose()?),
             ("path", asked.path.as_ref().map(path).transpose()?),
             ("destination", asked.destination.as_ref().map(|it| destination(it, hashes)).transpose()?),

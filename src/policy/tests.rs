@@ -160,7 +160,7 @@ proptest! {
                     let approved = plainly(&AccessRequest { approval, ..asked.clone() }).allowed;
                     prop_assert!(!(ruled_out && (plain.allowed || approved)));
                     if !plain.allowed {
-                        prop_assert_eq!(cached.approvers(&caller, &asked).unwrap() != super::Approvers::Nobody, approved);
+                        prop_assert_eq!(cached.approvers(&caller, &asked, &Default::default()).unwrap() != super::Approvers::Nobody, approved);
                     }
                     let shared = cache.passes(&asked.resource.facts, || Ok(asked.clone())).unwrap();
                     prop_assert_eq!(shared, plain.allowed, "{:?}", asked);

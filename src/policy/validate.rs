@@ -11,7 +11,7 @@ use cedar_policy::{
 use miette::Diagnostic;
 
 use super::diagnosis::{self, Finding, Vocabulary};
-use super::index::{Entry, PolicyIndex, give_way, named};
+use super::index::{Entry, PolicyIndex, named};
 use super::source::PolicyFile;
 use super::{conditions, context_use};
 use crate::base::error::{Error, Result};
@@ -69,12 +69,11 @@ pub fn settings(catalog: &Catalog) -> Result<Vec<Error>> {
 /// Parses every file, and validates a site's. A test validates the built-in ones.
 pub fn check(files: Vec<PolicyFile>, catalog: &Catalog) -> Result<Checked> {
     let mut errors = Vec::new();
-    let mut entries: Vec<_> = files
+    let entries: Vec<_> = files
         .iter()
         .enumerate()
         .flat_map(|(position, file)| parse(position, file, catalog, &mut errors))
         .collect();
-    give_way(&files, &mut entries);
     let policy_index = PolicyIndex::new(files, entries);
 
     let mut places: HashMap<&PolicyId, (&PolicyFile, &Entry)> = HashMap::new();

@@ -1,11 +1,14 @@
 //! What a caller would be told about a call, from the requests that the call makes.
 
+use std::sync::Arc;
+
 use super::steps::Step;
 use crate::base::error::Result;
 use crate::base::newtypes::closed_set;
+use crate::gate::{Judged, Judgement, Situation, judge};
 use crate::model::identity::Caller;
 use crate::model::records::ActionName;
-use crate::model::records::access::{AccessRequest, Approval};
+use crate::model::records::access::Approval;
 use crate::model::records::audit::PolicyName;
 use crate::policy::partial::{Outlook, Unknown};
 use crate::policy::{Approvers, Rulebook, Verdict};
@@ -69,12 +72,11 @@ pub fn settle(rules: &Rulebook, caller: &Caller, steps: &[Step]) -> Result<Optio
         if step.item.is_some_and(|item| finding.failed_items.contains(&item)) {
             continue;
         }
-        let verdict = match step.outlook(rules, caller)? {
-            Outlook::Certain(verdict) if verdict.allowed || step.is_certain => verdict,
-            _ => {
-                is_open = true;
-                continue;
-            }
+        let Some(Prediction { verdict, refusal }) =
+            predict(rules, caller, step)?.filter(|it| it.verdict.allowed || step.is_certain)
+        else {
+            is_open = true;
+            continue;
         };
         finding.deciding.extend(verdict.names());
         if verdict.allowed {
@@ -83,7 +85,7 @@ pub fn settle(rules: &Rulebook, caller: &Caller, steps: &[Step]) -> Result<Optio
             }
             continue;
         }
-        let Some((answer, is_held)) = refusal(rules, caller, step)? else { return Ok(None) };
+        let Some((answer, is_held)) = refusal else { return Ok(None) };
         // An approval is for the whole call, so one item can hold a batch.
         let fails_alone = step.item.filter(|_| answer != Answer::NeedsApproval);
         if finding.answer == Answer::Allow || fails_alone.is_none() {
@@ -113,9 +115,8 @@ pub fn worst(findings: Vec<Option<Finding>>) -> Option<Finding> {
 
 /// The step as it would be with somebody's approval.
 pub fn approved(step: &Step, caller: &Caller) -> Step {
-    let approval = Some(Approval { by: caller.account().cloned(), standing: false });
     Step {
-        request: AccessRequest { approval, ..step.request.clone() },
+        request: step.request.with_approval(Approval { by: caller.account().cloned(), standing: false }),
         unknown: Unknown { approver: true, ..step.unknown },
         ..step.clone()
     }
@@ -130,22 +131,40 @@ fn lacks_memory(rules: &Rulebook, Step { request, .. }: &Step) -> Result<bool> {
             .any(|counter| !request.usage.contains_key(&counter.name)))
 }
 
-/// The answer to a denied step, and whether the call is then held.
-fn refusal(rules: &Rulebook, caller: &Caller, step: &Step) -> Result<Option<(Answer, bool)>> {
-    if step.is_sight() {
-        return Ok(Some((Answer::NotFound, false)));
+struct Prediction {
+    verdict: Verdict,
+    /// For a denial: the answer, and whether the call is then held. None if there is no telling.
+    refusal: Option<(Answer, bool)>,
+}
+
+/// A step that is wholly known goes to the gateway's own judge. None if its verdict depends on what
+/// is not known.
+fn predict(rules: &Rulebook, caller: &Caller, step: &Step) -> Result<Option<Prediction>> {
+    let is_known =
+        step.unknown == Unknown::default() && !step.request.has_hashes() && !lacks_memory(rules, step)?;
+    if is_known && !step.is_sight() {
+        let situation = Situation::new(rules, Arc::new(caller.clone()), step.request.now);
+        let Judged { judgement, mut asked } = judge(&situation, std::slice::from_ref(&step.request))?;
+        let can_be_granted = caller.account().is_some() && caller.via().grant_scope.is_some();
+        let refusal = match judgement {
+            Judgement::Allow(..) => None,
+            Judgement::Hold(Approvers::Operator | Approvers::Users(_), _) => {
+                Some((Answer::NeedsApproval, true))
+            }
+            Judgement::Hold(..) if can_be_granted => Some((Answer::NeedsApproval, false)),
+            Judgement::Hold(..) | Judgement::Deny(_) => Some((Answer::Deny, false)),
+        };
+        return Ok(asked.pop().map(|asked| Prediction { verdict: asked.verdict, refusal }));
     }
-    if step.unknown != Unknown::default() || step.request.has_hashes() || lacks_memory(rules, step)? {
-        return Ok(match approved(step, caller).outlook(rules, caller)? {
+    let Outlook::Certain(verdict) = step.outlook(rules, caller)? else { return Ok(None) };
+    let refusal = match verdict.allowed {
+        true => None,
+        false if step.is_sight() => Some((Answer::NotFound, false)),
+        false => match approved(step, caller).outlook(rules, caller)? {
             Outlook::Certain(Verdict { allowed: true, .. }) => Some((Answer::NeedsApproval, true)),
             Outlook::Certain(_) => Some((Answer::Deny, false)),
             Outlook::Open(_) => None,
-        });
-    }
-    let can_be_granted = caller.account().is_some() && caller.via().grant_scope.is_some();
-    Ok(Some(match rules.approvers(caller, &step.request)? {
-        Approvers::Operator | Approvers::Users(_) => (Answer::NeedsApproval, true),
-        Approvers::OnlyStanding if can_be_granted => (Answer::NeedsApproval, false),
-        Approvers::OnlyStanding | Approvers::Nobody => (Answer::Deny, false),
-    }))
+        },
+    };
+    Ok(Some(Prediction { verdict, refusal }))
 }

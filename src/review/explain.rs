@@ -200,7 +200,7 @@ fn notes_on(rules: &Rulebook, caller: &Caller, tool: &str, decided: &[Decided]) 
                 notes.push(format!("{} is denied, so {}.", request.action, further.if_denied));
             }
             Some(further) if further.is_sight() => {}
-            _ if rules.approvers(caller, request)? == Approvers::OnlyStanding => {
+            _ if rules.approvers(caller, request, &Default::default())? == Approvers::OnlyStanding => {
                 notes.push("The call is not held, but a standing approval would allow it.".to_owned());
             }
             _ => {}

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
+use cedar_policy::PolicySet;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -13,6 +14,7 @@ use crate::gate::ReadOnlyGate;
 use crate::model::config::{GateConfig, Project, yaml};
 use crate::model::records::Time;
 use crate::model::records::rule_set::{KeptPolicyFile, RuleScope, RuleSet};
+use crate::policy::index::annotation;
 use crate::policy::source::PolicyFile;
 use crate::policy::{Rulebook, Sources};
 use crate::store::ReadTx;
@@ -51,7 +53,7 @@ pub fn rules_at(gate: &ReadOnlyGate, time: Time) -> Result<Rulebook> {
     let sources = Sources {
         config: Some(kept.settings),
         lock: kept.pins,
-        policies: kept.policies.into_iter().map(file).collect(),
+        policies: with_distinct_ids(kept.policies).into_iter().map(file).collect(),
     };
     let mut rules = Rulebook::new(sources, gate.builtin_actions(), None)
         .map_err(|error| error.within(format_args!("the rules that were in force at {time}")))?;
@@ -61,6 +63,20 @@ pub fn rules_at(gate: &ReadOnlyGate, time: Time) -> Result<Rulebook> {
         rules.config.http = today.http;
     }
     Ok(rules)
+}
+
+/// In a set that format 2 stored, a site's policy could have a built-in one's id. The built-in one then
+/// went by `animus.<id>`, as the audit records of that time say.
+fn with_distinct_ids(mut files: Vec<KeptPolicyFile>) -> Vec<KeptPolicyFile> {
+    let site =
+        files.iter().filter(|file| !file.builtin).filter_map(|file| file.text.parse::<PolicySet>().ok());
+    let site = Vec::from_iter(site);
+    for id in site.iter().flat_map(PolicySet::policies).filter_map(|policy| annotation(policy, "id")) {
+        for file in files.iter_mut().filter(|file| file.builtin) {
+            file.text = file.text.replace(&format!("@id({id:?})"), &format!("@id(\"animus.{id}\")"));
+        }
+    }
+    files
 }
 
 fn kept_at(store: &ReadTx, time: Time) -> Result<(String, RuleSet)> {
@@ -142,4 +158,16 @@ impl fmt::Display for History {
             self.rule_sets.iter().map(row),
         ))
     }
+}
+
+#[test]
+fn a_stored_rule_set_loads_though_a_sites_policy_in_it_has_a_built_in_id() {
+    let file = |builtin| KeptPolicyFile {
+        name: String::new(),
+        text: r#"@id("blocked") forbid (principal, action, resource);"#.to_owned(),
+        builtin,
+    };
+    let files = with_distinct_ids(vec![file(true), file(false)]);
+    assert!(files[0].text.starts_with(r#"@id("animus.blocked")"#));
+    assert_eq!(files[1], file(false));
 }

@@ -212,8 +212,9 @@ impl Planner<'_> {
                 usage,
                 action: action.name.clone(),
                 resource,
-                input,
+                input: input.into(),
                 direct: false,
+                refused: false,
                 approval: parent.request.approval.clone().filter(|_| !further.is_sight()),
                 ..parent.request.clone()
             },

@@ -158,12 +158,13 @@ fn proofs_without(guardrail: &str) -> Value {
 #[test]
 #[ignore = "needs cvc5"]
 fn removing_any_isolation_guardrail_gives_a_counterexample() {
-    let removals: [(&str, &[&str]); 12] = [
+    let removals: [(&str, &[&str]); 13] = [
         ("owner-only", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
         ("interaction-audience", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
         ("tenant-members-only", &["no-cross-tenant"]),
         ("only-in-person", &["persons-only", "no-model-handles-credentials", "no-model-sheds-history"]),
         ("blocked", &["blocked-do-nothing"]),
+        ("refused-by-a-person", &["refused-calls-never-run"]),
         ("responders-only", &["only-responders-answer"]),
         ("operator-agent-unowned", &["operator-agents-apart"]),
         ("resource.owner.tenant == principal.tenant &&", &["no-cross-tenant"]),

@@ -16,14 +16,14 @@ impl Store {
         if !self.is_postgres() {
             return Some(self.credential(place));
         }
-        self.kept.current()?.credentials.get(&place.id()).map(|kept| Ok(Some(kept.clone())))
+        self.cache.current()?.credentials.get(&place.id()).map(|kept| Ok(Some(kept.clone())))
     }
 
     pub fn credential(&self, place: &CredentialPlace) -> Result<Option<SealedCredential>> {
         let Some(server) = self.pool.postgres() else { return self.read()?.credential(place) };
-        let changes = self.kept.listen(server)?;
+        let changes = self.cache.listen(server)?;
         let found = self.read()?.credential(place)?;
-        let mut rows = self.kept.rows.lock();
+        let mut rows = self.cache.rows.lock();
         if rows.changes == changes && rows.credentials.len() < MOST_KEPT {
             rows.credentials.extend(found.clone().map(|sealed| (place.id(), sealed)));
         }

@@ -5,12 +5,21 @@ use super::transaction::{ReadTx, WriteTx};
 use super::values::params;
 use crate::base::error::Result;
 use crate::base::json;
+use crate::model::identity::Account;
 use crate::model::records::grant::{Grant, GrantId};
 
 impl ReadTx {
     pub fn grant(&self, reach: Reach<'_>, id: &GrantId) -> Result<Option<Grant>> {
         let (within, owner) = reach.condition();
         self.record(&format!("SELECT record FROM grants WHERE {within} AND id = ?2"), params![owner, **id])
+    }
+
+    pub fn grants_of_tool(&self, owner: &Account, tool: &str) -> Result<Vec<Grant>> {
+        let sql = format!(
+            "SELECT record FROM grants WHERE owner = ?1 AND {} ->> 'tool' = ?2 ORDER BY id",
+            self.dialect("record", "searchable(record)")
+        );
+        self.records(&sql, params![owner.key(), tool])
     }
 
     pub fn grants(&self, reach: Reach<'_>) -> Result<Vec<Grant>> {

@@ -10,7 +10,7 @@ use crate::base::json;
 use crate::base::newtypes::ClosedSet;
 use crate::model::identity::{Account, WorkflowId};
 use crate::model::records::Time;
-use crate::model::records::interaction::{Interaction, InteractionId, InteractionStatus};
+use crate::model::records::interaction::{Content, Interaction, InteractionId, InteractionStatus};
 
 #[derive(Clone, Copy)]
 pub struct InboxPage<'a> {
@@ -78,9 +78,9 @@ impl ReadTx {
         self.interactions_where("workflow_id = ?1", params![**workflow])
     }
 
-    /// The newest hold of this call whose approval has not been used.
-    pub fn hold_of(&self, call: &str) -> Result<Option<Interaction>> {
-        Ok(self.interactions_where("call = ?1", params![call])?.pop())
+    /// What was raised for the call with this fingerprint since it was last made, oldest first.
+    pub fn interactions_tied_to(&self, call: &str) -> Result<Vec<Interaction>> {
+        self.interactions_where("call = ?1", params![call])
     }
 
     /// One owner's holds whose approval has not been used.
@@ -112,11 +112,18 @@ impl ReadTx {
 }
 
 impl WriteTx {
-    pub fn tie_to_call(&self, id: &InteractionId, call: &str) -> Result<()> {
-        self.execute("UPDATE interactions SET call = ?2 WHERE id = ?1", params![**id, call]).map(drop)
+    /// Says whether the interaction is in the store.
+    pub fn tie_to_call(&self, interaction: &Interaction, call: &str) -> Result<bool> {
+        let held_tool = match &interaction.content {
+            Content::HeldCall { tool, .. } => Some(&**tool),
+            _ => None,
+        };
+        let sql = "UPDATE interactions SET call = ?2, held_tool = ?3 WHERE id = ?1";
+        Ok(self.execute(sql, params![*interaction.id, call, held_tool])? > 0)
     }
 
-    pub fn use_up_approval(&self, id: &InteractionId) -> Result<()> {
+    /// An approval can be used only while it is tied to its call, so this succeeds only once.
+    pub fn untie_from_call(&self, id: &InteractionId) -> Result<()> {
         let sql = "UPDATE interactions SET call = NULL WHERE id = ?1 AND call IS NOT NULL";
         self.execute_once("used this approval", sql, params![**id])
     }

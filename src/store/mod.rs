@@ -5,6 +5,7 @@
 
 mod audit;
 mod blocks;
+mod cache;
 mod changes;
 mod conversations;
 mod credentials;
@@ -16,13 +17,13 @@ mod holdings;
 mod idempotency;
 mod interactions;
 mod journals;
-mod kept;
 mod leases;
 mod logs;
 mod marker;
 mod pool;
 mod postgres;
 mod reach;
+mod restrictions;
 mod rule_sets;
 mod runs;
 mod sessions;
@@ -51,6 +52,7 @@ pub use journals::Journal;
 pub use leases::Lease;
 pub use postgres::DatabaseUrl;
 pub use reach::{Lock, Reach};
+pub use restrictions::Restrictions;
 pub use sessions::{SessionKey, SessionSignal};
 pub use sqlite::Durability;
 pub use subjects::SubjectFilter;
@@ -61,7 +63,7 @@ use crate::base::error::{Error, Result};
 use crate::model::config::Project;
 use crate::model::identity::Party;
 use crate::system::turns::{Turn, Turns, block_on};
-use kept::Kept;
+use cache::RowCache;
 use pool::{Connection, Lent, Pool};
 use postgres::AdvisoryLock;
 use rule_sets::RecentlyKept;
@@ -76,7 +78,7 @@ pub struct Store {
     writer: Turns,
     gave_up: Arc<Mutex<Option<Instant>>>,
     recently_kept: Arc<RecentlyKept>,
-    kept: Arc<Kept>,
+    cache: Arc<RowCache>,
 }
 
 impl Store {
@@ -87,7 +89,7 @@ impl Store {
             writer: Turns::new(1),
             gave_up: Arc::default(),
             recently_kept: Arc::default(),
-            kept: Arc::default(),
+            cache: Arc::default(),
         }
     }
 
@@ -112,6 +114,11 @@ impl Store {
     /// One snapshot of the store. It holds up no writer.
     pub fn read(&self) -> Result<ReadTx> {
         ReadTx::begin(self.lend()?)
+    }
+
+    /// As [`Self::read`]. None if its queries would wait for the network.
+    pub fn try_read(&self) -> Option<Result<ReadTx>> {
+        (!self.is_postgres()).then(|| self.read())
     }
 
     /// Waits for the lock. The transaction's commit waits for the disk.

@@ -44,7 +44,7 @@ pub fn reply(
         text: (presentation == Presentation::Text).then(|| text(&result.get("content")?)).flatten(),
         reported_failure: (result.get("isError") == Some(true))
             .then(|| Error::conflict("the tool reported an error")),
-        data: ReplyData::Relayed(result),
+        ..Reply::new(ReplyData::Relayed(result))
     })
 }
 

@@ -191,7 +191,7 @@ async fn survey(
     };
     let surveyed = surveyed.await;
     pool.close().await;
-    surveyed.map_err(Error::told_in_full)
+    surveyed.map_err(Error::with_cause_as_message)
 }
 
 fn scheme(listed: &Value) -> Option<String> {

@@ -10,24 +10,25 @@ use crate::support::*;
 
 #[test]
 #[ignore = "runs clippy on the crate"]
-fn going_round_a_proof_or_writing_from_a_read_is_a_compile_error() {
-    fails_as_marked("uses");
+fn going_round_the_judge_or_the_ledger_or_committing_from_a_read_is_a_compile_error() {
+    fails_as_marked("uses", &["uses.rs", "in_the_gate.rs"]);
 }
 
 #[test]
 #[ignore = "runs clippy on the crate"]
 fn writing_a_proof_out_is_a_compile_error() {
-    fails_as_marked("literals");
+    fails_as_marked("literals", &["literals.rs"]);
 }
 
-/// The crate's errors must be just those that the file's lines are marked with.
-fn fails_as_marked(name: &str) {
-    let file = format!("{name}.rs");
-    let text = std::fs::read_to_string(repository("tests/fixtures/must_not_compile").join(&file)).unwrap();
+/// With this `must_not_compile`, the crate's errors must be just those that the files' lines are marked with.
+fn fails_as_marked(name: &str, files: &[&str]) {
     let mut marked = BTreeSet::new();
-    for (number, line) in (1..).zip(text.lines()) {
-        let codes = line.rfind("// E0").map_or("", |at| &line[at + 3..]);
-        marked.extend(codes.split_whitespace().map(|code| format!("{file}:{number}: {code}")));
+    for file in files {
+        let text = std::fs::read_to_string(repository("tests/fixtures/must_not_compile").join(file)).unwrap();
+        for (number, line) in (1..).zip(text.lines()) {
+            let codes = line.rfind("// E0").map_or("", |at| &line[at + 3..]);
+            marked.extend(codes.split_whitespace().map(|code| format!("{file}:{number}: {code}")));
+        }
     }
     assert!(!marked.is_empty());
 

@@ -109,3 +109,55 @@ fn the_rule_sets_of_a_format_2_store_still_say_who_could_do_what() {
     assert!(names_the_forbid(&forbidding["from"]));
     assert!(!names_the_forbid(&forbidding["until"]));
 }
+
+/// Makes the one hold of the format-2 fixture a denial of this moment, and adds an approval that was used.
+fn answered_holds() -> String {
+    let answered = |decision| {
+        let answer = format!(r#""answer":{{"decision":"{decision}"}}"#);
+        let time = format!(r#""answered_at":"{:.3}""#, jiff::Timestamp::now());
+        format!(
+            r#"replace(replace(replace(record, '"pending"', '"answered"'), '"answer":null', '{answer}'), '"answered_at":null', '{time}')"#
+        )
+    };
+    format!(
+        "INSERT INTO interactions (id, tenant, status, record)
+         SELECT 'int-used', tenant, 'answered', replace({}, id, 'int-used') FROM interactions WHERE call IS NOT NULL;
+         UPDATE interactions SET status = 'answered', record = {} WHERE call IS NOT NULL",
+        answered("allow"),
+        answered("deny")
+    )
+}
+
+fn format_2_holds_still_count(site: &Site) {
+    assert_eq!(site.line(OPERATOR, "interactions show int-used").ok()["state"], "used");
+    let alice = ["--actor-json", r#"{"user_id":"alice","tenant_id":"acme","claims":["c"]}"#];
+    site.line(&alice, "subject update TASK-001 --title held --hop reviewer").denied_by("refused-by-a-person");
+}
+
+#[test]
+fn a_format_2_approval_that_was_used_says_so_and_a_denial_still_holds() {
+    format_2_holds_still_count(Site::new().adopt_store(2, &answered_holds()));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_format_2_database_is_upgraded_with_its_holds() {
+    let (server, old) = (Postgres::start(), Site::on_sqlite());
+    old.adopt_store(2, "");
+    let site = Site::on_postgres(&server.url());
+    site.sql(&fs::read_to_string(repository("src/store/migrations/postgres-2.sql")).unwrap());
+    let [call, record] = ["call", "record"].map(|column| {
+        old.query(&format!("SELECT {column} FROM interactions WHERE call IS NOT NULL")).unwrap()
+    });
+    let id = serde_json::from_str::<Value>(&record).unwrap()["id"].take();
+    site.sql(&format!(
+        "UPDATE store_format SET number = 2;
+         INSERT INTO interactions (id, tenant, status, call, record) VALUES ('{}', 'acme', 'pending', '{call}', '{record}');
+         {}",
+        id.as_str().unwrap(),
+        answered_holds()
+    ));
+    site.task(ALICE, "first");
+    format_2_holds_still_count(&site);
+    assert_eq!(site.number("SELECT number FROM store_format"), 3);
+}

@@ -17,6 +17,7 @@ impl Catalog {
     pub fn cedar_schema(&self) -> String {
         let mut enums = Enums::from([
             members::<Origin>(),
+            members::<Surface>(),
             members::<SubjectStatus>(),
             members::<Priority>(),
             members::<WorkflowStatus>(),
@@ -38,8 +39,6 @@ impl Catalog {
             totals => format!("type Usage = {{ {totals} }};\n"),
         };
         let actions: String = self.actions().map(|action| declare(action, &mut enums)).collect();
-        // Last, because `policy explain` takes any surface as an argument, and would declare them all.
-        enums.insert(Surface::NAME, self.surfaces().map(ClosedSet::as_str).collect());
         let enums: String = enums
             .iter()
             .map(|(name, members)| format!("entity {name} enum [{}];\n", quoted(members)))
@@ -76,7 +75,7 @@ fn declare<'a>(action: &'a Action, enums: &mut Enums<'a>) -> String {
     ];
     format!(
         "\naction {} in [{}] appliesTo {{\n  principal: [Account, Operator],\n  resource: [{}],\n  context: {{\n    \
-         via: Via, claims: Set<String>, now: datetime, direct: Bool, approval?: Approval, blocked?: Bool, history: History,{}\n    input: {},\n  }},\n}};\n",
+         via: Via, claims: Set<String>, now: datetime, direct: Bool, approval?: Approval, blocked?: Bool, refused?: Bool, history: History,{}\n    input: {},\n  }},\n}};\n",
         quote(&action.name),
         quoted(&action.groups),
         resources.join(", "),

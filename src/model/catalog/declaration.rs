@@ -82,7 +82,7 @@ pub struct Declaration {
     /// It exists only with `audit.tenant_wide`.
     pub needs_tenant_audit: bool,
     /// It reads one record and no more, so it is not worth handing to another thread.
-    pub runs_inline: bool,
+    pub reads_one_record: bool,
     /// It may change a record of another user of the tenant, so it locks the whole tenant.
     pub changes_colleagues_records: bool,
     /// The other actions that its handler decides. The gate adds those that its own record needs.
@@ -113,7 +113,7 @@ impl Declaration {
             is_tool: true,
             builtin_policies_only: false,
             needs_tenant_audit: false,
-            runs_inline: false,
+            reads_one_record: false,
             changes_colleagues_records: false,
             further: &[],
             aliases: &[],
@@ -167,8 +167,8 @@ impl Declaration {
         Self { needs_tenant_audit: true, ..self }
     }
 
-    pub const fn runs_inline(self) -> Self {
-        Self { runs_inline: true, ..self }
+    pub const fn reads_one_record(self) -> Self {
+        Self { reads_one_record: true, ..self }
     }
 
     pub const fn changes_colleagues_records(self) -> Self {

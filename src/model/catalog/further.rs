@@ -1,5 +1,5 @@
-//! The further actions that a call decides beside its own. Review reads them from here, and a debug
-//! build fails a call whose handler decides one that is not here.
+//! The further actions that a call decides beside its own. Review reads them from here, and the gate
+//! fails a call whose handler decides one that is not here.
 
 use std::fmt;
 

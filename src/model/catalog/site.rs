@@ -123,7 +123,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// A site without the API has no such surface, so its proofs need not account for one.
+    /// Those that the site serves. The schema has them all.
     pub fn surfaces(&self) -> impl Iterator<Item = Surface> + use<> {
         let has_api = self.site.has_api;
         Surface::ALL.iter().copied().filter(move |surface| has_api || *surface != Surface::Api)

@@ -1,6 +1,8 @@
 //! What Cedar is asked, as data that can be stored and asked again. With the caller, a
 //! [`AccessRequest`] is everything that a decision depends on.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -22,14 +24,18 @@ pub const HASH_KEY: &str = "$hash";
 pub struct AccessRequest {
     pub action: ActionName,
     pub resource: Resource,
-    /// The parsed, defaulted and normalized input.
-    pub input: Value,
+    /// The parsed, defaulted and normalized input. The parts of one call share it.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub input: Arc<Value>,
     /// False when the action is decided on behalf of another: visibility, a batch item.
     pub direct: bool,
     pub now: Time,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
-    /// For a tool that takes paths, the one that this question is about.
+    /// A person's latest answer to this same call was to deny it, less than a day ago.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refused: bool,
+    /// For a tool that takes paths, the one that this request is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<PathFacts>,
     /// The same for its destinations.
@@ -47,20 +53,26 @@ pub struct AccessRequest {
 
 impl AccessRequest {
     /// A further request, with nothing optional.
-    pub fn new(action: ActionName, resource: Resource, input: Value, now: Time) -> Self {
+    pub fn new(action: ActionName, resource: Resource, input: impl Into<Arc<Value>>, now: Time) -> Self {
         Self {
             action,
             resource,
-            input,
+            input: input.into(),
             direct: false,
             now,
             approval: None,
+            refused: false,
             path: None,
             destination: None,
             item: Value::Null,
             history: None,
             usage: Usage::new(),
         }
+    }
+
+    /// A person's answer takes the place of their earlier denial. A standing approval does not.
+    pub fn with_approval(&self, approval: Approval) -> Self {
+        Self { refused: self.refused && approval.standing, approval: Some(approval), ..self.clone() }
     }
 
     /// Whether the audit trail kept some of it only as a hash.

@@ -141,6 +141,7 @@ pub struct AuditRecord {
 /// One request of a call, with its answer. Kept beside the record, so it can be erased alone.
 ///
 /// In the input, a value that is too long or too private to keep is `{"$hash": "<blake3>"}`.
+/// The store leaves out an input that is that of the request before.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Decided {
     #[serde(rename = "question")]

@@ -1,6 +1,7 @@
 //! Interactions: what an agent, or the gateway, needs a person to answer.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,23 @@ closed_set! {
 }
 
 closed_set! {
+    /// What has become of a held call.
+    pub HoldState {
+        Waiting = "waiting",
+        /// The call may be made once.
+        Allowed = "allowed",
+        /// The call was made, with this approval or without it.
+        Used = "used",
+        Denied = "denied",
+        /// Nobody answered in time, or the call was not made in time.
+        Lapsed = "lapsed",
+    }
+}
+
+/// How long an answer to a held call stands outside a workflow. In one, it stands while the phase is current.
+pub const ANSWER_STANDS: Duration = Duration::from_secs(10 * 60);
+
+closed_set! {
     pub Consent as "Ruling" { Allow = "allow", Deny = "deny" }
 }
 
@@ -37,6 +55,12 @@ pub struct Interaction {
     #[serde(flatten)]
     pub content: Content,
     pub status: InteractionStatus,
+    /// Only for a held call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<HoldState>,
+    /// When an `allowed` hold lapses. One that suspends a workflow has none: it lapses with its phase.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allowed_until: Option<Time>,
     pub agent_id: Option<AgentName>,
     pub workflow_id: Option<WorkflowId>,
     pub task_id: Option<SubjectId>,
@@ -179,6 +203,8 @@ impl Interaction {
         };
         Self {
             id: InteractionId(super::ids::new_id("int")),
+            state: matches!(content, Content::HeldCall { .. }).then_some(HoldState::Waiting),
+            allowed_until: None,
             content,
             status: InteractionStatus::Pending,
             agent_id: caller.calling_agent().cloned(),
@@ -211,7 +237,34 @@ impl Interaction {
         if self.status == InteractionStatus::Pending && self.expires_at.is_some_and(|end| end <= now) {
             self.status = InteractionStatus::Expired;
         }
+        if self.kind() == InteractionKind::HeldCall {
+            let until = self.answered_at.filter(|_| !self.suspends).map(|time| time.after(ANSWER_STANDS));
+            let state = match (self.state, self.status, self.consent()) {
+                (Some(ended @ (HoldState::Used | HoldState::Lapsed)), ..) => ended,
+                (_, InteractionStatus::Pending, _) => HoldState::Waiting,
+                (_, _, Some(Consent::Deny)) => HoldState::Denied,
+                (_, _, Some(Consent::Allow)) if until.is_none_or(|until| now < until) => HoldState::Allowed,
+                _ => HoldState::Lapsed,
+            };
+            (self.state, self.allowed_until) = (Some(state), until.filter(|_| state == HoldState::Allowed));
+        }
         self
+    }
+
+    /// A hold once its call has been made. One that was still waiting can no longer be answered.
+    pub fn used(self) -> Self {
+        match self.state {
+            Some(HoldState::Waiting) => {
+                Self { status: InteractionStatus::Expired, ..self.ended(HoldState::Used) }
+            }
+            Some(HoldState::Allowed) => self.ended(HoldState::Used),
+            _ => self,
+        }
+    }
+
+    /// A hold that neither covers a call nor keeps a workflow waiting.
+    pub fn ended(self, state: HoldState) -> Self {
+        Self { state: Some(state), allowed_until: None, suspends: false, ..self }
     }
 
     /// Whether it is the workflow's own. Anyone's server can be started with any workflow id.
@@ -238,5 +291,10 @@ impl Interaction {
 
     pub fn consent(&self) -> Option<Consent> {
         self.answer.as_ref()?.decision
+    }
+
+    /// What the person wrote with their decision.
+    pub fn message(&self) -> Option<&str> {
+        self.answer.as_ref()?.message.as_deref().filter(|message| !message.trim().is_empty())
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Operation, OwnTenant, ReadCx, Scope};
+use crate::gate::{Authorized, Operation, OwnTenant, ReadOnlyCall, RunningCall, Scope};
 use crate::model::catalog::Declaration;
 use crate::model::identity::{Account, AgentName, ClientId, Surface, UserId};
 use crate::model::records::Time;
@@ -74,7 +74,7 @@ impl Event {
 }
 
 /// The operator's is everyone's.
-fn page(cx: &ReadCx, input: PageInput, user: Option<&str>) -> Result<Activity> {
+fn page(cx: &ReadOnlyCall, input: PageInput, user: Option<&str>) -> Result<Activity> {
     let before_seq = input.cursor.map(|cursor| cursor.parse()).transpose();
     let filter = AuditFilter {
         user,
@@ -105,12 +105,12 @@ impl Operation for Mine {
         Declaration::new("animus.audit.mine", "List what you and your agents have done, newest first.")
             .person_only()
             .columns(COLUMNS);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = PageInput;
     type Output = Activity;
     type Target = Scope;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Activity> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Activity> {
         page(cx, call.into_input(), cx.caller().account().map(Account::user_id))
     }
 }
@@ -125,12 +125,12 @@ impl Operation for OfTenant {
     .person_only()
     .needs_tenant_audit()
     .columns(COLUMNS);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = PageInput;
     type Output = Activity;
     type Target = OwnTenant;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Activity> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Activity> {
         page(cx, call.into_input(), None)
     }
 }

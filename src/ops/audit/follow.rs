@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{PAGE, send};
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Operation, ReadCx, ReadOnlyGate, RecordSink, Whole};
+use crate::gate::{Authorized, Operation, Outside, RecordSink, RunningCall, Whole};
 use crate::model::catalog::Declaration;
 use crate::model::records::chain::{FollowedRecord, Mark};
 
@@ -41,12 +41,12 @@ impl Operation for Follow {
         "Give each audit record with its final outcome, and the cursor to go on from.",
     )
     .operator_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = FollowInput;
     type Output = Followed;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Followed> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Followed> {
         let FollowInput { cursor, once } = call.into_input();
         let mut cursor = cursor.unwrap_or_default();
         let sink = cx.record_sink();
@@ -63,7 +63,7 @@ impl Operation for Follow {
 }
 
 /// Reads to the chain's present end, and gives the last page. Without a sink that is the first.
-fn catch_up(gate: &ReadOnlyGate, mut cursor: Mark, sink: Option<&dyn RecordSink>) -> Result<Followed> {
+fn catch_up(gate: &Outside, mut cursor: Mark, sink: Option<&dyn RecordSink>) -> Result<Followed> {
     let end = gate.seal_audit()?;
     if !gate.read_store()?.chain_has(cursor)? {
         return Err(Error::conflict(

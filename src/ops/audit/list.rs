@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{PAGE, send};
 use crate::base::error::Result;
-use crate::gate::{Authorized, Operation, ReadCx, Whole};
+use crate::gate::{Authorized, Operation, RunningCall, Whole};
 use crate::model::catalog::Declaration;
 use crate::model::identity::{AgentName, ClientId, UserId};
 use crate::model::records::audit::{AuditRecord, Decision, Outcome, PolicyName};
@@ -91,12 +91,12 @@ impl Operation for List {
                 "outcome",
                 "cause",
             ]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = ListInput;
     type Output = Records;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Records> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Records> {
         let input = call.into_input();
         let mut filter = input.filter()?;
         let store = cx.store()?;
@@ -118,7 +118,12 @@ impl Operation for List {
 
 /// Reads the other pages, each in a snapshot of its own. Where the surface takes records as they
 /// come, only the last page is left for the result.
-fn export(cx: &mut ReadCx, filter: AuditFilter<'_>, mut page: AuditPage, limit: usize) -> Result<Records> {
+fn export(
+    cx: &mut RunningCall,
+    filter: AuditFilter<'_>,
+    mut page: AuditPage,
+    limit: usize,
+) -> Result<Records> {
     let sink = cx.record_sink();
     cx.commit_then_read_outside(|gate| {
         let mut found = Records { records: Vec::new(), count: 0 };

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::Result;
-use crate::gate::{Authorized, Operation, Whole, WriteCx};
+use crate::gate::{Authorized, Operation, Whole, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::identity::UserId;
 use crate::model::records::Moment;
@@ -38,12 +38,12 @@ impl Operation for Prune {
         Declaration::new("animus.audit.prune", "Remove old audit records, or only their stored requests.")
             .operator_only()
             .destructive();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = PruneInput;
     type Output = Pruned;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Pruned> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Pruned> {
         let input = call.into_input();
         let filter = AuditFilter {
             user: input.user.as_deref(),

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Nothing, Operation, ReadCx, Whole};
+use crate::gate::{Authorized, Nothing, Operation, RunningCall, Whole};
 use crate::model::catalog::Declaration;
 use crate::model::records::chain::{Erasure, Mark, Pruning, Verification};
 
@@ -23,12 +23,12 @@ impl Operation for Verify {
         "Check that no audit record was changed, removed, added or moved.",
     )
     .operator_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = VerifyInput;
     type Output = Verification;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Verification> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Verification> {
         let head = call.into_input().head;
         cx.commit_then_read_outside(|gate| gate.verify_audit(head))
     }
@@ -76,12 +76,12 @@ impl Operation for Head {
         "Give a short value that stands for the whole audit trail so far, to keep elsewhere.",
     )
     .operator_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = TakenHead;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<TakenHead> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<TakenHead> {
         cx.commit_then_read_outside(|gate| {
             let head = gate.seal_audit()?;
             gate.sync_store().map(|()| TakenHead { head })

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Operation, Registry, Whole, WriteCx};
+use crate::gate::{Authorized, Operation, Registry, Whole, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::identity::{Account, TenantId, UserId};
 use crate::model::records::chain::Pruning;
@@ -95,7 +95,7 @@ struct Blocked {
 }
 
 /// A runner whose lease is gone ends its phase, on whichever host it is.
-fn block(cx: &mut WriteCx, holder: &Holder) -> Result<Blocked> {
+fn block(cx: &mut WritingCall, holder: &Holder) -> Result<Blocked> {
     let store = cx.store()?;
     let changed = store.block(holder, cx.now())?;
     let mut running = store.workflows_of(holder)?;
@@ -117,12 +117,12 @@ impl<W: Who> Operation for Block<W> {
     .operator_only()
     .destructive()
     .idempotent();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = Named<W>;
     type Output = Blocked;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Blocked> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Blocked> {
         block(cx, &call.into_input().who.holder())
     }
 }
@@ -138,12 +138,12 @@ struct Unblocked {
 impl<W: Who> Operation for Unblock<W> {
     const DECLARATION: Declaration =
         Declaration::new(W::NAMES[1], "Lift a block.").operator_only().idempotent();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = Named<W>;
     type Output = Unblocked;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Unblocked> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Unblocked> {
         Ok(Unblocked { changed: cx.store()?.unblock(&call.into_input().who.holder())? })
     }
 }
@@ -164,12 +164,12 @@ impl<W: Who> Operation for Export<W> {
         Declaration::new(W::NAMES[2], "Write all that is held of them to one archive.")
             .operator_only()
             .positional(&["file"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = ExportInput<W>;
     type Output = archive::Exported;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<archive::Exported> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<archive::Exported> {
         let ExportInput { who, file } = call.into_input();
         let holder = who.holder();
         cx.commit_then_act(|gate| {
@@ -206,13 +206,13 @@ impl<W: Who> Operation for Erase<W> {
     .operator_only()
     .destructive()
     .idempotent();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = EraseInput<W>;
     type Output = Erased;
     type Target = Whole;
 
     /// Folders are found through the rows and the audit trail, so they go first.
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Erased> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Erased> {
         let EraseInput { who, yes } = call.into_input();
         if !yes {
             return Err(Error::invalid("this cannot be undone, so it needs --yes; nothing was changed"));

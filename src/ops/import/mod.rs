@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::base::error::{Error, Result};
 use crate::base::files;
-use crate::gate::{Authorized, Gate, Operation, Registry, Whole, WriteCx};
+use crate::gate::{Authorized, Gate, Operation, Registry, Whole, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::config::Project;
 use client::ClientFile;
@@ -68,12 +68,12 @@ impl Operation for Import {
     .open_world()
     .builtin_policies_only()
     .positional(&["file"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = Input;
     type Output = Output;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Output> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Output> {
         let input = call.into_input();
         cx.commit_then_act(|gate| import(gate, &input))
     }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Lookup, Operation, ReadCx, Stop, WriteCx};
+use crate::gate::{Authorized, Lookup, Operation, ReadOnlyCall, Stop, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::records::interaction::{
     Choice, Consent, Content, Interaction, InteractionAnswer, InteractionId, InteractionStatus, Prompt,
@@ -52,16 +52,16 @@ impl Operation for Respond {
             .commands(&["agent interactions answer"])
             .flags(&[("by", "answered_by")])
             .positional(&["id"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = AnswerInput;
     type Output = Option<Interaction>;
     type Target = Interaction;
 
-    fn locate(cx: &mut ReadCx, input: &AnswerInput) -> Result<Lookup<Interaction>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &AnswerInput) -> Result<Lookup<Interaction>> {
         super::lookup(cx, &input.id)
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Option<Interaction>, Stop> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Option<Interaction>, Stop> {
         let (input, target) = call.into_parts();
         if target.status != InteractionStatus::Pending {
             return Err(Error::conflict(format!("the interaction is already {}", target.status)).into());
@@ -82,7 +82,8 @@ impl Operation for Respond {
             responder: cx.caller().account().cloned(),
             answered_at: Some(cx.now()),
             ..target
-        };
+        }
+        .at(cx.now());
         cx.add_answer(&answered)?;
         if let Some(workflow) = suspended_by(cx, &answered)? {
             cx.commit_then_act(|gate| owner::resume(gate, &workflow))?;
@@ -93,7 +94,7 @@ impl Operation for Respond {
 
 /// The workflow that waited for this answer and for nothing else. The responder need not be able
 /// to see it: it is resumed as its owner.
-fn suspended_by(cx: &ReadCx, answered: &Interaction) -> Result<Option<Workflow>> {
+fn suspended_by(cx: &ReadOnlyCall, answered: &Interaction) -> Result<Option<Workflow>> {
     let Some(id) = answered.workflow_id.as_ref().filter(|_| answered.suspends) else { return Ok(None) };
     let awaits_more = cx
         .store()?

@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use super::raise::{self, Delivery, Wait};
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Lookup, Operation, ReadCx, Step, Stop, WriteCx};
+use crate::gate::{Authorized, Lookup, Operation, ReadOnlyCall, RunningCall, Step, Stop, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::identity::{AgentName, Caller, WorkflowId};
 use crate::model::records::interaction::{
     Consent, Content, Interaction, InteractionAnswer, InteractionId, InteractionStatus, Prompt,
 };
-use crate::model::records::subject::SubjectId;
+use crate::model::records::subject::{Subject, SubjectId};
 use crate::model::records::{Body, Data, Title};
 
 /// An input with the arguments that say how an interaction is delivered, after its own.
@@ -103,7 +103,7 @@ impl Operation for Ask {
     const DECLARATION: Declaration = Declaration::new("animus.agent.ask", "Ask a person a question.")
         .further(raise::FURTHER)
         .flags(&[("option", "options")]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = AskInput;
     type Output = Asked;
     type Target = Interaction;
@@ -125,7 +125,11 @@ impl Operation for Ask {
         input.pinned(caller)
     }
 
-    fn locate(cx: &mut ReadCx, input: &AskInput) -> Result<Lookup<Interaction>> {
+    fn fetch(cx: &mut RunningCall, input: &AskInput) -> Result<Option<Subject>> {
+        input.delivery().fetch(cx)
+    }
+
+    fn locate(cx: &mut ReadOnlyCall, input: &AskInput) -> Result<Lookup<Interaction>> {
         let questions = input.questions.clone().unwrap_or_default();
         let together =
             || questions.iter().map(|prompt| &*prompt.question).collect::<Vec<_>>().join("\n").try_into();
@@ -136,7 +140,7 @@ impl Operation for Ask {
         )
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Step<Asked>, Stop> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Step<Asked>, Stop> {
         let (input, target) = call.into_parts();
         let raised = input.delivery().raise::<Self>(cx, &input, target)?;
         Ok(raised.and_then(move |asked| input.result(asked))?)
@@ -169,7 +173,7 @@ impl Operation for RequestApproval {
     .aliases(&[("arguments", "input")])
     .repeated_fields(&["behavior", "updatedInput", "message"])
     .commands(&["agent request-approval"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = ApprovalInput;
     type Output = Asked;
     type Target = Interaction;
@@ -181,13 +185,17 @@ impl Operation for RequestApproval {
         ApprovalInput { action: action.transpose()?, ..input }.pinned(caller)
     }
 
-    fn locate(cx: &mut ReadCx, input: &ApprovalInput) -> Result<Lookup<Interaction>> {
+    fn fetch(cx: &mut RunningCall, input: &ApprovalInput) -> Result<Option<Subject>> {
+        input.delivery().fetch(cx)
+    }
+
+    fn locate(cx: &mut ReadOnlyCall, input: &ApprovalInput) -> Result<Lookup<Interaction>> {
         let ApprovalInput { action, tool_name, input: arguments, tool_use_id, .. } = input.clone();
         let action = action.ok_or_else(|| Error::invalid("give an `action` or a `tool_name`"))?;
         input.delivery().draft(cx, Content::Approval { action, tool_name, input: arguments, tool_use_id })
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Step<Asked>, Stop> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Step<Asked>, Stop> {
         let (input, target) = call.into_parts();
         let raised = input.delivery().raise::<Self>(cx, &input, target)?;
         Ok(raised.and_then(move |asked| input.result(asked.into()))?)

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::page;
 use crate::base::error::Result;
-use crate::gate::{Authorized, Lookup, Operation, Presentation, ReadCx, Registry, Scope};
+use crate::gate::{Authorized, Lookup, Operation, Presentation, ReadOnlyCall, Registry, RunningCall, Scope};
 use crate::model::catalog::Declaration;
 use crate::model::identity::AgentName;
 use crate::model::records::interaction::{Interaction, InteractionId, InteractionStatus};
@@ -23,7 +23,7 @@ pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<answer::Respond>()
 }
 
-fn lookup(cx: &ReadCx, id: &InteractionId) -> Result<Lookup<Interaction>> {
+fn lookup(cx: &ReadOnlyCall, id: &InteractionId) -> Result<Lookup<Interaction>> {
     Ok(Lookup::named("interaction", id, cx.store()?.interaction(cx.reach(), id)?))
 }
 
@@ -69,6 +69,7 @@ impl Operation for List {
         "id",
         "kind",
         "status",
+        "state",
         "initiated_by",
         "agent_id",
         "question",
@@ -76,19 +77,19 @@ impl Operation for List {
         "tool",
         "arguments",
     ]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = ListInput;
     type Output = Inbox;
     type Target = Scope;
 
-    fn complete(cx: &ReadCx, input: ListInput) -> Result<ListInput> {
+    fn complete(cx: &ReadOnlyCall, input: ListInput) -> Result<ListInput> {
         Ok(ListInput {
             limit: input.limit.or((cx.presentation() == Presentation::Api).then_some(50)),
             ..input
         })
     }
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Inbox> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Inbox> {
         let input = call.into_input();
         let wanted = |asked: &Interaction| {
             (input.all || asked.status == InteractionStatus::Pending)
@@ -130,16 +131,16 @@ impl Operation for Show {
     const DECLARATION: Declaration = Declaration::new("animus.interactions.show", "Show one interaction.")
         .commands(&["agent interactions show"])
         .positional(&["id"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = ShowInput;
     type Output = Interaction;
     type Target = Interaction;
 
-    fn locate(cx: &mut ReadCx, input: &ShowInput) -> Result<Lookup<Interaction>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &ShowInput) -> Result<Lookup<Interaction>> {
         lookup(cx, &input.id)
     }
 
-    fn run(_: &mut ReadCx, call: Authorized<Self>) -> Result<Interaction> {
+    fn run(_: &mut RunningCall, call: Authorized<Self>) -> Result<Interaction> {
         Ok(call.into_target())
     }
 

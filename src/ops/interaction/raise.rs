@@ -6,13 +6,13 @@ use crate::base::error::{Error, Result};
 use crate::base::json;
 use crate::base::limits;
 use crate::base::newtypes::closed_set;
-use crate::gate::{Lookup, Operation, ReadCx, Step, Stop, WriteCx};
+use crate::gate::{Lookup, Operation, ReadOnlyCall, RunningCall, Step, Stop, WritingCall};
 use crate::model::catalog::further::{Further, On, SUBJECT_GET, Unless, WORKFLOW_GET, WORKFLOW_PAUSE, When};
 use crate::model::identity::{AgentName, Caller, WorkflowId};
 use crate::model::records::interaction::{
     Content, Interaction, InteractionId, InteractionKind, InteractionStatus,
 };
-use crate::model::records::subject::SubjectId;
+use crate::model::records::subject::{Subject, SubjectId};
 use crate::ops::{subject, workflow};
 use crate::store::Awaited;
 
@@ -54,8 +54,12 @@ impl Delivery {
         })
     }
 
+    pub fn fetch(&self, cx: &mut RunningCall) -> Result<Option<Subject>> {
+        subject::fetch_named(cx, self.task_id.as_ref())
+    }
+
     /// The interaction as it would be. The records that a payload names must be visible.
-    pub fn draft(self, cx: &mut ReadCx, content: Content) -> Result<Lookup<Interaction>> {
+    pub fn draft(self, cx: &mut ReadOnlyCall, content: Content) -> Result<Lookup<Interaction>> {
         if let Some(id) = self.workflow_id.as_ref().filter(|_| cx.caller().workflow_id.is_none()) {
             let lookup = workflow::lookup(cx, id)?;
             cx.require_visible(lookup)?;
@@ -74,7 +78,7 @@ impl Delivery {
     /// The interaction as it stands when the call returns.
     pub fn raise<O: Operation>(
         self,
-        cx: &mut WriteCx,
+        cx: &mut WritingCall,
         input: &O::Input,
         draft: Interaction,
     ) -> Result<Step<Interaction>, Stop> {
@@ -106,12 +110,12 @@ impl Delivery {
     }
 }
 
-fn stored(cx: &ReadCx, id: &InteractionId) -> Result<Interaction> {
+fn stored(cx: &ReadOnlyCall, id: &InteractionId) -> Result<Interaction> {
     cx.store()?.interaction(cx.reach(), id)?.ok_or_else(|| Error::not_found("interaction", id))
 }
 
 /// A phase that is run again asks again, and then gets the answer that it was suspended for.
-fn suspend(cx: &mut WriteCx, mut draft: Interaction) -> Result<Interaction, Stop> {
+fn suspend(cx: &mut WritingCall, mut draft: Interaction) -> Result<Interaction, Stop> {
     let Some(workflow) = cx.suspendable(draft.workflow_id.as_ref())? else {
         cx.add_interaction(&draft)?;
         return Ok(draft);
@@ -121,16 +125,28 @@ fn suspend(cx: &mut WriteCx, mut draft: Interaction) -> Result<Interaction, Stop
         *tool_use_id = None;
     }
     let call = cx.fingerprint(&json::value(&content)?, Some(&workflow))?;
-    match cx.store()?.hold_of(&call)?.filter(|earlier| earlier.status != InteractionStatus::Expired) {
+    match cx
+        .store()?
+        .interactions_tied_to(&call)?
+        .pop()
+        .filter(|earlier| earlier.status != InteractionStatus::Expired)
+    {
         Some(pending) if pending.status == InteractionStatus::Pending => Ok(pending),
-        Some(answered) if answered.kind() == InteractionKind::Approval => Ok(cx.deliver_once(answered)?),
-        // An answer to a question stands for the phase.
-        Some(answered) => Ok(cx.deliver(answered)?),
+        Some(answered) => {
+            // An approval is good for one use. An answer to a question stands for the phase.
+            if answered.kind() == InteractionKind::Approval {
+                cx.store()?.untie_from_call(&answered.id)?;
+            }
+            // The phase has its answer, and need not be run again for it.
+            let delivered = Interaction { suspends: false, ..answered };
+            cx.store()?.save_interaction(&delivered)?;
+            Ok(delivered)
+        }
         None => {
             cx.authorize_pause(&workflow)?;
             draft.suspends = true;
             cx.add_interaction(&draft)?;
-            cx.store()?.tie_to_call(&draft.id, &call)?;
+            cx.store()?.tie_to_call(&draft, &call)?;
             Ok(draft)
         }
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::Result;
 use crate::base::limits;
 use crate::base::newtypes::{check_not_blank, text_type};
-use crate::gate::{Authorized, Operation, ReadCx, Registry, Whole, WriteCx};
+use crate::gate::{Authorized, Operation, Registry, RunningCall, Whole, WritingCall};
 use crate::model::catalog::{Declaration, Gap};
 use crate::model::identity::AgentName;
 use crate::model::records::Time;
@@ -45,7 +45,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    fn append(cx: &WriteCx, journal: Journal<'_>, to: Option<AgentName>, text: Note) -> Result<Self> {
+    fn append(cx: &WritingCall, journal: Journal<'_>, to: Option<AgentName>, text: Note) -> Result<Self> {
         let entry = Self { time: cx.now(), from: cx.caller().calling_agent().cloned(), to, text };
         cx.store()?.append(journal, &entry).map(|()| entry)
     }
@@ -70,12 +70,12 @@ impl Operation for GetMemory {
         Declaration::new("animus.agent.memory.get", "Read an agent's memory, oldest first.")
             .gap(Gap::AgentRuntime)
             .positional(&["agent"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = MemoryInput;
     type Output = Entries;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Entries> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Entries> {
         let input = call.into_input();
         Ok(Entries { entries: cx.store()?.entries(Journal::Memory(&input.agent))? })
     }
@@ -100,12 +100,12 @@ impl Operation for AppendMemory {
     .gap(Gap::AgentRuntime)
     .destructive()
     .positional(&["agent"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = AppendInput;
     type Output = Entry;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Entry> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Entry> {
         let input = call.into_input();
         cx.idempotent::<Self, _, _>(&input, |cx| {
             Entry::append(cx, Journal::Memory(&input.agent), None, input.text.clone())
@@ -127,12 +127,12 @@ impl Operation for ClearMemory {
             .destructive()
             .idempotent()
             .positional(&["agent"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = MemoryInput;
     type Output = Cleared;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Cleared> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Cleared> {
         let input = call.into_input();
         Ok(Cleared { cleared: cx.store()?.clear(Journal::Memory(&input.agent))? })
     }
@@ -159,12 +159,12 @@ impl Operation for SendMessage {
     )
     .gap(Gap::AgentRuntime)
     .destructive();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = SendInput;
     type Output = Entry;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Entry> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Entry> {
         let input = call.into_input();
         cx.idempotent::<Self, _, _>(&input, |cx| {
             Entry::append(cx, Journal::Channel(&input.channel), input.to.clone(), input.text.clone())
@@ -191,12 +191,12 @@ impl Operation for ListMessages {
         Declaration::new("animus.agent.message.list", "List a channel's messages, oldest first.")
             .gap(Gap::AgentRuntime)
             .columns(&["time", "from", "to", "text"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = MessagesInput;
     type Output = Entries;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Entries> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Entries> {
         let input = call.into_input();
         let mut entries: Vec<Entry> = cx.store()?.entries(Journal::Channel(&input.channel))?;
         entries.retain(|entry| {

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::{Error, Result};
 use crate::base::json;
 use crate::base::newtypes::closed_set;
-use crate::gate::{Authorized, Operation, ReadCx, Registry, Stop, Whole, WriteCx, perform};
+use crate::gate::{
+    Authorized, Operation, ReadOnlyCall, Registry, RunningCall, Stop, Whole, WritingCall, perform,
+};
 use crate::model::catalog::further::{Further, On, SUBJECT_GET, WORKFLOW_GET, When};
 use crate::model::catalog::{Declaration, Gap};
 use crate::model::identity::{AgentName, WorkflowId};
@@ -67,12 +69,12 @@ impl Operation for Run {
             .gap(Gap::AgentRuntime)
             .open_world()
             .positional(&["agent"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = RunInput;
     type Output = AgentRun;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<AgentRun, Stop> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<AgentRun, Stop> {
         let input = call.into_input();
         let phase = roster::config(cx)?.merged.agent_phase(&input.agent, Some(input.prompt.to_string()))?;
         let plan = Plan { description: None, input: None, phases: vec![phase] };
@@ -101,12 +103,12 @@ impl Operation for Status {
             .further(&[RUN_IS_VISIBLE, SUBJECT_IS_VISIBLE])
             .gap(Gap::AgentRuntime)
             .positional(&["id"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = StatusInput;
     type Output = AgentRun;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<AgentRun> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<AgentRun> {
         let input = call.into_input();
         describe(cx, &input.id)
     }
@@ -139,12 +141,12 @@ impl Operation for Control {
             .gap(Gap::AgentRuntime)
             .open_world()
             .positional(&["id"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = ControlInput;
     type Output = AgentRun;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<AgentRun, Stop> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<AgentRun, Stop> {
         let input = call.into_input();
         let run = find(cx, &input.id)?;
         let confirmed =
@@ -168,7 +170,7 @@ impl Operation for Control {
     }
 }
 
-fn find(cx: &mut ReadCx, id: &WorkflowId) -> Result<Workflow> {
+fn find(cx: &mut ReadOnlyCall, id: &WorkflowId) -> Result<Workflow> {
     let lookup = workflow::lookup(cx, id)?;
     let workflow = cx.require_visible(lookup)?;
     if *workflow.workflow_ref != *WORKFLOW_REF {
@@ -177,7 +179,7 @@ fn find(cx: &mut ReadCx, id: &WorkflowId) -> Result<Workflow> {
     Ok(workflow)
 }
 
-fn describe(cx: &mut ReadCx, id: &WorkflowId) -> Result<AgentRun> {
+fn describe(cx: &mut ReadOnlyCall, id: &WorkflowId) -> Result<AgentRun> {
     let mut run = find(cx, id)?;
     let (agent, run_id) = run.phases.pop().map_or((None, None), |phase| (phase.agent_id, phase.run_id));
     let status = if run.pause_requested { WorkflowStatus::Paused } else { run.status };

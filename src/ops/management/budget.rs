@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
+use crate::gate::{Authorized, Nothing, Operation, ReadOnlyCall, Registry, RunningCall, Whole, WritingCall};
 use crate::model::catalog::{Declaration, Gap};
 use crate::model::records::dispatch::{Breach, Daemon};
 use crate::store::Journal;
@@ -30,12 +30,12 @@ impl Operation for Breaches {
     const DECLARATION: Declaration =
         Declaration::new("animus.cost.decisions", "List the times that the daily cap held dispatch.")
             .gap(Gap::CostConfig);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = BreachList;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<BreachList> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<BreachList> {
         Ok(BreachList { decisions: cx.store()?.entries(Journal::Breaches)? })
     }
 }
@@ -50,7 +50,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn of(cx: &ReadCx, daemon: &Daemon) -> Result<Self> {
+    pub fn of(cx: &ReadOnlyCall, daemon: &Daemon) -> Result<Self> {
         let spent_today_usd = cx.store()?.spent_since(cx.now().start_of_day())?;
         Ok(Self {
             max_daily_usd: daemon.max_daily_usd,
@@ -65,12 +65,12 @@ pub struct GetBudget;
 impl Operation for GetBudget {
     const DECLARATION: Declaration =
         Declaration::new("animus.budget.get", "Show the daily cap and today's spend.").gap(Gap::CostConfig);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = Budget;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Budget> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Budget> {
         Budget::of(cx, &cx.store()?.daemon()?)
     }
 }
@@ -92,12 +92,12 @@ impl Operation for SetBudget {
         .gap(Gap::CostConfig)
         .destructive()
         .idempotent();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = BudgetInput;
     type Output = Budget;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Budget> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Budget> {
         let input = call.into_input();
         if input.clear == input.max_daily_usd.is_some() || input.max_daily_usd.is_some_and(|cap| cap < 0.0) {
             return Err(Error::invalid("give either `max_daily_usd`, which is 0 or more, or `clear`"));
@@ -118,12 +118,12 @@ pub struct GetConfig;
 impl Operation for GetConfig {
     const DECLARATION: Declaration =
         Declaration::new("animus.daemon.config", "Show the daemon's settings.").gap(Gap::CostConfig);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = Settings;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Settings> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Settings> {
         Ok(Settings { pool_size: cx.store()?.daemon()?.pool_size })
     }
 }
@@ -138,12 +138,12 @@ impl Operation for SetConfig {
     .gap(Gap::CostConfig)
     .destructive()
     .idempotent();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = Settings;
     type Output = Settings;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Settings> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Settings> {
         let input = call.into_input();
         cx.store()?.change_daemon(|daemon| daemon.pool_size = input.pool_size).map(|_| input)
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::base::{files, json, limits};
-use crate::gate::{Authorized, Operation, Registry, Whole, WriteCx};
+use crate::gate::{Authorized, Operation, Registry, Whole, WritingCall};
 use crate::model::catalog::{Declaration, Gap};
 use crate::model::config::workflows::file::WorkflowFile;
 use crate::model::config::workflows::{Finding, MANAGED, WorkflowConfig};
@@ -50,12 +50,12 @@ impl Operation for Set {
             .destructive()
             .idempotent()
             .file("config");
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = SetInput;
     type Output = Written;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Written> {
         let input = call.into_input();
         let config = parse(&input.config)?;
         edit(cx, |managed| {
@@ -83,12 +83,12 @@ impl Operation for SetAgent {
             .destructive()
             .idempotent()
             .positional(&["id"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = SetAgentInput;
     type Output = Written;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Written> {
         let input = call.into_input();
         add(cx, &serde_json::json!({"agents": {&*input.id: input.profile}}))
     }
@@ -112,12 +112,12 @@ impl Operation for RemoveAgent {
     .destructive()
     .idempotent()
     .positional(&["id"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = AgentInput;
     type Output = Written;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Written> {
         let input = call.into_input();
         remove(cx, "agents", &input.id, |managed| managed.agents.remove(&input.id).is_some())
     }
@@ -140,12 +140,12 @@ impl Operation for SetWorkflow {
             .gap(Gap::ConfigWrite)
             .destructive()
             .idempotent();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = SetWorkflowInput;
     type Output = Written;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Written> {
         let input = call.into_input();
         add(cx, &serde_json::json!({"workflows": [input.workflow], "phases": input.phases}))
     }
@@ -169,12 +169,12 @@ impl Operation for RemoveWorkflow {
     .destructive()
     .idempotent()
     .positional(&["id"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = WorkflowInput;
     type Output = Written;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Written> {
         let input = call.into_input();
         remove(cx, "workflows", &input.id, |managed| {
             managed.workflows.extract_if(.., |workflow| workflow.id == input.id).count() > 0
@@ -191,7 +191,7 @@ fn parse(config: &impl Serialize) -> Result<WorkflowFile> {
         .map_or(Ok(file), |keys| Err(Error::invalid(format!("`{}` is not implemented", keys.join(".")))))
 }
 
-fn add(cx: &mut WriteCx, config: &impl Serialize) -> Result<Written> {
+fn add(cx: &mut WritingCall, config: &impl Serialize) -> Result<Written> {
     let addition = parse(config)?;
     edit(cx, |managed| {
         managed.merge(addition);
@@ -200,7 +200,7 @@ fn add(cx: &mut WriteCx, config: &impl Serialize) -> Result<Written> {
 }
 
 fn remove(
-    cx: &mut WriteCx,
+    cx: &mut WritingCall,
     section: &'static str,
     id: &str,
     take: impl FnOnce(&mut WorkflowFile) -> bool,
@@ -219,7 +219,7 @@ fn remove(
     })
 }
 
-fn edit(cx: &mut WriteCx, change: impl FnOnce(&mut WorkflowFile) -> Result<()>) -> Result<Written> {
+fn edit(cx: &mut WritingCall, change: impl FnOnce(&mut WorkflowFile) -> Result<()>) -> Result<Written> {
     cx.use_volume(Volume::Settings)?;
     cx.commit_then_act(|gate| {
         let project = gate.project();

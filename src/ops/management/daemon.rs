@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::budget::Budget;
 use super::queue::Counts;
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
+use crate::gate::{Authorized, Nothing, Operation, ReadOnlyCall, Registry, RunningCall, Whole, WritingCall};
 use crate::model::catalog::{Declaration, Gap};
 use crate::model::records::dispatch::{EntryStatus, QueueEntry};
 use crate::model::records::log::{LogLevel, LogRecord, LogSource};
@@ -40,12 +40,12 @@ impl Operation for Start {
         Declaration::new("animus.daemon.start", "Start the daemon, which dispatches the queue.")
             .gap(Gap::Daemon)
             .open_world();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = Nothing;
     type Output = State;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, _: Authorized<Self>) -> Result<State> {
+    fn run(cx: &mut WritingCall, _: Authorized<Self>) -> Result<State> {
         if daemon::is_running(cx.store()?)? {
             return Err(Error::conflict("the daemon is already running; see `animus daemon status`"));
         }
@@ -64,12 +64,12 @@ impl Operation for Stop {
         Declaration::new("animus.daemon.stop", "Stop the daemon. Workflows that it started go on.")
             .gap(Gap::Daemon)
             .idempotent();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = Nothing;
     type Output = State;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, _: Authorized<Self>) -> Result<State> {
+    fn run(cx: &mut WritingCall, _: Authorized<Self>) -> Result<State> {
         if daemon::is_running(cx.store()?)? {
             note(cx, "stopped")?;
         }
@@ -84,12 +84,12 @@ impl Operation for Status {
     const DECLARATION: Declaration =
         Declaration::new("animus.daemon.status", "Show whether the daemon runs, with its queue and budget.")
             .gap(Gap::Daemon);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = State;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<State> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<State> {
         state(cx)
     }
 }
@@ -101,12 +101,12 @@ impl Operation for Pause {
         Declaration::new("animus.daemon.pause", "Stop dispatching until resumed. Running workflows go on.")
             .gap(Gap::Daemon)
             .idempotent();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = Nothing;
     type Output = State;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, _: Authorized<Self>) -> Result<State> {
+    fn run(cx: &mut WritingCall, _: Authorized<Self>) -> Result<State> {
         set_paused(cx, true)
     }
 }
@@ -118,12 +118,12 @@ impl Operation for Resume {
         .gap(Gap::Daemon)
         .idempotent()
         .open_world();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = Nothing;
     type Output = State;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, _: Authorized<Self>) -> Result<State> {
+    fn run(cx: &mut WritingCall, _: Authorized<Self>) -> Result<State> {
         set_paused(cx, false)
     }
 }
@@ -154,12 +154,12 @@ impl Operation for Observe {
     )
     .gap(Gap::Daemon)
     .columns(&["time", "level", "message", "subject_id", "workflow_id"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = ObserveInput;
     type Output = Observation;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Observation> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Observation> {
         let input = call.into_input();
         let assigned =
             cx.visible_queue()?.into_iter().filter(|entry| entry.status == EntryStatus::Assigned).collect();
@@ -169,17 +169,17 @@ impl Operation for Observe {
     }
 }
 
-fn set_paused(cx: &WriteCx, paused: bool) -> Result<State> {
+fn set_paused(cx: &WritingCall, paused: bool) -> Result<State> {
     cx.store()?.change_daemon(|daemon| daemon.paused = paused)?;
     note(cx, if paused { "paused" } else { "resumed" })?;
     state(cx)
 }
 
-fn note(cx: &WriteCx, event: &str) -> Result<()> {
+fn note(cx: &WritingCall, event: &str) -> Result<()> {
     cx.store()?.log(LogLevel::Info, LogSource::Daemon, format!("the daemon was {event}"))
 }
 
-fn state(cx: &ReadCx) -> Result<State> {
+fn state(cx: &ReadOnlyCall) -> Result<State> {
     let (running, daemon) = (daemon::is_running(cx.store()?)?, cx.store()?.daemon()?);
     Ok(State {
         running,

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
+use crate::gate::{Authorized, Nothing, Operation, ReadOnlyCall, Registry, RunningCall, Whole, WritingCall};
 use crate::model::catalog::{Declaration, Gap};
 use crate::model::identity::{Account, WorkflowId};
 use crate::model::records::workflow::{Workflow, WorkflowStatus};
@@ -41,12 +41,12 @@ pub struct List;
 impl Operation for List {
     const DECLARATION: Declaration =
         Declaration::new("animus.environment.list", "List the work folders.").gap(Gap::Environment);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = Nodes;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Nodes> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Nodes> {
         Ok(Nodes { nodes: nodes(cx, cx.store()?.workflows(cx.reach())?)? })
     }
 }
@@ -64,12 +64,12 @@ impl Operation for Get {
     const DECLARATION: Declaration = Declaration::new("animus.environment.get", "Show one work folder.")
         .gap(Gap::Environment)
         .positional(&["id"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = NodeInput;
     type Output = Node;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Node> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Node> {
         let input = call.into_input();
         find(cx, &input.id)
     }
@@ -86,12 +86,12 @@ impl Operation for Teardown {
     .destructive()
     .idempotent()
     .positional(&["id"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = NodeInput;
     type Output = Node;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Node> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Node> {
         let input = call.into_input();
         let node = find(cx, &input.id)?;
         if node.status.is_active() {
@@ -129,12 +129,12 @@ impl Operation for Reap {
             .gap(Gap::Environment)
             .destructive()
             .idempotent();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = ReapInput;
     type Output = Reaped;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Reaped> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Reaped> {
         let input = call.into_input();
         let mut nodes = nodes(cx, cx.store()?.workflows(cx.reach())?)?;
         nodes.retain(|node| node.dead || (input.all && !node.status.is_active()));
@@ -145,7 +145,7 @@ impl Operation for Reap {
     }
 }
 
-fn nodes(cx: &ReadCx, workflows: impl IntoIterator<Item = Workflow>) -> Result<Vec<Node>> {
+fn nodes(cx: &ReadOnlyCall, workflows: impl IntoIterator<Item = Workflow>) -> Result<Vec<Node>> {
     cx.check_volume(Volume::State)?;
     let node = |workflow: Workflow| {
         let path = folders::existing(cx.project(), &workflow.id)?;
@@ -160,12 +160,12 @@ fn nodes(cx: &ReadCx, workflows: impl IntoIterator<Item = Workflow>) -> Result<V
     Ok(cx.visible(workflows)?.into_iter().filter_map(node).collect())
 }
 
-fn find(cx: &ReadCx, id: &WorkflowId) -> Result<Node> {
+fn find(cx: &ReadOnlyCall, id: &WorkflowId) -> Result<Node> {
     nodes(cx, cx.store()?.workflow(cx.reach(), id)?)?
         .pop()
         .ok_or_else(|| Error::not_found("environment node", id))
 }
 
-fn remove(cx: &mut WriteCx, nodes: &[Node]) -> Result<()> {
+fn remove(cx: &mut WritingCall, nodes: &[Node]) -> Result<()> {
     cx.commit_then_act(|gate| nodes.iter().try_for_each(|node| folders::tear_down(gate.project(), &node.id)))
 }

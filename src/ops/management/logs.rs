@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::Result;
-use crate::gate::{Authorized, Operation, ReadCx, Whole};
+use crate::gate::{Authorized, Operation, RunningCall, Whole};
 use crate::model::catalog::{Declaration, Gap};
 use crate::model::records::Moment;
 use crate::model::records::log::{LogLevel, LogRecord};
@@ -36,12 +36,12 @@ impl Operation for Tail {
     const DECLARATION: Declaration =
         Declaration::new("animus.logs.tail", "Show the latest log records of the runners and the daemon.")
             .gap(Gap::Logs);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = TailInput;
     type Output = Records;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Records> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Records> {
         let input = call.into_input();
         let since = input.since.as_ref().map(Moment::past).transpose()?;
         Ok(Records {

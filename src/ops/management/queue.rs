@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Whole, WriteCx};
+use crate::gate::{Authorized, Nothing, Operation, ReadOnlyCall, Registry, RunningCall, Whole, WritingCall};
 use crate::model::catalog::further::{Further, On, SUBJECT_GET};
 use crate::model::catalog::{Declaration, Gap};
 use crate::model::identity::Caller;
@@ -37,12 +37,12 @@ impl Operation for List {
         Declaration::new("animus.queue.list", "List the queue in dispatch order.")
             .gap(Gap::Queue)
             .columns(COLUMNS);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = Entries;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Entries> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Entries> {
         Ok(Entries { entries: cx.visible_queue()? })
     }
 }
@@ -72,12 +72,12 @@ pub struct Stats;
 impl Operation for Stats {
     const DECLARATION: Declaration =
         Declaration::new("animus.queue.stats", "Count the queue's entries by status.").gap(Gap::Queue);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = Counts;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Counts> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Counts> {
         Ok(Counts::of(&cx.visible_queue()?))
     }
 }
@@ -100,14 +100,14 @@ impl Operation for Enqueue {
             .gap(Gap::Queue)
             .aliases(&[("task_id", "subject_id")])
             .positional(&["subject_id"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = EnqueueInput;
     type Output = QueueEntry;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<QueueEntry> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<QueueEntry> {
         let input = call.into_input();
-        let subject = subject::visible(cx, &input.subject_id)?;
+        let subject = subject::fetch_visible(cx, &input.subject_id)?;
         let workflow_ref = roster::config(cx)?.merged.workflow(input.workflow_ref.as_ref())?.id.clone();
         cx.idempotent::<Self, _, _>(&input, |cx| {
             if let Some(queued) = cx.store()?.queue_entry(&subject.id)? {
@@ -125,7 +125,7 @@ impl Operation for Enqueue {
         Ok(EnqueueInput { subject_id: input.subject_id.full()?, ..input })
     }
 
-    fn complete(cx: &ReadCx, input: EnqueueInput) -> Result<EnqueueInput> {
+    fn complete(cx: &ReadOnlyCall, input: EnqueueInput) -> Result<EnqueueInput> {
         Ok(EnqueueInput {
             workflow_ref: input.workflow_ref.or_else(|| roster::default_workflow(cx)),
             ..input
@@ -154,12 +154,12 @@ pub struct Reorder;
 impl Operation for Reorder {
     const DECLARATION: Declaration =
         on_entries("animus.queue.reorder", "Move these entries to the front of the queue, in this order.");
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = EntriesInput;
     type Output = Entries;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Entries> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Entries> {
         let input = call.into_input();
         input.entries(cx)?.iter().rev().try_for_each(|entry| cx.store()?.move_to_front(entry))?;
         Ok(Entries { entries: cx.visible_queue()? })
@@ -174,12 +174,12 @@ pub struct Hold;
 
 impl Operation for Hold {
     const DECLARATION: Declaration = on_entries("animus.queue.hold", "Keep entries from being dispatched.");
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = EntriesInput;
     type Output = Entries;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Entries> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Entries> {
         let input = call.into_input();
         input.set_status(cx, EntryStatus::Held)
     }
@@ -194,12 +194,12 @@ pub struct Release;
 impl Operation for Release {
     const DECLARATION: Declaration =
         on_entries("animus.queue.release", "Let held entries be dispatched again.");
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = EntriesInput;
     type Output = Entries;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Entries> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Entries> {
         let input = call.into_input();
         input.set_status(cx, EntryStatus::Pending)
     }
@@ -217,12 +217,12 @@ impl Operation for Remove {
         "Remove entries from the queue. A workflow that has started goes on.",
     )
     .destructive();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = EntriesInput;
     type Output = Entries;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Entries> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Entries> {
         let input = call.into_input();
         let entries = input.entries(cx)?;
         if let Some(entry) =
@@ -247,7 +247,7 @@ impl EntriesInput {
         Ok(Self { subject_ids: self.subject_ids.iter().map(SubjectId::full).collect::<Result<_>>()? })
     }
 
-    fn entries(&self, cx: &ReadCx) -> Result<Vec<QueueEntry>> {
+    fn entries(&self, cx: &ReadOnlyCall) -> Result<Vec<QueueEntry>> {
         let queue = cx.visible_queue()?;
         let entry = |id: &SubjectId| {
             let found = queue.iter().find(|entry| entry.subject_id == *id);
@@ -256,7 +256,7 @@ impl EntriesInput {
         self.subject_ids.iter().map(entry).collect()
     }
 
-    fn set_status(&self, cx: &WriteCx, status: EntryStatus) -> Result<Entries> {
+    fn set_status(&self, cx: &WritingCall, status: EntryStatus) -> Result<Entries> {
         let mut entries = self.entries(cx)?;
         for entry in &mut entries {
             if entry.status == EntryStatus::Assigned {

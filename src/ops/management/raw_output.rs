@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::base::json;
-use crate::gate::{Authorized, Operation, ReadCx, Registry, Step, Whole};
+use crate::gate::{Authorized, Operation, ReadOnlyCall, Registry, RunningCall, Step, Whole};
 use crate::model::catalog::further::{Further, On, SUBJECT_GET, WORKFLOW_GET};
 use crate::model::catalog::{Declaration, Gap};
 use crate::model::records::RunId;
@@ -51,7 +51,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    fn of(cx: &mut ReadCx, run: &RunId, after: u32) -> Result<Self> {
+    fn of(cx: &mut ReadOnlyCall, run: &RunId, after: u32) -> Result<Self> {
         let status = checkpoint(cx, run)?.status;
         let events = cx.store()?.events(run, after, Some(100))?;
         Ok(Self { status, next: events.last().map_or(after, |event| event.seq), events })
@@ -68,12 +68,12 @@ impl Operation for Monitor {
     .gap(Gap::OutputRaw)
     .further(RUN_IS_VISIBLE)
     .positional(&["run_id"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = MonitorInput;
     type Output = Progress;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Step<Progress>> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Step<Progress>> {
         let MonitorInput { run_id, after, wait_secs } = call.into_input();
         let progress = Progress::of(cx, &run_id, after)?;
         if wait_secs == 0 || !progress.events.is_empty() || checkpoint(cx, &run_id)?.completed_at.is_some() {
@@ -112,12 +112,12 @@ impl Operation for JsonLines {
             .gap(Gap::OutputRaw)
             .further(RUN_IS_VISIBLE)
             .positional(&["run_id"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = RunInput;
     type Output = Lines;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Lines> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Lines> {
         let input = call.into_input();
         checkpoint(cx, &input.run_id)?;
         Ok(Lines {
@@ -158,12 +158,12 @@ impl Operation for Artifacts {
     .gap(Gap::OutputRaw)
     .further(RUN_IS_VISIBLE)
     .positional(&["run_id"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = RunInput;
     type Output = Files;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Files> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Files> {
         let input = call.into_input();
         let workflow = checkpoint(cx, &input.run_id)?.workflow_id;
         cx.check_volume(Volume::State)?;
@@ -182,7 +182,7 @@ impl Operation for Artifacts {
     }
 }
 
-fn checkpoint(cx: &mut ReadCx, run: &RunId) -> Result<Checkpoint> {
+fn checkpoint(cx: &mut ReadOnlyCall, run: &RunId) -> Result<Checkpoint> {
     let lookup = output::workflow_of(cx, run, None)?;
     cx.require_visible(lookup)?;
     cx.store()?.checkpoint(run)?.ok_or_else(|| Error::not_found("run", run))

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::daemon::Observe;
 use crate::base::error::{Error, Result};
 use crate::base::json;
-use crate::gate::{Authorized, Nothing, Operation, ReadCx, Registry, Stop, Whole, perform};
+use crate::gate::{Authorized, Nothing, Operation, Registry, RunningCall, Stop, Whole, perform};
 use crate::model::catalog::further::{Further, On, When};
 use crate::model::catalog::{Declaration, Gap};
 use crate::ops::subject;
@@ -26,7 +26,7 @@ const DAEMON_EVENTS: &str = "animus://project/daemon-events";
 const LISTS_SUBJECTS: Further = Further::new(subject::List::DECLARATION.name, On::Other("the project"));
 
 /// A resource's URI, its description, and how to read it.
-type Source = (&'static str, &'static str, fn(&mut ReadCx) -> Result<String, Stop>);
+type Source = (&'static str, &'static str, fn(&mut RunningCall) -> Result<String, Stop>);
 
 const SOURCES: [Source; 3] = [
     (TASKS, "The operator's tasks", |cx| subjects(cx, "task")),
@@ -36,7 +36,7 @@ const SOURCES: [Source; 3] = [
     }),
 ];
 
-fn subjects(cx: &mut ReadCx, kind: &str) -> Result<String, Stop> {
+fn subjects(cx: &mut RunningCall, kind: &str) -> Result<String, Stop> {
     Ok(json::text(&perform::<subject::List>(cx, json::typed(json!({"kind": kind, "limit": 0}))?)?.result)?)
 }
 
@@ -58,12 +58,12 @@ pub struct List;
 impl Operation for List {
     const DECLARATION: Declaration =
         Declaration::new("animus.resources.list", "List the MCP resources.").gap(Gap::Resources).not_a_tool();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = Listing;
     type Target = Whole;
 
-    fn run(_: &mut ReadCx, _: Authorized<Self>) -> Result<Listing> {
+    fn run(_: &mut RunningCall, _: Authorized<Self>) -> Result<Listing> {
         Ok(Listing {
             resources: SOURCES.map(|(uri, name, _)| Entry { uri, name, mime_type: MIME_TYPE }).into(),
         })
@@ -103,12 +103,12 @@ impl Operation for Read {
         .gap(Gap::Resources)
         .not_a_tool()
         .positional(&["uri"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = ReadInput;
     type Output = Contents;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Contents, Stop> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Contents, Stop> {
         let input = call.into_input();
         let (.., read) = SOURCES
             .iter()

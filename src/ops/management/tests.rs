@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::base::json;
 use crate::base::newtypes::ClosedSet;
-use crate::gate::{Authorized, Gate, Nothing, Operation, ReadCx, Registry, Scope, Stop, perform};
+use crate::gate::{Authorized, Gate, Nothing, Operation, Registry, RunningCall, Scope, Stop, perform};
 use crate::model::catalog::further::{Further, On};
 use crate::model::catalog::{Declaration, Gap};
 use crate::model::config::Project;
@@ -75,18 +75,17 @@ impl<const DECLARES_IT: bool> Operation for AlsoLists<DECLARES_IT> {
     } else {
         Declaration::new("animus.undeclared", "")
     };
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = Nothing;
     type Target = Scope;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<Nothing, Stop> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Nothing, Stop> {
         perform::<ops::subject::List>(cx, json::typed(json!({}))?).map(|_| Nothing {})
     }
 }
 
 #[test]
-#[cfg_attr(not(debug_assertions), ignore = "only a debug build checks")]
 fn a_handler_that_decides_an_action_without_declaring_it_fails() {
     let mut registry = Registry::default();
     ops::subject::register(&mut registry).unwrap();

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::base::json::Object;
-use crate::gate::{Authorized, Call, Operation, Presentation, ReadCx, ReadOnlyGate, ToolNames, Whole};
+use crate::gate::{Authorized, Call, Operation, Presentation, ReadOnlyGate, RunningCall, ToolNames, Whole};
 use crate::model::catalog::Declaration;
 use crate::model::identity::{
     AgentName, Caller, ClientId, ConversationId, IdentityFlags, Origin, Surface, UserId,
@@ -108,12 +108,12 @@ impl Operation for Explain {
     )
     .operator_only()
     .positional(&["tool"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = ExplainInput;
     type Output = Explanation;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Explanation> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Explanation> {
         let input = call.into_input();
         let gate = cx.read_only_gate();
         let rules = under_review(&gate, cx.rules(), input.policies.as_ref())?;
@@ -174,12 +174,12 @@ impl Operation for ReplayAudit {
         "Decide the audited calls again, and group those that flip.",
     )
     .operator_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = ReplayInput;
     type Output = Replay;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Replay> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Replay> {
         let input = call.into_input();
         let gate = cx.read_only_gate();
         let rules = match (&input.rev, &input.policies) {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Nothing, Operation, ReadCx, Whole};
+use crate::gate::{Authorized, Nothing, Operation, RunningCall, Whole};
 use crate::model::catalog::Declaration;
 use crate::model::config::Project;
 use crate::policy::Sources;
@@ -31,12 +31,12 @@ impl Operation for Validate {
         Declaration::new("animus.policy.validate", "Check the site's policies against the schema.")
             .operator_only()
             .builtin_policies_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = ValidateInput;
     type Output = Validation;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Validation> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Validation> {
         let input = call.into_input();
         cx.commit_then_read_outside(|gate| {
             let folder = Folder::policies(input.policies.as_deref(), gate)?;
@@ -78,12 +78,12 @@ impl Operation for List {
         Declaration::new("animus.policy.list", "List every policy with its source and reason.")
             .operator_only()
             .builtin_policies_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = ListInput;
     type Output = Policies;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Policies> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Policies> {
         let input = call.into_input();
         let rules = cx.commit_then_read_outside(|gate| {
             Folder::policies(input.policies.as_deref(), gate)?.rules(gate)
@@ -112,12 +112,12 @@ impl Operation for Schema {
         Declaration::new("animus.policy.schema", "Print the Cedar schema, with the pinned upstream tools.")
             .operator_only()
             .builtin_policies_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = SchemaText;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<SchemaText> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<SchemaText> {
         cx.commit_then_read_outside(|gate| {
             let (config, lock) =
                 (gate.project().read(Project::GATE_CONFIG)?, gate.project().read(Project::UPSTREAM_LOCK)?);

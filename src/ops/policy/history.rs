@@ -1,7 +1,7 @@
 //! Listing the rule sets that have been in force.
 
 use crate::base::error::Result;
-use crate::gate::{Authorized, Nothing, Operation, ReadCx, Whole};
+use crate::gate::{Authorized, Nothing, Operation, RunningCall, Whole};
 use crate::model::catalog::Declaration;
 use crate::review::history::History;
 
@@ -13,12 +13,12 @@ impl Operation for ShowHistory {
         "List each rule set that has decided a call, with the time that it was in force.",
     )
     .operator_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = Nothing;
     type Output = History;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, _: Authorized<Self>) -> Result<History> {
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<History> {
         // This call goes on record first, so the rules that decided it are listed too.
         cx.commit_then_read_outside(|gate| History::read(&gate.read_store()?))
     }

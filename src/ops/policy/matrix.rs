@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::default_owner;
 use crate::base::error::Result;
-use crate::gate::{Authorized, Operation, ReadCx, Whole};
+use crate::gate::{Authorized, Operation, RunningCall, Whole};
 use crate::model::catalog::Declaration;
 use crate::review::candidate::{Folder, Judges};
 use crate::review::matrix::{Matrix, MatrixFormat};
@@ -40,12 +40,12 @@ impl Operation for ShowMatrix {
         Declaration::new("animus.policy.matrix", "Show every action against each kind of caller.")
             .operator_only()
             .builtin_policies_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = MatrixInput;
     type Output = Shown;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Shown> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Shown> {
         let input = call.into_input();
         cx.commit_then_read_outside(|gate| {
             let rules = Folder::policies(input.policies.as_deref(), gate)?.rules(gate)?;

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Operation, ReadCx, Whole};
+use crate::gate::{Authorized, Operation, RunningCall, Whole};
 use crate::model::catalog::Declaration;
 use crate::policy::Sources;
 use crate::review::candidate::{self, Folder};
@@ -54,12 +54,12 @@ impl Operation for Prove {
     )
     .operator_only()
     .builtin_policies_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = ProveInput;
     type Output = Proved;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Proved> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Proved> {
         let input = call.into_input();
         cx.commit_then_read_outside(|gate| {
             let policies = Folder::policies(input.policies.as_deref(), gate)?;
@@ -110,12 +110,12 @@ impl Operation for Diff {
     .operator_only()
     .builtin_policies_only()
     .positional(&["old", "new"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = DiffInput;
     type Output = Difference;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Difference> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Difference> {
         let input = call.into_input();
         cx.commit_then_read_outside(|gate| {
             let [old, new] =

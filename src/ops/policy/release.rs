@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Operation, ReadCx, ReadOnlyGate, Whole, WriteCx};
+use crate::gate::{Authorized, Operation, ReadOnlyGate, RunningCall, Whole, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::config::Project;
 use crate::review::candidate::Folder;
@@ -31,12 +31,12 @@ impl Operation for Test {
         Declaration::new("animus.policy.test", "Run the YAML test cases that lie beside the policies.")
             .operator_only()
             .builtin_policies_only();
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = TestInput;
     type Output = TestRun;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<TestRun> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<TestRun> {
         let input = call.into_input();
         cx.commit_then_read_outside(|gate| {
             let folder = Folder::policies(input.policies.as_deref(), gate)?;
@@ -90,12 +90,12 @@ impl Operation for Apply {
     .destructive()
     .builtin_policies_only()
     .positional(&["policies"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = ApplyInput;
     type Output = Applied;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Applied> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Applied> {
         let input = call.into_input();
         cx.commit_then_act(|gate| {
             let (gate, candidate) = (&gate.read_only(), Folder::named(&input.policies)?);
@@ -137,12 +137,12 @@ impl Operation for ApplyConfig {
     .destructive()
     .builtin_policies_only()
     .positional(&["folder"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = ApplyConfigInput;
     type Output = Applied;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Applied> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Applied> {
         let named = call.into_input().folder;
         cx.commit_then_act(|gate| {
             let gate = &gate.read_only();

@@ -11,7 +11,7 @@ use super::explain::under_review;
 use super::proof::{default_timeout, seconds};
 use crate::base::error::{Error, Result};
 use crate::base::files;
-use crate::gate::{Authorized, Operation, Whole, WriteCx};
+use crate::gate::{Authorized, Operation, Whole, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::review::candidate::Folder;
 use crate::review::listing;
@@ -58,12 +58,12 @@ impl Operation for WriteReport {
     .operator_only()
     .destructive()
     .idempotent();
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = ReportInput;
     type Output = Written;
     type Target = Whole;
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Written> {
         let input = call.into_input();
         let written = cx.now();
         let site = std::sync::Arc::clone(cx.rules());

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Operation, ReadCx, Registry, Whole};
+use crate::gate::{Authorized, Operation, Registry, RunningCall, Whole};
 use crate::model::catalog::Declaration;
 use crate::model::identity::TenantId;
 use crate::model::records::{ActionName, Moment};
@@ -41,12 +41,12 @@ impl Operation for ShowWhoCan {
     .operator_only()
     .builtin_policies_only()
     .positional(&["action"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = WhoCanInput;
     type Output = WhoCan;
     type Target = Whole;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<WhoCan> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<WhoCan> {
         let input = call.into_input();
         cx.commit_then_read_outside(|gate| {
             let rules = match (&input.at, input.policies.as_deref()) {

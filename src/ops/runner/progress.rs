@@ -5,7 +5,7 @@ use crate::base::error::{Error, Result};
 use crate::model::identity::Account;
 use crate::model::records::RunId;
 use crate::model::records::Time;
-use crate::model::records::interaction::{Interaction, InteractionStatus};
+use crate::model::records::interaction::{HoldState, Interaction, InteractionStatus};
 use crate::model::records::log::{LogLevel, LogSource};
 use crate::model::records::run::{Checkpoint, DecisionKind, EventKind, PhaseOutput, WorkflowDecision};
 use crate::model::records::workflow::{Pause, PhaseState, PhaseStatus, Workflow, WorkflowStatus};
@@ -72,7 +72,10 @@ impl<'a> Progress<'a> {
         let summary = reason.as_ref().map_or(status.to_string(), |reason| format!("{status}: {reason}"));
         self.store.add_event(&run_id, EventKind::Finished, summary.clone())?;
         match status {
-            PhaseStatus::Completed => self.workflow.current_phase_index += 1,
+            PhaseStatus::Completed => {
+                self.workflow.current_phase_index += 1;
+                self.end_phase_approvals()?;
+            }
             PhaseStatus::Failed => self.workflow.failure_reason = Some(format!("phase {phase_id} {summary}")),
             _ => {}
         }
@@ -122,7 +125,14 @@ impl<'a> Progress<'a> {
                 self.store.save_interaction(&interaction)?;
             }
         }
+        self.end_phase_approvals()?;
         self.stop(self.workflow.failure_reason.clone())
+    }
+
+    /// An approval that a phase has not used lapses with the phase.
+    fn end_phase_approvals(&self) -> Result<()> {
+        let mut unused = self.awaited()?.into_iter().filter(|hold| hold.state == Some(HoldState::Allowed));
+        unused.try_for_each(|hold| self.store.save_interaction(&hold.ended(HoldState::Lapsed)))
     }
 
     /// What the workflow has asked that it waits for.

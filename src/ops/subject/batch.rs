@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::write::{Create, CreateInput, Update, UpdateInput, Written};
 use crate::base::error::{Error, Result};
 use crate::base::json::{self, Object};
-use crate::gate::{Authorized, Operation, Scope, Stop, WriteCx, perform};
+use crate::gate::{Authorized, Operation, Scope, Stop, WritingCall, perform};
 use crate::model::catalog::Declaration;
 use crate::model::catalog::further::Further;
 use crate::model::identity::Caller;
@@ -35,7 +35,7 @@ impl Operation for BatchCreate {
             .further(&[Further::each_item(Create::DECLARATION.name, "items")])
             .file("items")
             .columns(batch::COLUMNS);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = BatchInput<CreateInput>;
     type Output = Report<Written>;
     type Target = Scope;
@@ -44,7 +44,7 @@ impl Operation for BatchCreate {
         share_kind(arguments)
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Self::Output, Stop> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Self::Output, Stop> {
         let input = call.into_input();
         cx.idempotent::<Self, (), Error>(&input, |_| Ok(()))?;
         let created =
@@ -67,7 +67,7 @@ impl Operation for BatchUpdate {
             .idempotent()
             .file("items")
             .columns(batch::COLUMNS);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = BatchInput<UpdateInput>;
     type Output = Report<Written>;
     type Target = Scope;
@@ -80,7 +80,7 @@ impl Operation for BatchUpdate {
         Ok(BatchInput { items: input.items.try_map(|item| Update::normalize(item, caller))?, ..input })
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Self::Output, Stop> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Self::Output, Stop> {
         let input = call.into_input();
         cx.idempotent::<Self, (), Error>(&input, |_| Ok(()))?;
         batch::run(cx, input.items, input.on_error, |item, _| Some(item.id.to_string()), perform::<Update>)

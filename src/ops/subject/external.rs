@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::backend::{BackendProcess, broken};
 use crate::base::error::{Error, Result};
 use crate::base::json;
-use crate::gate::{ReadCx, WriteCx};
+use crate::gate::{ReadOnlyCall, ReadOnlyGate, RunningCall, WritingCall};
 use crate::model::config::SubjectBackend;
 use crate::model::records::subject::{Kind, Subject, SubjectId};
 use crate::store::SubjectFilter;
@@ -26,7 +26,7 @@ struct Page {
 }
 
 impl External {
-    pub fn of(cx: &ReadCx, kind: &Kind) -> Option<Self> {
+    pub fn of(cx: &ReadOnlyCall, kind: &Kind) -> Option<Self> {
         cx.rules()
             .config
             .subject_backends
@@ -34,21 +34,22 @@ impl External {
             .map(|backend| Self { kind: kind.clone(), backend: backend.clone() })
     }
 
-    pub fn find(&self, cx: &mut ReadCx, id: &SubjectId) -> Result<Option<Subject>> {
+    pub fn find(&self, cx: &mut RunningCall, id: &SubjectId) -> Result<Option<Subject>> {
         let (verb, params) = self.request(cx, "get", json!({"id": id}))?;
-        let found: Option<Subject> = cx.commit_then_read_outside(|gate| {
-            BackendProcess::start(gate.project(), &self.kind, &self.backend)?.call(&verb, params)
-        })?;
-        Ok(found.filter(|subject| subject.id == *id && subject.kind == self.kind))
+        cx.wait_outside(|gate| {
+            let found: Option<Subject> = self.start(gate)?.call(&verb, params)?;
+            let found = found.filter(|subject| subject.id == *id && subject.kind == self.kind);
+            found.iter().try_for_each(|subject| gate.note_backends_subject(subject)).map(|()| found)
+        })
     }
 
     /// Every visible subject that matches, oldest first. Only the whole list gives a true total.
-    pub fn list(&self, cx: &mut ReadCx, filter: SubjectFilter<'_>) -> Result<Vec<Subject>> {
+    pub fn list(&self, cx: &mut RunningCall, filter: SubjectFilter<'_>) -> Result<Vec<Subject>> {
         let (verb, mut params) =
             self.request(cx, "list", json!({"status": filter.status, "query": filter.query}))?;
-        let mut subjects = cx.commit_then_read_outside(|gate| {
-            let (mut session, mut subjects) =
-                (BackendProcess::start(gate.project(), &self.kind, &self.backend)?, Vec::new());
+        let mut session = cx.wait_outside(|gate| self.start(gate))?;
+        let mut subjects = cx.commit_then_read_outside(|_| {
+            let mut subjects = Vec::new();
             for _ in 0..MOST_PAGES {
                 let page: Page = session
                     .call(&verb, params.clone())?
@@ -69,7 +70,7 @@ impl External {
     /// `before` is the state that was decided on. The backend must refuse if it has changed since.
     pub fn write(
         &self,
-        cx: &mut WriteCx,
+        cx: &mut WritingCall,
         verb: &str,
         before: Option<&Subject>,
         after: Option<&Subject>,
@@ -80,23 +81,33 @@ impl External {
             params["fields"] = json!({"title": title, "description": description, "status": status, "priority": priority, "labels": labels, "custom": custom});
         }
         let (verb, params) = self.request(cx, verb, params)?;
-        let written = cx.commit_then_act(|gate| {
-            BackendProcess::start(gate.project(), &self.kind, &self.backend)?.call(&verb, params)
-        })?;
-        let written: Subject = written.ok_or_else(|| {
+        let owner = cx.caller().account().cloned();
+        let written = cx.connect_then_send(
+            |gate| self.start(gate),
+            |gate, mut session| {
+                let written: Option<Subject> = session.call(&verb, params)?;
+                let own = written.as_ref().filter(|written| written.owner == owner);
+                // The backend has acted, so the caller gets its answer whatever the store does.
+                if let Some(Err(error)) = own.map(|written| gate.note_backends_subject(written)) {
+                    tracing::warn!("a backend's subject was not noted: {error}");
+                }
+                Ok(written)
+            },
+        )?;
+        written.ok_or_else(|| {
             before.map_or_else(
                 || broken(&self.kind, "created nothing", "the result is null"),
                 |gone| Error::not_found("subject", &gone.id),
             )
-        })?;
-        if written.owner.as_ref() == cx.caller().account() {
-            cx.store()?.note_last_seen(&written.id, &written.facts())?;
-        }
-        Ok(written)
+        })
+    }
+
+    fn start(&self, gate: &ReadOnlyGate) -> Result<BackendProcess<'_>> {
+        BackendProcess::start(gate.project(), &self.kind, &self.backend)
     }
 
     /// An actor's call is v2, and carries the actor and the request's ids.
-    fn request(&self, cx: &ReadCx, verb: &str, mut params: Value) -> Result<(String, Value)> {
+    fn request(&self, cx: &ReadOnlyCall, verb: &str, mut params: Value) -> Result<(String, Value)> {
         params["kind"] = json::value(&self.kind)?;
         let Some(actor) = cx.caller().actor() else { return Ok((verb.to_owned(), params)) };
         params["context"] = json::value(&cx.request_ids())?;

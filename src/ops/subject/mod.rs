@@ -15,7 +15,7 @@ pub use read::List;
 
 use crate::base::error::Result;
 use crate::base::json::Object;
-use crate::gate::{Lookup, ReadCx, Registry};
+use crate::gate::{Lookup, ReadOnlyCall, Registry, RunningCall};
 use crate::model::records::subject::{Kind, Subject, SubjectId};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
@@ -40,18 +40,29 @@ pub struct SubjectResult<T> {
 }
 
 impl<T> SubjectResult<T> {
-    fn new(cx: &ReadCx, kind: Kind, verb: &'static str, result: T) -> Self {
+    fn new(cx: &ReadOnlyCall, kind: Kind, verb: &'static str, result: T) -> Self {
         Self { method: source::method(cx.caller(), &kind, verb), kind, verb, result }
     }
 }
 
-/// A subject that another operation names by its full id, which must be visible to the caller.
-pub fn visible(cx: &mut ReadCx, id: &SubjectId) -> Result<Subject> {
+/// For the `fetch` of another operation, which names a subject by its full id.
+pub fn fetch_named(cx: &mut RunningCall, id: Option<&SubjectId>) -> Result<Option<Subject>> {
+    id.map_or(Ok(None), |id| source::fetch(cx, &id.kind()?, id))
+}
+
+/// For a handler that names a subject by its full id. It must be visible to the caller.
+pub fn fetch_visible(cx: &mut RunningCall, id: &SubjectId) -> Result<Subject> {
+    let found = source::load(cx, &id.kind()?, id)?;
+    cx.require_visible(Lookup::named("subject", id, found))
+}
+
+/// The same for a `locate`, after [`fetch_named`].
+pub fn visible(cx: &mut ReadOnlyCall, id: &SubjectId) -> Result<Subject> {
     let lookup = lookup(cx, &id.kind()?, id)?;
     cx.require_visible(lookup)
 }
 
-fn lookup(cx: &mut ReadCx, kind: &Kind, id: &SubjectId) -> Result<Lookup<Subject>> {
+fn lookup(cx: &ReadOnlyCall, kind: &Kind, id: &SubjectId) -> Result<Lookup<Subject>> {
     Ok(Lookup::named("subject", id, source::find(cx, kind, id)?))
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{SubjectResult, source};
 use crate::base::error::{Error, Result};
 use crate::base::json::Object;
-use crate::gate::{Authorized, Lookup, Operation, ReadCx, Scope};
+use crate::gate::{Authorized, Lookup, Operation, ReadOnlyCall, RunningCall, Scope};
 use crate::model::catalog::Declaration;
 use crate::model::identity::Caller;
 use crate::model::records::Title;
@@ -40,7 +40,7 @@ impl Operation for List {
     const DECLARATION: Declaration =
         Declaration::new("animus.subject.list", "List your subjects (work items) of one kind, oldest first.")
             .columns(&["id", "status", "priority", "labels", "title"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = ListInput;
     type Output = SubjectResult<source::Page>;
     type Target = Scope;
@@ -54,7 +54,7 @@ impl Operation for List {
         Ok(())
     }
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Self::Output> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Self::Output> {
         let input = call.into_input();
         let after = input.cursor.as_deref().map_or(Ok(0), str::parse::<u32>);
         let after = after.map_err(|_| Error::invalid("cursor: it is not the `next_cursor` of a page"))?;
@@ -84,9 +84,9 @@ pub struct GetInput {
 impl Operation for Get {
     const DECLARATION: Declaration =
         Declaration::new("animus.subject.get", "Get one of your subjects by its id.")
-            .runs_inline()
+            .reads_one_record()
             .positional(&["id"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = GetInput;
     type Output = SubjectResult<Subject>;
     type Target = Subject;
@@ -99,11 +99,15 @@ impl Operation for Get {
         Ok(GetInput { id: input.id.qualified(&input.kind)?, ..input })
     }
 
-    fn locate(cx: &mut ReadCx, input: &GetInput) -> Result<Lookup<Subject>> {
+    fn fetch(cx: &mut RunningCall, input: &GetInput) -> Result<Option<Subject>> {
+        source::fetch(cx, &input.kind, &input.id)
+    }
+
+    fn locate(cx: &mut ReadOnlyCall, input: &GetInput) -> Result<Lookup<Subject>> {
         super::lookup(cx, &input.kind, &input.id)
     }
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Self::Output> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Self::Output> {
         let (input, target) = call.into_parts();
         Ok(SubjectResult::new(cx, input.kind, "get", target))
     }
@@ -124,12 +128,12 @@ impl Operation for Next {
         "animus.subject.next",
         "Get your ready subject of highest priority, oldest first, or null.",
     );
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = NextInput;
     type Output = SubjectResult<Option<Subject>>;
     type Target = Scope;
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Self::Output> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Self::Output> {
         let input = call.into_input();
         let next = source::next(cx, &input.kind)?;
         Ok(SubjectResult::new(cx, input.kind, "next", next))

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::external::External;
 use crate::base::error::{Error, Result};
-use crate::gate::{ReadCx, WriteCx};
+use crate::gate::{ReadOnlyCall, RunningCall, WritingCall};
 use crate::model::identity::Caller;
 use crate::model::records::subject::{Kind, Priority, Subject, SubjectId, SubjectStatus};
 use crate::ops::page::Room;
@@ -26,15 +26,29 @@ pub fn method(caller: &Caller, kind: &Kind, verb: &str) -> String {
     }
 }
 
-pub fn find(cx: &mut ReadCx, kind: &Kind, id: &SubjectId) -> Result<Option<Subject>> {
+/// Asks the backend that keeps subjects of this kind, if there is one.
+pub fn fetch(cx: &mut RunningCall, kind: &Kind, id: &SubjectId) -> Result<Option<Subject>> {
+    External::of(cx, kind).map_or(Ok(None), |external| external.find(cx, id))
+}
+
+/// For a `locate`: a backend's subject has been fetched already.
+pub fn find(cx: &ReadOnlyCall, kind: &Kind, id: &SubjectId) -> Result<Option<Subject>> {
     match External::of(cx, kind) {
-        Some(external) => external.find(cx, id),
+        Some(_) => Ok(cx.fetched_subject().filter(|subject| subject.id == *id).cloned()),
         None => cx.store()?.subject(cx.caller().account(), kind, id),
     }
 }
 
+/// For a handler: from wherever it is kept.
+pub fn load(cx: &mut RunningCall, kind: &Kind, id: &SubjectId) -> Result<Option<Subject>> {
+    match External::of(cx, kind) {
+        Some(external) => external.find(cx, id),
+        None => find(cx, kind, id),
+    }
+}
+
 /// A cursor is the position of the last subject shown, so it tells nothing of hidden ones.
-pub fn page(cx: &mut ReadCx, filter: SubjectFilter<'_>, after: i64, limit: usize) -> Result<Page> {
+pub fn page(cx: &mut RunningCall, filter: SubjectFilter<'_>, after: i64, limit: usize) -> Result<Page> {
     let (mut total, mut shown, mut more) = (0, Vec::new(), false);
     let listed = scan(cx, filter, |position, _| {
         total += 1;
@@ -59,7 +73,7 @@ pub fn page(cx: &mut ReadCx, filter: SubjectFilter<'_>, after: i64, limit: usize
 }
 
 /// The ready subject of highest priority, oldest first. One without a priority comes last.
-pub fn next(cx: &mut ReadCx, kind: &Kind) -> Result<Option<Subject>> {
+pub fn next(cx: &mut RunningCall, kind: &Kind) -> Result<Option<Subject>> {
     let mut best = None;
     let listed = scan(
         cx,
@@ -73,28 +87,28 @@ pub fn next(cx: &mut ReadCx, kind: &Kind) -> Result<Option<Subject>> {
 }
 
 /// The id of a subject as it would be. A backend chooses its own only when it creates one.
-pub fn new_id(cx: &ReadCx, kind: &Kind) -> Result<SubjectId> {
+pub fn new_id(cx: &ReadOnlyCall, kind: &Kind) -> Result<SubjectId> {
     match External::of(cx, kind) {
         Some(_) => format!("{kind}:new").parse(),
         None => cx.store()?.next_subject_id(cx.caller().account(), kind),
     }
 }
 
-pub fn create(cx: &mut WriteCx, subject: Subject) -> Result<Subject> {
+pub fn create(cx: &mut WritingCall, subject: Subject) -> Result<Subject> {
     match External::of(cx, &subject.kind) {
         Some(external) => external.write(cx, "create", None, Some(&subject)),
         None => cx.store()?.add_subject(&subject).map(|()| subject),
     }
 }
 
-pub fn update(cx: &mut WriteCx, verb: &str, before: &Subject, after: Subject) -> Result<Subject> {
+pub fn update(cx: &mut WritingCall, verb: &str, before: &Subject, after: Subject) -> Result<Subject> {
     match External::of(cx, &before.kind) {
         Some(external) => external.write(cx, verb, Some(before), Some(&after)),
         None => cx.store()?.save_subject(&after).map(|()| after),
     }
 }
 
-pub fn delete(cx: &mut WriteCx, subject: &Subject) -> Result<()> {
+pub fn delete(cx: &mut WritingCall, subject: &Subject) -> Result<()> {
     match External::of(cx, &subject.kind) {
         Some(external) => external.write(cx, "delete", Some(subject), None).map(drop),
         None => cx.store()?.delete_subject(subject),
@@ -111,7 +125,7 @@ enum Listed<'a> {
 
 /// Visits the position and priority of each visible subject that matches, oldest first.
 fn scan<'a>(
-    cx: &mut ReadCx,
+    cx: &mut RunningCall,
     filter: SubjectFilter<'a>,
     mut visit: impl FnMut(i64, Option<Priority>),
 ) -> Result<Listed<'a>> {
@@ -132,7 +146,7 @@ fn scan<'a>(
 }
 
 impl Listed<'_> {
-    fn load(&self, cx: &ReadCx, position: i64) -> Result<Subject> {
+    fn load(&self, cx: &ReadOnlyCall, position: i64) -> Result<Subject> {
         let subject = match self {
             Self::Stored(kind) => {
                 cx.store()?.subject(cx.caller().account(), kind, &SubjectId::numbered(kind, position))?

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{SubjectResult, source};
 use crate::base::error::{Error, Result};
 use crate::base::json::Object;
-use crate::gate::{Authorized, Lookup, Operation, ReadCx, Stop, WriteCx};
+use crate::gate::{Authorized, Lookup, Operation, ReadOnlyCall, RunningCall, Stop, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::catalog::further::{Further, On, When};
 use crate::model::identity::Caller;
@@ -45,12 +45,12 @@ impl Operation for Create {
         Declaration::new("animus.subject.create", "Create a subject (a work item such as a task).")
             .further(&[Further::new(SetStatus::DECLARATION.name, On::NewSubject)
                 .when(When::IsNot("status", "ready"))]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = CreateInput;
     type Output = Written;
     type Target = Subject;
 
-    fn locate(cx: &mut ReadCx, input: &CreateInput) -> Result<Lookup<Subject>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &CreateInput) -> Result<Lookup<Subject>> {
         let CreateInput { kind, title, status, priority, labels, body, data } = input.clone();
         Ok(Lookup::Given(Subject {
             id: source::new_id(cx, &kind)?,
@@ -67,7 +67,7 @@ impl Operation for Create {
         }))
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written, Stop> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Written, Stop> {
         let (input, target) = call.into_parts();
         // Starting at another status is the same as starting ready and moving there.
         if target.status != SubjectStatus::default() {
@@ -112,7 +112,7 @@ impl Operation for Update {
             .destructive()
             .idempotent()
             .positional(&["id"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = UpdateInput;
     type Output = Written;
     type Target = Subject;
@@ -139,11 +139,15 @@ impl Operation for Update {
         Ok(UpdateInput { id: input.id.qualified(&input.kind)?, ..input })
     }
 
-    fn locate(cx: &mut ReadCx, input: &UpdateInput) -> Result<Lookup<Subject>> {
+    fn fetch(cx: &mut RunningCall, input: &UpdateInput) -> Result<Option<Subject>> {
+        source::fetch(cx, &input.kind, &input.id)
+    }
+
+    fn locate(cx: &mut ReadOnlyCall, input: &UpdateInput) -> Result<Lookup<Subject>> {
         super::lookup(cx, &input.kind, &input.id)
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written, Stop> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Written, Stop> {
         let (input, target) = call.into_parts();
         if let Some(status) = input.status {
             decide_status(cx, &target, status)?;
@@ -182,7 +186,7 @@ impl Operation for SetStatus {
             .destructive()
             .idempotent()
             .positional(&["id"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = StatusInput;
     type Output = Written;
     type Target = Subject;
@@ -195,11 +199,15 @@ impl Operation for SetStatus {
         Ok(StatusInput { id: input.id.qualified(&input.kind)?, ..input })
     }
 
-    fn locate(cx: &mut ReadCx, input: &StatusInput) -> Result<Lookup<Subject>> {
+    fn fetch(cx: &mut RunningCall, input: &StatusInput) -> Result<Option<Subject>> {
+        source::fetch(cx, &input.kind, &input.id)
+    }
+
+    fn locate(cx: &mut ReadOnlyCall, input: &StatusInput) -> Result<Lookup<Subject>> {
         super::lookup(cx, &input.kind, &input.id)
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Written> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Written> {
         let (input, target) = call.into_parts();
         let changed = Subject { status: input.status, ..touched(&target, cx.now()) };
         write::<Self>(cx, &input, "status", |cx| source::update(cx, "status", &target, changed))
@@ -234,7 +242,7 @@ impl Operation for Delete {
             .destructive()
             .idempotent()
             .positional(&["id"]);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = DeleteInput;
     type Output = Deletion;
     type Target = Subject;
@@ -247,14 +255,18 @@ impl Operation for Delete {
         Ok(DeleteInput { id: input.id.qualified(&input.kind)?, ..input })
     }
 
+    fn fetch(cx: &mut RunningCall, input: &DeleteInput) -> Result<Option<Subject>> {
+        source::fetch(cx, &input.kind, &input.id)
+    }
+
     /// A repeated delete is decided on the subject as it was.
-    fn locate(cx: &mut ReadCx, input: &DeleteInput) -> Result<Lookup<Subject>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &DeleteInput) -> Result<Lookup<Subject>> {
         let present = source::find(cx, &input.kind, &input.id)?;
         let repeated = || cx.first_result::<Self, Subject>(input).ok().flatten();
         Ok(Lookup::named("subject", &input.id, present.or_else(repeated)))
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Deletion> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Deletion> {
         let (input, mut target) = call.into_parts();
         if input.yes {
             target = cx.idempotent::<Self, _, Error>(&input, |cx| {
@@ -274,7 +286,7 @@ impl Operation for Delete {
     }
 }
 
-fn decide_status(cx: &mut ReadCx, subject: &Subject, status: SubjectStatus) -> Result<(), Stop> {
+fn decide_status(cx: &mut RunningCall, subject: &Subject, status: SubjectStatus) -> Result<(), Stop> {
     cx.authorize_also::<SetStatus>(
         &StatusInput { kind: subject.kind.clone(), id: subject.id.clone(), status },
         subject,
@@ -289,14 +301,14 @@ fn touched(subject: &Subject, now: Time) -> Subject {
 /// Writes once for each idempotency key. A repeat shows the first result only if the subject, as
 /// it is now, is visible too.
 fn write<O: Operation>(
-    cx: &mut WriteCx,
+    cx: &mut WritingCall,
     input: &O::Input,
     verb: &'static str,
-    work: impl FnOnce(&mut WriteCx) -> Result<Subject>,
+    work: impl FnOnce(&mut WritingCall) -> Result<Subject>,
 ) -> Result<Written> {
     let (subject, present) = match cx.first_result::<O, Subject>(input)? {
         Some(first) => {
-            let present = source::find(cx, &first.kind, &first.id)?;
+            let present = source::load(cx, &first.kind, &first.id)?;
             (first, present)
         }
         None => (cx.idempotent::<O, _, Error>(input, work)?, None),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 pub use super::read::IdInput;
 use super::view::{COLUMNS, View};
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Lookup, Operation, ReadCx, WriteCx};
+use crate::gate::{Authorized, Lookup, Operation, ReadOnlyCall, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::identity::WorkflowId;
 use crate::model::records::interaction::InteractionStatus;
@@ -48,16 +48,16 @@ impl Operation for Pause {
             .idempotent()
             .positional(&["id"])
             .columns(COLUMNS);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = ConfirmedInput;
     type Output = Changed;
     type Target = Workflow;
 
-    fn locate(cx: &mut ReadCx, input: &ConfirmedInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &ConfirmedInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.id)
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Changed> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Changed> {
         let (input, target) = call.into_parts();
         confirmed(cx, &input, target, "It would pause when its running phase ends.", |cx, workflow| {
             let mut progress = super::progress(cx, workflow)?;
@@ -81,16 +81,16 @@ impl Operation for Cancel {
     .idempotent()
     .positional(&["id"])
     .columns(COLUMNS);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = ConfirmedInput;
     type Output = Changed;
     type Target = Workflow;
 
-    fn locate(cx: &mut ReadCx, input: &ConfirmedInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &ConfirmedInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.id)
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Changed> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Changed> {
         let (input, target) = call.into_parts();
         confirmed(
             cx,
@@ -133,16 +133,16 @@ impl Operation for Resume {
     .open_world()
     .positional(&["id"])
     .columns(COLUMNS);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = IdInput;
     type Output = Option<View>;
     type Target = Workflow;
 
-    fn locate(cx: &mut ReadCx, input: &IdInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &IdInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.id)
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Option<View>> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Option<View>> {
         let target = call.into_target();
         if target.status != WorkflowStatus::Paused && !target.pause_requested {
             return Err(Error::conflict(format!("the workflow is {}, not paused", target.status)));
@@ -177,11 +177,11 @@ impl Operation for Resume {
 }
 
 fn confirmed(
-    cx: &mut WriteCx,
+    cx: &mut WritingCall,
     input: &ConfirmedInput,
     workflow: Workflow,
     preview: &'static str,
-    change: impl FnOnce(&mut WriteCx, Workflow) -> Result<Workflow>,
+    change: impl FnOnce(&mut WritingCall, Workflow) -> Result<Workflow>,
 ) -> Result<Changed> {
     if !input.dry_run && input.confirm.as_deref() != Some(&input.id) {
         return Err(Error::invalid(format!(

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::view::{COLUMNS, View};
 use crate::base::error::{Error, Result};
-use crate::gate::{Authorized, Lookup, Operation, ReadCx, WriteCx};
+use crate::gate::{Authorized, Lookup, Operation, ReadOnlyCall, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::identity::WorkflowId;
 use crate::model::records::Body;
@@ -39,16 +39,16 @@ impl Operation for Approve {
     .aliases(&[("phase", "phase_id"), ("note", "feedback")])
     .flags(&[("id", "workflow_id")])
     .columns(COLUMNS);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = ApproveInput;
     type Output = Option<View>;
     type Target = Workflow;
 
-    fn locate(cx: &mut ReadCx, input: &ApproveInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &ApproveInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.workflow_id)
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Option<View>> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Option<View>> {
         let (input, target) = call.into_parts();
         let mut progress = at_gate(cx, target, &input.phase_id)?;
         progress.end_phase(
@@ -84,16 +84,16 @@ impl Operation for Reject {
     .aliases(&[("phase", "phase_id"), ("note", "reason"), ("feedback", "reason")])
     .flags(&[("id", "workflow_id")])
     .columns(COLUMNS);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = RejectInput;
     type Output = Option<View>;
     type Target = Workflow;
 
-    fn locate(cx: &mut ReadCx, input: &RejectInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &RejectInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.workflow_id)
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Option<View>> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Option<View>> {
         let (input, target) = call.into_parts();
         let mut progress = at_gate(cx, target, &input.phase_id)?;
         progress.end_phase(
@@ -108,7 +108,7 @@ impl Operation for Reject {
     }
 }
 
-fn at_gate<'a>(cx: &'a WriteCx, workflow: Workflow, id: &PhaseId) -> Result<Progress<'a>> {
+fn at_gate<'a>(cx: &'a WritingCall, workflow: Workflow, id: &PhaseId) -> Result<Progress<'a>> {
     match workflow.phase(id)?.status {
         PhaseStatus::Waiting => super::progress(cx, workflow),
         status => Err(Error::conflict(format!("phase `{id}` is {status}, not waiting for approval"))),

@@ -9,7 +9,7 @@ mod view;
 use serde_json::json;
 
 use crate::base::error::Result;
-use crate::gate::{Lookup, ReadCx, Registry, Ruling, WriteCx};
+use crate::gate::{Consequence, Lookup, ReadOnlyCall, Registry, WritingCall};
 use crate::model::catalog::further::{Further, IfDenied, On, When};
 use crate::model::identity::{StoredCaller, WorkflowId};
 use crate::model::records::run::DecisionKind;
@@ -45,16 +45,16 @@ pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<gates::Reject>()
 }
 
-pub fn lookup(cx: &ReadCx, id: &WorkflowId) -> Result<Lookup<Workflow>> {
+pub fn lookup(cx: &ReadOnlyCall, id: &WorkflowId) -> Result<Lookup<Workflow>> {
     Ok(Lookup::named("workflow", id, cx.store()?.workflow(cx.reach(), id)?))
 }
 
-fn progress(cx: &WriteCx, workflow: Workflow) -> Result<Progress<'_>> {
+fn progress(cx: &WritingCall, workflow: Workflow) -> Result<Progress<'_>> {
     Ok(Progress::new(cx.store()?, workflow, cx.caller().account()))
 }
 
 /// Saves the workflow as a new runner's, and starts that runner.
-fn go_on(cx: &mut WriteCx, mut workflow: Workflow) -> Result<Workflow> {
+fn go_on(cx: &mut WritingCall, mut workflow: Workflow) -> Result<Workflow> {
     cx.use_volume(Volume::State)?;
     if let Some(status) = workflow.imminent_subject_status() {
         decide_subject_status(cx, &mut workflow, status)?;
@@ -68,7 +68,7 @@ fn go_on(cx: &mut WriteCx, mut workflow: Workflow) -> Result<Workflow> {
 
 /// A workflow's subject is moved as the workflow's stored identity. A move that this call causes at
 /// once must be allowed to this caller too, or else the subject stays as it is.
-fn decide_subject_status(cx: &mut WriteCx, workflow: &mut Workflow, status: SubjectStatus) -> Result<()> {
+fn decide_subject_status(cx: &mut WritingCall, workflow: &mut Workflow, status: SubjectStatus) -> Result<()> {
     workflow.withheld_status = None;
     let Some(id) =
         workflow.subject_id.as_ref().filter(|_| StoredCaller::of(cx.caller()) != workflow.identity)
@@ -77,7 +77,9 @@ fn decide_subject_status(cx: &mut WriteCx, workflow: &mut Workflow, status: Subj
     };
     let facts = cx.store()?.last_known_subject(workflow.owner().as_ref(), id)?;
     let input = json!({"kind": facts.kind, "id": id, "status": status});
-    if let Ruling::Deny(denial) = cx.authorize_consequence(SUBJECT_STATUS, facts.resource(id), input)? {
+    if let Consequence::Denied(denial) =
+        cx.authorize_consequence(SUBJECT_STATUS, facts.resource(id), input)?
+    {
         workflow.withheld_status = Some(status);
         let note = format!("the subject was not set to {status}: {denial}");
         progress(cx, workflow.clone())?.decide(DecisionKind::Refused, Some(note))?;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::view::{COLUMNS, View};
 use crate::base::error::Result;
 use crate::base::newtypes::closed_set;
-use crate::gate::{Authorized, Lookup, Operation, ReadCx, Scope};
+use crate::gate::{Authorized, Lookup, Operation, ReadOnlyCall, RunningCall, Scope};
 use crate::model::catalog::Declaration;
 use crate::model::identity::WorkflowId;
 use crate::model::records::PhaseId;
@@ -44,11 +44,11 @@ macro_rules! paged_input {
         }
 
         impl $name {
-            fn bounded(self, cx: &ReadCx) -> Result<Self> {
+            fn bounded(self, cx: &ReadOnlyCall) -> Result<Self> {
                 page::bounded(cx, self.limit, self.max_tokens).map(|(limit, max_tokens)| Self { limit, max_tokens, ..self })
             }
 
-            fn page<T: Serialize>(&self, cx: &ReadCx, all: Vec<T>) -> Result<Listing<T>> {
+            fn page<T: Serialize>(&self, cx: &ReadOnlyCall, all: Vec<T>) -> Result<Listing<T>> {
                 page::of(cx, all, self.limit, self.offset, self.max_tokens)
             }
         }
@@ -81,16 +81,16 @@ pub struct List;
 impl Operation for List {
     const DECLARATION: Declaration =
         Declaration::new("animus.workflow.list", "List your workflows.").columns(COLUMNS);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = ListInput;
     type Output = Listing<View>;
     type Target = Scope;
 
-    fn complete(cx: &ReadCx, input: ListInput) -> Result<ListInput> {
+    fn complete(cx: &ReadOnlyCall, input: ListInput) -> Result<ListInput> {
         ListInput { subject_id: input.subject_id.map(|id| id.full()).transpose()?, ..input }.bounded(cx)
     }
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Self::Output> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Self::Output> {
         let input = call.into_input();
         let newest_first = cx.store()?.workflows(cx.reach())?.into_iter().rev();
         let mut workflows = cx.visible(newest_first.filter(|workflow| input.matches(workflow)))?;
@@ -139,19 +139,19 @@ pub struct IdInput {
 impl Operation for Get {
     const DECLARATION: Declaration =
         Declaration::new("animus.workflow.get", "Get one of your workflows, with its phases.")
-            .runs_inline()
+            .reads_one_record()
             .positional(&["id"])
             .columns(COLUMNS);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = IdInput;
     type Output = View;
     type Target = Workflow;
 
-    fn locate(cx: &mut ReadCx, input: &IdInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &IdInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.id)
     }
 
-    fn run(_: &mut ReadCx, call: Authorized<Self>) -> Result<View> {
+    fn run(_: &mut RunningCall, call: Authorized<Self>) -> Result<View> {
         Ok(call.into_target().into())
     }
 }
@@ -165,20 +165,20 @@ impl Operation for Decisions {
     )
     .positional(&["id"])
     .columns(&["time", "phase_id", "decision", "by", "reason"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = HistoryInput;
     type Output = Listing<WorkflowDecision>;
     type Target = Workflow;
 
-    fn complete(cx: &ReadCx, input: HistoryInput) -> Result<HistoryInput> {
+    fn complete(cx: &ReadOnlyCall, input: HistoryInput) -> Result<HistoryInput> {
         input.bounded(cx)
     }
 
-    fn locate(cx: &mut ReadCx, input: &HistoryInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &HistoryInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.id)
     }
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Self::Output> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Self::Output> {
         let (input, target) = call.into_parts();
         input.page(cx, cx.store()?.decisions(&target.id)?)
     }
@@ -193,20 +193,20 @@ impl Operation for Checkpoints {
     )
     .positional(&["id"])
     .columns(&["phase_id", "run_id", "status", "started_at", "completed_at"]);
-    type Context = ReadCx;
+    type Context = RunningCall;
     type Input = HistoryInput;
     type Output = Listing<Checkpoint>;
     type Target = Workflow;
 
-    fn complete(cx: &ReadCx, input: HistoryInput) -> Result<HistoryInput> {
+    fn complete(cx: &ReadOnlyCall, input: HistoryInput) -> Result<HistoryInput> {
         input.bounded(cx)
     }
 
-    fn locate(cx: &mut ReadCx, input: &HistoryInput) -> Result<Lookup<Workflow>> {
+    fn locate(cx: &mut ReadOnlyCall, input: &HistoryInput) -> Result<Lookup<Workflow>> {
         super::lookup(cx, &input.id)
     }
 
-    fn run(cx: &mut ReadCx, call: Authorized<Self>) -> Result<Self::Output> {
+    fn run(cx: &mut RunningCall, call: Authorized<Self>) -> Result<Self::Output> {
         let (input, target) = call.into_parts();
         input.page(cx, cx.store()?.checkpoints(&target.id)?)
     }

@@ -10,13 +10,15 @@ use super::view::{COLUMNS, View};
 use crate::base::error::{Error, Result};
 use crate::base::json::{self, Object};
 use crate::base::limits;
-use crate::gate::{Authorized, Lookup, Operation, ReadCx, Record, Scope, Step, Stop, WriteCx};
+use crate::gate::{
+    Authorized, Lookup, Operation, ReadOnlyCall, Record, RunningCall, Scope, Step, Stop, WritingCall,
+};
 use crate::model::catalog::Declaration;
 use crate::model::catalog::further::{Further, On, SUBJECT_GET};
 use crate::model::identity::Caller;
 use crate::model::records::access::{Resource, ResourceType};
 use crate::model::records::plan::Plan;
-use crate::model::records::subject::SubjectId;
+use crate::model::records::subject::{Subject, SubjectId};
 use crate::model::records::workflow::{Workflow, WorkflowRef};
 use crate::model::records::{Body, Title};
 use crate::ops::batch::{self, Items, OnError, Report};
@@ -85,7 +87,7 @@ impl Operation for Run {
     .further(&[SUBJECT_IS_VISIBLE])
     .aliases(ALIASES)
     .columns(COLUMNS);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = RunInput;
     type Output = Option<View>;
     type Target = Draft;
@@ -104,11 +106,15 @@ impl Operation for Run {
         Ok(RunInput { subject_id: input.subject_id.map(|id| id.full()).transpose()?, input_json, ..input })
     }
 
-    fn complete(cx: &ReadCx, input: RunInput) -> Result<RunInput> {
+    fn complete(cx: &ReadOnlyCall, input: RunInput) -> Result<RunInput> {
         Ok(RunInput { workflow_ref: input.workflow_ref.or_else(|| roster::default_workflow(cx)), ..input })
     }
 
-    fn locate(cx: &mut ReadCx, input: &RunInput) -> Result<Lookup<Draft>> {
+    fn fetch(cx: &mut RunningCall, input: &RunInput) -> Result<Option<Subject>> {
+        subject::fetch_named(cx, input.subject_id.as_ref())
+    }
+
+    fn locate(cx: &mut ReadOnlyCall, input: &RunInput) -> Result<Lookup<Draft>> {
         let subject = input.subject_id.as_ref().map(|id| subject::visible(cx, id)).transpose()?;
         let config = roster::config(cx)?.merged;
         let definition = config.workflow(input.workflow_ref.as_ref())?;
@@ -128,7 +134,7 @@ impl Operation for Run {
         Ok(Lookup::Given(Draft { workflow, plan }))
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Option<View>> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Option<View>> {
         let (input, target) = call.into_parts();
         Ok(begin::<Self>(cx, &input, target)?.1)
     }
@@ -154,7 +160,7 @@ impl Operation for RunMultiple {
             .open_world()
             .file("runs")
             .columns(batch::COLUMNS);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = RunsInput;
     type Output = Report<Option<View>>;
     type Target = Scope;
@@ -168,7 +174,7 @@ impl Operation for RunMultiple {
         Ok(RunsInput { runs: input.runs.try_map(|run| Run::normalize(run, caller))?, ..input })
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Self::Output, Stop> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Self::Output, Stop> {
         let input = call.into_input();
         cx.idempotent::<Self, (), Error>(&input, |_| Ok(()))?;
         let mut leases = Vec::new();
@@ -203,7 +209,7 @@ impl Operation for Execute {
             .open_world()
             .aliases(ALIASES)
             .columns(COLUMNS);
-    type Context = WriteCx;
+    type Context = WritingCall;
     type Input = ExecuteInput;
     type Output = Option<View>;
     type Target = Draft;
@@ -212,15 +218,19 @@ impl Operation for Execute {
         Run::normalize(input.run(), caller).map(|run| input.with(run))
     }
 
-    fn complete(cx: &ReadCx, input: ExecuteInput) -> Result<ExecuteInput> {
+    fn complete(cx: &ReadOnlyCall, input: ExecuteInput) -> Result<ExecuteInput> {
         Run::complete(cx, input.run()).map(|run| input.with(run))
     }
 
-    fn locate(cx: &mut ReadCx, input: &ExecuteInput) -> Result<Lookup<Draft>> {
+    fn fetch(cx: &mut RunningCall, input: &ExecuteInput) -> Result<Option<Subject>> {
+        subject::fetch_named(cx, input.subject_id.as_ref())
+    }
+
+    fn locate(cx: &mut ReadOnlyCall, input: &ExecuteInput) -> Result<Lookup<Draft>> {
         Run::locate(cx, &input.run())
     }
 
-    fn run(cx: &mut WriteCx, call: Authorized<Self>) -> Result<Step<Option<View>>, Stop> {
+    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Step<Option<View>>, Stop> {
         let (input, mut target) = call.into_parts();
         cx.authorize_also::<Run>(&input.run(), &target)?;
         for phase in &mut target.plan.phases {
@@ -249,7 +259,7 @@ impl ExecuteInput {
 
 /// Stores the workflow and starts its runner.
 pub fn begin<O: Operation>(
-    cx: &mut WriteCx,
+    cx: &mut WritingCall,
     input: &O::Input,
     draft: Draft,
 ) -> Result<(Workflow, Option<View>)> {
@@ -261,7 +271,7 @@ pub fn begin<O: Operation>(
 /// Stores the workflow, once for each idempotency key. A repeat shows the first result only if
 /// the workflow is visible as it is now.
 fn enrol<O: Operation>(
-    cx: &mut WriteCx,
+    cx: &mut WritingCall,
     input: &O::Input,
     draft: Draft,
     leases: &mut Vec<Lease>,
@@ -278,6 +288,6 @@ fn enrol<O: Operation>(
     Ok((first, view))
 }
 
-fn launch(cx: &mut WriteCx, leases: &[Lease]) -> Result<()> {
+fn launch(cx: &mut WritingCall, leases: &[Lease]) -> Result<()> {
     cx.commit_then_act(|gate| leases.iter().try_for_each(|lease| detach::spawn(gate, lease)))
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::base::error::Result;
 use crate::base::newtypes::closed_set;
-use crate::gate::ReadCx;
+use crate::gate::ReadOnlyCall;
 use crate::model::identity::{Account, AgentName, TenantId, UserId, WorkflowId};
 use crate::model::records::PhaseId;
 use crate::model::records::subject::SubjectId;
@@ -45,7 +45,7 @@ pub struct View {
 
 impl View {
     /// For the result of a change: null if the change has put the workflow out of sight.
-    pub fn if_visible(cx: &ReadCx, workflow: Workflow) -> Result<Option<Self>> {
+    pub fn if_visible(cx: &ReadOnlyCall, workflow: Workflow) -> Result<Option<Self>> {
         Ok(cx.visible([workflow])?.pop().map(Self::from))
     }
 }

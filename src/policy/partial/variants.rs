@@ -78,7 +78,7 @@ fn contexts(
         let is_unknown = match name.as_str() {
             "now" | "usage" => true,
             "history" => unknown.history,
-            "via" | "direct" | "blocked" => false,
+            "via" | "direct" | "blocked" | "refused" => false,
             "approval" => unknown.approver,
             "claims" => unknown.circumstances,
             _ => unknown.input,

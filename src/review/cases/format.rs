@@ -99,6 +99,9 @@ pub struct Case {
     /// Whether that approval is a standing one.
     #[serde(default)]
     pub standing: bool,
+    /// Whether a person denied this same call less than a day ago.
+    #[serde(default)]
+    pub refused: bool,
     /// An actor that is tried and is not listed here must be refused outright.
     #[serde(default, deserialize_with = "or_default")]
     pub expect: BTreeMap<String, Expectation>,

@@ -76,7 +76,7 @@ impl<'a> Scene<'a> {
             caller,
         };
         let plain = sample::question(action, caller, record.clone(), attempt.args.clone())?;
-        let input = stated.parsed(action, plain.input.clone());
+        let input = stated.parsed(action, (*plain.input).clone());
         let (key, now) = (ConversationKey::of(caller), self.now.unwrap_or(plain.now));
         let charges = action.charges(caller, &input);
         let place = |name: &CounterName| {
@@ -105,11 +105,12 @@ impl<'a> Scene<'a> {
             resource: record.map_or_else(|| sample::implied(action, caller, &input), Ok)?,
             usage: sample::usage(action, caller, &input, &stated.used_before, 0),
             history: Some(history.clone()),
-            input,
+            input: input.into(),
             now,
-            approval: attempt.approval.clone(),
+            refused: self.case.refused,
             ..plain
         };
+        let whole = attempt.approval.clone().map(|approval| whole.with_approval(approval)).unwrap_or(whole);
         let requests = match rules.catalog.upstream_tool(action) {
             Some(tool) => tool.requests(whole, paths(rules, attempt)?, || Ok(self.case.known.clone()))?,
             None => vec![whole],
@@ -132,7 +133,7 @@ impl<'a> Scene<'a> {
         if finding.answer == Answer::Allow {
             history.tools.extend(action.joins_conversation().then(|| action.name.clone()));
             for Step { request, .. } in made.iter().filter(|step| !step.is_sight()) {
-                history.labels.extend(rules.labels_set_by(caller, request)?);
+                history.labels.extend(rules.labels_set_by(caller, request, &Default::default())?);
                 for (place, seen) in
                     request.usage.iter().filter_map(|(name, seen)| Some((place(name)?, seen)))
                 {

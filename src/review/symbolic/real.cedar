@@ -76,14 +76,10 @@ unless
 forbid (principal is Account, action, resource is Tenant)
 unless { (principal in resource) == (principal.tenant == resource) };
 
-// The API, which is named here by what it is not, since a site may not have it.
 forbid (principal, action, resource)
-unless
-{
-  [Surface::"cli", Surface::"mcp", Surface::"http"].contains(context.via.surface) ||
-  (context.via.hops == 0 && !context.via.management && context.via.origin == Origin::"portal")
-};
+when { context.via.surface == Surface::"api" }
+unless { context.via.hops == 0 && !context.via.management && context.via.origin == Origin::"portal" };
 
-// A review is of what accounts can do until they are blocked.
+// A review is of what accounts can do until they are blocked, or a person denies their call.
 forbid (principal, action, resource)
-when { context has blocked };
+when { context has blocked || context has refused };

@@ -160,7 +160,7 @@ impl Slot<'_> {
         let mut facts = ["via", "claims", "now", "history"]
             .map(|name| format!("{own}.{name} == context.{name}"))
             .to_vec();
-        facts.push(format!("!{own}.direct && !({own} has blocked)"));
+        facts.push(format!("!{own}.direct && !({own} has blocked) && !({own} has refused)"));
         facts.extend(usage_facts(
             self.action,
             &own,

@@ -137,7 +137,9 @@ impl VisibilityCheck<'_> {
             }
             Expr::HasAttr { .. } => {
                 let is_absent = |(holder, name): &(String, &str)| match holder.as_str() {
-                    "context" => ["approval", "path", "destination", "item", "blocked"].contains(name),
+                    "context" => {
+                        ["approval", "path", "destination", "item", "blocked", "refused"].contains(name)
+                    }
                     "context.input" => self.action.input_type.at(&[(*name).to_owned()]).is_none(),
                     _ => false,
                 };

@@ -194,7 +194,7 @@ impl<'a> OpenRequest<'a> {
                 "path" | "destination" | "item" => {
                     self.action.parts().any(|part| part == name).then_some(false)
                 }
-                "blocked" => None,
+                "blocked" | "refused" => None,
                 "usage" => (!self.action.memory.counters.is_empty()).then_some(true),
                 "via" | "claims" | "now" | "direct" | "input" | "history" => Some(true),
                 _ => Some(false),

@@ -1,5 +1,7 @@
 //! Finding records in the trail, sealed or not.
 
+use std::sync::Arc;
+
 use super::chain::{BLOCK_BITS, tenant_key, user_key};
 use crate::base::error::Result;
 use crate::base::newtypes::ClosedSet;
@@ -110,7 +112,7 @@ impl ReadTx {
             "seq, record, requests",
             |matches| matches + " ORDER BY 1",
             |row| {
-                let requests = row.get::<Option<String>>(2)?.map(|requests| decode(&requests)).transpose()?;
+                let requests = row.get::<Option<String>>(2)?.map(|text| requests(&text)).transpose()?;
                 visit(record(row)?, requests)
             },
         )
@@ -255,4 +257,17 @@ impl ReadTx {
 
 fn record(row: Row<'_>) -> Result<AuditRecord> {
     Ok(AuditRecord { seq: row.get(0)?, entry: decode(row.text(1)?)? })
+}
+
+/// A request that was stored without an input has that of the request before it.
+fn requests(text: &str) -> Result<Vec<Decided>> {
+    let mut requests: Vec<Decided> = decode(text)?;
+    let mut input = Arc::default();
+    for Decided { request, .. } in &mut requests {
+        if request.input.is_null() {
+            request.input = input;
+        }
+        input = Arc::clone(&request.input);
+    }
+    Ok(requests)
 }

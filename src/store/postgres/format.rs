@@ -6,7 +6,8 @@ use crate::base::error::{Error, Result};
 use crate::store::values::Row;
 
 /// Each with the format that it makes. A released one is never edited.
-const MIGRATIONS: &[(i64, &str)] = &[(2, include_str!("../migrations/postgres-2.sql"))];
+const MIGRATIONS: &[(i64, &str)] =
+    &[(2, include_str!("../migrations/postgres-2.sql")), (3, include_str!("../migrations/postgres-3.sql"))];
 
 /// Replicas that start together take turns, and each looks again once it is its turn.
 pub fn bring_up_to_date(connection: &Connection) -> Result<()> {

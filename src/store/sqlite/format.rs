@@ -13,7 +13,11 @@ pub const FILE: &str = "animus.db";
 /// "ANMS", in the file's header.
 const APPLICATION_ID: i64 = 0x414E_4D53;
 /// A store's format is the number of these that it has had. A released one is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/1.sql"),
+    include_str!("../migrations/2.sql"),
+    include_str!("../migrations/3.sql"),
+];
 
 /// The file appears whole or not at all, so an empty one is known to be damaged, not new.
 pub fn create(folder: &Path) -> Result<()> {

@@ -111,10 +111,8 @@ async fn call(
         ..Call::new(AuditKind::Api, &tool, arguments)
     };
     let (status, text) =
-        match api.gate.submit(Arc::clone(&verified.caller), call).await.and_then(Reply::into_data) {
-            Ok(data) => {
-                (StatusCode::OK, format!(r#"{{"schema":"{ENVELOPE_SCHEMA}","ok":true,"data":{data}}}"#))
-            }
+        match api.gate.submit(Arc::clone(&verified.caller), call).await.and_then(Reply::into_envelope) {
+            Ok(envelope) => (StatusCode::OK, envelope.to_string()),
             Err(error) => (status_of(error.code()), failure(&error)),
         };
     let bytes =

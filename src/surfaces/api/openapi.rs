@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::base::json::Object;
-use crate::gate::ENVELOPE_SCHEMA;
+use crate::gate::{ENVELOPE_SCHEMA, Reply};
 use crate::model::catalog::{Action, Audience};
 
 const FAILURES: [(u16, &str); 10] = [
@@ -91,7 +91,7 @@ fn with_json(description: &str, schema: &str) -> Value {
 }
 
 fn success(data: Value) -> Value {
-    let properties = json!({"schema": {"const": ENVELOPE_SCHEMA}, "ok": {"type": "boolean"}, "data": data});
+    let properties = json!({"schema": {"const": ENVELOPE_SCHEMA}, "ok": {"type": "boolean"}, "data": data, Reply::APPROVER_MESSAGE: {"type": "string"}});
     json!({"type": "object", "properties": properties, "required": ["schema", "ok", "data"]})
 }
 

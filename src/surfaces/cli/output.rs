@@ -16,19 +16,29 @@ pub enum Format {
     JsonLines,
 }
 
-pub fn reply(Reply { data, text, reported_failure }: Reply, format: Format, columns: &[&str]) -> Result<()> {
-    let data = data.into_value()?;
-    match (format, reported_failure) {
-        (Format::Text, reported_failure) => {
-            let text = text.unwrap_or_else(|| render::value(&data, columns));
+pub fn reply(reply: Reply, format: Format, columns: &[&str]) -> Result<()> {
+    if let Some(message) = reply.approver_message.as_ref().filter(|_| format != Format::Json) {
+        // The result matters more than a note that cannot be written.
+        let _ = writeln!(std::io::stderr(), "note: {}", visible::escaped(&Reply::introduce(message)));
+    }
+    match format {
+        Format::Text => {
+            let data = reply.data.into_value()?;
+            let text = reply.text.unwrap_or_else(|| render::value(&data, columns));
             print(&format!("{}\n", visible::escaped(text.trim_end())))?;
-            reported_failure.map_or(Ok(()), Err)
+            reply.reported_failure.map_or(Ok(()), Err)
         }
-        (_, Some(reported_failure)) => Err(reported_failure.with_details(data)),
-        (Format::Json, None) => print(&json_line(&json!({"schema": SCHEMA, "ok": true, "data": data}))),
-        (Format::JsonLines, None) => print(
-            &records(&data).unwrap_or(std::slice::from_ref(&data)).iter().map(json_line).collect::<String>(),
-        ),
+        Format::Json => print(&json_line(&reply.into_envelope()?)),
+        Format::JsonLines => {
+            let data = reply.into_data()?;
+            print(
+                &records(&data)
+                    .unwrap_or(std::slice::from_ref(&data))
+                    .iter()
+                    .map(json_line)
+                    .collect::<String>(),
+            )
+        }
     }
 }
 

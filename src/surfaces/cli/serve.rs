@@ -53,7 +53,7 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<()> {
                 metrics.unwrap_or_default()
             ));
             output::reply(
-                Reply { data: ReplyData::Builtin(json::value(&listening)?), text, reported_failure: None },
+                Reply { text, ..Reply::new(ReplyData::Builtin(json::value(&listening)?)) },
                 globals.format(),
                 &[],
             )
@@ -69,7 +69,7 @@ pub fn console(globals: &Globals, arguments: Result<serde_json::Value>) -> Resul
     console::serve_locally(gate, caller, arguments, |url| {
         let text = Some(format!("Open this link. It works once.\n{url}"));
         let data = ReplyData::Builtin(serde_json::json!({"url": url}));
-        output::reply(Reply { data, text, reported_failure: None }, globals.format(), &[])
+        output::reply(Reply { text, ..Reply::new(data) }, globals.format(), &[])
     })
 }
 

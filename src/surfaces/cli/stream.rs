@@ -60,7 +60,7 @@ impl RecordSink for Stream {
             Format::Text => {
                 let records = records.iter().map(|record| serde_json::from_str::<Value>(record));
                 let data = ReplyData::Builtin(records.collect::<Result<_, _>>().map_err(Error::internal)?);
-                output::reply(Reply { data, text: None, reported_failure: None }, Format::Text, self.columns)
+                output::reply(Reply::new(data), Format::Text, self.columns)
             }
         }
     }

@@ -18,7 +18,7 @@ use crate::base::newtypes::clip;
 use crate::model::records::Time;
 use crate::model::records::conversation::Conversation;
 use crate::model::records::interaction::{
-    Choice, Consent, Content, HeldBy, Interaction, InteractionId, InteractionStatus, Prompt,
+    Choice, Consent, Content, HeldBy, HoldState, Interaction, InteractionId, InteractionStatus, Prompt,
 };
 
 /// How long a page's request for changes is kept open, in looks a second apart.
@@ -97,6 +97,8 @@ impl Summary {
             agents: agents.unwrap_or_else(|| interaction.agent_id.iter().map(shown).collect()),
             created_at: interaction.created_at,
             state: match (interaction.status, interaction.consent()) {
+                _ if interaction.state == Some(HoldState::Used) => ("allow", "Used"),
+                _ if interaction.state == Some(HoldState::Lapsed) => ("not-found", "Lapsed"),
                 (InteractionStatus::Pending, _) => ("needs-approval", "Waiting"),
                 (InteractionStatus::Expired, _) => ("not-found", "Expired"),
                 (InteractionStatus::Answered, Some(Consent::Deny)) => ("deny", "Denied"),

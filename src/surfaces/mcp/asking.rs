@@ -66,11 +66,17 @@ impl Asking {
 
     /// The result of a call that is not a tool's, without what the upstream said of its form.
     pub async fn submit(&self, gate: &Gate, call: Call) -> Result<RawObject> {
-        let mut result = match gate.submit(Arc::clone(&self.caller), call).await?.data {
+        let reply = gate.submit(Arc::clone(&self.caller), call).await?;
+        let mut result = match reply.data {
             ReplyData::Relayed(result) => result,
             ReplyData::Builtin(data) => serde_json::from_str(&json::text(&data)?).map_err(Error::internal)?,
         };
         result.0.retain(|name, _| !["resultType", "ttlMs", "cacheScope"].contains(&name.as_str()));
+        if let Some(message) = reply.approver_message {
+            let mut meta: json::Object = result.get("_meta").unwrap_or_default();
+            meta.insert("animus/approver_message".to_owned(), message.into());
+            result.set("_meta", &meta)?;
+        }
         Ok(result)
     }
 

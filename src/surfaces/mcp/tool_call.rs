@@ -110,8 +110,11 @@ fn response(
     result: Result<Reply>,
 ) -> Result<Vec<u8>, RpcError> {
     let is_error = result.is_err();
-    let content = match (result.map(|reply| reply.data), served) {
-        (Ok(ReplyData::Relayed(members)), _) => return Ok(rpc::success(id, &relayed(members, revision)?)?),
+    let message = result.as_ref().ok().and_then(|reply| reply.approver_message.clone());
+    let mut content = match (result.map(|reply| reply.data), served) {
+        (Ok(ReplyData::Relayed(members)), _) => {
+            return Ok(rpc::success(id, &relayed(members, message, revision)?)?);
+        }
         (Ok(ReplyData::Builtin(data)), Served::Builtin { repeated_fields }) => {
             success(tool, data, repeated_fields)
         }
@@ -122,6 +125,9 @@ fn response(
             None => json!({"tool": tool, "exit_code": error.code().exit_code(), "error": error}),
         },
     };
+    if let Some(message) = message {
+        content[Reply::APPROVER_MESSAGE] = message.into();
+    }
     let content = to_raw_value(&content).map_err(Error::internal)?;
     // Clients check any structured content against the tool's output schema, so an upstream's tool
     // that has one is refused in text alone.
@@ -144,7 +150,17 @@ fn success(tool: &str, data: Value, repeated_fields: &[&str]) -> Value {
 }
 
 /// An upstream's own result, in the form that the client's revision allows.
-fn relayed(RawObject(mut members): RawObject, revision: Revision) -> Result<Complete<RawObject>> {
+fn relayed(
+    mut result: RawObject,
+    approver_message: Option<String>,
+    revision: Revision,
+) -> Result<Complete<RawObject>> {
+    if let Some(message) = approver_message {
+        let mut content: Vec<Value> = result.get("content").unwrap_or_default();
+        content.push(json!({"type": "text", "text": Reply::introduce(&message)}));
+        result.set("content", &content)?;
+    }
+    let RawObject(mut members) = result;
     members.remove("resultType");
     if revision.has_sessions() {
         members.retain(|name, value| name != "structuredContent" || value.get().starts_with('{'));

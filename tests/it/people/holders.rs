@@ -139,16 +139,3 @@ fn erasing_an_account_spares_one_whose_id_begins_alike() {
         assert_eq!(site.line(who, "subject list").ok()["result"]["total"], 1);
     }
 }
-
-#[test]
-fn a_sites_policy_keeps_an_id_that_a_guardrail_has_since_been_given() {
-    let site = Site::new();
-    let own = r#"@id("blocked") @reason("r") forbid (principal == Account::"acme/bob", action, resource);"#;
-    site.policy(own).write(".animus/invariants/own.cedar", own.replace("blocked", "persons-only"));
-    site.line(OPERATOR, "policy validate --strict").ok();
-    site.line(OPERATOR, "account block --user alice --tenant acme").ok();
-    site.line(BOB, "subject list").denied_by("blocked");
-    site.line(ALICE, "subject list").denied_by("animus.blocked");
-    site.policy(&own.replace("blocked", "owner-only"));
-    site.line(BOB, "subject list").fails("unavailable", "");
-}

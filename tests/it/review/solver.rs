@@ -56,10 +56,6 @@ fn a_missing_solver_a_timeout_and_unknown_are_never_a_pass() {
 #[ignore = "needs cvc5"]
 fn the_guardrails_keep_every_invariant_under_a_permit_all() {
     let site = Site::new();
-    let has_api = || site.line(OPERATOR, "policy schema").ok().to_string().contains(r#"\"http\", \"api\""#);
-    assert!(!has_api());
-    site.write(".animus/gate.yaml", "api: {audience: 'https://gate.example.com/v1', clients: [portal]}");
-    assert!(has_api());
     let proofs = site.policy(PERMIT_ALL).line(OPERATOR, "policy prove").ok();
     for id in [
         "no-cross-tenant",

@@ -17,8 +17,8 @@ use crate::model::records::destination::{Address, AddressPattern, Destination};
 
 const DESTINATIONS: Limit = Limit::new(256, "256 destinations");
 const REQUESTS: Limit = Limit::new(1024, "1,024 combinations of paths, destinations and items");
-/// Each request has its own copy of the input, in memory and in the audit trail.
-const COPIES: Limit = Limit::new(32 << 20, "32 MiB");
+/// Bounds the work of deciding a call: Cedar reads the whole input for each request.
+const INPUT_READ: Limit = Limit::new(32 << 20, "32 MiB");
 
 impl UpstreamTool {
     /// Every combination, so that a policy can judge a path by where it is going. `own_list` gives
@@ -45,7 +45,7 @@ impl UpstreamTool {
         if combinations > 1 {
             let count = combinations.saturating_mul(paths.len().max(1));
             REQUESTS.check("the call", count)?;
-            COPIES.check(
+            INPUT_READ.check(
                 "the call, once for each of its destinations and items,",
                 count * whole.input.to_string().len(),
             )?;

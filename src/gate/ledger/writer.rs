@@ -1,8 +1,8 @@
 //! Commits the audit records that have no transaction of their own, as many at once as are waiting.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use tokio::sync::oneshot;
@@ -21,7 +21,7 @@ pub struct AuditWriter {
 }
 
 struct Job {
-    row: AuditRow,
+    row: Arc<AuditRow>,
     durability: Durability,
     committed: oneshot::Sender<Result<i64>>,
 }
@@ -37,7 +37,7 @@ impl AuditWriter {
 
     /// Gives the record's sequence number once it is committed. A call that is `alone` in the
     /// gateway has nobody to share a commit with, so it saves two changes of thread and writes here.
-    pub async fn write(&self, row: AuditRow, durability: Durability, alone: bool) -> Result<i64> {
+    pub async fn write(&self, row: Arc<AuditRow>, durability: Durability, alone: bool) -> Result<i64> {
         if let Some(committed) = alone.then(|| self.store.try_commit_record(&row, durability)).flatten() {
             return committed;
         }
@@ -63,7 +63,8 @@ fn run(store: &Store, jobs: &Receiver<Job>) {
     while let Ok(first) = jobs.recv() {
         let group: Vec<Job> = std::iter::once(first).chain(jobs.try_iter()).take(LARGEST_GROUP).collect();
         let durability = group.iter().map(|job| job.durability).fold(Durability::Crash, Ord::max);
-        let numbers = store.commit_records(&group.iter().map(|job| &job.row).collect::<Vec<_>>(), durability);
+        let numbers =
+            store.commit_records(&group.iter().map(|job| &*job.row).collect::<Vec<_>>(), durability);
         for (position, job) in group.into_iter().enumerate() {
             // Nobody is listening only if the whole process is ending.
             let _ =

@@ -1,4 +1,5 @@
 //! Seals the audit records that this process writes: soon after each, and before the process ends.
+//! It also writes the outcomes that the store could not take when their calls ended.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -14,6 +15,8 @@ use crate::store::Store;
 /// How long records gather. Sealing many at once costs far less for each.
 const DELAY: Duration = Duration::from_millis(250);
 
+pub type Retry = Box<dyn Fn(&Store) -> Result<()> + Send>;
+
 pub struct Sealer {
     work: Arc<Work>,
     /// None if it could not be started. Records are then sealed at the end, or by another process.
@@ -28,6 +31,9 @@ struct Work {
     failed: Mutex<bool>,
     /// Records whose calls ended without writing an outcome.
     abandoned: Mutex<Vec<i64>>,
+    /// No more than the calls that were under way when the store failed: it admits no others meanwhile.
+    retries: Mutex<Vec<Retry>>,
+    has_retries: AtomicBool,
 }
 
 impl Sealer {
@@ -37,6 +43,8 @@ impl Sealer {
             due: AtomicBool::new(false),
             failed: Mutex::default(),
             abandoned: Mutex::default(),
+            retries: Mutex::default(),
+            has_retries: AtomicBool::new(false),
         };
         Self { work: Arc::new(work), thread: OnceLock::new() }
     }
@@ -55,6 +63,22 @@ impl Sealer {
     pub fn give_up_on(&self, seq: i64) {
         self.work.abandoned.lock().push(seq);
         self.wake();
+    }
+
+    /// Tries the write in each round, until it succeeds.
+    pub fn retry(&self, write: Retry) {
+        let mut retries = self.work.retries.lock();
+        retries.push(write);
+        self.work.has_retries.store(true, Ordering::SeqCst);
+        self.wake();
+    }
+
+    pub fn has_retries(&self) -> bool {
+        self.work.has_retries.load(Ordering::SeqCst)
+    }
+
+    pub fn retry_now(&self) -> Result<()> {
+        self.work.retry()
     }
 
     /// Seals now whatever is waiting.
@@ -76,7 +100,8 @@ impl Sealer {
 impl Work {
     /// It sleeps for as long as nothing is written.
     fn run(&self, alarms: &Receiver<()>) {
-        while alarms.recv().is_ok() && alarms.recv_timeout(DELAY) != Err(RecvTimeoutError::Disconnected) {
+        let is_woken = || self.has_retries.load(Ordering::SeqCst) || alarms.recv().is_ok();
+        while is_woken() && alarms.recv_timeout(DELAY) != Err(RecvTimeoutError::Disconnected) {
             self.round();
         }
     }
@@ -84,11 +109,23 @@ impl Work {
     fn round(&self) {
         let mut failed = self.failed.lock();
         if self.due.swap(false, Ordering::SeqCst) || *failed {
-            let sealed = self.close_abandoned().and_then(|()| self.store.seal_audit());
-            *failed = sealed
-                .inspect_err(|error| tracing::warn!("audit records were left unsealed: {error}"))
-                .is_err();
+            let sealed =
+                self.retry().and_then(|()| self.close_abandoned()).and_then(|()| self.store.seal_audit());
+            if let (Err(error), false) = (&sealed, *failed) {
+                tracing::warn!("audit records were left unsealed: {error}");
+            }
+            *failed = sealed.is_err();
         }
+    }
+
+    fn retry(&self) -> Result<()> {
+        let mut retries = self.retries.lock();
+        while let Some(write) = retries.last() {
+            write(&self.store)?;
+            retries.pop();
+        }
+        self.has_retries.store(false, Ordering::SeqCst);
+        Ok(())
     }
 
     fn close_abandoned(&self) -> Result<()> {

@@ -1,0 +1,361 @@
+//! What all of a gateway's calls share, and the ways in which a call enters it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+use tokio::runtime::{Builder, Runtime};
+
+use super::call::{Call, Reply};
+use super::executor::{self, Executor};
+use super::ledger::AuditLog;
+use super::rules::CurrentRules;
+use super::transaction::SharedStore;
+use super::upstreams::Upstreams;
+use super::watcher::Watcher;
+use crate::base::error::{Error, Result};
+use crate::base::secret::Secret;
+use crate::model::catalog::{Access, Action};
+use crate::model::config::Project;
+use crate::model::identity::{Caller, Party};
+use crate::model::records::Time;
+use crate::model::records::audit::{AuditKind, Decided, Decision, PolicyName};
+use crate::model::records::rule_set::RuleScope;
+use crate::policy::Rulebook;
+use crate::store::vault::Vault;
+use crate::store::{Awaited, DatabaseUrl, ReadTx, Store};
+use crate::system::telemetry::{Gauges, Metrics, Telemetry};
+use crate::system::turns::block_on;
+
+/// A project's gateway. It can be shared between threads.
+pub struct Gate(pub(super) Arc<Shared>);
+
+/// The gate as a review gets it: it can look, and can change nothing.
+pub struct ReadOnlyGate(pub(super) Gate);
+
+pub(super) struct Shared {
+    project: Project,
+    pipelines: &'static dyn Pipelines,
+    /// The `animus` binary, for runners and for agents' MCP servers.
+    program: PathBuf,
+    rules: CurrentRules,
+    vault: Arc<Vault>,
+    pub audit: Arc<AuditLog>,
+    pub upstreams: Arc<dyn Upstreams>,
+    pub executor: Executor,
+    pub telemetry: Telemetry,
+}
+
+/// The built-in operations, and the pipelines that take a call from end to end.
+pub trait Pipelines: Sync {
+    fn builtin_actions(&self) -> &[Action];
+
+    fn run(&'static self, arrival: Arrival) -> BoxFuture<'static, Result<Reply>>;
+
+    fn dry_run(&'static self, arrival: Arrival, rules: Arc<Rulebook>) -> Result<DryRun>;
+
+    fn parsed_input(&'static self, arrival: Arrival) -> Result<Value>;
+}
+
+pub struct Arrival {
+    pub gate: Gate,
+    pub caller: Arc<Caller>,
+    pub call: Call,
+    pub kind: RunKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RunKind {
+    /// A task of the runtime, which hands the steps that must wait to a handler thread.
+    Task,
+    /// On the caller's own thread, which may wait.
+    Blocking,
+    /// Nothing is committed, and the call ends where it would first act outside the store.
+    Dry,
+}
+
+/// What a call would come to.
+pub struct DryRun {
+    pub decision: Decision,
+    pub policies: Vec<PolicyName>,
+    /// Every request that it would make, in order.
+    pub decided: Vec<Decided>,
+    /// The error that the caller would get, as far as it can be known without acting.
+    pub error: Option<Error>,
+}
+
+/// What a gate is given by its host, and must not find in the project's files.
+#[derive(Default)]
+pub struct HostSecrets {
+    /// Without it, the store is SQLite.
+    pub database: Option<DatabaseUrl>,
+    /// For stored credentials. Without them, the key file is used.
+    pub keys: Option<Secret>,
+}
+
+impl Gate {
+    /// Decides, runs and audits one call of a tool, such as `animus.subject.get`. It blocks.
+    pub fn call(&self, caller: &Caller, tool: &str, arguments: Value) -> Result<Value> {
+        self.invoke(caller, Call::new(AuditKind::Cli, tool, Ok(arguments)))?.into_value()
+    }
+
+    /// As [`Self::call`], without blocking. It works under any async runtime. Dropping the future
+    /// cancels a call that is waiting; the call is audited all the same.
+    pub async fn call_async(&self, caller: &Caller, tool: &str, arguments: Value) -> Result<Value> {
+        let call = Call::new(AuditKind::Cli, tool, Ok(arguments));
+        let _cancel_on_drop = call.cancel.clone().drop_guard();
+        self.submit(Arc::new(caller.clone()), call).await?.into_value()
+    }
+
+    pub(crate) fn new(
+        project: Project,
+        HostSecrets { database, keys }: HostSecrets,
+        pipelines: &'static dyn Pipelines,
+        program: &Path,
+        upstreams: impl FnOnce(Arc<Vault>) -> Arc<dyn Upstreams>,
+    ) -> Self {
+        let store = Store::new(&project, database);
+        let vault = Arc::new(Vault::new(project.clone(), store.clone(), keys));
+        let upstreams = upstreams(Arc::clone(&vault));
+        let to_close = Arc::clone(&upstreams);
+        let executor = Executor::new(move || {
+            let upstreams = Arc::clone(&to_close);
+            Box::pin(async move { upstreams.close().await })
+        });
+        let store = SharedStore { calls: executor.calls(), watcher: Watcher::new(store.clone()), store };
+        Self(Arc::new(Shared {
+            project,
+            pipelines,
+            program: program.to_owned(),
+            rules: CurrentRules::default(),
+            vault,
+            audit: Arc::new(AuditLog::new(Arc::new(store))),
+            upstreams,
+            executor,
+            telemetry: Telemetry::from_environment(),
+        }))
+    }
+
+    /// Starts the call as a task, which runs to its end and is audited even if nobody awaits it.
+    pub(crate) fn submit(
+        &self,
+        caller: Arc<Caller>,
+        call: Call,
+    ) -> impl Future<Output = Result<Reply>> + use<> {
+        self.0.executor.spawn(self.0.pipelines.run(self.arrival(caller, call, RunKind::Task)))
+    }
+
+    /// Makes the call and blocks. A built-in one runs on this thread, and starts no runtime.
+    pub(crate) fn invoke(&self, caller: &Caller, call: Call) -> Result<Reply> {
+        let caller = Arc::new(caller.clone());
+        match self.builtin_action(&call.tool) {
+            Some(_) => block_on(self.0.pipelines.run(self.arrival(caller, call, RunKind::Blocking))),
+            None => block_on(self.submit(caller, call)),
+        }
+    }
+
+    pub(super) fn arrival(&self, caller: Arc<Caller>, call: Call, kind: RunKind) -> Arrival {
+        Arrival { gate: self.share(), caller, call, kind }
+    }
+
+    /// Another handle to the same gate.
+    pub(crate) fn share(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+
+    pub(crate) fn project(&self) -> &Project {
+        &self.0.project
+    }
+
+    pub(crate) fn program(&self) -> &Path {
+        &self.0.program
+    }
+
+    pub(crate) fn builtin_actions(&self) -> &'static [Action] {
+        self.0.pipelines.builtin_actions()
+    }
+
+    /// For bookkeeping outside any call, such as a runner's.
+    pub(crate) fn store(&self) -> &Store {
+        &self.0.audit.shared.store
+    }
+
+    pub(crate) fn vault(&self) -> &Arc<Vault> {
+        &self.0.vault
+    }
+
+    pub(crate) fn read_only(&self) -> ReadOnlyGate {
+        ReadOnlyGate(self.share())
+    }
+
+    /// The runtime of a server, on which this gate's calls then run.
+    pub(crate) fn server_runtime(&self, builder: Builder) -> Result<Runtime> {
+        let runtime = executor::runtime(builder)?;
+        let _entered = runtime.enter();
+        self.0.executor.adopt_current_runtime();
+        Ok(runtime)
+    }
+
+    /// For a server that is stopping: waits until every call has recorded its outcome, and seals them.
+    pub(crate) async fn calls_ended(&self) {
+        self.0.executor.calls_ended().await;
+        self.0.audit.flush();
+    }
+
+    /// For a server that is stopping: stops the upstreams.
+    pub(crate) async fn close(&self) {
+        self.0.executor.close().await;
+        self.0.telemetry.close();
+        self.0.audit.flush();
+    }
+
+    /// Does a surface's slow work away from the async workers, in the caller's tenant's turn.
+    pub(crate) async fn on_handler_thread<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        self.0.executor.on_handler_thread(&Party::of(caller.account()), |_turn| work()).await
+    }
+
+    pub(crate) fn resource_changes(&self, caller: &Caller) -> tokio::sync::watch::Receiver<()> {
+        self.0.upstreams.resource_changes(caller.account())
+    }
+
+    /// Waits, with no thread, until it has happened or the time is up.
+    pub(crate) async fn wait_for(&self, awaited: Awaited, until: Instant) -> Result<()> {
+        self.0.audit.shared.watcher.wait(awaited, until).await.map(drop)
+    }
+
+    /// Runs async work on the gate's runtime, from a thread that may block.
+    pub(crate) fn block_on<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        block_on(self.0.executor.spawn(work))
+    }
+
+    /// Calls are counted from the first use of this.
+    pub(crate) fn metrics(&self) -> &Metrics {
+        self.0.telemetry.metrics()
+    }
+
+    /// It asks the store, so it may block.
+    pub(crate) fn measure(&self, gauges: &mut Gauges) {
+        let SharedStore { store, calls, watcher } = &*self.0.audit.shared;
+        gauges.add("calls_in_flight", "Calls that have not ended", calls.len());
+        gauges.add("calls_waiting", "Calls that wait for a person or a workflow", watcher.waiting());
+        let queues = [
+            ("handler", self.0.executor.waiting_for_a_thread()),
+            ("audit", self.0.audit.waiting()),
+            ("store", store.waiting_writers()),
+        ];
+        gauges.add_each("queue", "Calls that wait for their turn", "queue", queues);
+        let (busy, idle) = store.connections();
+        gauges.add_each(
+            "store_connections",
+            "Connections to the store",
+            "state",
+            [("busy", busy), ("idle", idle)],
+        );
+        self.0.upstreams.measure(gauges);
+        // While the store is down the others matter all the more.
+        if let Ok(holds) = store.read().and_then(|store| store.count_pending_holds(Time::now())) {
+            gauges.add("holds_pending", "Held calls that nobody has answered, in the whole store", holds);
+        }
+    }
+}
+
+/// Which rules decide a call.
+impl Gate {
+    /// Waits until the rules in force reflect every change that was written before now.
+    pub(super) async fn await_rules(&self, tool: &str, kind: RunKind) -> Result<()> {
+        if self.0.rules.are_up_to_date() || self.ignores_site_policies(tool) {
+            return Ok(());
+        }
+        let (gate, asked) = (self.share(), Instant::now());
+        // A broken file is reported to whoever then takes the rules.
+        let read = move || drop(gate.0.rules.as_of(asked, gate.project(), gate.builtin_actions()));
+        if kind == RunKind::Task {
+            return self.0.rules.read_in_turn(asked, read).await;
+        }
+        read();
+        Ok(())
+    }
+
+    /// While a site's file is broken, the built-in policies decide the operator's reads of the audit
+    /// trail, which is where to find out what happened.
+    pub(super) fn rules_for_call(&self, caller: &Caller, tool: &str) -> Result<(Arc<Rulebook>, RuleScope)> {
+        if !self.ignores_site_policies(tool) {
+            let reads_audit = |action: &Action| action.family() == "audit" && action.access == Access::Read;
+            match self.rules() {
+                Err(_) if caller.is_operator() && self.builtin_action(tool).is_some_and(reads_audit) => {}
+                site => return Ok((site?, RuleScope::Site)),
+            }
+        }
+        Ok((self.builtin_rules()?, RuleScope::Builtin))
+    }
+
+    pub(super) fn ignores_site_policies(&self, tool: &str) -> bool {
+        let declaration = self.builtin_action(tool).and_then(|action| action.declaration);
+        declaration.is_some_and(|declaration| declaration.builtin_policies_only)
+    }
+
+    pub(super) fn builtin_action(&self, tool: &str) -> Option<&'static Action> {
+        self.builtin_actions().iter().find(|action| *action.name == *tool)
+    }
+
+    pub(super) fn builtin_rules(&self) -> Result<Arc<Rulebook>> {
+        self.0.rules.builtin(self.builtin_actions())
+    }
+
+    /// The site's rules, at most a moment old.
+    pub(crate) fn rules(&self) -> Result<Arc<Rulebook>> {
+        self.0.rules.site(self.project(), self.builtin_actions())
+    }
+
+    /// The same, for a surface that will show the caller any error.
+    pub(crate) fn rules_shown_to(&self, caller: &Caller) -> Result<Arc<Rulebook>> {
+        self.rules().map_err(|error| error.shown(caller.is_operator()))
+    }
+
+    /// Reads the site's files now, so that calls need not. They go on meanwhile.
+    pub(crate) fn refresh_rules(&self) -> Result<Arc<Rulebook>> {
+        self.0.rules.refresh(self.project(), self.builtin_actions())
+    }
+
+    /// Decides by these rules from now on. Only tests can go without a guardrail.
+    #[cfg(test)]
+    pub(crate) fn impose(&self, rules: Arc<Rulebook>) {
+        self.0.rules.impose(rules);
+    }
+}
+
+impl ReadOnlyGate {
+    pub fn project(&self) -> &Project {
+        self.0.project()
+    }
+
+    pub fn builtin_actions(&self) -> &'static [Action] {
+        self.0.builtin_actions()
+    }
+
+    pub fn read_store(&self) -> Result<ReadTx> {
+        self.0.store().read()
+    }
+
+    /// A built-in call's arguments as policies would see them: parsed, defaulted and normalized.
+    pub fn parsed_input(&self, caller: &Caller, tool: &str, arguments: Value) -> Result<Value> {
+        let call = Call::new(AuditKind::Cli, tool, Ok(arguments));
+        self.0.0.pipelines.parsed_input(self.0.arrival(Arc::new(caller.clone()), call, RunKind::Dry))
+    }
+
+    /// Takes the call through its pipeline under these rules, up to the point where it would act
+    /// outside the store or wait. Nothing is changed or audited.
+    pub fn dry_run(&self, caller: &Caller, call: Call, rules: Arc<Rulebook>) -> Result<DryRun> {
+        let rules = if self.0.ignores_site_policies(&call.tool) { self.0.builtin_rules()? } else { rules };
+        self.0.0.pipelines.dry_run(self.0.arrival(Arc::new(caller.clone()), call, RunKind::Dry), rules)
+    }
+}
