@@ -24,7 +24,7 @@ const END: &str = "<<<end of command>>>";
 fn pages() -> Vec<(String, String)> {
     let docs = walkdir::WalkDir::new(repository("docs")).into_iter().map(|entry| entry.unwrap().into_path());
     let pages: Vec<_> = docs
-        .chain([repository("README.md")])
+        .chain(["README.md", "CHANGELOG.md"].map(repository))
         .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
         .map(|path| {
             let name = path.strip_prefix(repository("")).unwrap().display().to_string();

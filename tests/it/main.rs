@@ -31,6 +31,7 @@ mod public_api;
 mod review;
 mod rules_in_force;
 mod site_policies;
+mod spending;
 mod store_files;
 mod store_format;
 mod subjects;

@@ -77,6 +77,14 @@ impl Site {
         ));
     }
 
+    /// The same for each update.
+    pub fn break_updates(&self, table: &str) {
+        self.sql(&self.by_store(
+            format!("CREATE TRIGGER broken BEFORE UPDATE ON {table} BEGIN SELECT RAISE(ABORT, 'no'); END"),
+            format!("ALTER TABLE {table} ADD CONSTRAINT broken CHECK (FALSE) NOT VALID"),
+        ));
+    }
+
     pub fn mend(&self, table: &str) {
         self.sql(&self.by_store(
             "DROP TRIGGER broken".to_owned(),
