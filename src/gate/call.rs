@@ -44,6 +44,16 @@ pub trait RecordSink: Send + Sync {
     fn send(&self, records: &[String]) -> Result<()>;
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RunKind {
+    /// A task of the runtime, which hands the steps that must wait to a handler thread.
+    Task,
+    /// On the caller's own thread, which may wait.
+    Blocking,
+    /// Nothing is committed, and the call ends where it would first act outside the store.
+    Dry,
+}
+
 /// Who will read the reply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Presentation {

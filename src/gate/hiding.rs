@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::call::{Call, Reply, ReplyData};
+use super::call::{Call, Reply, ReplyData, RunKind};
 use super::read_only::ReadOnlyCall;
 use super::running::RunningCall;
-use super::shared::{Gate, RunKind};
+use super::shared::Gate;
 use super::steps::Steps;
 use super::stop::Stop;
 use super::upstreams::UpstreamRequest;

@@ -26,6 +26,7 @@ mod refusal;
 mod registry;
 mod relay;
 mod rules;
+mod rules_for_call;
 mod running;
 mod shared;
 mod situation;

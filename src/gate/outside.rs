@@ -2,7 +2,8 @@
 
 use std::ops::Deref;
 
-use super::shared::{ReadOnlyGate, RunKind};
+use super::call::RunKind;
+use super::shared::ReadOnlyGate;
 use crate::base::error::Result;
 use crate::model::records::chain::{Mark, Verification};
 use crate::model::records::subject::Subject;

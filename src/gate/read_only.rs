@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::call::{Presentation, RecordSink};
 use super::conversation::Stored;
 use super::load;
-use super::shared::{Arrival, Gate, ReadOnlyGate, RunKind};
+use super::shared::{Arrival, Gate, ReadOnlyGate};
 use super::situation::Situation;
 use super::state::CallState;
 use super::trail::Trail;
@@ -29,7 +29,6 @@ use crate::store::{Reach, ReadTx, Volume};
 
 pub struct ReadOnlyCall {
     pub(super) gate: Gate,
-    pub(super) kind: RunKind,
     pub(super) state: CallState,
     /// What [`Operation::fetch`](super::Operation::fetch) gave for the operation being located.
     pub(super) fetched: Option<Subject>,
@@ -41,14 +40,16 @@ impl ReadOnlyCall {
         let access = gate.builtin_action(&call.tool).map_or(Access::Read, |action| action.access);
         let state = CallState {
             call: Arc::new(call),
+            kind,
             began: Instant::now(),
             arguments: None,
             transaction: Transaction::new(Arc::clone(&gate.0.audit.shared), Arc::clone(&caller), access),
             situation: Situation::new(rules, caller, Time::now()),
             rule_scope: RuleScope::Site,
+            tool_has_holds: false,
             trail: Trail::default(),
         };
-        Self { gate, kind, state, fetched: None }
+        Self { gate, state, fetched: None }
     }
 
     pub fn caller(&self) -> &Caller {

@@ -37,6 +37,10 @@ pub fn refuse<T>(call: &mut RunningCall, stop: Stop) -> Result<Recorded<T>> {
     match error.severity() {
         Severity::WouldBlock => Err(error),
         Severity::Stale if call.ledger.spent().is_none() => Err(error),
+        // The store has failed under a call that got as far as acting.
+        Severity::Fatal if call.ledger.spent().is_some() && error.code() == ErrorCode::Unavailable => {
+            fail(call, error.followed_by("The call may have taken effect."))
+        }
         _ => fail(call, error),
     }
 }

@@ -3,10 +3,9 @@
 use serde_json::Value;
 
 use super::builtin::Handler;
-use super::call::{Presentation, Reply, ReplyData};
+use super::call::{Presentation, Reply, ReplyData, RunKind};
 use super::operation::{Context, Operation, Returned, Step};
 use super::read_only::ReadOnlyCall;
-use super::shared::RunKind;
 use super::stop::Stop;
 use super::target::Target;
 use super::writing::WritingCall;
@@ -55,7 +54,7 @@ fn handle<O: Operation>(cx: &mut WritingCall) -> Result<Step<Reply>, Stop> {
     let step = parse::<O>(cx).map_err(Stop::from).and_then(|input| {
         let authorized = cx.authorize::<O>(input)?;
         // A dry run has nothing more to learn from an operator's handler that decides nothing further.
-        if cx.kind == RunKind::Dry
+        if cx.state.kind == RunKind::Dry
             && O::DECLARATION.audience != Audience::ActorBound
             && O::DECLARATION.further.is_empty()
         {

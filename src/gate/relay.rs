@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use super::call::Reply;
 use super::elicitation::{self, OwnClient};
-use super::hiding;
 use super::judge::Permit;
 use super::ledger::{Ending, Recorded};
 use super::running::RunningCall;
@@ -16,6 +15,7 @@ use super::steps::Steps;
 use super::stop::Stop;
 use super::upstreams::{Cleared, Delivery, Outgoing, Reservation, UpstreamRequest};
 use super::writing::WritingCall;
+use super::{hiding, load};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::model::catalog::{Action, Offer, UpstreamTool};
 use crate::model::records::Time;
@@ -98,7 +98,9 @@ fn prepare(call: &mut RunningCall) -> Result<(Outgoing, Vec<AccessRequest>), Sto
 fn is_outdated(call: &mut WritingCall) -> Result<bool> {
     let was_slow = Time::now().since(call.now()) > QUICK_COMMIT;
     Ok(!Arc::ptr_eq(&call.gate.rules()?, call.rules())
-        || (was_slow && call.restrictions()?.is_blocked != call.caller().is_blocked))
+        || (was_slow
+            && load::restrictions(&call.gate, &call.state, &call.ledger)?.is_blocked
+                != call.caller().is_blocked))
 }
 
 /// Gets a connection. If that means waiting, or starting a process, the call is decided first, so

@@ -1,28 +1,19 @@
-//! A call with its ledger: loading its situation, asking the judge, and deciding again after a wait.
+//! A call with its ledger: asking the judge, waiting outside the store, and deciding again.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use super::conversation::Stored;
+use super::call::RunKind;
 use super::judge::{Denial, Judged, Judgement, Permit, judge};
-use super::ledger::{Ending, Ledger, Mode};
+use super::ledger::{Ending, Ledger};
 use super::outside::Outside;
 use super::read_only::ReadOnlyCall;
-use super::shared::RunKind;
-use super::situation::Total;
 use super::spend::Spend;
 use super::stop::Stop;
 use super::trail::Trail;
-use super::transaction::LockScope;
 use super::{denial, load};
 use crate::base::error::{Error, Result, Severity};
-use crate::model::catalog::{Access, Action};
-use crate::model::identity::Caller;
-use crate::model::records::Time;
 use crate::model::records::access::AccessRequest;
-use crate::model::records::conversation::ConversationKey;
-use crate::model::records::usage::Amount;
-use crate::store::{Durability, Restrictions};
 use crate::system::turns::{Turn, block_on};
 
 /// What the handler of a `read` action gets. It can ask for further actions, and can leave the
@@ -36,21 +27,12 @@ pub struct RunningCall {
     in_effect: Vec<(u32, usize)>,
     /// What it had spent when the last batch item that succeeded was done.
     spend_of_finished_items: Option<Spend>,
-    tool_has_holds: bool,
 }
 
 impl RunningCall {
     pub(super) fn new(view: ReadOnlyCall) -> Self {
-        let mode = if view.kind == RunKind::Dry { Mode::DryRun } else { Mode::Real };
-        let ledger = Ledger::new(Arc::clone(&view.gate.0.audit), &view.state.call, mode);
-        Self {
-            view,
-            ledger,
-            turn: None,
-            in_effect: Vec::new(),
-            spend_of_finished_items: None,
-            tool_has_holds: false,
-        }
+        let ledger = Ledger::new(Arc::clone(&view.gate.0.audit), &view.state.call);
+        Self { view, ledger, turn: None, in_effect: Vec::new(), spend_of_finished_items: None }
     }
 
     /// Forgets any earlier attempt, which must have spent nothing, and loads the situation of this moment.
@@ -72,15 +54,16 @@ impl RunningCall {
     /// Loads what these requests need beyond the rest of the situation, and asks the judge.
     pub(super) fn judge(&mut self, parts: &[AccessRequest]) -> Result<Judged> {
         let first = parts.first().ok_or_else(|| Error::internal("a call makes at least one request"))?;
-        self.load_totals(first)?;
-        if self.tool_has_holds {
-            self.load_answers(first)?;
+        let (state, ledger) = (&mut self.view.state, &self.ledger);
+        load::totals(state, ledger, first)?;
+        if state.tool_has_holds {
+            load::answers(state, ledger, first)?;
         }
-        let judged = judge(&self.state.situation, parts)?;
+        let judged = judge(&state.situation, parts)?;
         // Most calls need no approval, and so never look for one.
-        if matches!(judged.judgement, Judgement::Hold(..)) && self.state.situation.answers.is_none() {
-            self.load_answers(first)?;
-            return judge(&self.state.situation, parts);
+        if matches!(judged.judgement, Judgement::Hold(..)) && state.situation.answers.is_none() {
+            load::answers(state, ledger, first)?;
+            return judge(&state.situation, parts);
         }
         Ok(judged)
     }
@@ -122,7 +105,7 @@ impl RunningCall {
     /// request that the call is still acting on.
     pub fn decide_again(&mut self) -> Result<()> {
         self.state.transaction.require_thread_that_may_wait()?;
-        if self.kind != RunKind::Dry {
+        if self.state.kind != RunKind::Dry {
             self.view.state.roll_back();
             block_on(self.gate.await_rules(self.tool(), RunKind::Blocking))?;
         }
@@ -166,7 +149,7 @@ impl RunningCall {
     /// Does slow work that changes no record: it reads files, or asks a program. The call is first
     /// put on record with all that it spends, and no transaction is open meanwhile.
     pub fn commit_then_read_outside<T>(&mut self, work: impl FnOnce(&Outside) -> Result<T>) -> Result<T> {
-        if self.kind != RunKind::Dry {
+        if self.state.kind != RunKind::Dry {
             self.commit(&self.state.situation.spend.clone())?;
         }
         self.leave_the_store(work)
@@ -219,7 +202,7 @@ impl RunningCall {
         self.view.state.roll_back();
         // Others should not wait for a thread while this one waits for a program.
         self.turn = None;
-        work(&Outside(self.gate.read_only(), self.kind))
+        work(&Outside(self.gate.read_only(), self.state.kind))
     }
 
     /// A call that fails before its arguments have parsed is denied if no such call could be allowed.
@@ -246,124 +229,8 @@ impl RunningCall {
         Err(Stop::Denied(denial))
     }
 
-    /// A call that needs the write lock waits for it first, so that it is decided by the rules of
-    /// the moment at which it acts.
     pub(super) fn load_situation(&mut self) -> Result<()> {
-        self.view.state.roll_back();
-        self.ledger.write_late_outcomes(&self.view.state)?;
-        self.cache_restrictions()?;
-        self.renew_conversation()?;
-        self.take_lock_if_needed()?;
-
-        let view = &mut self.view;
-        if view.kind != RunKind::Dry {
-            (view.state.situation.rules, view.state.rule_scope) =
-                view.gate.rules_for_call(view.caller(), view.tool())?;
-        }
-        view.state.situation.now = Time::now();
-        let Restrictions { is_blocked, tool_has_holds } = self.restrictions()?;
-        self.tool_has_holds = tool_has_holds;
-        if is_blocked != self.caller().is_blocked {
-            Arc::<Caller>::make_mut(&mut self.view.state.situation.caller).is_blocked = is_blocked;
-        }
-        // A call that has ended its holds may still use their approval.
-        if self.ledger.spent().is_none() {
-            self.view.state.situation.answers = None;
-        }
-        if self.state.situation.conversation.is_none() && self.rules().keeps_history() {
-            let conversation = self.current_conversation(&ConversationKey::of(self.caller()))?;
-            self.view.state.situation.conversation = Some(conversation);
-        }
-        Ok(())
-    }
-
-    /// After a wait the store itself is asked, since word of a change may still be on its way.
-    pub(super) fn restrictions(&self) -> Result<Restrictions> {
-        let (account, tool) = (self.caller().account(), self.tool());
-        match self.gate.store().cached_restrictions(account, tool).filter(|_| self.ledger.seq().is_none()) {
-            Some(cached) => Ok(cached),
-            None => self.store()?.restrictions(account, tool),
-        }
-    }
-
-    /// A server asks once for all of its calls.
-    fn cache_restrictions(&self) -> Result<()> {
-        let may_ask = self.kind == RunKind::Task && self.turn.is_some();
-        if may_ask && self.gate.store().cached_restrictions(None, "").is_none() {
-            self.gate.store().cache_restrictions()?;
-        }
-        Ok(())
-    }
-
-    /// Loads the conversation on the call's arrival, and keeps it alive.
-    fn renew_conversation(&mut self) -> Result<()> {
-        if self.state.situation.conversation.is_some() || !self.rules().keeps_history() {
-            return Ok(());
-        }
-        let key = ConversationKey::of(self.caller());
-        let joins = self.kind != RunKind::Dry && self.state.action().is_some_and(Action::joins_conversation);
-        let stored = Stored::load(&self.state.transaction.snapshot()?, &self.state.situation, &key)?;
-        let conversation = match stored {
-            Stored::Idle(_) | Stored::Lapsed if joins => {
-                self.ledger.renew_conversation(&mut self.view.state, &key)?
-            }
-            stored => stored.into_conversation(),
-        };
-        self.view.state.situation.conversation = Some(conversation);
-        Ok(())
-    }
-
-    fn take_lock_if_needed(&mut self) -> Result<()> {
-        let Some(action) = self.state.action() else { return Ok(()) };
-        let has_tenant = self.caller().account().is_some_and(|account| account.tenant_id().is_some());
-        let is_tenant_wide = action.declaration.is_some_and(|it| it.changes_colleagues_records)
-            || (has_tenant && action.memory.counts_for_tenant);
-        let (access, is_builtin) = (action.access, action.declaration.is_some());
-        let is_to_count = action.is_counted_for(self.caller()) && self.ledger.spent().is_none();
-        let transaction = &mut self.view.state.transaction;
-        transaction.scope = if is_tenant_wide { LockScope::Tenant } else { LockScope::Account };
-        match access {
-            Access::Write if is_builtin || is_to_count => transaction.take_write_lock(Durability::PowerCut),
-            // A read that only adds to a counter does not wait for the disk.
-            Access::Read if is_to_count => transaction.take_write_lock(Durability::Crash),
-            _ => Ok(()),
-        }
-    }
-
-    /// A total is read, decided on and added to under one lock.
-    fn load_totals(&mut self, request: &AccessRequest) -> Result<()> {
-        let rules = Arc::clone(self.rules());
-        if rules.config.counters.is_empty() || !request.usage.is_empty() || self.caller().account().is_none()
-        {
-            return Ok(());
-        }
-        let state = &mut self.view.state;
-        for counter in rules.action(&request.action)?.counters() {
-            if state.situation.totals.contains_key(&counter.name) {
-                continue;
-            }
-            state.transaction.take_write_lock(Durability::PowerCut)?;
-            let key = ConversationKey::of(&state.situation.caller);
-            let found = load::tally(state.transaction.read()?, counter, &key, state.situation.now)?;
-            let (spender, stored) = found.ok_or_else(|| Error::internal("the operator is not counted"))?;
-            let own = self.ledger.spent().map(|spent| spent.total(&counter.name)).unwrap_or_default();
-            let of_other_calls = stored.total.minus(own).max(Amount::default());
-            state.situation.totals.insert(counter.name.clone(), Total { spender, stored, of_other_calls });
-        }
-        Ok(())
-    }
-
-    fn load_answers(&mut self, request: &AccessRequest) -> Result<()> {
-        if self.state.situation.answers.is_none() {
-            let own = self.state.trail.decided.iter().map(|decided| &decided.request).find(|it| it.direct);
-            let mut answers = load::answers(&self.state, &own.unwrap_or(request).input)?;
-            // Holds that were raised after this call was admitted are another call's.
-            if self.ledger.spent().is_some() {
-                answers.holds = Arc::default();
-            }
-            self.view.state.situation.answers = Some(answers);
-        }
-        Ok(())
+        load::situation(&self.view.gate, &mut self.view.state, &self.ledger)
     }
 }
 

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
-use super::call::{Call, Reply};
+use super::call::{Call, Reply, RunKind};
 use super::executor::{self, Executor};
 use super::ledger::AuditLog;
 use super::rules::CurrentRules;
@@ -17,12 +17,11 @@ use super::upstreams::Upstreams;
 use super::watcher::Watcher;
 use crate::base::error::{Error, Result};
 use crate::base::secret::Secret;
-use crate::model::catalog::{Access, Action};
+use crate::model::catalog::Action;
 use crate::model::config::Project;
 use crate::model::identity::{Caller, Party};
 use crate::model::records::Time;
 use crate::model::records::audit::{AuditKind, Decided, Decision, PolicyName};
-use crate::model::records::rule_set::RuleScope;
 use crate::policy::Rulebook;
 use crate::store::vault::Vault;
 use crate::store::{Awaited, DatabaseUrl, ReadTx, Store};
@@ -40,7 +39,7 @@ pub(super) struct Shared {
     pipelines: &'static dyn Pipelines,
     /// The `animus` binary, for runners and for agents' MCP servers.
     program: PathBuf,
-    rules: CurrentRules,
+    pub rules: CurrentRules,
     vault: Arc<Vault>,
     pub audit: Arc<AuditLog>,
     pub upstreams: Arc<dyn Upstreams>,
@@ -64,16 +63,6 @@ pub struct Arrival {
     pub caller: Arc<Caller>,
     pub call: Call,
     pub kind: RunKind,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum RunKind {
-    /// A task of the runtime, which hands the steps that must wait to a handler thread.
-    Task,
-    /// On the caller's own thread, which may wait.
-    Blocking,
-    /// Nothing is committed, and the call ends where it would first act outside the store.
-    Dry,
 }
 
 /// What a call would come to.
@@ -177,6 +166,19 @@ impl Gate {
         self.0.pipelines.builtin_actions()
     }
 
+    pub(super) fn ignores_site_policies(&self, tool: &str) -> bool {
+        let declaration = self.builtin_action(tool).and_then(|action| action.declaration);
+        declaration.is_some_and(|declaration| declaration.builtin_policies_only)
+    }
+
+    pub(super) fn builtin_action(&self, tool: &str) -> Option<&'static Action> {
+        self.builtin_actions().iter().find(|action| *action.name == *tool)
+    }
+
+    pub(super) fn builtin_rules(&self) -> Result<Arc<Rulebook>> {
+        self.0.rules.builtin(self.builtin_actions())
+    }
+
     /// For bookkeeping outside any call, such as a runner's.
     pub(crate) fn store(&self) -> &Store {
         &self.0.audit.shared.store
@@ -265,71 +267,6 @@ impl Gate {
         if let Ok(holds) = store.read().and_then(|store| store.count_pending_holds(Time::now())) {
             gauges.add("holds_pending", "Held calls that nobody has answered, in the whole store", holds);
         }
-    }
-}
-
-/// Which rules decide a call.
-impl Gate {
-    /// Waits until the rules in force reflect every change that was written before now.
-    pub(super) async fn await_rules(&self, tool: &str, kind: RunKind) -> Result<()> {
-        if self.0.rules.are_up_to_date() || self.ignores_site_policies(tool) {
-            return Ok(());
-        }
-        let (gate, asked) = (self.share(), Instant::now());
-        // A broken file is reported to whoever then takes the rules.
-        let read = move || drop(gate.0.rules.as_of(asked, gate.project(), gate.builtin_actions()));
-        if kind == RunKind::Task {
-            return self.0.rules.read_in_turn(asked, read).await;
-        }
-        read();
-        Ok(())
-    }
-
-    /// While a site's file is broken, the built-in policies decide the operator's reads of the audit
-    /// trail, which is where to find out what happened.
-    pub(super) fn rules_for_call(&self, caller: &Caller, tool: &str) -> Result<(Arc<Rulebook>, RuleScope)> {
-        if !self.ignores_site_policies(tool) {
-            let reads_audit = |action: &Action| action.family() == "audit" && action.access == Access::Read;
-            match self.rules() {
-                Err(_) if caller.is_operator() && self.builtin_action(tool).is_some_and(reads_audit) => {}
-                site => return Ok((site?, RuleScope::Site)),
-            }
-        }
-        Ok((self.builtin_rules()?, RuleScope::Builtin))
-    }
-
-    pub(super) fn ignores_site_policies(&self, tool: &str) -> bool {
-        let declaration = self.builtin_action(tool).and_then(|action| action.declaration);
-        declaration.is_some_and(|declaration| declaration.builtin_policies_only)
-    }
-
-    pub(super) fn builtin_action(&self, tool: &str) -> Option<&'static Action> {
-        self.builtin_actions().iter().find(|action| *action.name == *tool)
-    }
-
-    pub(super) fn builtin_rules(&self) -> Result<Arc<Rulebook>> {
-        self.0.rules.builtin(self.builtin_actions())
-    }
-
-    /// The site's rules, at most a moment old.
-    pub(crate) fn rules(&self) -> Result<Arc<Rulebook>> {
-        self.0.rules.site(self.project(), self.builtin_actions())
-    }
-
-    /// The same, for a surface that will show the caller any error.
-    pub(crate) fn rules_shown_to(&self, caller: &Caller) -> Result<Arc<Rulebook>> {
-        self.rules().map_err(|error| error.shown(caller.is_operator()))
-    }
-
-    /// Reads the site's files now, so that calls need not. They go on meanwhile.
-    pub(crate) fn refresh_rules(&self) -> Result<Arc<Rulebook>> {
-        self.0.rules.refresh(self.project(), self.builtin_actions())
-    }
-
-    /// Decides by these rules from now on. Only tests can go without a guardrail.
-    #[cfg(test)]
-    pub(crate) fn impose(&self, rules: Arc<Rulebook>) {
-        self.0.rules.impose(rules);
     }
 }
 

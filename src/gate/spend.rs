@@ -36,7 +36,6 @@ pub struct UsedApproval {
 pub struct Charge(BTreeMap<u32, Amount>);
 
 /// The holds of one call since it was last made.
-#[derive(Default)]
 pub struct Holds {
     /// Identifies "the same call".
     pub fingerprint: String,

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use super::call::Call;
+use super::call::{Call, RunKind};
 use super::situation::Situation;
 use super::trail::Trail;
 use super::transaction::Transaction;
@@ -14,12 +14,15 @@ use crate::model::records::rule_set::RuleScope;
 
 pub struct CallState {
     pub call: Arc<Call>,
+    pub kind: RunKind,
     pub began: Instant,
     /// The called action's own arguments as they will be used, once they have parsed.
     pub arguments: Option<Arc<Value>>,
     pub situation: Situation,
     /// Whether the situation's rules are the site's or the built-in ones alone.
     pub rule_scope: RuleScope,
+    /// If not, no person can have denied this call, and it has no holds to end.
+    pub tool_has_holds: bool,
     pub trail: Trail,
     pub transaction: Transaction,
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::call::Call;
+use super::call::{Call, RunKind};
 use super::ledger::Recorded;
 use super::refusal::refuse;
 use super::running::RunningCall;
-use super::shared::{Gate, RunKind};
+use super::shared::Gate;
 use super::stop::Stop;
 use super::transaction::Thread;
 use super::writing::WritingCall;
@@ -32,7 +32,7 @@ impl Steps {
             gate: running.gate.share(),
             caller: Arc::clone(&running.state.situation.caller),
             call: Arc::clone(&running.state.call),
-            kind: running.kind,
+            kind: running.state.kind,
             running: Arc::new(Mutex::new(WritingCall(running))),
         }
     }

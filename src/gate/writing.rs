@@ -4,10 +4,11 @@ use std::ops::{Deref, DerefMut};
 
 use serde_json::{Value, json};
 
+use super::call::RunKind;
 use super::ledger;
 use super::outside::Outside;
 use super::running::RunningCall;
-use super::shared::{Gate, RunKind};
+use super::shared::Gate;
 use super::stop::Stop;
 use crate::base::error::{Error, Result};
 use crate::base::secret::Secret;
@@ -97,7 +98,7 @@ impl WritingCall {
 
     /// As `check_volume`, for a call that is to keep something there.
     pub fn use_volume(&self, volume: Volume) -> Result<()> {
-        if self.kind == RunKind::Dry {
+        if self.state.kind == RunKind::Dry {
             self.check_volume(volume)
         } else {
             self.gate.store().use_volume(volume)
@@ -128,7 +129,7 @@ impl WritingCall {
 
     /// The call is about to do what no rollback undoes. A dry run goes no further.
     pub(super) fn end_dry_run(&mut self) -> Result<()> {
-        if self.kind != RunKind::Dry {
+        if self.state.kind != RunKind::Dry {
             return Ok(());
         }
         let spend = self.state.situation.spend.clone();

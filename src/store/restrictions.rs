@@ -32,6 +32,9 @@ impl Store {
     /// For a process that will make many calls, where asking the store means a round trip.
     pub fn cache_restrictions(&self) -> Result<()> {
         let Some(server) = self.pool.postgres() else { return Ok(()) };
+        if self.cache.current().is_some_and(|rows| rows.restrictions.is_some()) {
+            return Ok(());
+        }
         let (changes, store) = (self.cache.listen(server)?, self.read()?);
         let texts = |sql| {
             let mut texts = HashSet::new();

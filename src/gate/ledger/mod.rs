@@ -17,7 +17,7 @@ pub use commit::{AuditLog, Recorded};
 pub use record::Ending;
 pub use webhooks::announce;
 
-use super::call::Call;
+use super::call::{Call, RunKind};
 use super::conversation::{self, Stored};
 use super::judge::Permit;
 use super::spend::{Holds, Spend};
@@ -37,17 +37,9 @@ use commit::{IfUnwritable, Posting, Record};
 #[must_use]
 pub struct Admission(());
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    Real,
-    /// Every commit is rolled back instead.
-    DryRun,
-}
-
-/// One call's account with the store.
+/// One call's account with the store. In a dry run, every commit is rolled back instead.
 pub struct Ledger {
     record: Arc<Record>,
-    mode: Mode,
     /// The time in its record, once it has one.
     time: Option<Time>,
     /// None until the call is admitted.
@@ -62,9 +54,9 @@ struct Receipt {
 }
 
 impl Ledger {
-    pub fn new(log: Arc<AuditLog>, call: &Call, mode: Mode) -> Self {
+    pub fn new(log: Arc<AuditLog>, call: &Call) -> Self {
         let record = Record { log, observation: call.observation.clone(), written: None.into() };
-        Self { record: Arc::new(record), mode, time: None, receipt: None }
+        Self { record: Arc::new(record), time: None, receipt: None }
     }
 
     /// What the call has committed. Once there is anything, it may have acted, and cannot start over.
@@ -229,7 +221,7 @@ impl Ledger {
         ending: &Ending,
         changes: Vec<Change>,
     ) -> Result<Recorded<()>> {
-        if self.mode == Mode::DryRun {
+        if state.kind == RunKind::Dry {
             state.roll_back();
             return Ok(Recorded::ready(()));
         }

@@ -173,6 +173,8 @@ pub struct Catalog {
     adapted: Option<Vec<Action>>,
     site: Site,
     upstream: Vec<Action>,
+    /// Where each of those is, once all are added.
+    upstream_places: HashMap<String, usize>,
     servers: Vec<Server>,
     tools: HashMap<ActionName, Arc<UpstreamTool>>,
 }
@@ -185,6 +187,7 @@ impl Catalog {
             adapted: None,
             site: Site::of(config),
             upstream: Vec::new(),
+            upstream_places: HashMap::new(),
             servers: Vec::new(),
             tools: HashMap::new(),
         };
@@ -200,6 +203,8 @@ impl Catalog {
             }
         }
         catalog.adapt_to_site()?;
+        catalog.upstream_places =
+            catalog.upstream.iter().map(|action| action.name.to_string()).zip(0..).collect();
         Ok(catalog)
     }
 
@@ -220,6 +225,7 @@ impl Catalog {
     }
 
     pub fn find(&self, name: &str) -> Option<&Action> {
-        self.actions().find(|action| *action.name == *name)
+        let upstream = self.upstream_places.get(name).and_then(|place| self.upstream.get(*place));
+        upstream.or_else(|| self.actions().find(|action| *action.name == *name))
     }
 }
