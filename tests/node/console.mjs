@@ -84,7 +84,7 @@ async function decide(agent, alice, bob) {
   const other = { ...mail, to: ["mallory@stranger.example"] };
   await alice.goto(await agent.refused("office.send_email", other));
   await press(alice, "Deny");
-  await sees(alice, "The call was not made");
+  await sees(alice, "this call runs only if a new answer allows it");
   await assert.rejects(agent.ok("office.send_email", other));
 }
 

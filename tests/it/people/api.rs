@@ -183,3 +183,22 @@ fn the_invariants_hold_with_the_api_under_a_permit_all() {
     assert!(site.text(OPERATOR, &["policy", "schema"]).contains(r#""api""#));
     assert!(site.line(OPERATOR, "policy prove").ok().to_string().contains("persons-only"));
 }
+
+#[test]
+fn an_approvers_message_is_in_the_envelope_of_the_call_that_it_allowed() {
+    let served = serve(Site::new());
+    let site = &served.site;
+    site.policy(
+        r#"forbid(principal, action == Action::"animus.subject.create", resource) unless { context has approval };"#,
+    );
+    let create = || {
+        request(&served, &api_token(&served, ALICE), "subject.create")
+            .json(&json!({"title": "t"}))
+            .answer()
+            .json()
+    };
+    let id = create()["error"]["details"]["interaction_id"].take();
+    call(&served, ALICE, "interactions.answer", json!({"id": id, "decision": "allow", "message": "once"}))
+        .ok();
+    assert_eq!(create()["approver_message"], "once");
+}

@@ -43,8 +43,10 @@ fn the_local_console_is_entered_once_and_takes_only_its_own_forms() {
     );
     send(&site, AGENT).denied_by(ASKS);
     assert_eq!([post(origin, token), post(origin, token)], [303; 2]);
-    assert!(get(&page).answer().text.contains("Allowed by"));
+    assert!(get(&page).answer().text.contains("may now be made once, exactly as shown, until"));
     send(&site, AGENT).ok();
+    let used = get(&page).answer().text;
+    assert!(used.contains("Allowed by") && used.contains("The call was made.") && !used.contains("may now"));
 
     let late =
         site.call(ALICE, "agent.ask", json!({"question": "Late?", "timeout_secs": 1})).err("unavailable");

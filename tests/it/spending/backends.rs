@@ -5,8 +5,8 @@ use serde_json::json;
 use super::{AGENT, answer, held, show};
 use crate::support::*;
 
-/// It logs each method. At its Nth start or `get` it exits if there is a file `fail-start-N` or
-/// `fail-get-N`, and waits while there is a file `stall-start-N` or `stall-get-N`.
+/// It logs each `start`, `get` and `write`. At its Nth `get` it exits if there is a file `fail-get-N`, and
+/// waits while there is a file `stall-get-N`, and so for the others.
 const BACKEND: &str = r#"
 reach() {
     echo "$1" >> log; point="$1-$(grep -cx "$1" log)"
@@ -94,6 +94,32 @@ fn an_approval_covers_the_retry_of_a_call_whose_backend_failed_before_the_write(
             );
             call().ok();
             assert_eq!((&show(&site, &id)["state"], count(), writes(&site)), (&json!("used"), json!(1), 1));
+        }
+    }
+}
+
+#[test]
+fn a_write_that_the_backend_made_is_never_reported_as_if_nothing_had_happened() {
+    for (table, flags) in [("last_seen_subjects", ""), ("audit", ""), ("idempotency", "--idempotency-key k")]
+    {
+        let site = site();
+        site.write("stall-write-1", "");
+        let outcome = std::thread::scope(|scope| {
+            let update =
+                scope.spawn(|| site.line(ALICE, &format!("subject update ticket:T-1 --title new {flags}")));
+            eventually("the wait", || site.path("stalled").exists().then_some(()));
+            site.write("ticket", site.read("ticket").replace("ready", "done"));
+            if table == "idempotency" {
+                site.break_inserts(table)
+            } else {
+                site.break_updates(table)
+            }
+            std::fs::remove_file(site.path("stall-write-1")).unwrap();
+            update.join().unwrap()
+        });
+        match table {
+            "idempotency" => outcome.fails("unavailable", "The call may have taken effect."),
+            _ => assert_eq!(outcome.ok()["result"]["status"], "done", "{table}"),
         }
     }
 }
