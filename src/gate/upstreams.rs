@@ -64,9 +64,9 @@ pub struct UpstreamRequest {
     pub paths: Vec<PathFacts>,
 }
 
-pub enum Delivery {
+pub enum Delivery<T = Reply> {
     /// The upstream got the call, or may have.
-    Sent(Result<Reply>),
+    Sent(Result<T>),
     /// It is certain that nothing reached the upstream.
     NotSent(Error),
     /// The upstream refused it unread, for a session that it no longer knows.

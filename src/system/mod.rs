@@ -1,5 +1,6 @@
 //! What the gateway needs of the machine and the network: processes, JSON-RPC, OAuth, telemetry.
 
+pub mod http_client;
 pub mod oauth;
 pub mod process;
 pub mod rpc;

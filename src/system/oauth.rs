@@ -5,13 +5,13 @@ pub mod code;
 use std::path::Path;
 use std::time::Duration;
 
-use reqwest::{Client, RequestBuilder, StatusCode, Url, redirect};
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
 
+use super::http_client;
 use crate::base::error::{Error, Result};
 use crate::base::{files, json, limits};
-use crate::model::config::web::{SecureUrl, is_loopback};
-use crate::system::rpc;
+use crate::model::config::web::SecureUrl;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -25,12 +25,8 @@ pub struct Discovered {
     pub authorization_endpoint: Option<String>,
 }
 
-/// A redirect could lead from https to http, so none is followed.
 pub fn client(url: &Url) -> Result<Client> {
-    let builder =
-        Client::builder().user_agent(rpc::USER_AGENT).timeout(TIMEOUT).redirect(redirect::Policy::none());
-    let builder = if url.host_str().is_some_and(is_loopback) { builder.no_proxy() } else { builder };
-    builder.build().map_err(unreachable)
+    http_client::builder(url).timeout(TIMEOUT).build().map_err(unreachable)
 }
 
 /// Reads the document of OpenID Connect, or else that of RFC 8414. It must name this issuer, or

@@ -12,7 +12,7 @@ use crate::model::identity::Party;
 #[derive(Clone)]
 pub struct Turns(Arc<Mutex<Queue>>);
 
-/// One of the places. Dropping it gives the place to the next waiter.
+/// One of the slots. Dropping it gives the slot to the next waiter.
 pub struct Turn(Option<Turns>);
 
 struct Queue {
@@ -23,8 +23,8 @@ struct Queue {
 }
 
 impl Turns {
-    pub fn new(places: usize) -> Self {
-        Self(Arc::new(Mutex::new(Queue { free: places, order: VecDeque::new(), waiting: HashMap::new() })))
+    pub fn new(slots: usize) -> Self {
+        Self(Arc::new(Mutex::new(Queue { free: slots, order: VecDeque::new(), waiting: HashMap::new() })))
     }
 
     /// Whether anyone but the caller has a handle to it, or a turn.
@@ -40,7 +40,7 @@ impl Turns {
         self.0.lock().waiting.values().flatten().filter(|waiter| !waiter.is_closed()).count()
     }
 
-    /// A place is free only while nobody waits, so this jumps no queue.
+    /// A slot is free only while nobody waits, so this jumps no queue.
     pub fn try_take(&self) -> Option<Turn> {
         self.take_free(&mut self.0.lock())
     }
@@ -73,7 +73,7 @@ impl Queue {
         if waiters.is_empty() {
             self.order.push_back(party.clone());
         }
-        // Callers that gave up would otherwise pile up behind a place that is held for long.
+        // Callers that gave up would otherwise pile up behind a slot that is held for long.
         if waiters.len() == waiters.capacity() {
             waiters.retain(|waiter| !waiter.is_closed());
         }

@@ -7,7 +7,6 @@ use reqwest::Url;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
 use super::credential::Credential;
-use super::failure::TransportError;
 use super::instance::UpstreamInstance;
 use super::masks::{Masks, Secrets};
 use crate::base::error::{Error, Result};
@@ -52,10 +51,5 @@ impl Address {
                 .as_deref(),
         );
         Ok(Arc::new(Self { url, headers, credential: credential.cloned(), masks: secrets.masks()?.into() }))
-    }
-
-    pub fn failed(&self, error: reqwest::Error) -> TransportError {
-        let cause = self.masks.error(&error);
-        if error.is_connect() { TransportError::NotSent(cause) } else { TransportError::Broken(cause) }
     }
 }

@@ -2,11 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::inbox::Response;
+use super::failure::Failed;
 use super::instance::UpstreamInstance;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::json::{self, RawObject};
-use crate::base::limits;
 use crate::gate::{Presentation, Reply, ReplyData};
 use crate::model::catalog::Offer;
 use crate::system::rpc::{RpcCode, RpcError};
@@ -14,32 +13,21 @@ use crate::system::rpc::{RpcCode, RpcError};
 /// Where an error's details hold the upstream's own JSON-RPC error.
 const OWN_ERROR: &str = "upstream_error";
 
+/// The result of one request.
+pub type Response = Result<RawObject, Failed>;
+
 pub fn reply(
     instance: &UpstreamInstance,
     offer: Offer,
-    response: Response,
+    result: RawObject,
     presentation: Presentation,
 ) -> Result<Reply> {
-    let result = match response {
-        Response::Result(result) if is_result_of(offer, &result) => result,
-        Response::Result(_) if offer == Offer::Tool => {
-            return Err(instance.failure("answered with something other than a tool's result"));
-        }
-        Response::Result(_) => {
-            return Err(instance
-                .failure(format_args!("answered {} with something other than its result", offer.method())));
-        }
-        Response::Failed(error) => return Err(error),
-        Response::Error(own) => return Err(refusal(instance, offer, own)),
-        Response::TooLong => {
-            return Err(limits::MESSAGE.exceeded("the upstream's result").with_code(ErrorCode::Unavailable));
-        }
-        Response::Unreadable => {
-            return Err(
-                instance.failure("sent an answer that cannot be read; the call may have taken effect")
-            );
-        }
-    };
+    if !is_result_of(offer, &result) {
+        return Err(instance.failure(match offer {
+            Offer::Tool => "answered with something other than a tool's result".to_owned(),
+            _ => format!("answered {} with something other than its result", offer.method()),
+        }));
+    }
     Ok(Reply {
         text: (presentation == Presentation::Text).then(|| text(&result.get("content")?)).flatten(),
         reported_failure: (result.get("isError") == Some(true))
@@ -64,21 +52,26 @@ fn is_result_of(offer: Offer, result: &RawObject) -> bool {
 }
 
 /// The error for a JSON-RPC error object.
-fn refusal(instance: &UpstreamInstance, offer: Offer, own: Value) -> Error {
-    let code = match own["code"].as_i64().map(RpcCode) {
-        Some(RpcCode::INVALID_PARAMS) => ErrorCode::InvalidInput,
-        Some(RpcCode::RESOURCE_NOT_FOUND) if offer.has_uri() => ErrorCode::NotFound,
-        _ => ErrorCode::Unavailable,
-    };
+pub fn refusal(instance: &UpstreamInstance, own: Value) -> Error {
+    let is_invalid = own["code"] == RpcCode::INVALID_PARAMS.0;
     instance
         .failure(format_args!("refused the call: {}", own["message"].as_str().unwrap_or_default()))
-        .with_code(code)
+        .with_code(if is_invalid { ErrorCode::InvalidInput } else { ErrorCode::Unavailable })
         .with_details(json!({OWN_ERROR: own}))
 }
 
 /// The upstream's own JSON-RPC error, if that is what this is.
+pub fn own_error(error: &Error) -> Option<&Value> {
+    error.details()?.get(OWN_ERROR)
+}
+
+pub fn has_own_code(error: &Error, code: RpcCode) -> bool {
+    own_error(error).is_some_and(|own| own["code"] == code.0)
+}
+
+/// As [`own_error`], for passing on to a client.
 pub fn protocol_error(error: &Error) -> Option<RpcError> {
-    json::typed(error.details()?.get(OWN_ERROR)?.clone()).ok()
+    json::typed(own_error(error)?.clone()).ok()
 }
 
 fn text(content: &Value) -> Option<String> {

@@ -2,25 +2,28 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::OptionFuture;
 use reqwest::header::{HeaderMap, HeaderName};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::answer::{Response, own_error};
 use super::credential::Credential;
-use super::failure::{Failure, TransportError, Unanswered};
-use super::inbox::{Expected, Inbox, Listener, Response};
+use super::failure::Failed;
+use super::inbox::{Inbox, Listener};
 use super::instance::{ProcessScope, UpstreamInstance};
 use super::remote::Endpoint as HttpEndpoint;
 use super::seed;
 use super::stdio::Pipe;
 use crate::base::error::{Error, Result};
 use crate::base::json::{Object, RawObject};
+use crate::gate::Delivery;
 use crate::model::config::upstream::Endpoint;
 use crate::system::rpc::{self, Id, Modes, Revision, headers};
 
@@ -39,6 +42,7 @@ pub struct Connection {
     transport: Transport,
     lifecycle: Lifecycle,
     stop: CancellationToken,
+    is_broken: Arc<AtomicBool>,
 }
 
 /// What a server says of itself.
@@ -94,17 +98,13 @@ impl Connection {
         let start =
             |lifecycle| Self::start(instance, scope, lifecycle).map_err(|error| unstarted(error.cause()));
         seed::prepare_folder(instance).await.map_err(|error| unstarted(error.cause()))?;
-        let mut first = start(Lifecycle::Session)?;
-        let Err(failure) = first.handshake().await else { return Ok(first) };
-        if let Failure::Unanswered(Unanswered::Unauthorized) = failure {
-            first.stop.cancel();
-            return Err(instance.refused_credential());
-        }
-        let error = unstarted(&first.with_stderr(&failure.cause()).await);
-        let may_be_newer = matches!(
-            (&failure, &first.transport),
-            (Failure::Refused(_), _) | (Failure::Unanswered(Unanswered::Broken(_)), Transport::Http(_))
-        );
+        let (mut first, began) = (start(Lifecycle::Session)?, Instant::now());
+        let Err(failed) = first.handshake().await else { return Ok(first) };
+        // A newer server refuses `initialize` at once: with an error, or over HTTP with a status.
+        let may_be_newer = matches!(failed, Delivery::Sent(_))
+            && began.elapsed() < first.start_timeout()
+            && (!first.is_broken() || matches!(first.transport, Transport::Http(_)));
+        let error = first.own_failure("did not start", &failed).await;
         first.stop.cancel();
         if may_be_newer {
             let mut second = start(Lifecycle::PerRequest)?;
@@ -132,10 +132,11 @@ impl Connection {
             transport,
             lifecycle,
             stop: scope.stop,
+            is_broken: Arc::default(),
         })
     }
 
-    async fn handshake(&mut self) -> Result<(), Failure> {
+    async fn handshake(&mut self) -> Result<(), Failed> {
         let newest = Revision::NEWEST.to_string();
         if self.lifecycle == Lifecycle::PerRequest {
             self.settle_version(newest.as_str());
@@ -143,25 +144,25 @@ impl Connection {
             self.greeting = Greeting::of(&found).into();
             let shared =
                 found.get::<Vec<String>>("supportedVersions").is_some_and(|all| all.contains(&newest));
-            return shared
+            return Ok(shared
                 .then_some(())
-                .ok_or_else(|| Failure::Refused("it knows no revision that we do".to_owned()));
+                .ok_or_else(|| self.instance.failure("knows no revision that we do"))?);
         }
         let hello = json!({"protocolVersion": Revision::NEWEST_WITH_SESSIONS, "capabilities": self.modes().capabilities(), "clientInfo": rpc::implementation()});
         let found = self.ask("initialize", hello).await?;
         self.greeting = Greeting::of(&found).into();
         let version = found.get::<String>("protocolVersion");
-        self.settle_version(&version.ok_or_else(|| Failure::Refused("it names no revision".to_owned()))?);
+        self.settle_version(&version.ok_or_else(|| self.instance.failure("names no revision of MCP"))?);
         self.notify("notifications/initialized", &json!({}), self.start_timeout())
             .await
-            .map_err(Failure::Unanswered)?;
+            .map_err(|failed| self.broken(&failed))?;
         if let Transport::Http(http) = &self.transport {
             tokio::spawn(self.stop.clone().run_until_cancelled_owned(Arc::clone(http).listen()));
         }
         Ok(())
     }
 
-    /// The questions that the gateway takes, whichever client its calls will be for.
+    /// The elicitations that the gateway takes, whichever client its calls will be for.
     fn modes(&self) -> Modes {
         if self.instance.upstream.elicitation { Modes::ALL } else { Modes::default() }
     }
@@ -189,7 +190,7 @@ impl Connection {
     }
 
     /// A request of the gateway's own.
-    pub async fn ask(&self, method: &'static str, params: Value) -> Result<RawObject, Failure> {
+    pub async fn ask(&self, method: &'static str, params: Value) -> Response {
         let exchange = Exchange {
             method,
             params,
@@ -201,35 +202,22 @@ impl Connection {
             silence: self.start_timeout(),
             longest: self.start_timeout(),
         };
-        match self.exchange(exchange).await.map_err(Failure::Unanswered)? {
-            Response::Result(result) => Ok(result),
-            Response::Error(error) => {
-                Err(Failure::Refused(error["message"].as_str().unwrap_or_default().to_owned()))
-            }
-            Response::TooLong | Response::Unreadable | Response::Failed(_) => {
-                Err(Failure::Refused("its answer cannot be read".to_owned()))
-            }
-        }
+        self.exchange(exchange).await
     }
 
     /// Sends the request, once, and waits for its response.
-    pub async fn exchange(&self, exchange: Exchange<'_, impl Serialize>) -> Result<Response, Unanswered> {
+    pub async fn exchange(&self, exchange: Exchange<'_, impl Serialize>) -> Response {
         let Exchange { method, params, mut meta, routing, credential, listener, cancel, silence, longest } =
             exchange;
+        let not_sent = |error| self.broken(&Delivery::NotSent(error));
         let address = match &self.transport {
             Transport::Stdio(_) => None,
-            Transport::Http(http) => {
-                Some(http.address_for(credential).map_err(|error| Unanswered::NotSent(error.to_string()))?)
-            }
+            Transport::Http(http) => Some(http.address_for(credential).map_err(not_sent)?),
         };
         let masks = address.as_ref().map(|address| Arc::clone(&address.masks));
-        let latest = Instant::now() + longest;
         let takes_progress = method == "tools/call" || listener.progress.is_some();
         let modes = listener.asker.as_ref().map_or(self.modes(), |asker| asker.modes);
-        let mut expected = self
-            .inbox
-            .expect(listener, masks)
-            .ok_or_else(|| Unanswered::NotSent("it has stopped".to_owned()))?;
+        let mut expected = self.inbox.expect(listener, masks).ok_or_else(|| not_sent(stopped()))?;
         let mut more = HeaderMap::new();
         if takes_progress {
             meta.insert("progressToken".to_owned(), json!(expected.id));
@@ -246,58 +234,45 @@ impl Connection {
                 |name| Some((HeaderName::from_static(name), meta.get(name)?.as_str()?.try_into().ok()?));
             more.extend(rpc::TRACE_KEYS.into_iter().filter_map(traced));
         }
-        let message = rpc::request(&expected.id, method, &WithMeta { params, meta });
-        let message = message.map_err(|error| Unanswered::NotSent(error.to_string()))?;
-        let receiving = match &self.transport {
+        let message = rpc::request(&expected.id, method, &WithMeta { params, meta }).map_err(not_sent)?;
+        let (began, first_limit) = (Instant::now(), silence.min(longest));
+        // An HTTP request's own response must be read for anything to arrive.
+        let mut receiving = match &self.transport {
             // Cancelling a write halfway would end the server for its other callers too.
-            Transport::Stdio(pipe) => match timeout(silence.min(longest), pipe.send(&message)).await {
-                Ok(sent) => sent.map(|()| None)?,
-                Err(_) if longest < silence => return Err(Unanswered::TookTooLong),
-                Err(_) => return Err(Unanswered::Silent),
-            },
+            Transport::Stdio(pipe) => {
+                let sent =
+                    timeout(first_limit, pipe.send(&message)).await.map_err(|_| self.late(first_limit))?;
+                sent.map(|()| None).map_err(|failed| self.broken(&failed))?
+            }
             Transport::Http(http) => {
                 let id = Some(expected.id.clone());
                 address.map(|address| Arc::clone(http).post(address, message, more, id).boxed())
             }
         };
-        self.wait(&mut expected, receiving, &cancel, silence, latest).await
-    }
-
-    /// `receiving` is an HTTP request's own response, which must be read for anything to arrive.
-    async fn wait(
-        &self,
-        expected: &mut Expected<'_>,
-        mut receiving: Option<BoxFuture<'static, Result<(), TransportError>>>,
-        cancel: &CancellationToken,
-        silence: Duration,
-        latest: Instant,
-    ) -> Result<Response, Unanswered> {
-        let unanswered = loop {
-            let deadline = latest.min(expected.last_heard() + silence);
-            let ended = futures::future::OptionFuture::from(receiving.as_mut());
+        let error = loop {
+            let deadline = (began + longest).min(expected.last_heard() + silence);
             tokio::select! {
                 biased;
                 response = &mut expected.response => {
                     receiving.map(|rest| tokio::spawn(timeout(TO_TIDY, rest)));
-                    return response.map_err(|_| Unanswered::Broken("it has stopped".to_owned()));
+                    return response.map_err(|_| self.broken(&stopped().into()))?;
                 }
-                () = cancel.cancelled() => break Unanswered::Cancelled,
+                () = cancel.cancelled() => break Error::cancelled(),
                 () = sleep_until(deadline) => match Instant::now() {
-                    now if now >= latest => break Unanswered::TookTooLong,
-                    now if now >= expected.last_heard() + silence => break Unanswered::Silent,
+                    now if now >= began + longest => break self.late(longest),
+                    now if now >= expected.last_heard() + silence => break self.late(silence),
                     _ => {}
                 },
                 // Last, because a flood of events would use up the task's turn before a timer is looked at.
-                Some(ended) = ended => return match (expected.response.try_recv(), ended) {
-                    (Ok(response), _) => Ok(response),
-                    (_, Err(TransportError::TooLong)) => Ok(Response::TooLong),
-                    (_, Err(error)) => Err(error.into()),
-                    (_, Ok(())) => Err(Unanswered::Broken("its response holds no answer".to_owned())),
-                },
+                Some(ended) = OptionFuture::from(receiving.as_mut()) => {
+                    let no_answer = || Error::unavailable("its response holds no answer").into();
+                    let failed = |_| self.broken(&ended.err().unwrap_or_else(no_answer));
+                    return expected.response.try_recv().map_err(failed)?;
+                }
             }
         };
         self.cancel(&expected.id).await;
-        Err(unanswered)
+        Err(error.into())
     }
 
     async fn cancel(&self, id: &Id) {
@@ -307,9 +282,8 @@ impl Connection {
         }
     }
 
-    async fn notify(&self, method: &str, params: &Value, within: Duration) -> Result<(), Unanswered> {
-        let message =
-            rpc::notification(method, params).map_err(|error| Unanswered::NotSent(error.to_string()))?;
+    async fn notify(&self, method: &str, params: &Value, within: Duration) -> Result<(), Failed> {
+        let message = rpc::notification(method, params)?;
         let sent = match &self.transport {
             Transport::Stdio(pipe) => timeout(within, pipe.send(&message)).await,
             Transport::Http(http) => {
@@ -317,12 +291,55 @@ impl Connection {
                     .await
             }
         };
-        Ok(sent.map_err(|_| Unanswered::Silent)??)
+        sent.map_err(|_| Error::unavailable("it did not answer"))?
     }
 
-    /// The error for any caller, with the cause and the end of the server's stderr for the operator.
-    pub async fn failure(&self, what: &str, cause: &str) -> Error {
-        self.instance.failure_because(what, self.with_stderr(cause).await)
+    /// Whether later calls should get another connection. An answer that is refused breaks nothing.
+    pub fn is_broken(&self) -> bool {
+        self.is_broken.load(Ordering::Relaxed)
+    }
+
+    /// What a transport says may show the host's addresses, so it becomes the cause, for the operator.
+    fn broken(&self, failed: &Failed) -> Failed {
+        self.is_broken.store(true, Ordering::Relaxed);
+        let what = match failed {
+            Delivery::Sent(_) => "failed before it answered",
+            Delivery::NotSent(_) => "did not take the call",
+            Delivery::SessionLost(_) => "keeps forgetting our session",
+        };
+        failed.with_error(self.instance.failure(what).because(failed.error()))
+    }
+
+    pub fn late(&self, limit: Duration) -> Error {
+        self.is_broken.store(true, Ordering::Relaxed);
+        self.instance.failure(format_args!("did not answer within {} s", limit.as_secs()))
+    }
+
+    /// The error for a client's call. It always says whether the call may have run.
+    pub async fn call_failure(&self, failed: &Failed) -> Error {
+        let error = failed.error();
+        let effect = match failed {
+            Delivery::Sent(_) => "the call may have taken effect",
+            Delivery::NotSent(_) | Delivery::SessionLost(_) => "nothing was done",
+        };
+        let told = Error::new(error.code(), format!("{}; {effect}", error.message().trim_end_matches('.')));
+        match error.details() {
+            Some(details) => told.with_details(details.clone()),
+            None if error.cause() == error.message() => told,
+            None => told.clone().because(format!("{told}: {}", self.with_stderr(error.cause()).await)),
+        }
+    }
+
+    /// The error for a request of the gateway's own. What the server said is for the operator.
+    pub async fn own_failure(&self, what: &str, failed: &Failed) -> Error {
+        let own_words = own_error(failed.error()).map(|own| own["message"].as_str().unwrap_or_default());
+        match failed {
+            _ if own_words.is_some() || self.is_broken() => {}
+            Delivery::Sent(Err(error)) => return error.clone(),
+            _ => return self.call_failure(failed).await,
+        }
+        let cause = self.with_stderr(own_words.unwrap_or(failed.error().cause())).await;
+        self.instance.failure_because(what, cause)
     }
 
     async fn with_stderr(&self, cause: &str) -> String {
@@ -332,6 +349,10 @@ impl Connection {
             tail => format!("{cause}; its stderr ends: {tail}"),
         }
     }
+}
+
+fn stopped() -> Error {
+    Error::unavailable("it has stopped")
 }
 
 impl Greeting {

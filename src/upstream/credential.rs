@@ -25,24 +25,12 @@ impl Credential {
         Arc::new(Self { secret, holder: None, place: None, renew_at: None, is_refused: false.into() })
     }
 
-    pub fn stored(secret: Secret, place: CredentialPlace) -> Arc<Self> {
-        Arc::new(Self { secret, holder: None, place: Some(place), renew_at: None, is_refused: false.into() })
+    pub fn stored(secret: Secret, place: CredentialPlace, renew_at: Option<Instant>) -> Arc<Self> {
+        Arc::new(Self { secret, holder: None, place: Some(place), renew_at, is_refused: false.into() })
     }
 
-    pub fn stored_until(secret: Secret, place: CredentialPlace, renew_at: Instant) -> Arc<Self> {
-        Arc::new(Self {
-            secret,
-            holder: None,
-            place: Some(place),
-            renew_at: Some(renew_at),
-            is_refused: false.into(),
-        })
-    }
-
-    /// An expiry is in whole seconds, so the life may be up to one shorter than it is said to be.
     pub fn expiring(secret: Secret, holder: blake3::Hash, from: Instant, life: Duration) -> Arc<Self> {
-        let life = life.saturating_sub(Duration::from_secs(1));
-        let renew_at = Some(from + life - (life / 5).min(LONGEST_MARGIN));
+        let renew_at = Some(from + until_renewal(life));
         Arc::new(Self { secret, holder: Some(holder), place: None, renew_at, is_refused: false.into() })
     }
 
@@ -62,6 +50,12 @@ impl Credential {
     pub fn note_refusal(&self) {
         self.is_refused.store(true, Ordering::Relaxed);
     }
+}
+
+/// An expiry is in whole seconds, so the life may be up to one shorter than it is said to be.
+pub fn until_renewal(life: Duration) -> Duration {
+    let life = life.saturating_sub(Duration::from_secs(1));
+    life - (life / 5).min(LONGEST_MARGIN)
 }
 
 impl PartialEq for Credential {

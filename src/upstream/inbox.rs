@@ -14,30 +14,21 @@ use serde_json::{Value, json};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::Instant;
 
+use super::answer::{self, Response};
 use super::instance::UpstreamInstance;
 use super::masks::Masks;
 use super::subscribers::Subscribers;
-use crate::base::error::Error;
+use crate::base::error::{Error, ErrorCode};
 use crate::base::json::{self, Object, RawObject};
 use crate::base::limits;
 use crate::gate::{Asker, Progress};
 use crate::system::rpc::{self, Envelope, Id, Line, RpcCode, RpcError};
 
-/// How many questions one connection may have before clients.
-const MOST_QUESTIONS: usize = 16;
-
-pub enum Response {
-    Result(RawObject),
-    /// The upstream's own JSON-RPC error.
-    Error(Value),
-    TooLong,
-    Unreadable,
-    /// The gateway could not go on with what the upstream began.
-    Failed(Error),
-}
+/// How many elicitations one connection may have before clients.
+const MOST_ELICITATIONS: usize = 16;
 
 /// The reply to a request of the upstream's.
-pub enum Owed {
+pub enum PendingReply {
     Now(Vec<u8>),
     Later(BoxFuture<'static, Option<Vec<u8>>>),
 }
@@ -55,7 +46,7 @@ pub struct Inbox {
     last_id: AtomicU64,
     listing_changed: AtomicBool,
     instance: UpstreamInstance,
-    questions: Arc<Semaphore>,
+    elicitation_slots: Arc<Semaphore>,
     pub subscribers: Subscribers,
     /// For the secrets that the connection was opened with.
     pub masks: Arc<Masks>,
@@ -65,8 +56,8 @@ struct Pending {
     response: oneshot::Sender<Response>,
     listener: Listener,
     last_heard: Instant,
-    /// How many of its questions are before its client. Meanwhile the server is not silent.
-    questions: usize,
+    /// How many of its elicitations are before its client. Meanwhile the server is not silent.
+    open_elicitations: usize,
     /// For those that this request was sent with.
     masks: Option<Arc<Masks>>,
 }
@@ -96,7 +87,7 @@ impl Inbox {
             last_id: AtomicU64::new(0),
             listing_changed: AtomicBool::new(false),
             instance: instance.clone(),
-            questions: Semaphore::new(MOST_QUESTIONS).into(),
+            elicitation_slots: Semaphore::new(MOST_ELICITATIONS).into(),
             subscribers: Subscribers::default(),
             masks,
         })
@@ -107,7 +98,8 @@ impl Inbox {
         let id = Id::Number((self.last_id.fetch_add(1, Ordering::Relaxed) + 1).into());
         let (sender, response) = oneshot::channel();
         let masks = masks.filter(|masks| !Arc::ptr_eq(masks, &self.masks));
-        let pending = Pending { response: sender, listener, last_heard: Instant::now(), questions: 0, masks };
+        let pending =
+            Pending { response: sender, listener, last_heard: Instant::now(), open_elicitations: 0, masks };
         self.pending.lock().as_mut()?.insert(id.clone(), pending);
         Some(Expected { inbox: self, id, response })
     }
@@ -132,9 +124,9 @@ impl Inbox {
     }
 
     /// Takes one message. `origin` is the request on whose own stream it came.
-    pub async fn receive(self: &Arc<Self>, line: Line, origin: Option<&Id>) -> Option<Owed> {
+    pub async fn receive(self: &Arc<Self>, line: Line, origin: Option<&Id>) -> Option<PendingReply> {
         match line {
-            Line::TooLong(envelope) => self.fail(envelope, origin, Response::TooLong),
+            Line::TooLong(envelope) => self.fail(envelope, origin, too_long()),
             Line::Whole(bytes) if bytes.len() <= limits::SMALL_MESSAGE => self.sort(&bytes, origin),
             Line::Whole(bytes) => {
                 let (inbox, origin) = (Arc::clone(self), origin.cloned());
@@ -143,24 +135,26 @@ impl Inbox {
         }
     }
 
-    fn sort(self: &Arc<Self>, bytes: &[u8], origin: Option<&Id>) -> Option<Owed> {
+    fn sort(self: &Arc<Self>, bytes: &[u8], origin: Option<&Id>) -> Option<PendingReply> {
         let bytes = json::mended(bytes);
         // Servers print banners and logs on stdout too.
         let Ok(message) = serde_json::from_slice::<Message<'_>>(&bytes) else {
             tracing::debug!("an upstream sent a line that cannot be read as a message");
-            return self.fail(Envelope::of(&bytes), origin, Response::Unreadable);
+            return self.fail(Envelope::of(&bytes), origin, self.unreadable());
         };
         match (message.method.as_deref(), message.id) {
-            (Some("ping"), Some(id)) => return rpc::success(&id, &json!({})).ok().map(Owed::Now),
+            (Some("ping"), Some(id)) => return rpc::success(&id, &json!({})).ok().map(PendingReply::Now),
             (Some("elicitation/create"), Some(id)) if self.instance.upstream.elicitation => {
-                return self.pass_on_question(&id, message.params, origin).or_else(|| {
+                return self.pass_on_elicitation(&id, message.params, origin).or_else(|| {
                     let why = "the question is too long, or there is no one call that it belongs to";
-                    rpc::failure(Some(&id), &RpcError::new(RpcCode::INVALID_REQUEST, why)).ok().map(Owed::Now)
+                    rpc::failure(Some(&id), &RpcError::new(RpcCode::INVALID_REQUEST, why))
+                        .ok()
+                        .map(PendingReply::Now)
                 });
             }
             (Some(_), Some(id)) => {
                 let refusal = RpcError::new(RpcCode::METHOD_NOT_FOUND, "this client does not offer that");
-                return rpc::failure(Some(&id), &refusal).ok().map(Owed::Now);
+                return rpc::failure(Some(&id), &refusal).ok().map(PendingReply::Now);
             }
             (Some("notifications/tools/list_changed" | "notifications/prompts/list_changed"), None) => {
                 self.listing_changed.store(true, Ordering::Relaxed)
@@ -169,7 +163,7 @@ impl Inbox {
                 self.instance.announce_changed_resources()
             }
             (Some("notifications/resources/updated"), None) => {
-                self.subscribers.tell(self.small(message.params?)?["uri"].as_str()?)
+                self.subscribers.notify(self.small(message.params?)?["uri"].as_str()?)
             }
             (Some("notifications/subscriptions/acknowledged"), None) => self.acknowledge(message.params?)?,
             (Some("notifications/progress"), None) => self.report(message.params?)?,
@@ -179,15 +173,15 @@ impl Inbox {
         None
     }
 
-    /// A question belongs to the call on whose stream it came, or else to the only call in flight.
-    fn pass_on_question(
+    /// An elicitation belongs to the call on whose stream it came, or else to the only call in flight.
+    fn pass_on_elicitation(
         self: &Arc<Self>,
         id: &Id,
         params: Option<&RawValue>,
         origin: Option<&Id>,
-    ) -> Option<Owed> {
+    ) -> Option<PendingReply> {
         let mut params = self.small(params?).filter(Value::is_object)?;
-        let place = Arc::clone(&self.questions).try_acquire_owned().ok()?;
+        let slot = Arc::clone(&self.elicitation_slots).try_acquire_owned().ok()?;
         let mut all = self.pending.lock();
         let may_ask = |(call, pending): &(&Id, &mut Pending)| {
             pending.listener.asker.is_some() && origin.is_none_or(|origin| origin == *call)
@@ -196,13 +190,14 @@ impl Inbox {
         let (call, pending) = calls.next().filter(|_| calls.next().is_none())?;
         pending.masks.as_ref().inspect(|masks| masks.value(&mut params));
         let (params, asker) = (json::typed(params).ok()?, pending.listener.asker.clone()?);
-        pending.questions += 1;
+        pending.open_elicitations += 1;
         let (inbox, call, id) = (Arc::clone(self), call.clone(), id.clone());
         let reply = async move {
             let answer = asker.ask(params).await;
-            drop(place);
+            drop(slot);
             if let Some(pending) = inbox.pending.lock().as_mut()?.get_mut(&call) {
-                (pending.questions, pending.last_heard) = (pending.questions - 1, Instant::now());
+                (pending.open_elicitations, pending.last_heard) =
+                    (pending.open_elicitations - 1, Instant::now());
             }
             // The reason may name policies and earlier calls, which are not the upstream's to know.
             let refusal =
@@ -211,7 +206,7 @@ impl Inbox {
                 .map_or_else(|_| rpc::failure(Some(&id), &refusal), |answer| rpc::success(&id, &answer))
                 .ok()
         };
-        Some(Owed::Later(reply.boxed()))
+        Some(PendingReply::Later(reply.boxed()))
     }
 
     fn small(&self, params: &RawValue) -> Option<Value> {
@@ -231,16 +226,20 @@ impl Inbox {
         let response = match (result, error) {
             (_, Some(error)) => self.masks.parse(error).map(|mut error| {
                 own.inspect(|masks| masks.value(&mut error));
-                Response::Error(error)
+                Err(answer::refusal(&self.instance, error).into())
             }),
             (Some(result), None) => own
                 .iter()
                 .chain([&self.masks])
                 .try_fold(result, |result, masks| masks.members(result))
-                .map(Response::Result),
+                .map(Ok),
             (None, None) => None,
         };
-        response.unwrap_or(Response::Unreadable)
+        response.unwrap_or_else(|| Err(self.unreadable().into()))
+    }
+
+    pub fn unreadable(&self) -> Error {
+        self.instance.failure("sent an answer that cannot be read")
     }
 
     fn masks_of(&self, id: &Id) -> Option<Arc<Masks>> {
@@ -264,21 +263,25 @@ impl Inbox {
         Some(())
     }
 
-    fn fail(&self, envelope: Envelope, origin: Option<&Id>, response: Response) -> Option<Owed> {
-        self.respond(envelope.id.as_ref().or(origin).filter(|_| !envelope.has_method)?, response);
+    fn fail(&self, envelope: Envelope, origin: Option<&Id>, error: Error) -> Option<PendingReply> {
+        self.respond(envelope.id.as_ref().or(origin).filter(|_| !envelope.has_method)?, Err(error.into()));
         None
     }
 
-    fn respond(&self, id: &Id, response: Response) {
+    pub fn respond(&self, id: &Id, response: Response) {
         let pending = self.pending.lock().as_mut().and_then(|pending| pending.remove(id));
         // Its call may have been cancelled meanwhile.
         let _ = pending.map(|pending| pending.response.send(response));
     }
 }
 
-impl Owed {
+pub fn too_long() -> Error {
+    limits::MESSAGE.exceeded("the upstream's result").with_code(ErrorCode::Unavailable)
+}
+
+impl PendingReply {
     /// A reply that has to wait for a client does not hold up the reader.
-    pub async fn pay<Sent: Future<Output = ()> + Send>(
+    pub async fn send<Sent: Future<Output = ()> + Send>(
         self,
         send: impl FnOnce(Vec<u8>) -> Sent + Send + 'static,
     ) {
@@ -300,7 +303,7 @@ impl Expected<'_> {
         pending
             .as_ref()
             .and_then(|pending| pending.get(&self.id))
-            .filter(|own| own.questions == 0)
+            .filter(|own| own.open_elicitations == 0)
             .map_or_else(Instant::now, |own| own.last_heard)
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use reqwest::Client;
+use reqwest::{Client, Url};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -19,6 +19,7 @@ use crate::model::config::credential::CredentialSource;
 use crate::model::config::upstream::{PARTITION_DIR, Served, Tenancy, Upstream, UpstreamName};
 use crate::model::identity::{Account, Party, TenantId};
 use crate::store::vault::Vault;
+use crate::system::http_client;
 
 /// Only so many remote sessions keep a stream open to hear of changed tools. The others find out
 /// when they next read the list.
@@ -36,6 +37,7 @@ pub struct Host {
     resource_changes: Mutex<HashMap<Option<Account>, watch::Sender<()>>>,
     /// A session costs little because all of them share its sockets and its TLS settings.
     client: OnceLock<Result<Client>>,
+    loopback_client: OnceLock<Result<Client>>,
 }
 
 #[derive(Clone)]
@@ -67,6 +69,7 @@ impl Host {
             variables: variables.into(),
             resource_changes: Mutex::default(),
             client: OnceLock::new(),
+            loopback_client: OnceLock::new(),
         })
     }
 
@@ -76,15 +79,9 @@ impl Host {
         watched.entry(owner.cloned()).or_default().subscribe()
     }
 
-    /// A redirect would take the headers to an address that the config does not name.
-    pub fn client(&self) -> Result<Client> {
-        let build = || {
-            let client = Client::builder()
-                .user_agent(crate::system::rpc::USER_AGENT)
-                .redirect(reqwest::redirect::Policy::none());
-            client.build().map_err(Error::unavailable)
-        };
-        self.client.get_or_init(build).clone()
+    pub fn client(&self, url: &Url) -> Result<Client> {
+        let shared = if http_client::is_direct(url) { &self.loopback_client } else { &self.client };
+        shared.get_or_init(|| http_client::builder(url).build().map_err(Error::unavailable)).clone()
     }
 }
 
@@ -141,12 +138,16 @@ impl UpstreamInstance {
     pub fn connection_key(&self) -> ConnectionKey {
         let holder =
             self.upstream.program().and(self.credential.as_ref()).and_then(|credential| credential.holder);
-        ConnectionKey(self.key.clone(), self.owner.clone().filter(|_| self.parts_accounts()), holder)
+        ConnectionKey(
+            self.key.clone(),
+            self.owner.clone().filter(|_| self.needs_connection_per_account()),
+            holder,
+        )
     }
 
-    /// A shared remote server has a session for each account. A server that asks questions has a
-    /// process for each too, because a question does not say which call it belongs to.
-    fn parts_accounts(&self) -> bool {
+    /// A shared remote server has a session for each account. A server that elicits has a
+    /// process for each too, because an elicitation does not say which call it belongs to.
+    fn needs_connection_per_account(&self) -> bool {
         self.upstream.elicitation
             || (self.upstream.tenancy == Tenancy::Shared && self.upstream.program().is_none())
     }
@@ -154,7 +155,7 @@ impl UpstreamInstance {
     /// On a connection that accounts share, nobody knows whose call caused it, so nobody is told.
     pub fn announce_changed_resources(&self) {
         if self.upstream.serves(Served::Resources)
-            && (self.upstream.tenancy == Tenancy::Partitioned || self.parts_accounts())
+            && (self.upstream.tenancy == Tenancy::Partitioned || self.needs_connection_per_account())
         {
             self.host.resource_changes.lock().get(&self.owner).inspect(|changes| changes.send_replace(()));
         }
@@ -189,7 +190,7 @@ impl UpstreamInstance {
             Some(CredentialSource::Secret) => {
                 "refused the stored credential (401); store another with `animus credential set`"
             }
-            Some(_) => "refused the token that the gateway got for it (401); nothing was done",
+            Some(_) => "refused the token that the gateway got for it (401)",
             None => "asks for a credential (401); the operator sets one in its `headers`, or gives it a `credential`",
         })
     }

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::answer::own_error;
 use super::connection::Connection;
-use super::failure::{Failure, Unanswered};
-use super::pages::Pages;
+use super::pages;
 use crate::base::error::{Error, Result};
 use crate::base::json;
 use crate::base::newtypes::clip;
@@ -23,12 +23,12 @@ const ANNOTATIONS: [&str; 5] =
 /// What comes before a prompt's name, among those of tools.
 pub const PROMPTS: &str = "prompts.";
 /// How long a list of tools is believed, for servers that change it without saying so.
-const STANDS: Duration = Duration::from_secs(10);
+const FRESH_FOR: Duration = Duration::from_secs(10);
 
 /// A connection's list of tools, as last read.
 #[derive(Default)]
-pub struct KeptListing {
-    kept: Mutex<Option<(Instant, Arc<Listing>)>>,
+pub struct ListingCache {
+    cached: Mutex<Option<(Instant, Arc<Listing>)>>,
     reading: tokio::sync::Mutex<()>,
 }
 
@@ -41,13 +41,13 @@ pub struct Listing {
     pub faulty: BTreeMap<String, String>,
 }
 
-impl KeptListing {
+impl ListingCache {
     /// The list, unless it must be read again.
     pub fn fresh(&self, connection: &Connection) -> Option<Arc<Listing>> {
-        let mut kept = self.kept.lock();
+        let mut cached = self.cached.lock();
         let changed = connection.inbox.listing_changed().load(Ordering::Relaxed);
-        kept.take_if(|(read, _)| changed || read.elapsed() >= STANDS);
-        kept.as_ref().map(|(_, listing)| Arc::clone(listing))
+        cached.take_if(|(read, _)| changed || read.elapsed() >= FRESH_FOR);
+        cached.as_ref().map(|(_, listing)| Arc::clone(listing))
     }
 
     /// The server's tools as it now describes them. `share` may give an equal list that others have.
@@ -64,7 +64,7 @@ impl KeptListing {
         let listing = timeout(connection.start_timeout(), Listing::read(connection)).await;
         let listing =
             share(listing.map_err(|_| connection.instance.failure("did not list its tools in time"))??);
-        *self.kept.lock() = Some((Instant::now(), Arc::clone(&listing)));
+        *self.cached.lock() = Some((Instant::now(), Arc::clone(&listing)));
         Ok(listing)
     }
 }
@@ -125,20 +125,11 @@ pub async fn all(connection: &Connection, method: &'static str, member: &'static
     let instance = &connection.instance;
     let capabilities = &connection.greeting.capabilities;
     let is_promised = capabilities.contains(member) || (member == "tools" && capabilities.is_empty());
-    let mut pages = Pages::new(instance, member);
-    while let Some(params) = pages.next() {
-        match connection.ask(method, params).await {
-            Ok(page) => pages.add(&page)?,
-            Err(Failure::Refused(_)) if pages.may_have_ended() || !is_promised => break,
-            Err(Failure::Unanswered(Unanswered::Unauthorized)) => return Err(instance.refused_credential()),
-            Err(failure) => {
-                return Err(connection
-                    .failure(&format!("did not list its {member}"), &failure.cause())
-                    .await);
-            }
-        }
+    match pages::read_all(instance, member, |params| connection.ask(method, params)).await {
+        Ok(items) => Ok(items),
+        Err(failed) if !is_promised && own_error(failed.error()).is_some() => Ok(Vec::new()),
+        Err(failed) => Err(connection.own_failure(&format!("did not list its {member}"), &failed).await),
     }
-    Ok(pages.items)
 }
 
 /// Of the annotations, only those that MCP defines are pinned, so a server may add others.

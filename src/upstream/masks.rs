@@ -10,8 +10,9 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::credential::Credential;
 use crate::base::error::{Error, Result};
 use crate::base::json::RawObject;
+use crate::base::newtypes::clip;
 use crate::base::secret::Secret;
-use crate::model::config::credential::CREDENTIAL;
+use crate::model::config::credential::{CREDENTIAL, TokenSource};
 
 /// Masking anything shorter would garble results, and would not keep it secret.
 const SHORTEST_MASKED: usize = 6;
@@ -65,6 +66,11 @@ impl Secrets {
             rest = after;
         }
         Ok(text + &literal(rest)?)
+    }
+
+    pub fn client_secret(&mut self, source: &TokenSource) -> Result<Option<Secret>> {
+        let expand = |template: &String| self.expand(template, |text| Ok(text.to_owned()), str::to_owned);
+        Ok(source.client_secret.as_ref().map(expand).transpose()?.map(Secret::from))
     }
 
     pub fn add(&mut self, hidden: &str, shown: &str) {
@@ -142,9 +148,9 @@ impl Masks {
 
     /// The first cause of an error, which is where a transport says what went wrong. The errors around
     /// it speak of the library's own parts.
-    pub fn error(&self, error: &dyn std::error::Error) -> String {
+    pub fn error(&self, error: &dyn std::error::Error) -> Error {
         let first = std::iter::successors(error.source(), |error| error.source()).last();
         let text = first.map_or_else(|| error.to_string(), ToString::to_string);
-        crate::base::newtypes::clip(&self.text(&text), 1024).to_owned()
+        Error::unavailable(clip(&self.text(&text), 1024))
     }
 }

@@ -1,15 +1,16 @@
 //! One cleared call on its way. It may take several requests.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use reqwest::header::HeaderMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::answer::Response;
 use super::connection::{Connection, Exchange};
 use super::credential::Credential;
-use super::failure::Unanswered;
-use super::inbox::{Listener, Response};
+use super::inbox::Listener;
 use crate::gate::Cleared;
 use crate::model::catalog::UpstreamTool;
 use crate::system::rpc::headers;
@@ -18,11 +19,13 @@ pub struct Outgoing<'a> {
     pub connection: &'a Connection,
     pub cleared: &'a Cleared,
     pub credential: Option<&'a Arc<Credential>>,
+    /// Once one request has gone out, no later failure makes the call one that was not sent.
+    pub has_begun: AtomicBool,
 }
 
 impl Outgoing<'_> {
-    pub async fn send(&self, params: &(impl Serialize + Sync)) -> Result<Response, Unanswered> {
-        let Self { connection, cleared, credential } = *self;
+    pub async fn send(&self, params: impl Serialize) -> Response {
+        let Self { connection, cleared, credential, .. } = *self;
         let tool = cleared.tool();
         let exchange = Exchange {
             method: tool.offer.method(),
@@ -35,7 +38,11 @@ impl Outgoing<'_> {
             silence: tool.upstream.timeout,
             longest: tool.upstream.longest_call,
         };
-        connection.exchange(exchange).await
+        let is_later = self.has_begun.swap(true, Ordering::Relaxed);
+        connection
+            .exchange(exchange)
+            .await
+            .map_err(|failed| if is_later { failed.after_sending() } else { failed })
     }
 }
 

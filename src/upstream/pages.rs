@@ -4,71 +4,54 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
+use super::answer::{Response, own_error};
+use super::failure::Failed;
 use super::instance::UpstreamInstance;
-use crate::base::error::Result;
-use crate::base::json::RawObject;
 use crate::base::limits;
 
 const MOST_PAGES: usize = 1000;
 
-pub struct Pages<'a> {
-    instance: &'a UpstreamInstance,
-    /// The member of each page that holds its items.
-    member: &'static str,
-    pub items: Vec<Value>,
-    cursors: HashSet<String>,
-    bytes: usize,
-    cursor: Option<String>,
-    has_ended: bool,
+/// `member` holds each page's items, and `ask` gets a page by its parameters.
+///
+/// An empty cursor is a cursor. But some servers mean the end by it, and then refuse it or begin again.
+pub async fn read_all<Page: Future<Output = Response>>(
+    instance: &UpstreamInstance,
+    member: &str,
+    ask: impl Fn(Value) -> Page,
+) -> Result<Vec<Value>, Failed> {
+    let malformed = || instance.failure(format_args!("sent a malformed list of {member}"));
+    let (mut items, mut names, mut cursors) = (Vec::new(), HashSet::new(), HashSet::new());
+    let (mut params, mut bytes) = (json!({}), 0);
+    for _ in 0..MOST_PAGES {
+        let may_have_ended = params["cursor"] == "";
+        let page = match ask(params).await {
+            Err(failed) if may_have_ended && own_error(failed.error()).is_some() => return Ok(items),
+            page => page?,
+        };
+        let more: Vec<Value> = page.get(member).ok_or_else(malformed)?;
+        let cursor = match page.get("nextCursor").unwrap_or_default() {
+            Value::Null => None,
+            Value::String(cursor) => Some(cursor),
+            _ => return Err(malformed().into()),
+        };
+        let is_repeated = cursor.as_ref().is_some_and(|cursor| !cursors.insert(cursor.clone()));
+        if may_have_ended && more.first().map_or(is_repeated, |first| names.contains(&name(first))) {
+            return Ok(items);
+        }
+        names.extend(cursor.iter().flat_map(|_| more.iter().map(name)));
+        items.extend(more);
+        bytes += page.bytes();
+        match cursor {
+            _ if bytes > limits::MESSAGE.max => break,
+            None => return Ok(items),
+            Some(cursor) if is_repeated && !cursor.is_empty() => break,
+            Some(cursor) => params = json!({"cursor": cursor}),
+        }
+    }
+    Err(instance.failure(format_args!("has a list of {member} that does not end")).into())
 }
 
-impl<'a> Pages<'a> {
-    pub fn new(instance: &'a UpstreamInstance, member: &'static str) -> Self {
-        Self {
-            instance,
-            member,
-            items: Vec::new(),
-            cursors: HashSet::new(),
-            bytes: 0,
-            cursor: None,
-            has_ended: false,
-        }
-    }
-
-    /// The parameters that ask for the next page, if there is one.
-    pub fn next(&self) -> Option<Value> {
-        (!self.has_ended)
-            .then(|| self.cursor.as_ref().map_or_else(|| json!({}), |cursor| json!({"cursor": cursor})))
-    }
-
-    /// An empty cursor is a cursor. But some servers mean the end by it, and then refuse it or begin again.
-    pub fn may_have_ended(&self) -> bool {
-        self.cursor.as_deref() == Some("")
-    }
-
-    pub fn add(&mut self, page: &RawObject) -> Result<()> {
-        let items: Vec<Value> = page
-            .get(self.member)
-            .ok_or_else(|| self.instance.failure(format_args!("sent a malformed list of {}", self.member)))?;
-        if self.may_have_ended()
-            && self.items.starts_with(&items)
-            && page.get::<String>("nextCursor").is_some_and(|next| self.cursors.contains(&next))
-        {
-            self.has_ended = true;
-            return Ok(());
-        }
-        self.items.extend(items);
-        self.bytes += page.bytes();
-        self.cursor = page.get("nextCursor");
-        self.has_ended = self.cursor.is_none();
-        let is_repeated = self.cursor.clone().is_some_and(|cursor| !self.cursors.insert(cursor));
-        if is_repeated && self.may_have_ended() {
-            self.has_ended = true;
-        } else if is_repeated || self.cursors.len() >= MOST_PAGES || self.bytes > limits::MESSAGE.max {
-            return Err(self
-                .instance
-                .failure(format_args!("has a list of {} that does not end", self.member)));
-        }
-        Ok(())
-    }
+/// What tells an item from the others. The rest of it may differ from one reading to the next.
+fn name(item: &Value) -> String {
+    item.get("uri").or(item.get("uriTemplate")).unwrap_or(&item["name"]).to_string()
 }

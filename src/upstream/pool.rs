@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::connection::Connection;
 use super::instance::{ConnectionKey, ProcessScope, UpstreamInstance};
-use super::listing::{KeptListing, Listing};
+use super::listing::{Listing, ListingCache};
 use crate::base::error::Result;
 use crate::base::limits;
 use crate::model::config::upstream::UpstreamName;
@@ -27,7 +27,7 @@ pub struct Pool {
     state: Mutex<State>,
     /// A connection has become idle, or a process has ended.
     room_made: Notify,
-    /// A process has ended, so the reserve may have room for a call that is not first in line.
+    /// A process has ended, so the reserve may have room for a call that is not first in the queue.
     process_ended: Notify,
 }
 
@@ -38,7 +38,7 @@ struct State {
     /// Every process that may still run, including those on their way out.
     alive: Vec<(UpstreamName, Party, ProcessScope)>,
     /// For each upstream, the calls that wait for a process. The first holds the one place.
-    lines: HashMap<UpstreamName, Turns>,
+    queues: HashMap<UpstreamName, Turns>,
     /// The list that each upstream last gave. Most of its connections get the same, and share it.
     listings: HashMap<UpstreamName, Arc<Listing>>,
 }
@@ -47,7 +47,7 @@ pub struct PooledConnection {
     instance: UpstreamInstance,
     scope: ProcessScope,
     connection: OnceCell<Result<Connection>>,
-    pub listing: KeptListing,
+    pub listing: ListingCache,
     usage: Mutex<Usage>,
 }
 
@@ -57,43 +57,43 @@ struct Usage {
 }
 
 /// A call's use of a connection, which is not idle while there is one.
-pub struct InUse {
+pub struct ConnectionSlot {
     pooled: Arc<PooledConnection>,
     pool: Arc<Pool>,
 }
 
 impl Pool {
     /// The instance's connection, if it has one.
-    pub fn existing(self: &Arc<Self>, instance: &UpstreamInstance) -> Option<InUse> {
+    pub fn existing(self: &Arc<Self>, instance: &UpstreamInstance) -> Option<ConnectionSlot> {
         self.state.lock().existing(instance).map(|pooled| self.lend(pooled))
     }
 
     /// The instance's connection. At the cap this waits, in its tenant's turn, until another
     /// connection is idle, and replaces that.
-    pub async fn acquire(self: &Arc<Self>, instance: &UpstreamInstance) -> InUse {
-        let line =
-            self.state.lock().lines.entry(instance.server.clone()).or_insert_with(|| Turns::new(1)).clone();
-        let mut first_in_line = None;
-        let mut turn = std::pin::pin!(line.take(&instance.party));
+    pub async fn acquire(self: &Arc<Self>, instance: &UpstreamInstance) -> ConnectionSlot {
+        let queue =
+            self.state.lock().queues.entry(instance.server.clone()).or_insert_with(|| Turns::new(1)).clone();
+        let mut first_in_queue = None;
+        let mut turn = std::pin::pin!(queue.take(&instance.party));
         loop {
             let mut room_made = std::pin::pin!(self.room_made.notified());
             room_made.as_mut().enable();
             let process_ended = self.process_ended.notified();
-            first_in_line = first_in_line.or_else(|| futures::FutureExt::now_or_never(turn.as_mut()));
-            if let Some(in_use) = self.try_acquire(instance, first_in_line.is_some()) {
-                return in_use;
+            first_in_queue = first_in_queue.or_else(|| futures::FutureExt::now_or_never(turn.as_mut()));
+            if let Some(slot) = self.try_acquire(instance, first_in_queue.is_some()) {
+                return slot;
             }
-            match first_in_line {
+            match first_in_queue {
                 Some(_) => room_made.await,
                 None => tokio::select! {
-                    first = turn.as_mut() => first_in_line = Some(first),
+                    first = turn.as_mut() => first_in_queue = Some(first),
                     () = process_ended => {}
                 },
             }
         }
     }
 
-    fn try_acquire(self: &Arc<Self>, instance: &UpstreamInstance, is_first: bool) -> Option<InUse> {
+    fn try_acquire(self: &Arc<Self>, instance: &UpstreamInstance, is_first: bool) -> Option<ConnectionSlot> {
         let mut state = self.state.lock();
         if let Some(pooled) = state.existing(instance) {
             return Some(self.lend(pooled));
@@ -122,9 +122,9 @@ impl Pool {
         Some(self.lend(&pooled))
     }
 
-    fn lend(self: &Arc<Self>, pooled: &Arc<PooledConnection>) -> InUse {
+    fn lend(self: &Arc<Self>, pooled: &Arc<PooledConnection>) -> ConnectionSlot {
         pooled.usage.lock().calls += 1;
-        InUse { pooled: Arc::clone(pooled), pool: Arc::clone(self) }
+        ConnectionSlot { pooled: Arc::clone(pooled), pool: Arc::clone(self) }
     }
 
     /// Follows one connection to its end, and then makes room for another.
@@ -150,8 +150,9 @@ impl Pool {
         let mut state = self.state.lock();
         let (now, idle_since) = (Instant::now(), pooled.idle_since());
         // A subscription keeps it from stopping by itself, but not from giving way to a call.
-        let is_heard = pooled.connected().is_some_and(|connection| !connection.inbox.subscribers.is_empty());
-        let due = idle_since.filter(|_| !is_heard).unwrap_or(now) + upstream.idle;
+        let has_subscribers =
+            pooled.connected().is_some_and(|connection| !connection.inbox.subscribers.is_empty());
+        let due = idle_since.filter(|_| !has_subscribers).unwrap_or(now) + upstream.idle;
         if due <= now || is_withdrawn {
             state.retire(&pooled);
             if idle_since.is_some() {
@@ -165,8 +166,10 @@ impl Pool {
         let state = self.state.lock();
         let open = state.alive.iter().map(|(server, ..)| (server, 1));
         gauges.add_each("upstream_connections", "Processes and remote sessions", "upstream", open);
-        let waiting =
-            state.lines.iter().map(|(server, line)| (server, line.waiting() + usize::from(line.is_full())));
+        let waiting = state
+            .queues
+            .iter()
+            .map(|(server, queue)| (server, queue.waiting() + usize::from(queue.is_full())));
         gauges.add_each("upstream_queue", "Calls that wait for a process", "upstream", waiting);
     }
 
@@ -205,7 +208,7 @@ impl PooledConnection {
             instance: instance.clone(),
             scope: ProcessScope::default(),
             connection: OnceCell::new(),
-            listing: KeptListing::default(),
+            listing: ListingCache::default(),
             usage: Mutex::new(Usage { calls: 0, last: Instant::now() }),
         }
     }
@@ -254,7 +257,7 @@ impl Drop for PooledConnection {
     }
 }
 
-impl InUse {
+impl ConnectionSlot {
     /// Connects if need be, and gives the server's tools.
     pub async fn current_listing(&self, instance: &UpstreamInstance) -> Result<Arc<Listing>> {
         let share = |listing: Listing| {
@@ -276,7 +279,7 @@ impl InUse {
     }
 }
 
-impl Deref for InUse {
+impl Deref for ConnectionSlot {
     type Target = PooledConnection;
 
     fn deref(&self) -> &PooledConnection {
@@ -284,7 +287,7 @@ impl Deref for InUse {
     }
 }
 
-impl Drop for InUse {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         let mut usage = self.pooled.usage.lock();
         *usage = Usage { calls: usage.calls - 1, last: Instant::now() };

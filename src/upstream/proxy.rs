@@ -110,8 +110,7 @@ impl Upstreams for Proxy {
     fn ready(&self, tool: &Arc<UpstreamTool>, caller: &Caller) -> Option<Box<dyn Reservation>> {
         let mut instance = self.instance(tool, caller.account());
         if tool.upstream.credential.is_some() {
-            instance.credential =
-                Some(self.host.credentials.at_hand(&tool.server, &tool.upstream, caller)?);
+            instance.credential = Some(self.host.credentials.cached(&tool.server, &tool.upstream, caller)?);
         }
         let pooled = self.pool.existing(&instance).filter(|_| !tool.upstream.serial)?;
         let listing = pooled.listing.fresh(pooled.connected()?)?;

@@ -1,24 +1,26 @@
 //! An upstream that is a Streamable HTTP server.
 
+use std::future::ready;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
 use reqwest::{Client, Method, Request, Response, StatusCode};
 use sse_stream::SseStream;
 use tokio::time::{sleep, timeout};
 
 use super::address::Address;
 use super::credential::Credential;
-use super::failure::TransportError;
-use super::inbox::Inbox;
+use super::failure::Failed;
+use super::inbox::{self, Inbox};
 use super::instance::{ProcessScope, UpstreamInstance};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::base::newtypes::clip;
+use crate::gate::Delivery;
 use crate::model::config::upstream::Served;
 use crate::system::rpc::{self, Id, Line, headers};
 
@@ -52,7 +54,7 @@ impl Endpoint {
         let address = Address::new(instance, instance.credential.as_ref())?;
         let inbox = Inbox::new(instance, Arc::clone(&address.masks));
         let endpoint = Arc::new(Self {
-            client: instance.host.client()?,
+            client: instance.host.client(&address.url)?,
             instance: instance.clone(),
             address: Mutex::new(address),
             session: OnceLock::new(),
@@ -64,8 +66,7 @@ impl Endpoint {
             stop.cancelled().await;
             ending.inbox.close();
             if ending.session.get().is_some() {
-                let address = ending.latest_address();
-                let end = ending.execute(&address, ending.request(&address, Method::DELETE));
+                let end = ending.send(&ending.latest_address(), Method::DELETE, HeaderMap::new(), None);
                 let _ = Box::pin(timeout(TO_END_SESSION, end)).await;
             }
         });
@@ -98,19 +99,26 @@ impl Endpoint {
         message: Vec<u8>,
         more: HeaderMap,
         origin: Option<Id>,
-    ) -> Result<(), TransportError> {
-        let mut request = self.request(&address, Method::POST);
-        request.headers_mut().extend(more);
-        *request.body_mut() = Some(message.into());
+    ) -> Result<(), Failed> {
+        let response = self.send(&address, Method::POST, more, Some(message)).await?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            address.credential.iter().for_each(|credential| credential.note_refusal());
+            return self.refuse(origin.as_ref(), Delivery::NotSent(self.instance.refused_credential()));
+        }
+        if let Some(session) = response.headers().get(headers::SESSION)
+            && response.status().is_success()
+        {
+            self.session.get_or_init(|| session.clone());
+        }
         let mut position = Position { origin, last_event: None, retry: RETRY };
-        self.read(&address, self.execute(&address, request).await?, &mut position).await?;
+        self.read(&address, response, &mut position).await?;
         while position.last_event.is_some()
             && position.origin.as_ref().is_some_and(|id| self.inbox.is_pending(id))
         {
             sleep(position.retry).await;
             let rest =
                 async { self.read(&address, self.get(&address, &position).await?, &mut position).await };
-            rest.await.map_err(TransportError::after_sending)?;
+            rest.await.map_err(Failed::after_sending)?;
         }
         Ok(())
     }
@@ -119,10 +127,10 @@ impl Endpoint {
     pub async fn listen(self: Arc<Self>) {
         let UpstreamInstance { host, upstream, .. } = &self.instance;
         let is_needed = upstream.elicitation || upstream.serves(Served::Resources);
-        let place = Arc::clone(&host.listening).try_acquire_owned();
+        let slot = Arc::clone(&host.listening).try_acquire_owned();
         let mut position = Position { origin: None, last_event: None, retry: RETRY };
         let (mut has_listened, mut pause) = (false, RETRY);
-        while self.session.get().is_some() && (is_needed || place.is_ok()) {
+        while self.session.get().is_some() && (is_needed || slot.is_ok()) {
             let address = self.latest_address();
             match self.get(&address, &position).await {
                 Ok(response) if response.status().is_success() => {
@@ -140,41 +148,37 @@ impl Endpoint {
         }
     }
 
-    async fn get(&self, address: &Address, position: &Position) -> Result<Response, TransportError> {
-        let mut request = self.request(address, Method::GET);
-        request
-            .headers_mut()
-            .extend(position.last_event.clone().map(|id| (HeaderName::from_static("last-event-id"), id)));
-        self.client.execute(request).await.map_err(|error| address.failed(error))
+    async fn get(&self, address: &Address, position: &Position) -> Result<Response, Failed> {
+        let from = position.last_event.clone().map(|id| (headers::LAST_EVENT_ID, id));
+        self.send(address, Method::GET, from.into_iter().collect(), None).await
     }
 
-    fn request(&self, address: &Address, method: Method) -> Request {
+    fn send(
+        &self,
+        address: &Address,
+        method: Method,
+        more: HeaderMap,
+        body: Option<Vec<u8>>,
+    ) -> impl Future<Output = Result<Response, Failed>> + use<> {
         let mut request = Request::new(method, address.url.clone());
+        *request.body_mut() = body.map(Into::into);
+        let sent = request.headers_mut();
+        sent.clone_from(&address.headers);
         let settled = [(headers::SESSION, &self.session), (headers::VERSION, &self.version)];
-        *request.headers_mut() = address.headers.clone();
-        request
-            .headers_mut()
-            .extend(settled.into_iter().filter_map(|(name, value)| Some((name, value.get()?.clone()))));
-        request
+        sent.extend(settled.into_iter().filter_map(|(name, value)| Some((name, value.get()?.clone()))));
+        sent.extend(more);
+        let masks = Arc::clone(&address.masks);
+        self.client.execute(request).map_err(move |error| match error.is_connect() {
+            true => Delivery::NotSent(masks.error(&error)),
+            false => masks.error(&error).into(),
+        })
     }
 
-    async fn execute(&self, address: &Address, request: Request) -> Result<Response, TransportError> {
-        let in_session = request.headers().contains_key(headers::SESSION);
-        let response = self.client.execute(request).await.map_err(|error| address.failed(error))?;
-        if in_session && response.status() == StatusCode::NOT_FOUND {
-            return Err(TransportError::SessionLost);
-        }
-        if response.status() == StatusCode::UNAUTHORIZED {
-            address.credential.iter().for_each(|credential| credential.note_refusal());
-            return Err(TransportError::Unauthorized);
-        }
-        if response.status().is_redirection() {
-            return Err(TransportError::NotSent(redirection(address, &response)));
-        }
-        if let Some(session) = response.headers().get(headers::SESSION) {
-            self.session.get_or_init(|| session.clone());
-        }
-        Ok(response)
+    /// Fails one request with an answer that says nothing against the session.
+    fn refuse(&self, request: Option<&Id>, failed: Failed) -> Result<(), Failed> {
+        let Some(request) = request else { return Err(failed) };
+        self.inbox.respond(request, Err(failed));
+        Ok(())
     }
 
     async fn read(
@@ -182,7 +186,7 @@ impl Endpoint {
         address: &Address,
         mut response: Response,
         position: &mut Position,
-    ) -> Result<(), TransportError> {
+    ) -> Result<(), Failed> {
         let status = response.status();
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         if status.is_success()
@@ -191,40 +195,44 @@ impl Endpoint {
             return self.read_events(address, response, position).await;
         }
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| address.failed(error))? {
+        while let Some(chunk) = response.chunk().await.map_err(|error| address.masks.error(&error))? {
             if body.len() + chunk.len() > limits::MESSAGE.max {
-                return Err(TransportError::TooLong);
+                return self.refuse(position.origin.as_ref(), inbox::too_long().into());
             }
             body.extend_from_slice(&chunk);
         }
-        if status == StatusCode::BAD_REQUEST && Box::pin(self.has_lost_session(address, &body)).await {
-            return Err(TransportError::SessionLost);
+        if !status.is_success() && Box::pin(self.has_lost_session(address, status, &body)).await {
+            return Err(Delivery::SessionLost(Error::unavailable(format!("it answered {status}"))));
         }
         // The body of a refusal may be a JSON-RPC error, which says more than its status.
         self.take(body, position.origin.as_ref().filter(|_| status.is_success())).await;
         let hint = match status {
             _ if status.is_success() => return Ok(()),
+            _ if status.is_redirection() => format!(
+                ", which leads to {}; redirects are not followed, so set `url` to that if it is right",
+                redirect_target(address, &response)
+            ),
             StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED if self.version.get().is_none() => {
                 "; set `url` to its Streamable HTTP address, which often ends in /mcp. \
                  The older HTTP+SSE transport is not supported"
+                    .to_owned()
             }
-            _ => "",
+            _ => String::new(),
         };
-        Err(TransportError::Broken(format!("it answered {status}{hint}")))
+        Err(Error::unavailable(format!("it answered {status}{hint}")).into())
     }
 
-    /// Many servers answer 400 for a session that they do not know. A call's own error may speak of
-    /// a session too, so the server must refuse a ping as well.
-    async fn has_lost_session(&self, address: &Address, refusal: &[u8]) -> bool {
+    /// MCP has 404 for a session that the server does not know, and many servers answer 400. A call
+    /// that has run may end with either status too, so the server must refuse a ping as well.
+    async fn has_lost_session(&self, address: &Address, status: StatusCode, refusal: &[u8]) -> bool {
+        let names_session = || String::from_utf8_lossy(refusal).to_lowercase().contains("session");
         if self.session.get().is_none()
-            || !String::from_utf8_lossy(refusal).to_lowercase().contains("session")
+            || !(status == StatusCode::NOT_FOUND || (status == StatusCode::BAD_REQUEST && names_session()))
         {
             return false;
         }
-        let mut ping = self.request(address, Method::POST);
-        let message = rpc::request(&Id::Text("ping".to_owned()), "ping", &serde_json::json!({}));
-        *ping.body_mut() = message.ok().map(Into::into);
-        let answer = self.client.execute(ping).await;
+        let ping = rpc::request(&Id::Text("ping".to_owned()), "ping", &serde_json::json!({}));
+        let answer = self.send(address, Method::POST, HeaderMap::new(), ping.ok()).await;
         answer.is_ok_and(|answer| matches!(answer.status(), StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND))
     }
 
@@ -233,22 +241,19 @@ impl Endpoint {
         address: &Address,
         response: Response,
         position: &mut Position,
-    ) -> Result<(), TransportError> {
+    ) -> Result<(), Failed> {
         let unparsed = AtomicUsize::new(0);
-        let chunks = futures::stream::try_unfold(response, async |mut response| {
-            let Some(chunk) = response.chunk().await.map_err(std::io::Error::other)? else { return Ok(None) };
-            match unparsed.fetch_add(chunk.len(), Ordering::Relaxed) > limits::MESSAGE.max {
-                true => Err(std::io::Error::from(std::io::ErrorKind::FileTooLarge)),
-                false => Ok(Some((chunk, response))),
-            }
-        });
+        // The end of one event may come together with the start of the next.
+        let is_too_long = || unparsed.load(Ordering::Relaxed) > limits::MESSAGE.max + limits::SMALL_MESSAGE;
+        let chunks = response
+            .bytes_stream()
+            .inspect_ok(|chunk| _ = unparsed.fetch_add(chunk.len(), Ordering::Relaxed));
+        let chunks = chunks.take_while(|_| ready(!is_too_long()));
         let mut events = std::pin::pin!(SseStream::from_bytes_stream(chunks));
-        while let Some(event) = events.next().await {
-            let event =
-                event.map_err(|error| match unparsed.load(Ordering::Relaxed) > limits::MESSAGE.max {
-                    true => TransportError::TooLong,
-                    false => TransportError::Broken(address.masks.error(&error)),
-                })?;
+        while let Some(event) = events.next().await
+            && !is_too_long()
+        {
+            let event = event.map_err(|error| address.masks.error(&error))?;
             unparsed.store(0, Ordering::Relaxed);
             position.last_event = event.id.and_then(|id| id.try_into().ok()).or(position.last_event.take());
             position.retry = event.retry.map_or(position.retry, Duration::from_millis);
@@ -261,34 +266,31 @@ impl Endpoint {
             // A server that floods us must leave the other tasks their turn.
             tokio::task::coop::consume_budget().await;
         }
+        if is_too_long() {
+            return self.refuse(position.origin.as_ref(), inbox::too_long().into());
+        }
         Ok(())
     }
 
     async fn take(self: &Arc<Self>, message: Vec<u8>, origin: Option<&Id>) {
         if !message.trim_ascii().is_empty()
-            && let Some(owed) = self.inbox.receive(Line::Whole(message), origin).await
+            && let Some(pending) = self.inbox.receive(Line::Whole(message), origin).await
         {
             let endpoint = Arc::clone(self);
-            Box::pin(owed.pay(move |reply| endpoint.reply(reply))).await;
+            let post = move |reply| {
+                let sent =
+                    endpoint.send(&endpoint.latest_address(), Method::POST, HeaderMap::new(), Some(reply));
+                timeout(TO_REPLY, sent).map(drop)
+            };
+            Box::pin(pending.send(post)).await;
         }
-    }
-
-    async fn reply(self: Arc<Self>, reply: Vec<u8>) {
-        let address = self.latest_address();
-        let mut request = self.request(&address, Method::POST);
-        *request.body_mut() = Some(reply.into());
-        let _ = timeout(TO_REPLY, self.execute(&address, request)).await;
     }
 }
 
 /// Without the query, which may repeat a secret.
-fn redirection(address: &Address, response: &Response) -> String {
+fn redirect_target(address: &Address, response: &Response) -> String {
     let location = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
     let target = location.and_then(|location| address.url.join(location).ok());
     let target = target.as_ref().map_or("another address", |target| &target[..url::Position::AfterPath]);
-    format!(
-        "it answered {}, which leads to {}; redirects are not followed, so set `url` to that if it is right",
-        response.status(),
-        clip(&address.masks.text(target), 512)
-    )
+    clip(&address.masks.text(target), 512).to_owned()
 }

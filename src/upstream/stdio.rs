@@ -16,13 +16,14 @@ use tokio::time::{sleep, timeout};
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 use tokio_util::sync::CancellationToken;
 
-use super::failure::TransportError;
+use super::failure::Failed;
 use super::inbox::Inbox;
 use super::instance::{ProcessScope, UpstreamInstance};
 use super::masks::Secrets;
 use super::sandbox;
 use crate::base::error::{Error, Result};
 use crate::base::newtypes::clip;
+use crate::gate::Delivery;
 use crate::model::config::upstream::Program;
 use crate::system::process::{Child, IfGatewayDies};
 use crate::system::rpc::Lines;
@@ -62,11 +63,14 @@ impl Pipe {
     }
 
     /// If this is cancelled halfway, the pipe is closed: the next message would follow a broken one.
-    pub async fn send(&self, message: &[u8]) -> Result<(), TransportError> {
+    pub async fn send(&self, mut message: &[u8]) -> Result<(), Failed> {
         let mut turn = self.stdin.lock().await;
-        let mut stdin = turn.take().ok_or_else(|| TransportError::NotSent("it has stopped".to_owned()))?;
-        // A message counts only with its last byte, the line break.
-        stdin.write_all(message).await.map_err(|error| TransportError::NotSent(error.to_string()))?;
+        let mut stdin = turn.take().ok_or_else(|| Delivery::NotSent(Error::unavailable("it has stopped")))?;
+        match stdin.write_all_buf(&mut message).await.map_err(Error::unavailable) {
+            // A server may act on a message that lacks only its line break.
+            Err(error) if message.len() > 1 => return Err(Delivery::NotSent(error)),
+            written => written?,
+        }
         *turn = Some(stdin);
         Ok(())
     }
@@ -91,9 +95,11 @@ impl Pipe {
     async fn read_stdout(self: Arc<Self>, stdout: ChildStdout, inbox: Arc<Inbox>) {
         let mut lines = Lines::new(stdout);
         while let Ok(Some(line)) = lines.next().await {
-            if let Some(owed) = inbox.receive(line, None).await {
+            if let Some(pending) = inbox.receive(line, None).await {
                 let pipe = Arc::clone(&self);
-                owed.pay(move |reply| async move { drop(timeout(TO_REPLY, pipe.send(&reply)).await) }).await;
+                pending
+                    .send(move |reply| async move { drop(timeout(TO_REPLY, pipe.send(&reply)).await) })
+                    .await;
             }
             // A server that floods us must leave the other tasks their turn.
             tokio::task::coop::consume_budget().await;

@@ -29,7 +29,7 @@ impl Subscribers {
     }
 
     /// A subscriber that has many updates unread misses this one.
-    pub fn tell(&self, changed: &str) {
+    pub fn notify(&self, changed: &str) {
         let Ok(uri) = ResourceUri::parse(changed) else { return };
         for (wanted, updates) in self.all.lock().iter() {
             if uri.seen() == wanted.seen() {

@@ -6,12 +6,13 @@ use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use super::answer::Response;
 use super::connection::{Connection, Exchange};
-use super::failure::Unanswered;
-use super::inbox::{Listener, Response};
+use super::inbox::Listener;
 use super::outgoing::Outgoing;
+use crate::base::error::Error;
 use crate::base::json::RawObject;
-use crate::gate::{Progress, Updates};
+use crate::gate::{Delivery, Progress, Updates};
 use crate::model::catalog::ResourceUri;
 
 /// A stream is opened again after this long.
@@ -24,10 +25,10 @@ struct Subscriber {
     updates: Updates,
 }
 
-pub async fn open(call: &Outgoing<'_>) -> Result<Response, Unanswered> {
+pub async fn open(call: &Outgoing<'_>) -> Response {
     let connection = call.connection;
     let (Ok(uri), Some(updates)) = (ResourceUri::of(call.cleared.arguments()), call.cleared.updates()) else {
-        return Ok(Response::Failed(crate::base::error::Error::invalid("only an MCP client can subscribe")));
+        return Err(Delivery::NotSent(Error::invalid("only an MCP client can subscribe")));
     };
     connection.inbox.subscribers.add(&uri, updates);
     let subscriber = Subscriber { connection: connection.clone(), uri, updates: updates.clone() };
@@ -35,23 +36,21 @@ pub async fn open(call: &Outgoing<'_>) -> Result<Response, Unanswered> {
 }
 
 impl Subscriber {
-    async fn subscribe(self, call: &Outgoing<'_>) -> Result<Response, Unanswered> {
+    async fn subscribe(self, call: &Outgoing<'_>) -> Response {
         let params = json!({"uri": self.uri.sent()});
-        let response = call.send(&params).await?;
-        if let Response::Result(_) = response {
-            tokio::spawn(async move {
-                self.unwanted().await;
-                let subscribers = &self.connection.inbox.subscribers;
-                if !subscribers.remove(&self.uri, &self.updates) && !subscribers.have_ended() {
-                    let _ = self.connection.ask("resources/unsubscribe", params).await;
-                }
-            });
-        }
-        Ok(response)
+        let result = call.send(&params).await?;
+        tokio::spawn(async move {
+            self.unwanted().await;
+            let subscribers = &self.connection.inbox.subscribers;
+            if !subscribers.remove(&self.uri, &self.updates) && !subscribers.have_ended() {
+                let _ = self.connection.ask("resources/unsubscribe", params).await;
+            }
+        });
+        Ok(result)
     }
 
     /// Without a session, a subscription is a request that stays open.
-    async fn listen(self, call: &Outgoing<'_>) -> Result<Response, Unanswered> {
+    async fn listen(self, call: &Outgoing<'_>) -> Response {
         let (acknowledged, cancel) = (Progress::default(), CancellationToken::new());
         let exchange_cancel = cancel.clone();
         let unless_accepted = cancel.drop_guard();
@@ -77,20 +76,19 @@ impl Subscriber {
             }
             listened.await
         });
+        let limit = call.cleared.tool().upstream.timeout;
         let accepted = tokio::select! {
             biased;
             accepted = acknowledged.next() => Value::Object(accepted),
-            ended = &mut listening => return ended.unwrap_or(Err(Unanswered::Cancelled)),
-            () = call.cleared.cancel().cancelled() => return Err(Unanswered::Cancelled),
-            () = tokio::time::sleep(call.cleared.tool().upstream.timeout) => return Err(Unanswered::Silent),
+            ended = &mut listening => return ended.map_err(Error::internal)?,
+            () = call.cleared.cancel().cancelled() => return Err(Error::cancelled().into()),
+            () = tokio::time::sleep(limit) => return Err(call.connection.late(limit).into()),
         };
         if accepted["notifications"]["resourceSubscriptions"].as_array().is_none_or(Vec::is_empty) {
-            return Ok(Response::Failed(
-                call.connection.instance.failure("takes no subscription to this resource"),
-            ));
+            return Err(call.connection.instance.failure("takes no subscription to this resource").into());
         }
         unless_accepted.disarm();
-        Ok(Response::Result(RawObject::default()))
+        Ok(RawObject::default())
     }
 
     async fn unwanted(&self) {

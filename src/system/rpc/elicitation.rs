@@ -1,11 +1,11 @@
-//! The ways in which a client can be asked a question.
+//! The ways in which a client can be asked for input.
 
 use serde_json::{Value, json};
 
 use crate::base::json::Object;
 use crate::base::newtypes::{ClosedSet, closed_set};
 
-/// The `resultType` of questions, in the revisions without sessions.
+/// The `resultType` of elicitations, in the revisions without sessions.
 pub const INPUT_REQUIRED: &str = "input_required";
 
 closed_set! { pub Mode { Form = "form", Url = "url" } }

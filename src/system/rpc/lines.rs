@@ -25,7 +25,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
         loop {
             let buffered = self.0.fill_buf().await?;
             let at_end = buffered.is_empty();
-            let length = buffered.iter().position(|byte| *byte == b'\n');
+            let length = memchr::memchr(b'\n', buffered);
             line.extend(&buffered[..length.unwrap_or(buffered.len())]);
             let used = length.map_or(buffered.len(), |length| length + 1);
             self.0.consume(used);

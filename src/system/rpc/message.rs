@@ -16,7 +16,6 @@ pub const META_SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
 
 /// W3C trace context, which has the same names in `_meta` and among the headers.
 pub const TRACE_KEYS: [&str; 2] = ["traceparent", "tracestate"];
-pub const USER_AGENT: &str = concat!("animus-gate/", env!("CARGO_PKG_VERSION"));
 
 /// The gateway's `clientInfo` and `serverInfo`.
 pub fn implementation() -> Value {

@@ -16,7 +16,7 @@ pub use envelope::Envelope;
 pub use error::{RpcCode, RpcError};
 pub use lines::{Line, Lines};
 pub use message::{
-    Id, META_CAPABILITIES, META_CLIENT, META_SUBSCRIPTION, META_VERSION, TRACE_KEYS, USER_AGENT, failure,
-    implementation, notification, request, success,
+    Id, META_CAPABILITIES, META_CLIENT, META_SUBSCRIPTION, META_VERSION, TRACE_KEYS, failure, implementation,
+    notification, request, success,
 };
 pub use revision::Revision;

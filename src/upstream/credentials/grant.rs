@@ -14,10 +14,9 @@ use crate::model::records::credential::CredentialPlace;
 use crate::store::vault::Vault;
 use crate::store::{Lease, Lock};
 use crate::system::oauth::code::{CodeFlow, Tokens};
-use crate::upstream::credential::Credential;
+use crate::upstream::credential::{Credential, until_renewal};
 use crate::upstream::masks::Secrets;
 
-const LONGEST_MARGIN: Duration = Duration::from_secs(60);
 /// A token with no stated life is looked at again this often.
 const LONG: Duration = Duration::from_secs(24 * 60 * 60);
 /// Longer than a lease, so that one which a dead process holds runs out meanwhile.
@@ -31,6 +30,12 @@ pub struct Grant {
     renew_at: Option<Time>,
 }
 
+pub enum Refresh {
+    IfDue,
+    /// The upstream has refused the token.
+    Now,
+}
+
 enum Turn {
     Ours(Lease),
     Theirs,
@@ -39,9 +44,7 @@ enum Turn {
 }
 
 pub async fn flow(source: &TokenSource) -> Result<CodeFlow> {
-    let expand =
-        |template: &String| Secrets::default().expand(template, |text| Ok(text.to_owned()), str::to_owned);
-    let secret = source.client_secret.as_ref().map(expand).transpose()?.map(Secret::from);
+    let secret = Secrets::default().client_secret(source)?;
     let found = CodeFlow::find(source, &source.issuer, secret.as_ref()).await;
     found.map_err(|error| Error::unavailable("the upstream's issuer cannot be reached").because(error))
 }
@@ -49,14 +52,10 @@ pub async fn flow(source: &TokenSource) -> Result<CodeFlow> {
 impl Grant {
     /// `earlier` is the refresh token to keep if the issuer gave no new one.
     pub fn stored(tokens: Tokens, earlier: Option<String>) -> Result<Secret> {
-        let usable = |life: Duration| {
-            let life = life.saturating_sub(Duration::from_secs(1));
-            Time::now().after(life - (life / 5).min(LONGEST_MARGIN))
-        };
         let grant = Self {
             access_token: tokens.access.expose().to_owned(),
             refresh_token: tokens.refresh.map(|token| token.expose().to_owned()).or(earlier),
-            renew_at: tokens.life.map(usable),
+            renew_at: tokens.life.map(|life| Time::now().after(until_renewal(life))),
         };
         json::text(&grant).map(Secret::from)
     }
@@ -68,21 +67,20 @@ impl Grant {
 
     fn credential(self, place: CredentialPlace) -> Arc<Credential> {
         let left = self.renew_at.map_or(LONG, |time| time.since(Time::now()).min(LONG));
-        Credential::stored_until(self.access_token.into(), place, Instant::now() + left)
+        Credential::stored(self.access_token.into(), place, Some(Instant::now() + left))
     }
 }
 
-/// The grant's access token, refreshed if it is due or `is_refused`. A `conflict` says that the user
-/// must connect again.
+/// The grant's access token. A `conflict` says that the user must connect again.
 pub async fn current(
     vault: Arc<Vault>,
     source: &TokenSource,
     place: CredentialPlace,
     stored: Secret,
-    is_refused: bool,
+    refresh: Refresh,
 ) -> Result<Arc<Credential>> {
     let (grant, gone) = (Grant::read(&stored)?, || Error::conflict("the grant has ended"));
-    if !is_refused && grant.renew_at.is_none_or(|time| Time::now() < time) {
+    if matches!(refresh, Refresh::IfDue) && grant.renew_at.is_none_or(|time| Time::now() < time) {
         return Ok(grant.credential(place));
     }
     let refresh_token = grant.refresh_token.ok_or_else(gone)?;

@@ -18,7 +18,8 @@ use crate::model::config::upstream::{Tenancy, Upstream, UpstreamName};
 use crate::model::identity::{BearerToken, Caller};
 use crate::model::records::credential::{CredentialOwner, CredentialPlace};
 use crate::store::vault::{SigningKey, Vault};
-use cache::Cache;
+use cache::CredentialCache;
+use grant::Refresh;
 use token::Issuers;
 
 /// How many threads may be waiting for the store at once.
@@ -28,16 +29,21 @@ pub struct Credentials {
     vault: Arc<Vault>,
     readers: Semaphore,
     issuers: Arc<Issuers>,
-    cache: Cache,
+    cache: CredentialCache,
 }
 
 impl Credentials {
     pub fn new(vault: Arc<Vault>) -> Self {
-        Self { vault, readers: Semaphore::new(READERS), issuers: Arc::default(), cache: Cache::default() }
+        Self {
+            vault,
+            readers: Semaphore::new(READERS),
+            issuers: Arc::default(),
+            cache: CredentialCache::new(),
+        }
     }
 
     /// The caller's credential, if there is nothing to wait for.
-    pub fn at_hand(
+    pub fn cached(
         &self,
         server: &UpstreamName,
         upstream: &Arc<Upstream>,
@@ -46,7 +52,7 @@ impl Credentials {
         let holder = match upstream.credential.as_ref()? {
             CredentialSource::Secret => {
                 let place = place(server, upstream, caller)?;
-                return Some(Credential::stored(self.vault.try_get(&place)?.ok()??, place));
+                return Some(Credential::stored(self.vault.try_get(&place)?.ok()??, place, None));
             }
             CredentialSource::Exchange(_) => token::holder(Some(caller.token.as_ref()?)),
             CredentialSource::Client(_) => token::holder(None),
@@ -73,7 +79,10 @@ impl Credentials {
             CredentialSource::Secret => {
                 let missing = || needs_secret(server, upstream, caller);
                 let place = place(server, upstream, caller).ok_or_else(missing)?;
-                self.stored(&place).await?.map(|secret| Credential::stored(secret, place)).ok_or_else(missing)
+                self.stored(&place)
+                    .await?
+                    .map(|secret| Credential::stored(secret, place, None))
+                    .ok_or_else(missing)
             }
             CredentialSource::Exchange(source) => {
                 // Any other issuer would be handed a token that is not its own.
@@ -129,13 +138,13 @@ impl Credentials {
         let place = place(server, upstream, caller).ok_or_else(missing)?.of_grant();
         let stored = self.stored(&place).await?.ok_or_else(missing)?;
         let key = grant_key(&place, &stored);
-        let (vault, settings, is_refused) =
-            (Arc::clone(&self.vault), Arc::clone(upstream), self.cache.is_refused(server, key));
+        let (vault, settings) = (Arc::clone(&self.vault), Arc::clone(upstream));
+        let refresh = if self.cache.is_refused(server, key) { Refresh::Now } else { Refresh::IfDue };
         let fetch = || async move {
             let Some(CredentialSource::Oauth(source)) = &settings.credential else {
                 return Err(Error::internal("the upstream takes no grant"));
             };
-            grant::current(vault, source, place, stored, is_refused).await
+            grant::current(vault, source, place, stored, refresh).await
         };
         self.cache.get_or_fetch(server, upstream, key, fetch).await.map_err(|error| match error.code() {
             ErrorCode::Conflict => missing(),
@@ -159,22 +168,22 @@ impl Credentials {
         self.read(place, Vault::get).await
     }
 
-    /// `slowly` runs on a thread that may block, unless the secret turns out to be at hand.
+    /// `blocking_read` runs on a thread that may block, unless the secret turns out to be cached.
     async fn read(
         &self,
         place: &CredentialPlace,
-        slowly: fn(&Vault, &CredentialPlace) -> Result<Option<Secret>>,
+        blocking_read: fn(&Vault, &CredentialPlace) -> Result<Option<Secret>>,
     ) -> Result<Option<Secret>> {
-        let at_hand = || self.vault.try_get(place).and_then(Result::transpose);
-        if let Some(found) = at_hand() {
+        let without_waiting = || self.vault.try_get(place).and_then(Result::transpose);
+        if let Some(found) = without_waiting() {
             return found.map(Some);
         }
         let _turn = self.readers.acquire().await.map_err(Error::internal)?;
-        if let Some(found) = at_hand() {
+        if let Some(found) = without_waiting() {
             return found.map(Some);
         }
         let (vault, place) = (Arc::clone(&self.vault), place.clone());
-        tokio::task::spawn_blocking(move || slowly(&vault, &place)).await.map_err(Error::internal)?
+        tokio::task::spawn_blocking(move || blocking_read(&vault, &place)).await.map_err(Error::internal)?
     }
 }
 

@@ -65,9 +65,8 @@ impl Issuers {
         };
         let mut secrets = Secrets::default();
         callers.iter().for_each(|token| secrets.add(token.text.expose(), "(the caller's token)"));
-        let expand = |template: &String| secrets.expand(template, |text| Ok(text.to_owned()), str::to_owned);
-        let client_secret = source.client_secret.as_ref().map(expand).transpose();
-        let client_secret = client_secret
+        let client_secret = secrets
+            .client_secret(source)
             .map_err(|error| Error::unavailable("the gateway has no secret for its issuer").because(error))?;
 
         let asked = Instant::now();
@@ -137,7 +136,7 @@ async fn endpoint(source: &TokenSource) -> Result<(Client, Url)> {
 fn form(
     request: RequestBuilder,
     source: &TokenSource,
-    secret: Option<String>,
+    secret: Option<Secret>,
     callers: Option<&BearerToken>,
 ) -> RequestBuilder {
     let mut fields = match callers {
@@ -160,7 +159,9 @@ fn form(
     // RFC 6749 has both encoded as in a form before they go into the header.
     let encode = |text: &str| url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
     match secret {
-        Some(secret) => request.basic_auth(encode(&source.client_id), Some(encode(&secret))).form(&fields),
+        Some(secret) => {
+            request.basic_auth(encode(&source.client_id), Some(encode(secret.expose()))).form(&fields)
+        }
         None => request.form(&fields),
     }
 }

@@ -131,6 +131,30 @@ fn an_empty_cursor_is_a_cursor_unless_the_server_means_the_end_by_it() {
 }
 
 #[test]
+fn a_list_is_neither_cut_short_nor_doubled_by_its_cursors() {
+    let pin = |pages: Value| {
+        let asked = AtomicUsize::new(0);
+        let mock = Mock::scripted(move |request| {
+            let number = (request["method"] == "tools/list").then(|| asked.fetch_add(1, Ordering::SeqCst))?;
+            let names = pages[number][0].as_str().unwrap().split_whitespace();
+            let tools: Vec<_> = names.map(|name| mock::tool(name, json!({}))).collect();
+            answer(request, json!({"tools": tools, "nextCursor": pages[number][1]}))
+        });
+        configured(json!({"mock": mock.entry(json!({}))})).line(OPERATOR, "upstream pin")
+    };
+    for pages in [
+        json!([["a b c", ""], ["c a b", ""]]),
+        json!([["a b", "2"], ["c", ""], ["b a", "2"]]),
+        json!([["a b c", ""], ["", ""]]),
+        json!([["a", ""], ["b", ""], ["c", null]]),
+    ] {
+        assert_eq!(pin(pages.clone()).ok()["upstreams"][0]["tools"], 3, "{pages}");
+    }
+    pin(json!([["a", "2"], ["b", "2"]])).fails("unavailable", "does not end");
+    pin(json!([["a", 2]])).fails("unavailable", "malformed list of tools");
+}
+
+#[test]
 fn a_result_that_is_only_a_state_is_asked_for_again() {
     let mock = Mock::scripted(|request| {
         let is_first = request["method"] == "tools/call" && request["params"]["requestState"].is_null();

@@ -22,6 +22,7 @@ mod remote;
 mod resources;
 mod review;
 mod sandbox;
+mod spending;
 mod tenants;
 
 use serde_json::{Value, json};

@@ -163,7 +163,8 @@ fn a_real_servers_long_call_reports_progress_and_can_be_cancelled() {
     }
     wire.send(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}));
     eventually("the call to end", || {
-        (site.audit(tool)[0]["cause"] == "the call was cancelled").then_some(())
+        (site.audit(tool)[0]["cause"] == "the call was cancelled; the call may have taken effect")
+            .then_some(())
     });
     let echo =
         wire.request(2, "tools/call", json!({"name": "everything.echo", "arguments": {"message": "on"}}));

@@ -86,7 +86,8 @@ fn a_cancellation_reaches_the_upstream_and_a_waiting_call_holds_up_no_other() {
     let notice = eventually("the cancellation", || mock.received("notifications/cancelled").pop());
     assert_eq!(notice["params"]["requestId"], hanging["id"]);
     eventually("its outcome", || {
-        (site.audit("mock.hang")[0]["cause"] == "the call was cancelled").then_some(())
+        (site.audit("mock.hang")[0]["cause"] == "the call was cancelled; the call may have taken effect")
+            .then_some(())
     });
     outcome(wire.request(3, "tools/call", json!({"name": "mock.look"}))["result"].take()).ok();
     assert_eq!(mock.state.lock().starts, 1);

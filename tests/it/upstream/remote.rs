@@ -105,6 +105,20 @@ fn an_http_upstreams_credential_is_never_shown() {
 }
 
 #[test]
+fn a_loopback_upstream_is_not_reached_through_a_proxy() {
+    let (remote, proxy) = (Remote::start(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (url, proxied) = (format!("http://{}", proxy.local_addr().unwrap()), Arc::new(AtomicUsize::new(0)));
+    let counted = Arc::clone(&proxied);
+    std::thread::spawn(move || proxy.incoming().for_each(|_| _ = counted.fetch_add(1, Ordering::SeqCst)));
+    let mut command = remote.site.command(ALICE, &["mcp", "serve"]);
+    command.env("REMOTE_TOKEN", TOKEN).env_remove("NO_PROXY").env_remove("no_proxy");
+    command.envs(["HTTP_PROXY", "http_proxy", "ALL_PROXY"].map(|name| (name, &url)));
+    let outcome = call(&mut Wire::on(command, json!({})), 1, "remote.look");
+    assert_eq!(proxied.load(Ordering::SeqCst), 0);
+    outcome.ok();
+}
+
+#[test]
 fn an_http_upstream_that_forgets_its_session_or_goes_away_gets_no_call_twice() {
     let mut remote = Remote::start();
     let mut wire = remote.gateway();
