@@ -4,11 +4,11 @@ mod openapi;
 
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
-use axum::extract::{Path, Request, State};
-use axum::http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE};
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use axum::middleware::{Next, from_fn, from_fn_with_state};
+use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post};
 use axum::{Extension, Router};
@@ -22,7 +22,9 @@ use crate::gate::{Call, ENVELOPE_SCHEMA, Gate, Presentation, Reply};
 use crate::model::identity::Surface;
 use crate::model::records::audit::{AuditKind, RequestIds};
 use crate::surfaces::http::token::{self, Verified};
-use crate::surfaces::http::{Activity, Hosted, Limits, Refusal, Share, Upload, origin, single, status_of};
+use crate::surfaces::http::{
+    Activity, Hosted, Limits, Refusal, counted, origin, single, status_of, with_error_body,
+};
 use crate::system::rpc;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -34,9 +36,6 @@ struct Api {
     limits: Limits,
     stopping: CancellationToken,
 }
-
-/// An answer that counts against its caller until it has been written.
-struct Unsent(String, #[expect(dead_code, reason = "they are only held")] [Share; 2]);
 
 /// None unless `api` is configured.
 pub fn routes(hosted: &Hosted) -> Router {
@@ -57,7 +56,7 @@ pub fn routes(hosted: &Hosted) -> Router {
             post(call).route_layer(verify).fallback(async || Refusal::WrongMethod("POST")),
         )
         .layer(from_fn_with_state(Arc::clone(&hosted.resource), origin::check))
-        .layer(from_fn(describe_refusal))
+        .layer(map_response(async |response| with_error_body(response, |_, error| failure(error).into())))
         .with_state(Arc::new(api))
 }
 
@@ -77,20 +76,11 @@ async fn call(
     body: Body,
 ) -> Result<Response, Refusal> {
     let Path(tool) = tool.map_err(|_| Refusal::Malformed("the tool's name is not UTF-8".to_owned()))?;
-    let place = api.limits.calls.take(&verified.account, 1)?;
-    let Upload { bytes, share: mut size } = api.limits.upload(&verified.account, body, |_| {}).await?;
-    let _busy = connection.busy();
-    let arguments = if bytes.len() <= SMALL_MESSAGE {
-        parse(&bytes)
-    } else {
-        let parsed = api
-            .gate
-            .on_handler_thread(&verified.caller, move || parse(&bytes))
-            .await
-            .map_err(Refusal::Fault)?;
-        size.grow(parsed.as_ref().map_or(0, json::count_values) * VALUE_BYTES)?;
-        parsed
-    };
+    let slot = api.limits.calls.take(&verified.account, 1)?;
+    let upload = api.limits.upload(&verified.account, body, |_| {}).await?;
+    let (_busy, is_large) = (connection.busy(), upload.bytes.len() > SMALL_MESSAGE);
+    let (arguments, mut size) = upload.parse(&api.gate, &verified.caller, parse).await?;
+    size.grow(arguments.as_ref().ok().filter(|_| is_large).map_or(0, json::count_values) * VALUE_BYTES)?;
     let header = |name: &str| {
         let name = HeaderName::try_from(name).map_err(Error::internal)?;
         Ok(single(&headers, &name).map_err(|refusal| refusal.describe().1)?.map(str::to_owned))
@@ -115,8 +105,7 @@ async fn call(
             Ok(envelope) => (StatusCode::OK, envelope.to_string()),
             Err(error) => (status_of(error.code()), failure(&error)),
         };
-    let bytes =
-        if text.len() > SMALL_MESSAGE { Bytes::from_owner(Unsent(text, [place, size])) } else { text.into() };
+    let bytes = counted(text.into(), Box::new([slot, size]));
     Ok((status, [(CONTENT_TYPE, JSON), (CACHE_CONTROL, HeaderValue::from_static("no-store"))], bytes)
         .into_response())
 }
@@ -132,22 +121,7 @@ fn parse(bytes: &[u8]) -> Result<Value> {
     }
 }
 
+/// A refusal has the same envelope as a call that failed.
 fn failure(error: &Error) -> String {
     json!({"schema": ENVELOPE_SCHEMA, "ok": false, "error": error}).to_string()
-}
-
-/// The layer that gives each refusal the same envelope as a call that failed.
-async fn describe_refusal(request: Request, next: Next) -> Response {
-    let mut response = next.run(request).await;
-    let Some(error) = response.extensions_mut().remove::<Error>() else { return response };
-    let text = failure(&error);
-    response.headers_mut().insert(CONTENT_TYPE, JSON);
-    response.headers_mut().insert(CONTENT_LENGTH, text.len().into());
-    response.map(|_| text.into())
-}
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        self.0.as_bytes()
-    }
 }

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 /// How long a connection that has shown no token has to send a whole request.
 const STRANGER: Patience = Patience { most: Duration::from_secs(10), crowded: Duration::from_millis(100) };
 /// Longer than proxies keep an idle connection.
-const KNOWN: Patience = Patience { most: Duration::from_secs(120), crowded: Duration::from_secs(2) };
+const AUTHENTICATED: Patience = Patience { most: Duration::from_secs(120), crowded: Duration::from_secs(2) };
 /// How soon to look again when the server is full and no connection can be closed.
 const WHEN_FULL: Duration = Duration::from_millis(20);
 
@@ -28,7 +28,7 @@ pub struct Connections {
 }
 
 /// A connection's place among the open ones, given up when it is dropped.
-pub struct Place {
+pub struct OpenConnection {
     connections: Connections,
     number: u64,
     pub activity: Activity,
@@ -48,6 +48,8 @@ struct State {
     /// Put off by what is written, never by what is read: a trickle of bytes earns no time.
     quiet_since: Instant,
     answers_under_way: usize,
+    /// What has been read since the last write.
+    unanswered_bytes: usize,
 }
 
 /// While this lives its connection stays open, however silent.
@@ -59,15 +61,20 @@ impl Connections {
     }
 
     /// Waits until there is room, or a connection that can be closed to make some.
-    pub async fn admit(&self, number: u64) -> Place {
+    pub async fn admit(&self, number: u64) -> OpenConnection {
         while !self.make_room() {
             sleep(WHEN_FULL).await;
         }
-        let state = State { has_shown_token: false, quiet_since: Instant::now(), answers_under_way: 0 };
+        let state = State {
+            has_shown_token: false,
+            quiet_since: Instant::now(),
+            answers_under_way: 0,
+            unanswered_bytes: 0,
+        };
         let activity =
             Activity(Arc::new(Watched { state: Mutex::new(state), evicted: CancellationToken::new() }));
         self.open.lock().insert(number, activity.clone());
-        Place { connections: self.clone(), number, activity }
+        OpenConnection { connections: self.clone(), number, activity }
     }
 
     /// The connection that would have been closed first anyway gives way, so strangers go first.
@@ -86,7 +93,7 @@ impl Connections {
     }
 }
 
-impl Drop for Place {
+impl Drop for OpenConnection {
     fn drop(&mut self) {
         self.connections.open.lock().remove(&self.number);
     }
@@ -98,8 +105,14 @@ impl Activity {
         Busy(self.clone())
     }
 
-    pub(super) fn has_shown_token(&self) -> bool {
-        self.0.state.lock().has_shown_token
+    /// None once it has shown a token.
+    pub(super) fn unanswered_bytes_of_stranger(&self) -> Option<usize> {
+        let state = self.0.state.lock();
+        (!state.has_shown_token).then_some(state.unanswered_bytes)
+    }
+
+    pub(super) fn note_read(&self, bytes: usize) {
+        self.0.state.lock().unanswered_bytes += bytes;
     }
 
     pub fn note_token(&self) {
@@ -109,15 +122,16 @@ impl Activity {
     }
 
     pub(super) fn note_write(&self) {
-        self.0.state.lock().quiet_since = Instant::now();
+        let mut state = self.0.state.lock();
+        (state.quiet_since, state.unanswered_bytes) = (Instant::now(), 0);
     }
 
     /// Ends when the connection has been silent for too long, or must give way.
-    pub(super) async fn outstayed(&self) {
+    pub(super) async fn must_close(&self) {
         let deadline = || self.quiet().map(|(since, patience)| since + patience.most);
         let silent = async {
             while deadline().is_none_or(|deadline| deadline > Instant::now()) {
-                sleep_until(deadline().unwrap_or_else(|| Instant::now() + KNOWN.most)).await;
+                sleep_until(deadline().unwrap_or_else(|| Instant::now() + AUTHENTICATED.most)).await;
             }
         };
         self.0.evicted.run_until_cancelled(silent).await;
@@ -126,7 +140,7 @@ impl Activity {
     /// Since when nothing has happened, unless an answer is under way.
     fn quiet(&self) -> Option<(Instant, Patience)> {
         let state = self.0.state.lock();
-        let patience = if state.has_shown_token { KNOWN } else { STRANGER };
+        let patience = if state.has_shown_token { AUTHENTICATED } else { STRANGER };
         (state.answers_under_way == 0).then_some((state.quiet_since, patience))
     }
 }
@@ -145,12 +159,12 @@ mod tests {
 
     use super::*;
 
-    fn age(place: &Place, seconds: u64) {
+    fn age(place: &OpenConnection, seconds: u64) {
         place.activity.0.state.lock().quiet_since -= Duration::from_secs(seconds);
     }
 
-    fn must_close(place: &Place) -> bool {
-        place.activity.outstayed().now_or_never().is_some()
+    fn must_close(place: &OpenConnection) -> bool {
+        place.activity.must_close().now_or_never().is_some()
     }
 
     #[tokio::test]

@@ -6,13 +6,10 @@ use std::time::{Duration, Instant};
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use futures::FutureExt;
-use futures::future::{BoxFuture, Shared};
-use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::sync::Mutex;
 
 use super::token::Verifier;
-use crate::base::error::Error;
 use crate::gate::Gate;
 
 /// Anyone may ask, so all of them together cause one write this often.
@@ -20,13 +17,11 @@ const BETWEEN_PROBES: Duration = Duration::from_millis(500);
 /// A store that takes longer counts as down, and the load balancer is told so in time.
 const SLOWEST_PROBE: Duration = Duration::from_secs(2);
 
-type Probe = Shared<BoxFuture<'static, bool>>;
-
 pub struct Health {
     gate: Gate,
     verifier: Arc<Verifier>,
-    /// The latest write to the store, and when it began.
-    probe: Mutex<Option<(Instant, Probe)>>,
+    /// When the latest write to the store ended, and whether it worked. It is locked during a write.
+    probe: Arc<Mutex<Option<(Instant, bool)>>>,
 }
 
 /// The asker is unknown, so the cause is only in the log.
@@ -40,7 +35,7 @@ pub struct Report {
 
 impl Health {
     pub fn new(gate: Gate, verifier: Arc<Verifier>) -> Self {
-        Self { gate, verifier, probe: Mutex::default() }
+        Self { gate, verifier, probe: Arc::default() }
     }
 
     pub async fn answer(State(health): State<Arc<Self>>) -> (StatusCode, Json<Report>) {
@@ -55,19 +50,18 @@ impl Health {
         }
     }
 
-    fn probe(&self) -> Probe {
-        let mut latest = self.probe.lock();
-        latest.take_if(|(began, probe)| {
-            began.elapsed() >= BETWEEN_PROBES && probe.clone().now_or_never().is_some()
-        });
-        let begin = || {
-            let store = self.gate.store().clone();
-            let written = tokio::task::spawn_blocking(move || store.check_writable()).map(|written| {
-                let written = written.map_err(Error::internal).flatten();
-                written.inspect_err(|error| tracing::error!("the server is not healthy: {error}")).is_ok()
-            });
-            (Instant::now(), written.boxed().shared())
+    async fn probe(&self) -> bool {
+        let mut latest = Arc::clone(&self.probe).lock_owned().await;
+        if let Some((_, is_writable)) = latest.filter(|(ended, _)| ended.elapsed() < BETWEEN_PROBES) {
+            return is_writable;
+        }
+        let store = self.gate.store().clone();
+        let write = move || {
+            let written = store
+                .check_writable()
+                .inspect_err(|error| tracing::error!("the server is not healthy: {error}"));
+            latest.insert((Instant::now(), written.is_ok())).1
         };
-        latest.get_or_insert_with(begin).1.clone()
+        tokio::task::spawn_blocking(write).await.unwrap_or(false)
     }
 }

@@ -4,15 +4,16 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, BodyDataStream};
+use axum::body::{Body, BodyDataStream, Bytes};
 use futures::StreamExt;
 use tokio::time::timeout;
 
 use super::quota::{Bounds, Quota, Share};
 use super::refusal::Refusal;
 use crate::base::limits::{MESSAGE, SMALL_MESSAGE};
+use crate::gate::Gate;
 use crate::model::config::http::HttpLimits;
-use crate::model::identity::Account;
+use crate::model::identity::{Account, Caller};
 use crate::system::telemetry::Gauges;
 
 const UPLOAD: Duration = Duration::from_secs(60);
@@ -30,7 +31,15 @@ pub struct Limits {
 /// A request's body, and its share of the bytes in flight.
 pub struct Upload {
     pub bytes: Vec<u8>,
-    pub share: Share,
+    share: Share,
+}
+
+/// A request's shares of the calls and of the bytes in flight.
+pub type Shares = Box<[Share; 2]>;
+
+struct Unsent {
+    bytes: Vec<u8>,
+    _shares: Shares,
 }
 
 impl Limits {
@@ -104,7 +113,35 @@ impl Limits {
     }
 }
 
+/// A large answer counts against its caller until it is written, so that a client which does not
+/// read cannot pile them up. The kernel takes a small one at once.
+pub fn counted(bytes: Vec<u8>, shares: Shares) -> Bytes {
+    if bytes.len() > SMALL_MESSAGE {
+        Bytes::from_owner(Unsent { bytes, _shares: shares })
+    } else {
+        bytes.into()
+    }
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
 impl Upload {
+    /// A large body is parsed on another thread, which keeps the share even if the client hangs up.
+    pub async fn parse<T: Send + 'static>(
+        self,
+        gate: &Gate,
+        caller: &Caller,
+        parse: fn(&[u8]) -> T,
+    ) -> Result<(T, Share), Refusal> {
+        let is_small = self.bytes.len() <= SMALL_MESSAGE;
+        let work = move || (parse(&self.bytes), self.share);
+        if is_small { Ok(work()) } else { gate.on_handler_thread(caller, work).await.map_err(Refusal::Fault) }
+    }
+
     async fn fill(&mut self, chunks: &mut BodyDataStream) -> Result<(), Refusal> {
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.map_err(|_| Refusal::Malformed("the body was cut short".to_owned()))?;

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::connections::{Activity, Connections};
-use super::socket::{LONG_HEADERS, Socket};
+use super::socket::{self, LONG_HEADERS};
 use crate::base::error::{Error, Result};
 use crate::system::process;
 
@@ -61,17 +61,17 @@ impl Listener {
         let long_headers = Arc::new(Semaphore::new(LONG_HEADERS));
         for number in 0.. {
             let stream = self.next_stream().await;
-            let place = self.connections.admit(number).await;
+            let open = self.connections.admit(number).await;
             let (long_headers, router) = (Arc::clone(&long_headers), router.clone());
             let draining = draining.child_token();
             served.spawn(async move {
-                let activity = &place.activity;
+                let activity = &open.activity;
                 tokio::select! {
                     biased;
-                    () = converse(stream, activity, long_headers, router, draining) => {}
-                    () = activity.outstayed() => {}
+                    () = serve_connection(stream, activity, long_headers, router, draining) => {}
+                    () = activity.must_close() => {}
                 }
-                drop(place);
+                drop(open);
             });
         }
     }
@@ -94,8 +94,8 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-async fn converse(
-    stream: TcpStream,
+async fn serve_connection(
+    mut stream: TcpStream,
     activity: &Activity,
     long_headers: Arc<Semaphore>,
     router: Router,
@@ -110,7 +110,7 @@ async fn converse(
         request.extensions_mut().insert(activity.clone());
         router.call(request)
     });
-    let socket = TokioIo::new(Socket::new(stream, activity.clone(), long_headers));
+    let socket = TokioIo::new(socket::watched(&mut stream, activity, long_headers));
     let mut protocol = http1::Builder::new();
     protocol.header_read_timeout(None).max_buf_size(LARGEST_HEADERS);
     let mut connection = Box::pin(protocol.serve_connection(socket, service));

@@ -1,8 +1,8 @@
 //! Why a request never reached the gate, as an HTTP status and an error.
 
 use axum::Extension;
-use axum::http::header::{ALLOW, RETRY_AFTER};
-use axum::http::{HeaderMap, HeaderName, StatusCode};
+use axum::http::header::{ALLOW, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 
 use crate::base::error::{Error, ErrorCode};
@@ -117,6 +117,15 @@ impl Refusal {
             Self::Fault(error) => (Status::INTERNAL_SERVER_ERROR, error.clone()),
         }
     }
+}
+
+/// Gives a response that is a refusal its JSON body.
+pub fn with_error_body(mut response: Response, write: impl FnOnce(&Response, &Error) -> Vec<u8>) -> Response {
+    let Some(error) = response.extensions_mut().remove::<Error>() else { return response };
+    let body = write(&response, &error);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(CONTENT_LENGTH, body.len().into());
+    response.map(|_| body.into())
 }
 
 /// A header's one value. With two, a proxy in front might have gone by the other.

@@ -2,11 +2,11 @@
 
 use futures::future::OptionFuture;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
-use super::asking::{Outlet, Peer};
-use super::message::Request;
+use super::incoming::Incoming;
+use crate::base::error::Result;
 use crate::base::json::{self, Object};
 use crate::gate::Progress;
 use crate::system::rpc::{self, Id, Revision, RpcCode, RpcError};
@@ -18,66 +18,52 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub fn new(id: &Id, line: Result<Vec<u8>, RpcError>) -> Self {
-        line.map_or_else(|error| Self::failure(Some(id), &error), |line| Self { line, code: None })
-    }
-
     pub fn failure(id: Option<&Id>, error: &RpcError) -> Self {
         Self { line: rpc::failure(id, error).unwrap_or_default(), code: Some(error.code) }
     }
 }
 
-/// A result, with the mark that revisions without sessions want on each.
+/// A result, with the marks that revisions without sessions want on it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Complete<T> {
+struct Marked<T> {
     #[serde(skip_serializing_if = "Option::is_none")]
     result_type: Option<&'static str>,
     #[serde(flatten)]
     result: T,
-}
-
-impl<T> Complete<T> {
-    pub fn new(result: T, revision: Revision) -> Self {
-        Self { result_type: (!revision.has_sessions()).then_some("complete"), result }
-    }
-}
-
-/// A result that those revisions let a client cache. Ours depend on the caller, and on policies
-/// that may change at any time.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Listed<T> {
     #[serde(flatten)]
-    result: Complete<T>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    ttl_ms: Option<u8>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cache_scope: Option<&'static str>,
+    caching: Option<Value>,
 }
 
-impl<T> Listed<T> {
-    pub fn new(result: T, revision: Revision) -> Self {
-        let may_cache = !revision.has_sessions();
-        let result = Complete::new(result, revision);
-        Self { result, ttl_ms: may_cache.then_some(0), cache_scope: may_cache.then_some("private") }
-    }
+/// The response that has this result.
+pub fn complete(id: &Id, revision: Revision, result: impl Serialize) -> Result<Vec<u8>> {
+    let result_type = (!revision.has_sessions()).then_some("complete");
+    rpc::success(id, &Marked { result_type, result, caching: None })
 }
 
-/// What goes to the client before a request's answer: progress, if it asked for that, and questions.
+/// As [`complete`], for a kind of result that those revisions let a client cache. Ours depend on the
+/// caller, and on policies that may change at any time.
+pub fn uncached(id: &Id, revision: Revision, result: impl Serialize) -> Result<Vec<u8>> {
+    let caching = (!revision.has_sessions()).then(|| json!({"ttlMs": 0, "cacheScope": "private"}));
+    complete(id, revision, Marked { result_type: None, result, caching })
+}
+
+/// What goes to the client before a request's answer: progress, if it asked for that, and elicitations.
 pub struct Reports {
     progress: Option<(Id, Progress)>,
     lines: Option<UnboundedReceiver<Vec<u8>>>,
 }
 
 impl Reports {
-    pub fn of(request: &Request, peer: Option<&Peer>) -> (Self, Outlet) {
-        let token = request.meta.get("progressToken").and_then(|token| json::typed(token.clone()).ok());
-        let progress = token.map(|token| (token, Progress::default()));
-        let (sender, lines) = peer.filter(|peer| peer.modes.any()).map(|_| mpsc::unbounded_channel()).unzip();
-        let outlet =
-            Outlet { progress: progress.as_ref().map(|(_, progress)| progress.clone()), lines: sender };
-        (Self { progress, lines }, outlet)
+    /// Gives the request its ways to the client.
+    pub fn open(incoming: &mut Incoming) -> Self {
+        let token =
+            incoming.request.meta.get("progressToken").and_then(|token| json::typed(token.clone()).ok());
+        let progress = token.map(|token| (token, incoming.progress.insert(Progress::default()).clone()));
+        let elicited = incoming.peer.as_ref().filter(|peer| peer.modes.any());
+        let (to_client, lines) = elicited.map(|_| mpsc::unbounded_channel()).unzip();
+        incoming.to_client = to_client;
+        Self { progress, lines }
     }
 
     pub async fn next(&mut self) -> Vec<u8> {
@@ -91,7 +77,7 @@ impl Reports {
         }
     }
 
-    /// Questions are of no use once there is an answer.
+    /// Elicitations are of no use once there is an answer.
     pub fn try_next(&self) -> Option<Vec<u8>> {
         let (token, progress) = self.progress.as_ref()?;
         Some(notification(token, progress.try_next()?))

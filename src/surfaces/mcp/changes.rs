@@ -14,31 +14,23 @@ const BETWEEN_READINGS: Duration = Duration::from_millis(300);
 #[derive(Clone)]
 pub struct Changes(Arc<Mutex<watch::Receiver<()>>>);
 
-pub struct RuleWatcher(watch::Sender<()>);
-
-impl RuleWatcher {
-    /// Reads the project's files between calls, so that calls need not, until the runtime ends.
-    pub fn start(gate: Gate) -> Self {
-        let changed = watch::Sender::new(());
-        let announce = changed.clone();
-        let mut seen = gate.rules().ok();
-        tokio::spawn(async move {
-            loop {
-                tokio::time::sleep(BETWEEN_READINGS).await;
-                let gate = gate.share();
-                let now = tokio::task::spawn_blocking(move || gate.refresh_rules().ok()).await.ok().flatten();
-                if now.as_ref().map(Arc::as_ptr) != seen.as_ref().map(Arc::as_ptr) {
-                    seen = now;
-                    announce.send_replace(());
-                }
+/// Reads the project's files between calls, so that calls need not, until the runtime ends.
+pub fn watch_rules(gate: Gate) -> watch::Sender<()> {
+    let changed = watch::Sender::new(());
+    let announce = changed.clone();
+    let mut seen = gate.rules().ok();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(BETWEEN_READINGS).await;
+            let gate = gate.share();
+            let now = tokio::task::spawn_blocking(move || gate.refresh_rules().ok()).await.ok().flatten();
+            if now.as_ref().map(Arc::as_ptr) != seen.as_ref().map(Arc::as_ptr) {
+                seen = now;
+                announce.send_replace(());
             }
-        });
-        Self(changed)
-    }
-
-    pub fn subscribe(&self) -> Changes {
-        Changes::of(self.0.subscribe())
-    }
+        }
+    });
+    changed
 }
 
 impl Changes {

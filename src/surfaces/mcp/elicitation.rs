@@ -1,4 +1,4 @@
-//! Puts an upstream's questions, once they are allowed, to the client whose call it is serving.
+//! Puts an upstream's elicitations, once they are allowed, to the client whose call it is serving.
 //! A client with a session gets each as a request on the call's own stream.
 
 use std::sync::Arc;
@@ -7,7 +7,8 @@ use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::timeout;
 
-use super::asking::Asking;
+use super::dispatch::dispatch;
+use super::incoming::Incoming;
 use super::mailbox::{self, Address};
 use super::server::Server;
 use crate::base::error::{Error, Result};
@@ -21,12 +22,12 @@ use crate::system::rpc::{self, Id, Modes, RpcError};
 pub const TO_ANSWER: Duration = Duration::from_secs(10 * 60);
 
 /// How this request's client can be asked, if an upstream may ask.
-pub fn modes(server: &Server, asking: &Asking) -> Option<Modes> {
-    let modes = match &asking.peer {
-        Some(peer) if asking.revision.has_sessions() => peer.modes,
-        _ => Modes::of(asking.request.meta.get(rpc::META_CAPABILITIES)?),
+pub fn modes(server: &Server, incoming: &Incoming) -> Option<Modes> {
+    let modes = match &incoming.peer {
+        Some(peer) if incoming.revision.has_sessions() => peer.modes,
+        _ => Modes::of(incoming.request.meta.get(rpc::META_CAPABILITIES)?),
     };
-    (modes.any() && asking.request.method.may_elicit() && is_configured(server)).then_some(modes)
+    (modes.any() && incoming.request.method.may_elicit() && is_configured(server)).then_some(modes)
 }
 
 pub fn is_configured(server: &Server) -> bool {
@@ -36,10 +37,14 @@ pub fn is_configured(server: &Server) -> bool {
         .is_ok_and(|rules| rules.config.upstreams.values().any(|upstream| upstream.elicitation))
 }
 
-pub async fn attend(server: &Server, mut asking: Asking, modes: Modes) -> Result<Vec<u8>, RpcError> {
+pub async fn answer_in_session(
+    server: &Server,
+    mut incoming: Incoming,
+    modes: Modes,
+) -> Result<Vec<u8>, RpcError> {
     let (asker, mut questions) = Asker::new(modes);
-    let (caller, lines) = (Arc::clone(&asking.caller), asking.outlet.lines.take());
-    asking.asker = lines.as_ref().map(|_| asker);
+    let (caller, lines) = (Arc::clone(&incoming.caller), incoming.to_client.take());
+    incoming.asker = lines.as_ref().map(|_| asker);
     let ask_each = async {
         while let Some((Question { params, mut answer }, lines)) = questions.recv().await.zip(lines.as_ref())
         {
@@ -51,7 +56,7 @@ pub async fn attend(server: &Server, mut asking: Asking, modes: Modes) -> Result
         std::future::pending().await
     };
     tokio::select! {
-        line = server.dispatch(asking) => line,
+        line = dispatch(server, incoming) => line,
         never = ask_each => never,
     }
 }

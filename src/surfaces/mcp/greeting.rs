@@ -1,16 +1,50 @@
 //! What the server says of itself to one caller.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
-use super::resources;
-use crate::base::error::Result;
+use super::incoming::Incoming;
+use super::server::Server;
+use super::{answer, resources};
+use crate::base::error::{Error, Result};
 use crate::gate::Gate;
 use crate::model::config::upstream::Served;
 use crate::model::identity::Caller;
 use crate::policy::Rulebook;
+use crate::system::rpc::{self, Revision};
+
+/// A client that asks for a revision that is not served is offered one that is.
+pub async fn initialize(server: &Server, Incoming { caller, request, .. }: &Incoming) -> Result<Vec<u8>> {
+    let wanted = request.params["protocolVersion"].as_str();
+    let wanted = wanted.ok_or_else(|| Error::invalid("initialize takes a `protocolVersion`"))?;
+    let agreed = server.served(wanted).ok().filter(|revision| revision.has_sessions());
+    let mut greeting = greeting(server, caller).await?;
+    greeting["protocolVersion"] = json!(agreed.unwrap_or(Revision::NEWEST_WITH_SESSIONS));
+    greeting["serverInfo"] = rpc::implementation();
+    rpc::success(&request.id, &greeting)
+}
+
+pub async fn discover(server: &Server, Incoming { caller, request, .. }: &Incoming) -> Result<Vec<u8>> {
+    let mut greeting = greeting(server, caller).await?;
+    greeting["supportedVersions"] = json!(server.revisions);
+    greeting["_meta"] = json!({"io.modelcontextprotocol/serverInfo": rpc::implementation()});
+    answer::uncached(&request.id, Revision::NEWEST, greeting)
+}
+
+/// Who gets instructions is for the policies to say, which may take a while.
+async fn greeting(server: &Server, caller: &Arc<Caller>) -> Result<Value> {
+    let has_instructions =
+        |rules: Arc<Rulebook>| rules.catalog.servers().iter().any(|it| it.pin.instructions.is_some());
+    if !server.gate.rules().is_ok_and(has_instructions) {
+        return of(&server.gate, caller);
+    }
+    let (gate, reader) = (server.gate.share(), Arc::clone(caller));
+    server.gate.on_handler_thread(caller, move || of(&gate, &reader)).await?
+}
 
 /// Its `capabilities`, and its `instructions` if there are any.
-pub fn of(gate: &Gate, caller: &Caller) -> Result<Value> {
+fn of(gate: &Gate, caller: &Caller) -> Result<Value> {
     let mut capabilities = json!({"tools": {"listChanged": true}});
     if resources::own_are_offered(gate, caller) {
         capabilities["resources"] = json!({});

@@ -142,8 +142,8 @@ impl Mailboxes {
             let waited =
                 self.gate.wait_for(Awaited::SessionSignal { after }, Instant::now() + BETWEEN_ROUNDS).await;
             let all = Arc::clone(&self);
-            let caught_up = tokio::task::spawn_blocking(move || all.catch_up(after)).await;
-            if let Err(error) = waited.and(caught_up.map_err(Error::internal).flatten()) {
+            let read = tokio::task::spawn_blocking(move || all.read_signals(after)).await;
+            if let Err(error) = waited.and(read.map_err(Error::internal).flatten()) {
                 tracing::debug!("other servers' messages cannot be read: {error}");
                 tokio::time::sleep(AFTER_FAILURE).await;
             }
@@ -156,7 +156,7 @@ impl Mailboxes {
         state.signal
     }
 
-    fn catch_up(&self, after: i64) -> Result<()> {
+    fn read_signals(&self, after: i64) -> Result<()> {
         let signals = self.gate.store().read()?.session_signals(after)?;
         let mut state = self.state.lock();
         for SessionSignal { number, session, request } in &signals {

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::base::error::Error;
 use crate::base::json::{self, Object, RepeatedKeys};
+use crate::base::limits::SMALL_MESSAGE;
 use crate::system::rpc::{Envelope, Id, RpcCode, RpcError};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -12,7 +13,7 @@ pub enum Message {
     Request(Request),
     /// The client no longer wants the answer to this request.
     Cancel(Id),
-    /// The client's result for a question, or none if it gave an error.
+    /// The client's result for an elicitation, or none if it gave an error.
     Response {
         id: String,
         result: Option<Object>,
@@ -24,6 +25,8 @@ pub enum Message {
 pub struct Request {
     pub id: Id,
     pub method: Method,
+    /// As the client wrote it.
+    pub method_name: Value,
     /// Without `_meta`. Null if there are none.
     pub params: Value,
     pub meta: Object,
@@ -54,18 +57,21 @@ pub struct Rejected {
     pub error: RpcError,
 }
 
-pub fn parse(bytes: &[u8], repeated: RepeatedKeys) -> Result<Value, Rejected> {
+/// Also gives about how many bytes a large message takes once it is parsed, beside its text.
+pub fn parse(bytes: &[u8], repeated: RepeatedKeys) -> Result<(Message, usize), Rejected> {
     let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
-    json::parse_any_depth(bytes, repeated)
-        .map_err(|error| Rejected::new(Envelope::of(bytes).request_id(), RpcCode::PARSE_ERROR, &error))
+    let value = json::parse_any_depth(bytes, repeated)
+        .map_err(|error| Rejected::new(Envelope::of(bytes).request_id(), RpcCode::PARSE_ERROR, &error))?;
+    // Where another program may read the text too, it must be within what any parser can read.
+    if repeated == RepeatedKeys::Refused {
+        json::check_depth(&value)
+            .map_err(|error| Rejected::new(id_of(&value), RpcCode::PARSE_ERROR, &error))?;
+    }
+    let weight = if bytes.len() > SMALL_MESSAGE { json::count_values(&value) * 64 } else { 0 };
+    Ok((Message::read(value)?, weight))
 }
 
-/// About how many bytes a message takes once it is parsed, beside its text.
-pub fn weight(message: &Value) -> usize {
-    json::count_values(message) * 64
-}
-
-pub fn id_of(message: &Value) -> Option<Id> {
+fn id_of(message: &Value) -> Option<Id> {
     match message.get("id")? {
         Value::Number(number) => Some(Id::Number(number.clone())),
         Value::String(text) => Some(Id::Text(text.clone())),
@@ -74,7 +80,7 @@ pub fn id_of(message: &Value) -> Option<Id> {
 }
 
 impl Message {
-    pub fn read(mut message: Value) -> Result<Self, Rejected> {
+    fn read(mut message: Value) -> Result<Self, Rejected> {
         let id = id_of(&message);
         let invalid = |why: &str| Rejected::new(id.clone(), RpcCode::INVALID_REQUEST, &Error::invalid(why));
         if !message.is_object() {
@@ -106,7 +112,8 @@ impl Message {
                 Object::new()
             }
         };
-        Ok(Self::Request(Request { id, method: Method::named(method), params, meta }))
+        let method = Method::named(method);
+        Ok(Self::Request(Request { id, method, method_name: message["method"].take(), params, meta }))
     }
 }
 

@@ -1,18 +1,20 @@
 //! The MCP server. It only translates: requests to calls, and replies to results.
 
+mod account_limit;
 mod answer;
-mod asking;
 mod changes;
+mod dispatch;
 mod elicitation;
 mod greeting;
 pub mod http;
 mod in_flight;
+mod incoming;
 mod mailbox;
 mod message;
 mod notices;
-mod places;
 mod prompts;
 mod resources;
+mod respond;
 mod rounds;
 mod server;
 mod standard_streams;

@@ -6,10 +6,10 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 use serde_json::{Value, json};
 
-use super::asking::{Asking, Peer};
 use super::changes::Changes;
-use super::server::Server;
-use super::subscriptions::{self, SUBSCRIPTIONS, Subscription, Updated};
+use super::incoming::{Incoming, Peer};
+use super::server::{SUBSCRIPTIONS, Server};
+use super::subscriptions::{self, Subscription, Updated};
 use crate::base::json::Object;
 use crate::model::config::upstream::Served;
 use crate::model::identity::Caller;
@@ -42,11 +42,11 @@ pub fn of_session(
 }
 
 /// For `subscriptions/listen`: what the client will hear of, and then each such notice.
-pub fn of_request(server: &Arc<Server>, mut asking: Asking) -> impl Stream<Item = Vec<u8>> + Send + use<> {
+pub fn of_request(server: &Arc<Server>, incoming: Incoming) -> impl Stream<Item = Vec<u8>> + Send + use<> {
     let (server, changes) = (Arc::clone(server), server.changes());
-    let tag = json!({rpc::META_SUBSCRIPTION: asking.request.id});
+    let tag = json!({rpc::META_SUBSCRIPTION: incoming.request.id});
     let opening = async move {
-        let wanted = asking.request.params["notifications"].clone();
+        let wanted = &incoming.request.params["notifications"];
         let key = |word: &str| format!("{word}ListChanged");
         let lists: Vec<_> = LISTS
             .into_iter()
@@ -55,10 +55,9 @@ pub fn of_request(server: &Arc<Server>, mut asking: Asking) -> impl Stream<Item 
         let mut accepted: Object = lists.iter().map(|(_, word)| (key(word), true.into())).collect();
         let uris =
             wanted["resourceSubscriptions"].as_array().filter(|_| is_served(&server, Served::Resources));
-        let (meta, mut opened) = (asking.request.meta.clone(), Vec::new());
+        let mut opened = Vec::new();
         for uri in uris.into_iter().flatten().take(SUBSCRIPTIONS.max) {
-            asking.request.meta.clone_from(&meta);
-            opened.extend(Subscription::open(&server, &mut asking, uri).await.ok());
+            opened.extend(Subscription::open(&server, &incoming, uri).await.ok());
         }
         if !opened.is_empty() {
             accepted.insert(
@@ -69,7 +68,7 @@ pub fn of_request(server: &Arc<Server>, mut asking: Asking) -> impl Stream<Item 
         let updates = stream::select_all(opened.into_iter().map(|subscription| {
             stream::unfold(subscription, |mut it| async move { Some((it.next().await?, it)) }).boxed()
         }));
-        let caller = &asking.caller;
+        let caller = &incoming.caller;
         let later =
             stream::select(list_changes(&server, caller, changes, &lists), shown(&server, caller, updates));
         let first =

@@ -3,16 +3,14 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::answer::{Complete, Listed};
-use super::asking::Asking;
+use super::answer;
 use crate::base::error::{Error, Result};
-use crate::base::json::{Object, RawObject};
+use crate::base::json::Object;
 use crate::gate::{Gate, ToolNames};
 use crate::model::catalog::lock::Prompt;
 use crate::model::catalog::{Action, Catalog, Offer, ResourceUri, UpstreamTool};
 use crate::model::identity::Caller;
-use crate::model::records::audit::AuditKind;
-use crate::system::rpc::{self, Id, Revision, RpcError};
+use crate::system::rpc::{Id, Revision};
 
 #[derive(Serialize)]
 struct Named<'a> {
@@ -30,29 +28,17 @@ pub fn list(gate: &Gate, caller: &Caller, names: ToolNames, id: &Id, revision: R
             prompts.push(Named { name: names.spell(&tool.served_name()), prompt: &tool.prompt });
         }
     }
-    rpc::success(id, &Listed::new(json!({"prompts": prompts}), revision))
+    answer::uncached(id, revision, json!({"prompts": prompts}))
 }
 
-pub async fn get(gate: &Gate, names: ToolNames, mut asking: Asking) -> Result<Vec<u8>, RpcError> {
-    let params = asking.request.params.take();
-    let arguments =
-        params.get("arguments").filter(|given| !given.is_null()).cloned().unwrap_or_else(|| json!({}));
-    let call = gate.rules().and_then(|rules| {
-        Ok((resolve(&rules.catalog, names, &params["name"])?.0.name.to_string(), arguments))
-    });
-    let result = submit(gate, &mut asking, (AuditKind::McpPrompt, Offer::Prompt), call).await?;
-    Ok(rpc::success(&asking.request.id, &Complete::new(result, asking.revision))?)
+/// The action for `prompts/get`, and its arguments.
+pub fn prompt(catalog: &Catalog, names: ToolNames, params: &Value) -> Result<(String, Value)> {
+    let arguments = params.get("arguments").filter(|given| !given.is_null()).cloned();
+    Ok((resolve(catalog, names, &params["name"])?.0.name.to_string(), arguments.unwrap_or_else(|| json!({}))))
 }
 
-pub async fn complete(gate: &Gate, names: ToolNames, mut asking: Asking) -> Result<Vec<u8>, RpcError> {
-    let params = asking.request.params.take();
-    let call = gate.rules().and_then(|rules| completion(&rules.catalog, names, &params));
-    let result = submit(gate, &mut asking, (AuditKind::McpCompletion, Offer::Completion), call).await?;
-    Ok(rpc::success(&asking.request.id, &Complete::new(result, asking.revision))?)
-}
-
-/// The action, and its arguments.
-fn completion(catalog: &Catalog, names: ToolNames, params: &Value) -> Result<(String, Value)> {
+/// The action for `completion/complete`, and its arguments.
+pub fn completion(catalog: &Catalog, names: ToolNames, params: &Value) -> Result<(String, Value)> {
     let Value::Object(_) = params["argument"] else {
         return Err(Error::invalid("completion/complete takes an `argument`"));
     };
@@ -75,22 +61,6 @@ fn completion(catalog: &Catalog, names: ToolNames, params: &Value) -> Result<(St
         _ => return Err(Error::invalid("completion/complete takes a `ref` to a prompt or a resource")),
     };
     Ok((Offer::Completion.action(server), arguments))
-}
-
-async fn submit(
-    gate: &Gate,
-    asking: &mut Asking,
-    (kind, offer): (AuditKind, Offer),
-    call: Result<(String, Value)>,
-) -> Result<RawObject, RpcError> {
-    let result = match call {
-        Ok((action, arguments)) => {
-            let call = asking.call(kind, &action, Ok(arguments));
-            asking.submit(gate, call).await
-        }
-        Err(error) => Err(asking.refuse(gate, kind, offer.method(), error).await),
-    };
-    result.map_err(|error| asking.rpc_error(error))
 }
 
 fn resolve<'a>(

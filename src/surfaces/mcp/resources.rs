@@ -2,16 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::answer::Listed;
-use super::asking::Asking;
+use super::answer;
+use super::incoming::Incoming;
 use super::message::Method;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::gate::Gate;
 use crate::model::catalog::{Catalog, OWN_SCHEME, Offer, ResourceUri};
 use crate::model::config::upstream::UpstreamName;
 use crate::model::identity::{Caller, Surface};
-use crate::model::records::audit::AuditKind;
-use crate::system::rpc::{self, RpcError};
 
 const LIST: &str = "animus.resources.list";
 const READ: &str = "animus.resources.read";
@@ -28,31 +26,25 @@ pub fn server_of(catalog: &Catalog, uri: &Value) -> Result<UpstreamName> {
     catalog.server_of(&ResourceUri::parse(uri)?).cloned()
 }
 
-pub async fn read(gate: &Gate, mut asking: Asking) -> Result<Vec<u8>, RpcError> {
-    let uri = asking.request.params["uri"].clone();
+pub async fn read(gate: &Gate, incoming: &Incoming) -> Result<Vec<u8>> {
+    let uri = &incoming.request.params["uri"];
     let is_own =
         uri.as_str().and_then(|uri| uri.split_once(':')).is_some_and(|(scheme, _)| scheme == OWN_SCHEME);
     let action = match gate.rules() {
         Ok(rules) if !is_own && rules.catalog.resource_servers().next().is_some() => {
-            server_of(&rules.catalog, &uri).map(|server| Offer::Resource.action(&server))
+            server_of(&rules.catalog, uri).map(|server| Offer::Resource.action(&server))
         }
         _ => Ok(READ.to_owned()),
     };
-    let result = match action {
-        Ok(action) => {
-            let call = asking.call(AuditKind::McpResource, &action, Ok(json!({"uri": uri})));
-            asking.submit(gate, call).await
-        }
-        Err(error) => Err(asking.refuse(gate, AuditKind::McpResource, Offer::Resource.method(), error).await),
-    };
-    let result = result.map_err(|error| asking.rpc_error(error))?;
-    Ok(rpc::success(&asking.request.id, &Listed::new(result, asking.revision))?)
+    let target = action.map(|action| (action, json!({"uri": uri})));
+    let result = incoming.submit(gate, Offer::Resource, target, None).await?;
+    answer::uncached(&incoming.request.id, incoming.revision, result)
 }
 
 /// A list that is denied adds nothing, and its audit record says why. Nor does one that fails,
 /// unless no other is there to show.
-pub async fn list(gate: &Gate, mut asking: Asking) -> Result<Vec<u8>, RpcError> {
-    let (offer, member) = match asking.request.method {
+pub async fn list(gate: &Gate, incoming: &mut Incoming) -> Result<Vec<u8>> {
+    let (offer, member) = match incoming.request.method {
         Method::ListResourceTemplates => (Offer::TemplateList, "resourceTemplates"),
         _ => (Offer::ResourceList, "resources"),
     };
@@ -60,16 +52,16 @@ pub async fn list(gate: &Gate, mut asking: Asking) -> Result<Vec<u8>, RpcError> 
     let catalog = rules.as_ref().map(|rules| &rules.catalog);
     let mut sources: Vec<_> =
         catalog.into_iter().flat_map(Catalog::resource_servers).map(|it| Some(&it.name)).collect();
-    if sources.is_empty() || own_are_offered(gate, &asking.caller) {
+    if sources.is_empty() || own_are_offered(gate, &incoming.caller) {
         sources.insert(0, None);
     }
-    let (meta, mut calls) = (asking.request.meta.clone(), Vec::new());
-    for source in &sources {
+    // The reports of several servers would not add up to one progress.
+    incoming.progress.take_if(|_| sources.len() > 1);
+    let calls = sources.iter().map(|source| {
         let action = source.map_or_else(|| LIST.to_owned(), |server| offer.action(server));
-        asking.request.meta.clone_from(&meta);
-        calls.push(asking.call(AuditKind::McpResource, &action, Ok(json!({}))));
-    }
-    let results = futures::future::join_all(calls.into_iter().map(|call| asking.submit(gate, call))).await;
+        incoming.submit(gate, offer, Ok((action, json!({}))), None)
+    });
+    let results = futures::future::join_all(calls).await;
 
     let (mut items, mut failure) = (Vec::new(), None);
     for (source, result) in sources.into_iter().zip(results) {
@@ -86,10 +78,8 @@ pub async fn list(gate: &Gate, mut asking: Asking) -> Result<Vec<u8>, RpcError> 
             Err(error) => failure = Some(error),
         }
     }
-    if let Some(error) = failure.filter(|_| items.is_empty()) {
-        return Err(asking.rpc_error(error));
-    }
-    Ok(rpc::success(&asking.request.id, &Listed::new(json!({member: items}), asking.revision))?)
+    failure.filter(|_| items.is_empty()).map_or(Ok(()), Err)?;
+    answer::uncached(&incoming.request.id, incoming.revision, json!({member: items}))
 }
 
 fn uri_of(listed: &Value) -> Result<ResourceUri> {

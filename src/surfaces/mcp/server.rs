@@ -1,48 +1,46 @@
-//! Answers a request, whichever transport it came by.
+//! What the requests of all clients share, whichever transport they come by.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::runtime::Builder;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::answer::{Answer, Listed};
-use super::asking::Asking;
-use super::changes::{Changes, RuleWatcher};
+use super::account_limit::AccountLimit;
+use super::changes::{self, Changes};
+use super::incoming::{Incoming, Peer};
 use super::mailbox::Mailboxes;
-use super::message::{Method, Request};
-use super::places::Places;
-use super::{elicitation, greeting, prompts, resources, rounds, subscriptions, tool_call, tools};
+use super::message::Request;
+use super::tools;
 use crate::base::error::{Error, Result};
+use crate::base::limits::Limit;
 use crate::base::newtypes::{ClosedSet, clip};
 use crate::gate::{Gate, ToolNames};
-use crate::model::config::upstream::Served;
 use crate::model::identity::Caller;
 use crate::ops::webhook_sender;
-use crate::policy::Rulebook;
-use crate::system::rpc::{self, Id, Revision, RpcCode, RpcError};
+use crate::system::rpc::{self, Revision, RpcCode, RpcError};
 
 /// How long the calls that a stopping server has cancelled get to record their outcome.
 const TIME_TO_RECORD: Duration = Duration::from_secs(2);
-
-/// Writes the whole response to a request for a list.
-type WriteList = fn(&Gate, &Caller, ToolNames, &Id, Revision) -> Result<Vec<u8>>;
+pub const SUBSCRIPTIONS: Limit = Limit::new(256, "256 subscriptions");
+const WAITING: Limit = Limit::new(64, "64 calls that wait for the user");
 
 pub struct Server {
     pub gate: Gate,
     pub names: ToolNames,
     pub mailboxes: Arc<Mailboxes>,
-    pub subscriptions: Places,
-    pub waiting_calls: Places,
-    revisions: &'static [Revision],
-    rules: RuleWatcher,
+    pub subscriptions: AccountLimit,
+    pub waiting_calls: AccountLimit,
+    pub revisions: &'static [Revision],
+    rule_changes: watch::Sender<()>,
     stopping: CancellationToken,
 }
 
 impl Server {
     /// Serves on a runtime that the gate's calls share. `serve` must end by calling [`Self::stop`].
-    /// A broken policy file does not keep a server from starting: its calls say so until it is mended.
+    /// A broken policy file does not keep a server from starting: its calls say so until it is fixed.
     pub fn run(
         gate: Gate,
         names: ToolNames,
@@ -55,16 +53,15 @@ impl Server {
         }
         let runtime = gate.server_runtime(builder)?;
         let served = runtime.block_on(async {
-            let rules = RuleWatcher::start(gate.share());
             tokio::spawn(webhook_sender::keep_delivering(gate.share()));
             let server = Self {
                 gate: gate.share(),
                 names,
                 mailboxes: Mailboxes::new(gate.share()),
-                subscriptions: Places::new(subscriptions::SUBSCRIPTIONS),
-                waiting_calls: Places::new(rounds::WAITING),
+                subscriptions: AccountLimit::new(SUBSCRIPTIONS),
+                waiting_calls: AccountLimit::new(WAITING),
                 revisions,
-                rules,
+                rule_changes: changes::watch_rules(gate.share()),
                 stopping: CancellationToken::new(),
             };
             let served = serve(Arc::new(server)).await;
@@ -87,12 +84,19 @@ impl Server {
         self.stopping.child_token()
     }
 
+    /// Ends once a stopping server no longer waits for the request that this cancels.
+    pub async fn given_up(&self, cancel: &CancellationToken) {
+        cancel.cancelled().await;
+        self.stopping.cancelled().await;
+        tokio::time::sleep(TIME_TO_RECORD).await;
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.stopping.is_cancelled()
     }
 
     pub fn changes(&self) -> Changes {
-        self.rules.subscribe()
+        Changes::of(self.rule_changes.subscribe())
     }
 
     /// The revision that a request names for itself, if it does. Others belong to a session.
@@ -115,104 +119,15 @@ impl Server {
         })
     }
 
-    /// Answers anything but a subscription, which has no answer until it ends.
-    pub async fn answer(self: &Arc<Self>, asking: Asking) -> Answer {
-        tracing::trace!(method = ?asking.request.method, revision = %asking.revision, "answering a request");
-        let (id, cancel) = (asking.request.id.clone(), asking.cancel.clone());
-        let given_up = async {
-            cancel.cancelled().await;
-            self.stopping.cancelled().await;
-            tokio::time::sleep(TIME_TO_RECORD).await;
-        };
-        let answering = async {
-            match elicitation::modes(self, &asking) {
-                _ if rounds::is_later_round(&asking) => Box::pin(rounds::go_on(self, asking)).await,
-                None => self.dispatch(asking).await,
-                Some(modes) if asking.revision.has_sessions() => {
-                    Box::pin(elicitation::attend(self, asking, modes)).await
-                }
-                Some(modes) => Box::pin(rounds::begin(self, asking, modes)).await,
-            }
-        };
-        let line = tokio::select! {
-            biased;
-            line = answering => line,
-            () = given_up => Err(stopped()),
-        };
-        Answer::new(&id, line)
-    }
-
-    pub async fn dispatch(&self, asking: Asking) -> Result<Vec<u8>, RpcError> {
-        if asking.request.method != Method::CallTool {
-            return Box::pin(self.dispatch_other(asking)).await;
-        }
-        tool_call::answer(&self.gate, self.names, asking, || self.is_stopping().then(stopped)).await
-    }
-
-    async fn dispatch_other(&self, asking: Asking) -> Result<Vec<u8>, RpcError> {
-        let Asking { caller, request, revision, .. } = &asking;
-        let serves = |part| self.gate.rules().is_ok_and(|rules| rules.config.serves(part));
-        match request.method {
-            Method::ListTools => self.list(&asking, tools::list).await,
-            Method::ListResources | Method::ListResourceTemplates => {
-                resources::list(&self.gate, asking).await
-            }
-            Method::ReadResource => resources::read(&self.gate, asking).await,
-            method @ (Method::Subscribe | Method::Unsubscribe)
-                if revision.has_sessions() && serves(Served::Resources) =>
-            {
-                subscriptions::change(self, asking, method == Method::Subscribe).await
-            }
-            Method::ListPrompts if serves(Served::Prompts) => self.list(&asking, prompts::list).await,
-            Method::GetPrompt if serves(Served::Prompts) => {
-                prompts::get(&self.gate, self.names, asking).await
-            }
-            Method::Complete if serves(Served::Prompts) || serves(Served::Resources) => {
-                prompts::complete(&self.gate, self.names, asking).await
-            }
-            Method::Initialize => Ok(rpc::success(&request.id, &self.initialized(caller, request).await?)?),
-            Method::Discover => Ok(rpc::success(&request.id, &self.description(caller).await?)?),
-            Method::Ping if revision.has_sessions() => Ok(rpc::success(&request.id, &json!({}))?),
-            _ => Err(RpcError::new(RpcCode::METHOD_NOT_FOUND, "the server has no such method")),
-        }
-    }
-
-    async fn list(&self, asking: &Asking, list: WriteList) -> Result<Vec<u8>, RpcError> {
-        let (gate, names) = (self.gate.share(), self.names);
-        let (caller, id, revision) = (Arc::clone(&asking.caller), asking.request.id.clone(), asking.revision);
-        Ok(self
-            .gate
-            .on_handler_thread(&asking.caller, move || list(&gate, &caller, names, &id, revision))
-            .await??)
-    }
-
-    /// A client that asks for a revision that is not served is offered one that is.
-    async fn initialized(&self, caller: &Arc<Caller>, request: &Request) -> Result<Value> {
-        let wanted = request.params["protocolVersion"].as_str();
-        let wanted = wanted.ok_or_else(|| Error::invalid("initialize takes a `protocolVersion`"))?;
-        let agreed = self.served(wanted).ok().filter(|revision| revision.has_sessions());
-        let mut greeting = self.greeting(caller).await?;
-        greeting["protocolVersion"] = json!(agreed.unwrap_or(Revision::NEWEST_WITH_SESSIONS));
-        greeting["serverInfo"] = rpc::implementation();
-        Ok(greeting)
-    }
-
-    async fn description(&self, caller: &Arc<Caller>) -> Result<Listed<Value>> {
-        let mut greeting = self.greeting(caller).await?;
-        greeting["supportedVersions"] = json!(self.revisions);
-        greeting["_meta"] = json!({"io.modelcontextprotocol/serverInfo": rpc::implementation()});
-        Ok(Listed::new(greeting, Revision::NEWEST))
-    }
-
-    /// Who gets instructions is for the policies to say, which may take a while.
-    async fn greeting(&self, caller: &Arc<Caller>) -> Result<Value> {
-        let has_instructions =
-            |rules: Arc<Rulebook>| rules.catalog.servers().iter().any(|it| it.pin.instructions.is_some());
-        if !self.gate.rules().is_ok_and(has_instructions) {
-            return greeting::of(&self.gate, caller);
-        }
-        let (gate, reader) = (self.gate.share(), Arc::clone(caller));
-        self.gate.on_handler_thread(caller, move || greeting::of(&gate, &reader)).await?
+    pub fn incoming(
+        &self,
+        caller: &Arc<Caller>,
+        request: Request,
+        revision: Revision,
+        peer: Option<Arc<Peer>>,
+    ) -> Incoming {
+        let (caller, cancel) = (Arc::clone(caller), self.cancellation());
+        Incoming { caller, request, revision, cancel, peer, progress: None, to_client: None, asker: None }
     }
 }
 

@@ -12,9 +12,10 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 
 use super::answer::{Answer, Reports};
-use super::asking::{Asking, Peer};
 use super::in_flight::{Entry, InFlight};
+use super::incoming::{Incoming, Peer};
 use super::message::{self, Message, Method, Rejected, Request};
+use super::respond::respond;
 use super::server::{Server, missing_from_meta};
 use super::standard_streams::{self, Output};
 use super::{elicitation, notices};
@@ -109,17 +110,14 @@ impl Client {
                 return Err(Rejected::new(envelope.request_id(), RpcCode::INVALID_REQUEST, &error));
             }
         };
-        let is_small = bytes.len() <= SMALL_MESSAGE;
-        let parse = move || {
-            let value = message::parse(&bytes, RepeatedKeys::LastCounts)?;
-            let size = if is_small { SMALL_MESSAGE } else { bytes.len() + message::weight(&value) };
-            Ok((Message::read(value)?, size))
-        };
-        if is_small {
-            return parse();
+        let length = bytes.len();
+        let parse = move || message::parse(&bytes, RepeatedKeys::LastCounts);
+        if length <= SMALL_MESSAGE {
+            return Ok((parse()?.0, SMALL_MESSAGE));
         }
         let parsed = self.server.gate.on_handler_thread(&self.caller, parse).await;
-        parsed.map_err(|error| Rejected { id: None, error: error.into() })?
+        let (message, weight) = parsed.map_err(|error| Rejected { id: None, error: error.into() })??;
+        Ok((message, length + weight))
     }
 
     fn accept(
@@ -147,35 +145,26 @@ impl Client {
         let room =
             room.map_err(|_| reject(Error::unavailable(IN_FLIGHT.exceeded("what is in flight")).into()))?;
 
-        let cancel = self.server.cancellation();
-        let held = (room, self.requests.add(&request.id, &cancel));
-        let (reports, outlet) = Reports::of(&request, peer.as_deref());
-        let caller = Arc::clone(&self.caller);
-        let asking = Asking {
-            caller,
-            request,
-            revision,
-            cancel: cancel.clone(),
-            outlet,
-            peer: peer.clone(),
-            asker: None,
-        };
-        if asking.request.method == Method::Listen && !revision.has_sessions() {
+        let mut incoming = self.server.incoming(&self.caller, request, revision, peer.clone());
+        let held = (room, self.requests.add(&incoming.request.id, &incoming.cancel));
+        if incoming.request.method == Method::Listen && !revision.has_sessions() {
+            let cancel = incoming.cancel.clone();
             // The stream ends between two notices, so that no line is cut short.
-            let notices = notices::of_request(&self.server, asking).take_until(async move {
+            let notices = notices::of_request(&self.server, incoming).take_until(async move {
                 cancel.cancelled().await;
                 drop(held);
             });
             tokio::spawn(Arc::clone(self).forward(notices));
         } else {
-            self.answering.spawn(Arc::clone(self).answer(asking, reports, held));
+            let reports = Reports::open(&mut incoming);
+            self.answering.spawn(Arc::clone(self).answer(incoming, reports, held));
         }
         Ok(())
     }
 
-    async fn answer(self: Arc<Self>, asking: Asking, mut reports: Reports, _held: Held) {
-        let cancel = asking.cancel.clone();
-        let mut answer = pin!(self.server.answer(asking));
+    async fn answer(self: Arc<Self>, incoming: Incoming, mut reports: Reports, _held: Held) {
+        let cancel = incoming.cancel.clone();
+        let mut answer = pin!(respond(&self.server, incoming));
         let answer = loop {
             tokio::select! {
                 biased;

@@ -7,21 +7,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::asking::{Asking, Peer};
+use super::account_limit::AccountSlot;
+use super::incoming::{Incoming, Peer};
 use super::mailbox::Address;
-use super::places::Place;
+use super::message::Method;
 use super::resources;
 use super::server::Server;
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::limits::Limit;
 use crate::gate::{Call, Gate, Update};
 use crate::model::catalog::Offer;
 use crate::model::config::upstream::UpstreamName;
 use crate::model::identity::Caller;
 use crate::model::records::audit::AuditKind;
-use crate::system::rpc::{self, RpcError};
+use crate::system::rpc;
 
-pub const SUBSCRIPTIONS: Limit = Limit::new(256, "256 subscriptions");
 const MOST_UNREAD: usize = 16;
 const BETWEEN_UPDATES: Duration = Duration::from_millis(20);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -38,7 +37,7 @@ pub struct Subscription {
     updates: mpsc::Receiver<Update>,
     opened: Instant,
     pause: Duration,
-    _place: Place,
+    _slot: AccountSlot,
 }
 
 /// A changed resource, of which the client has yet to be told if it may know of it.
@@ -49,34 +48,24 @@ pub struct Updated {
 }
 
 impl Subscription {
-    pub async fn open(server: &Server, asking: &mut Asking, uri: &Value) -> Result<Self> {
+    pub async fn open(server: &Server, incoming: &Incoming, uri: &Value) -> Result<Self> {
         let gate = &server.gate;
         let found = gate.rules().and_then(|rules| resources::server_of(&rules.catalog, uri));
-        let (upstream, place) =
-            match found.and_then(|found| Ok((found, server.subscriptions.take(&asking.caller)?))) {
-                Ok(found) => found,
-                Err(error) => {
-                    return Err(asking
-                        .refuse(gate, AuditKind::McpResource, Offer::Subscription.method(), error)
-                        .await);
-                }
-            };
+        let found = found.and_then(|upstream| Ok((upstream, server.subscriptions.take(&incoming.caller)?)));
+        let target =
+            found.as_ref().map(|(upstream, _)| (Offer::Subscription.action(upstream), json!({"uri": uri})));
         let (sender, updates) = mpsc::channel(MOST_UNREAD);
-        let call = asking.call(
-            AuditKind::McpResource,
-            &Offer::Subscription.action(&upstream),
-            Ok(json!({"uri": uri})),
-        );
-        asking.submit(gate, Call { updates: Some(sender), ..call }).await?;
+        incoming.submit(gate, Offer::Subscription, target.map_err(Clone::clone), Some(sender)).await?;
+        let (upstream, slot) = found?;
         Ok(Self {
             gate: gate.share(),
-            caller: Arc::clone(&asking.caller),
+            caller: Arc::clone(&incoming.caller),
             server: upstream,
             uri: uri.as_str().unwrap_or_default().to_owned(),
             updates,
             opened: Instant::now(),
             pause: FIRST_PAUSE,
-            _place: place,
+            _slot: slot,
         })
     }
 
@@ -127,19 +116,17 @@ pub fn updates_of(caller: &Arc<Caller>, peer: &Peer) -> Result<Address<Updated>>
 }
 
 /// Answers `resources/unsubscribe`, and `resources/subscribe`, which replaces an earlier one.
-pub async fn change(server: &Server, mut asking: Asking, is_wanted: bool) -> Result<Vec<u8>, RpcError> {
-    let uri = asking.request.params["uri"].clone();
-    let peer = asking.peer.clone().ok_or_else(|| Error::invalid("a subscription needs a session"))?;
-    let end = Address::new(&asking.caller, &(&peer.secret, "subscription", &uri))?;
-    let opened = match is_wanted {
-        true => Some(
-            Subscription::open(server, &mut asking, &uri).await.map_err(|error| asking.rpc_error(error))?,
-        ),
-        false => None,
+pub async fn change(server: &Server, incoming: &Incoming) -> Result<Vec<u8>> {
+    let uri = &incoming.request.params["uri"];
+    let peer = incoming.peer.clone().ok_or_else(|| Error::invalid("a subscription needs a session"))?;
+    let end = Address::new(&incoming.caller, &(&peer.secret, "subscription", uri))?;
+    let opened = match incoming.request.method {
+        Method::Subscribe => Some(Subscription::open(server, incoming, uri).await?),
+        _ => None,
     };
     server.mailboxes.post(&end, &()).await?;
     if let Some(mut subscription) = opened {
-        let (mailboxes, stream) = (Arc::clone(&server.mailboxes), updates_of(&asking.caller, &peer)?);
+        let (mailboxes, stream) = (Arc::clone(&server.mailboxes), updates_of(&incoming.caller, &peer)?);
         let (mut ended, gate) = (mailboxes.open(&end).await?, server.gate.share());
         let pass_on = async move {
             while let Some(updated) = subscription.next().await {
@@ -155,7 +142,7 @@ pub async fn change(server: &Server, mut asking: Asking, is_wanted: bool) -> Res
             }
         });
     }
-    Ok(rpc::success(&asking.request.id, &json!({}))?)
+    rpc::success(&incoming.request.id, &json!({}))
 }
 
 /// The session may be in use at another server, so only the store knows when it is over.

@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use super::answer::Complete;
-use super::asking::Asking;
+use super::answer;
+use super::incoming::Incoming;
 use super::message::Request;
 use super::tools;
 use crate::base::error::{Error, ErrorCode, Result};
@@ -15,7 +15,7 @@ use crate::base::json::{self, Object, RawObject};
 use crate::base::limits;
 use crate::gate::{Call, Gate, Presentation, Reply, ReplyData, ToolNames};
 use crate::model::records::audit::AuditKind;
-use crate::system::rpc::{self, Id, Revision, RpcError};
+use crate::system::rpc::{Id, Revision, RpcError};
 use crate::upstream;
 
 /// What a name is served as, which settles the form of the answer.
@@ -45,15 +45,16 @@ struct Text<'a> {
 pub async fn answer(
     gate: &Gate,
     names: ToolNames,
-    mut asking: Asking,
+    mut incoming: Incoming,
     is_cut_off: impl FnOnce() -> Option<RpcError>,
 ) -> Result<Vec<u8>, RpcError> {
-    let (name, arguments) = read_params(asking.request.params.take());
-    let mut call = asking.call(AuditKind::McpTool, &name, arguments);
+    let (name, arguments) = read_params(incoming.request.params.take());
+    let meta = std::mem::take(&mut incoming.request.meta);
+    let mut call = incoming.call(AuditKind::McpTool, &name, arguments, meta);
     call.presentation = Presentation::Mcp(names);
     let served = resolve(gate, names, &mut call);
 
-    let Asking { caller, request: Request { id, .. }, revision, .. } = asking;
+    let Incoming { caller, request: Request { id, .. }, revision, .. } = incoming;
     let result = gate.submit(Arc::clone(&caller), call).await;
     let is_unavailable = result.as_ref().is_err_and(|error| error.code() == ErrorCode::Unavailable);
     if let Some(error) = is_unavailable.then(is_cut_off).flatten() {
@@ -113,7 +114,7 @@ fn response(
     let message = result.as_ref().ok().and_then(|reply| reply.approver_message.clone());
     let mut content = match (result.map(|reply| reply.data), served) {
         (Ok(ReplyData::Relayed(members)), _) => {
-            return Ok(rpc::success(id, &relayed(members, message, revision)?)?);
+            return Ok(answer::complete(id, revision, relayed(members, message, revision)?)?);
         }
         (Ok(ReplyData::Builtin(data)), Served::Builtin { repeated_fields }) => {
             success(tool, data, repeated_fields)
@@ -137,7 +138,7 @@ fn response(
         structured_content: is_structured.then_some(&*content),
         is_error,
     };
-    Ok(rpc::success(id, &Complete::new(envelope, revision))?)
+    Ok(answer::complete(id, revision, envelope)?)
 }
 
 fn success(tool: &str, data: Value, repeated_fields: &[&str]) -> Value {
@@ -150,11 +151,7 @@ fn success(tool: &str, data: Value, repeated_fields: &[&str]) -> Value {
 }
 
 /// An upstream's own result, in the form that the client's revision allows.
-fn relayed(
-    mut result: RawObject,
-    approver_message: Option<String>,
-    revision: Revision,
-) -> Result<Complete<RawObject>> {
+fn relayed(mut result: RawObject, approver_message: Option<String>, revision: Revision) -> Result<RawObject> {
     if let Some(message) = approver_message {
         let mut content: Vec<Value> = result.get("content").unwrap_or_default();
         content.push(json!({"type": "text", "text": Reply::introduce(&message)}));
@@ -168,5 +165,5 @@ fn relayed(
     if !members.contains_key("content") {
         members.insert("content".to_owned(), to_raw_value(&json!([])).map_err(Error::internal)?);
     }
-    Ok(Complete::new(RawObject(members), revision))
+    Ok(RawObject(members))
 }

@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::answer::Listed;
+use super::answer;
 use crate::base::error::{Error, Result};
 use crate::base::json::Object;
 use crate::gate::{Gate, ToolNames};
 use crate::model::catalog::{Access, Action, Catalog};
 use crate::model::identity::Caller;
-use crate::system::rpc::{self, Id, Revision};
+use crate::system::rpc::{Id, Revision};
 
 #[derive(Serialize)]
 struct Tools<'a> {
@@ -51,7 +51,7 @@ pub fn list(gate: &Gate, caller: &Caller, names: ToolNames, id: &Id, revision: R
     let rules = gate.rules_shown_to(caller)?;
     check_names(&rules.catalog, names).map_err(|error| error.in_settings().shown(caller.is_operator()))?;
     let tools = rules.tools_for(caller)?.into_iter().map(|action| describe(&rules.catalog, action, names));
-    rpc::success(id, &Listed::new(Tools { tools: tools.collect() }, revision))
+    answer::uncached(id, revision, Tools { tools: tools.collect() })
 }
 
 /// The one tool that is served under this name.

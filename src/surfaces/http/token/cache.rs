@@ -1,17 +1,18 @@
 //! Tokens that have been verified, kept until they expire or their issuer's keys change.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
 
 use super::key_set::KeySet;
 use super::keys::Keys;
-use crate::model::identity::{Account, Caller};
+use crate::model::identity::{Account, Caller, Surface};
 
-/// The cache is emptied when the tokens that it stands for add up to this.
-const MOST_BYTES: usize = 8 << 20;
+/// Once the tokens add up to this, those that are used least give way.
+const MOST_BYTES: u64 = 8 << 20;
+const USUAL_COUNT: usize = 8192;
 
 pub struct Verified {
     pub caller: Arc<Caller>,
@@ -20,16 +21,15 @@ pub struct Verified {
     pub(super) refused_from: u64,
 }
 
-#[derive(Default)]
-pub struct Cache(Mutex<Kept>);
+/// A token is only ever found on the surface that it was verified for.
+pub struct TokenCache(Cache<(Surface, blake3::Hash), Entry, ByLength>);
 
-#[derive(Default)]
-struct Kept {
-    by_hash: HashMap<blake3::Hash, Entry>,
-    bytes: usize,
-}
+#[derive(Clone)]
+struct ByLength;
 
+#[derive(Clone)]
 struct Entry {
+    length: usize,
     verified: Arc<Verified>,
     source: Arc<Keys>,
     /// The keys as they were when the token was verified.
@@ -43,22 +43,26 @@ impl Verified {
     }
 }
 
-impl Cache {
-    pub fn get(&self, token: &str) -> Option<Arc<Verified>> {
-        let hash = blake3::hash(token.as_bytes());
-        let kept = self.0.lock();
-        let Entry { verified, source, keys } = kept.by_hash.get(&hash)?;
-        let stands = Arc::as_ptr(&source.current()?) == keys.as_ptr() && !verified.lifetime().is_zero();
-        stands.then(|| Arc::clone(verified))
+impl TokenCache {
+    pub fn new() -> Self {
+        Self(Cache::with_weighter(USUAL_COUNT, MOST_BYTES, ByLength))
+    }
+
+    pub fn get(&self, token: &str, surface: Surface) -> Option<Arc<Verified>> {
+        let Entry { verified, source, keys, .. } = self.0.get(&(surface, blake3::hash(token.as_bytes())))?;
+        let is_current = Arc::as_ptr(&source.current()?) == keys.as_ptr() && !verified.lifetime().is_zero();
+        is_current.then_some(verified)
     }
 
     pub fn insert(&self, token: &str, source: &Arc<Keys>, keys: &Arc<KeySet>, verified: Arc<Verified>) {
-        let hash = blake3::hash(token.as_bytes());
-        let mut kept = self.0.lock();
-        if kept.bytes > MOST_BYTES {
-            *kept = Kept::default();
-        }
-        kept.bytes += token.len();
-        kept.by_hash.insert(hash, Entry { verified, source: Arc::clone(source), keys: Arc::downgrade(keys) });
+        let key = (verified.caller.surface, blake3::hash(token.as_bytes()));
+        let (source, keys) = (Arc::clone(source), Arc::downgrade(keys));
+        self.0.insert(key, Entry { length: token.len(), verified, source, keys });
+    }
+}
+
+impl<Key> Weighter<Key, Entry> for ByLength {
+    fn weight(&self, _: &Key, entry: &Entry) -> u64 {
+        entry.length as u64
     }
 }

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use jsonwebtoken::errors::{Error as JwtError, ErrorKind};
 use jsonwebtoken::{AlgorithmFamily, Header, Validation};
 
-use super::cache::{Cache, Verified};
+use super::cache::{TokenCache, Verified};
 use super::claims::Claims;
 use super::key_set::{Key, KeySet};
 use super::keys::Keys;
@@ -27,9 +27,7 @@ pub struct Verifier {
     /// Those with `{tenantid}` come last, so that one directory can have settings of its own.
     issuers: Vec<TrustedIssuer>,
     api: Option<ApiConfig>,
-    cache: Cache,
-    /// Apart, so that a token is only ever found where it was verified.
-    api_cache: Cache,
+    cache: TokenCache,
 }
 
 struct TrustedIssuer {
@@ -80,7 +78,7 @@ impl Verifier {
             let fault = "`api` needs `clients`, and an audience other than the MCP endpoint's, or a model's token could approve";
             return Err(Error::invalid(fault).within(Project::GATE_CONFIG));
         }
-        Ok(Self { issuers, api: api.cloned(), cache: Cache::default(), api_cache: Cache::default() })
+        Ok(Self { issuers, api: api.cloned(), cache: TokenCache::new() })
     }
 
     pub fn has_keys(&self) -> bool {
@@ -90,8 +88,8 @@ impl Verifier {
     /// An access token for the MCP endpoint, or for the API.
     pub(super) async fn verify(&self, token: &str, surface: Surface) -> Result<Arc<Verified>, Refusal> {
         let api = self.api.as_ref().filter(|_| surface == Surface::Api);
-        let cache = if api.is_some() { &self.api_cache } else { &self.cache };
-        if let Some(verified) = cache.get(token) {
+        let surface = if api.is_some() { Surface::Api } else { Surface::Http };
+        if let Some(verified) = self.cache.get(token, surface) {
             return Ok(verified);
         }
         let Signed { issuer, keys, header, claims } =
@@ -106,7 +104,6 @@ impl Verifier {
                 "the token is for both the MCP endpoint and the API, and may be for only one".to_owned(),
             ));
         }
-        let surface = if api.is_some() { Surface::Api } else { Surface::Http };
         let (mut caller, account) = claims.caller(&issuer.config, surface).map_err(invalid)?;
         if api.is_some_and(|api| !caller.client.as_ref().is_some_and(|client| api.clients.contains(client))) {
             return Err(Refusal::InvalidToken("the token's client is not among `api.clients`".to_owned()));
@@ -120,7 +117,7 @@ impl Verifier {
         }
         let refused_from = claims.expiry().saturating_add(LEEWAY + 1);
         let verified = Arc::new(Verified { caller: Arc::new(caller), account, refused_from });
-        cache.insert(token, &issuer.keys, &keys, Arc::clone(&verified));
+        self.cache.insert(token, &issuer.keys, &keys, Arc::clone(&verified));
         Ok(verified)
     }
 

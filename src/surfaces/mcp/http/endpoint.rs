@@ -4,30 +4,30 @@ use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Request as HttpRequest, State};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method as HttpMethod, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, Method as HttpMethod, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::exchange::Exchange;
-use super::post::{self, Posted};
+use super::post;
 use super::response::{self, refused, rejected};
-use super::session::InUse;
+use super::session::SessionUse;
 use super::sessions::Sessions;
 use crate::base::error::Error;
-use crate::base::limits::{Limit, SMALL_MESSAGE};
+use crate::base::json::RepeatedKeys;
+use crate::base::limits::Limit;
 use crate::surfaces::http::token::Verified;
-use crate::surfaces::http::{Activity, Limits, Refusal, Share, Upload, single};
+use crate::surfaces::http::{Activity, Limits, Refusal, Share, single};
 use crate::surfaces::mcp::answer::Reports;
-use crate::surfaces::mcp::asking::{Asking, Outlet};
-use crate::surfaces::mcp::message::{Message, Method, Rejected, Request};
+use crate::surfaces::mcp::message::{self, Message, Method, Rejected, Request};
+use crate::surfaces::mcp::respond::respond;
 use crate::surfaces::mcp::server::Server;
 use crate::surfaces::mcp::{elicitation, notices};
 use crate::system::rpc::{Envelope, Modes, Revision, headers};
 
 const INITIALIZE: Limit = Limit::new(64 * 1024, "64 KiB");
-const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 
 pub struct Endpoint {
     pub server: Arc<Server>,
@@ -40,7 +40,7 @@ pub struct Endpoint {
 struct Sender {
     verified: Arc<Verified>,
     connection: Activity,
-    session: Option<InUse>,
+    session: Option<SessionUse>,
 }
 
 impl Endpoint {
@@ -79,34 +79,23 @@ impl Endpoint {
         post::check_media_types(sent)?;
         let mut envelope = Envelope::default();
         let uploaded = self.limits.upload(&sender.verified.account, body, |piece| envelope.read(piece)).await;
-        let Upload { bytes, share: mut size } = match uploaded {
+        let upload = match uploaded {
             Ok(upload) => upload,
             Err(refusal) => return Ok(refused(envelope.request_id(), refusal)),
         };
-        let _busy = sender.connection.busy();
-        let length = bytes.len();
-        let posted = if length <= SMALL_MESSAGE {
-            post::parse(&bytes, true)
-        } else {
-            let parse = move || (post::parse(&bytes, false), size);
-            let parsed = self.server.gate.on_handler_thread(&sender.verified.caller, parse).await;
-            let posted;
-            (posted, size) = parsed.map_err(Refusal::Fault)?;
-            posted
-        };
-        let (mut request, method_name, weight) = match posted {
-            Ok(Posted { message: Message::Request(request), method_name, weight }) => {
-                (request, method_name, weight)
-            }
-            Ok(Posted { message, .. }) => return self.notified(&sender, message).await,
+        let (_busy, length) = (sender.connection.busy(), upload.bytes.len());
+        let parse = |bytes: &[u8]| message::parse(bytes, RepeatedKeys::Refused);
+        let (parsed, mut size) = upload.parse(&self.server.gate, &sender.verified.caller, parse).await?;
+        let (mut request, weight) = match parsed {
+            Ok((Message::Request(request), weight)) => (request, weight),
+            Ok((message, _)) => return self.notified(&sender, message).await,
             Err(unreadable) => return Ok(rejected(unreadable)),
         };
 
         post::adopt_trace_headers(sent, &mut request);
         let id = Some(request.id.clone());
         let revision = post::revision(&self.server, sent, &request).and_then(|revision| {
-            post::check_routing_headers(&self.server, sent, (&request, &method_name), revision)
-                .map(|()| revision)
+            post::check_routing_headers(&self.server, sent, &request, revision).map(|()| revision)
         });
         let served = match (revision, size.grow(weight)) {
             (Err(error), _) => return Ok(rejected(Rejected { id, error })),
@@ -129,9 +118,8 @@ impl Endpoint {
         match (request.method, revision.has_sessions(), &sender.session) {
             (Method::Initialize, ..) => self.initialize(&sender.verified, request, revision).await,
             (Method::Listen, false, _) => {
-                let notices =
-                    notices::of_request(&self.server, self.asking(&sender.verified, request, revision));
-                self.listen(sender, notices)
+                let incoming = self.server.incoming(&sender.verified.caller, request, revision, None);
+                self.listen(sender, notices::of_request(&self.server, incoming))
             }
             (_, true, None) => {
                 Err(Refusal::Malformed("send `initialize` first, and then its Mcp-Session-Id".to_owned()))
@@ -158,28 +146,24 @@ impl Endpoint {
         let server = Arc::clone(&self.server);
         let session = in_use.as_deref().cloned();
         let peer = session.as_ref().map(|session| Arc::clone(&session.peer));
-        let (reports, outlet) = Reports::of(&request, peer.as_deref());
-        let asking = Asking { outlet, peer, ..self.asking(&verified, request, revision) };
-        let entry = session.as_ref().map(|session| session.requests.add(&asking.request.id, &asking.cancel));
+        let mut incoming = server.incoming(&verified.caller, request, revision, peer);
+        let reports = Reports::open(&mut incoming);
+        let entry =
+            session.as_ref().map(|session| session.requests.add(&incoming.request.id, &incoming.cancel));
         let (answered, answer) = oneshot::channel();
         let exchange = Exchange {
             answer,
             reports,
-            _cancel: session.is_none().then(|| asking.cancel.clone().drop_guard()),
+            _cancel: session.is_none().then(|| incoming.cancel.clone().drop_guard()),
         };
         tokio::spawn(async move {
-            let answer = server.answer(asking).await;
+            let answer = respond(&server, incoming).await;
             // Before the client can know of the answer, so that it finds its session idle.
             drop((entry, in_use));
             drop(answered.send((answer, Box::new([call, size]))));
             session.inspect(|session| session.forget_unclaimed_answers());
         });
         Ok(exchange)
-    }
-
-    fn asking(&self, verified: &Verified, request: Request, revision: Revision) -> Asking {
-        let (caller, cancel) = (Arc::clone(&verified.caller), self.server.cancellation());
-        Asking { caller, request, revision, cancel, outlet: Outlet::default(), peer: None, asker: None }
     }
 
     async fn initialize(
@@ -189,7 +173,8 @@ impl Endpoint {
         revision: Revision,
     ) -> Result<Response, Refusal> {
         let modes = Modes::of(&request.params["capabilities"]);
-        let answer = self.server.answer(self.asking(verified, request, revision)).await;
+        let answer =
+            respond(&self.server, self.server.incoming(&verified.caller, request, revision, None)).await;
         let mut response = response::json(StatusCode::OK, answer.line);
         if answer.code.is_none() {
             let id = self.sessions.open(verified, modes).await?;
@@ -205,7 +190,7 @@ impl Endpoint {
         if !post::accepts(sent, headers::EVENT_STREAM) {
             return Err(Refusal::NotAcceptable(headers::EVENT_STREAM));
         }
-        let Some(event_id) = single(sent, &LAST_EVENT_ID)? else {
+        let Some(event_id) = single(sent, &headers::LAST_EVENT_ID)? else {
             let notices = notices::of_session(
                 &self.server,
                 &sender.verified.caller,

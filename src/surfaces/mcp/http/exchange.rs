@@ -9,9 +9,9 @@ use futures::{StreamExt, stream};
 use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
 
-use super::response::{self, Shares, counted, event};
+use super::response::{self, event};
 use crate::base::error::Error;
-use crate::surfaces::http::{Busy, Refusal};
+use crate::surfaces::http::{Busy, Refusal, Shares, counted};
 use crate::surfaces::mcp::answer::{Answer, Reports};
 use crate::system::rpc::{Revision, RpcCode};
 

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::Method;
-use axum::middleware::{Next, from_fn, from_fn_with_state};
+use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
@@ -112,7 +112,7 @@ fn router(resource: Arc<ProtectedResource>, verifier: Arc<Verifier>, endpoint: A
         .layer(from_fn_with_state((verifier, Arc::clone(&resource), Surface::Http), token::verify))
         .layer(from_fn_with_state(Arc::clone(&resource), route))
         .layer(from_fn_with_state(resource, origin::check))
-        .layer(from_fn(response::describe_refusal))
+        .layer(map_response(response::describe_refusal))
         .with_state(endpoint);
     Router::new()
         .route("/health", get(Health::answer).with_state(Arc::new(health)))

@@ -1,23 +1,15 @@
-//! Reads a POST: one JSON-RPC message that can be read only one way, and headers that agree with it.
+//! Checks that a POST's headers are those that MCP asks for, and agree with its message.
 
 use axum::http::header::{ACCEPT, CONTENT_TYPE};
 use axum::http::{HeaderMap, HeaderName};
 use serde_json::Value;
 
 use crate::base::error::Error;
-use crate::base::json::{self, RepeatedKeys};
 use crate::surfaces::http::{Refusal, single};
-use crate::surfaces::mcp::message::{self, Message, Method, Rejected, Request};
+use crate::surfaces::mcp::message::{Method, Request};
 use crate::surfaces::mcp::server::{Server, missing_from_meta};
 use crate::surfaces::mcp::tools;
 use crate::system::rpc::{self, Revision, RpcCode, RpcError, headers};
-
-/// A message, and what it takes in memory beside its text if it is large.
-pub struct Posted {
-    pub message: Message,
-    pub method_name: Value,
-    pub weight: usize,
-}
 
 pub fn check_media_types(sent: &HeaderMap) -> Result<(), Refusal> {
     if !single(sent, &CONTENT_TYPE)?.is_some_and(|kind| headers::is_media_type(kind, headers::JSON)) {
@@ -33,14 +25,6 @@ pub fn accepts(sent: &HeaderMap, media_type: &str) -> bool {
     let mut accepted =
         sent.get_all(ACCEPT).iter().filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(','));
     accepted.any(|entry| headers::is_media_type(entry, media_type) || headers::is_media_type(entry, "*/*"))
-}
-
-pub fn parse(bytes: &[u8], is_small: bool) -> Result<Posted, Rejected> {
-    let value = message::parse(bytes, RepeatedKeys::Refused)?;
-    json::check_depth(&value)
-        .map_err(|error| Rejected::new(message::id_of(&value), RpcCode::PARSE_ERROR, &error))?;
-    let weight = if is_small { 0 } else { message::weight(&value) };
-    Ok(Posted { method_name: value["method"].clone(), weight, message: Message::read(value)? })
 }
 
 /// A client may name its trace in the headers. What it says in `_meta` is closer to the call.
@@ -74,7 +58,7 @@ pub fn revision(server: &Server, sent: &HeaderMap, request: &Request) -> Result<
 pub fn check_routing_headers(
     server: &Server,
     sent: &HeaderMap,
-    (request, method_name): (&Request, &Value),
+    request: &Request,
     revision: Revision,
 ) -> Result<(), RpcError> {
     let check = |header: &HeaderName, shown: &str, stated: Option<&Value>| {
@@ -85,7 +69,7 @@ pub fn check_routing_headers(
         };
         if agrees { Ok(()) } else { Err(mismatch(shown)) }
     };
-    check(&headers::METHOD, "Mcp-Method", Some(method_name))?;
+    check(&headers::METHOD, "Mcp-Method", Some(&request.method_name))?;
     let is_about_uri =
         matches!(request.method, Method::ReadResource | Method::Subscribe | Method::Unsubscribe);
     let name = request.params.get(if is_about_uri { "uri" } else { "name" });

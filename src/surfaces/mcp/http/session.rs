@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use super::exchange::{Exchange, Resumable};
 use crate::model::identity::Caller;
 use crate::store::SessionKey;
-use crate::surfaces::mcp::asking::Peer;
 use crate::surfaces::mcp::changes::Changes;
 use crate::surfaces::mcp::in_flight::InFlight;
+use crate::surfaces::mcp::incoming::Peer;
 use crate::system::rpc::Modes;
 
 pub const IDLE: Duration = Duration::from_secs(30 * 60);
@@ -38,7 +38,7 @@ struct State {
 }
 
 /// While one of these lives, its session neither expires nor gives way to a new one.
-pub struct InUse(Arc<Session>);
+pub struct SessionUse(Arc<Session>);
 
 impl Session {
     /// Event ids go on from `last_event_id`, which must be random: other servers give out ids too.
@@ -116,14 +116,14 @@ impl Session {
     }
 }
 
-impl InUse {
+impl SessionUse {
     pub fn new(session: &Arc<Session>) -> Self {
         session.state.lock().users += 1;
         Self(Arc::clone(session))
     }
 }
 
-impl Deref for InUse {
+impl Deref for SessionUse {
     type Target = Arc<Session>;
 
     fn deref(&self) -> &Arc<Session> {
@@ -131,7 +131,7 @@ impl Deref for InUse {
     }
 }
 
-impl Drop for InUse {
+impl Drop for SessionUse {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         state.users -= 1;

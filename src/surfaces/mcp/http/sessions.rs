@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::session::{BETWEEN_RENEWALS, IDLE, InUse, Session};
+use super::session::{BETWEEN_RENEWALS, IDLE, Session, SessionUse};
 use crate::base::error::{Error, Result};
 use crate::base::{json, limits};
 use crate::model::identity::Caller;
@@ -28,11 +28,11 @@ const AFTER_FAILURE: Duration = Duration::from_secs(1);
 pub struct Sessions {
     server: Arc<Server>,
     quota: Arc<Quota>,
-    known: Mutex<Known>,
+    table: Mutex<SessionTable>,
 }
 
 #[derive(Default)]
-struct Known {
+struct SessionTable {
     sessions: HashMap<SessionKey, (Arc<Session>, Share)>,
     /// The last signal that has been acted on. None while no task follows them.
     signal: Option<i64>,
@@ -40,7 +40,7 @@ struct Known {
 
 impl Sessions {
     pub fn new(server: Arc<Server>, quota: Arc<Quota>) -> Arc<Self> {
-        Arc::new(Self { server, quota, known: Mutex::default() })
+        Arc::new(Self { server, quota, table: Mutex::default() })
     }
 
     /// Gives the new session's id.
@@ -59,12 +59,12 @@ impl Sessions {
         Ok(id)
     }
 
-    pub async fn enter(self: &Arc<Self>, id: &str, verified: &Verified) -> Result<InUse, Refusal> {
+    pub async fn enter(self: &Arc<Self>, id: &str, verified: &Verified) -> Result<SessionUse, Refusal> {
         let key = key(id, &verified.caller)?;
         if let Some((session, _)) =
-            self.known.lock().sessions.get(&key).filter(|(known, _)| !known.has_expired())
+            self.table.lock().sessions.get(&key).filter(|(session, _)| !session.has_expired())
         {
-            return Ok(InUse::new(session));
+            return Ok(SessionUse::new(session));
         }
         let stored = key.clone();
         let find = move |store: &WriteTx| {
@@ -80,7 +80,7 @@ impl Sessions {
     pub async fn end(&self, session: &Session) -> Result<(), Refusal> {
         let key = session.key.clone();
         self.change(&session.owner, move |store| store.end_session(&key)).await?;
-        self.known.lock().end(&session.key);
+        self.table.lock().end(&session.key);
         Ok(())
     }
 
@@ -96,7 +96,7 @@ impl Sessions {
     /// Many clients leave without ending their session, so at a limit the account's longest idle
     /// one gives way. Another account's never does.
     fn make_room(&self, verified: &Verified) -> Result<(Share, Option<SessionKey>), Refusal> {
-        let sessions = &mut self.known.lock().sessions;
+        let sessions = &mut self.table.lock().sessions;
         sessions.retain(|_, (session, _)| !session.has_expired());
         self.quota.take(&verified.account, 1).map(|share| (share, None)).or_else(|full| {
             let own =
@@ -114,15 +114,15 @@ impl Sessions {
         verified: &Verified,
         share: Share,
         signal: i64,
-    ) -> Result<InUse, Refusal> {
+    ) -> Result<SessionUse, Refusal> {
         let new =
             Session::new(id, key.clone(), Arc::clone(&verified.caller), self.server.changes(), random()?);
-        let mut known = self.known.lock();
-        if known.signal.is_none() {
+        let mut table = self.table.lock();
+        if table.signal.is_none() {
             tokio::spawn(Arc::clone(self).follow());
         }
-        known.signal = Some(known.signal.map_or(signal, |seen| seen.min(signal)));
-        Ok(InUse::new(&known.sessions.entry(key).or_insert((new, share)).0))
+        table.signal = Some(table.signal.map_or(signal, |seen| seen.min(signal)));
+        Ok(SessionUse::new(&table.sessions.entry(key).or_insert((new, share)).0))
     }
 
     /// Acts on what other servers say, and renews the sessions in use, for as long as there are any.
@@ -131,12 +131,12 @@ impl Sessions {
             let waited =
                 self.server.gate.wait_for(Awaited::SessionSignal { after }, Instant::now() + BETWEEN_UPKEEP);
             let sessions = Arc::clone(&self);
-            let catch_up = move || sessions.catch_up(sessions.server.gate.store(), after);
-            let caught_up = match waited.await {
-                Ok(()) => tokio::task::spawn_blocking(catch_up).await.map_err(Error::internal).flatten(),
+            let read_signals = move || sessions.read_signals(sessions.server.gate.store(), after);
+            let read = match waited.await {
+                Ok(()) => tokio::task::spawn_blocking(read_signals).await.map_err(Error::internal).flatten(),
                 Err(error) => Err(error),
             };
-            if let Err(error) = caught_up {
+            if let Err(error) = read {
                 tracing::debug!("other servers' news of sessions cannot be read: {error}");
                 tokio::time::sleep(AFTER_FAILURE).await;
             }
@@ -144,27 +144,27 @@ impl Sessions {
     }
 
     fn next_round(&self) -> Option<i64> {
-        let mut known = self.known.lock();
-        known.sessions.retain(|_, (session, _)| !session.has_expired());
-        known.signal = known.signal.filter(|_| !known.sessions.is_empty());
-        known.signal
+        let mut table = self.table.lock();
+        table.sessions.retain(|_, (session, _)| !session.has_expired());
+        table.signal = table.signal.filter(|_| !table.sessions.is_empty());
+        table.signal
     }
 
-    fn catch_up(&self, store: &Store, after: i64) -> Result<()> {
+    fn read_signals(&self, store: &Store, after: i64) -> Result<()> {
         let snapshot = store.read()?;
         let (signals, newest) = (snapshot.session_signals(after)?, snapshot.newest_session_signal()?);
         drop(snapshot);
-        let mut known = self.known.lock();
-        signals.iter().for_each(|signal| known.obey(signal));
+        let mut table = self.table.lock();
+        signals.iter().for_each(|signal| table.apply_signal(signal));
         // A session that was taken up meanwhile may need earlier signals.
-        known.signal = known.signal.map(|seen| if seen == after { newest } else { seen });
-        let sessions = known.sessions.values().map(|(session, _)| session);
+        table.signal = table.signal.map(|seen| if seen == after { newest } else { seen });
+        let sessions = table.sessions.values().map(|(session, _)| session);
         let due: Vec<_> = sessions.filter(|session| session.is_due_for_renewal()).cloned().collect();
-        drop(known);
+        drop(table);
         for session in due {
             match store.change(Lock::Sessions, |store| store.extend_session(&session.key, LIFETIME))? {
                 true => session.note_renewal(),
-                false => self.known.lock().end(&session.key),
+                false => self.table.lock().end(&session.key),
             }
         }
         Ok(())
@@ -181,8 +181,8 @@ impl Sessions {
     }
 }
 
-impl Known {
-    fn obey(&mut self, SessionSignal { session, request, .. }: &SessionSignal) {
+impl SessionTable {
+    fn apply_signal(&mut self, SessionSignal { session, request, .. }: &SessionSignal) {
         let Some(request) = request else { return self.end(session) };
         if let Some(((session, _), id)) = self.sessions.get(session).zip(serde_json::from_str(request).ok()) {
             session.requests.cancel(&id);

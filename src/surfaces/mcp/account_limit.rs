@@ -9,27 +9,27 @@ use crate::base::error::{ErrorCode, Result};
 use crate::base::limits::Limit;
 use crate::model::identity::{Account, Caller};
 
-pub struct Places {
+pub struct AccountLimit {
     limit: Limit,
     taken: Mutex<HashMap<Option<Account>, Arc<()>>>,
 }
 
 /// It is given back when this is dropped.
-pub struct Place {
+pub struct AccountSlot {
     _counted: Arc<()>,
 }
 
-impl Places {
+impl AccountLimit {
     pub fn new(limit: Limit) -> Self {
         Self { limit, taken: Mutex::default() }
     }
 
-    pub fn take(&self, caller: &Caller) -> Result<Place> {
+    pub fn take(&self, caller: &Caller) -> Result<AccountSlot> {
         let mut taken = self.taken.lock();
-        taken.retain(|_, places| Arc::strong_count(places) > 1);
-        let places = taken.entry(caller.account().cloned()).or_default();
-        let checked = self.limit.check("the account", Arc::strong_count(places));
+        taken.retain(|_, slots| Arc::strong_count(slots) > 1);
+        let slots = taken.entry(caller.account().cloned()).or_default();
+        let checked = self.limit.check("the account", Arc::strong_count(slots));
         checked.map_err(|error| error.with_code(ErrorCode::Unavailable))?;
-        Ok(Place { _counted: Arc::clone(places) })
+        Ok(AccountSlot { _counted: Arc::clone(slots) })
     }
 }

@@ -8,8 +8,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::message::Request;
 use crate::base::error::{Error, Result};
-use crate::base::json::{self, RawObject};
-use crate::gate::{Asker, Call, Gate, Progress, ReplyData};
+use crate::base::json::{self, Object, RawObject};
+use crate::gate::{Asker, Call, Gate, Progress, ReplyData, Updates};
+use crate::model::catalog::Offer;
 use crate::model::identity::Caller;
 use crate::model::records::audit::{AuditKind, RequestIds};
 use crate::store::SessionKey;
@@ -17,22 +18,16 @@ use crate::system::rpc::{Modes, Revision, RpcCode, RpcError};
 use crate::upstream;
 
 /// A request, with all that a call of the gate needs.
-pub struct Asking {
+pub struct Incoming {
     pub caller: Arc<Caller>,
     pub request: Request,
     pub revision: Revision,
     pub cancel: CancellationToken,
-    pub outlet: Outlet,
+    pub progress: Option<Progress>,
+    /// For whole messages that go before the answer. There is none unless the client takes elicitations.
+    pub to_client: Option<UnboundedSender<Vec<u8>>>,
     pub peer: Option<Arc<Peer>>,
     pub asker: Option<Asker>,
-}
-
-/// The ways to the client, while its request has no answer.
-#[derive(Default)]
-pub struct Outlet {
-    pub progress: Option<Progress>,
-    /// For whole messages. There is none unless the client can be asked questions.
-    pub lines: Option<UnboundedSender<Vec<u8>>>,
 }
 
 /// A client that has a session.
@@ -46,45 +41,55 @@ pub struct Peer {
     pub ended: CancellationToken,
 }
 
-impl Asking {
-    /// A call with the request's ids, cancellation and progress.
-    pub fn call(&mut self, kind: AuditKind, tool: &str, arguments: Result<Value>) -> Call {
-        let meta = std::mem::take(&mut self.request.meta);
+impl Incoming {
+    /// A call with the ids in `meta`, and the request's cancellation and progress.
+    pub fn call(&self, kind: AuditKind, tool: &str, arguments: Result<Value>, meta: Object) -> Call {
         let ids = RequestIds::read(|name| match meta.get(&format!("animus/{name}")) {
             None | Some(Value::Null) => Ok(None),
             Some(Value::String(id)) => Ok(Some(id.clone())),
             Some(_) => Err(Error::invalid(format!("_meta `animus/{name}` must be a string"))),
         });
-        let mut call = Call::new(kind, tool, ids.clone().and(arguments));
-        call.ids = ids.unwrap_or_default();
-        call.cancel = self.cancel.clone();
-        call.progress = self.outlet.progress.take();
-        call.asker = self.asker.take();
-        call.meta = meta;
-        call
+        let call = Call::new(kind, tool, ids.clone().and(arguments));
+        let (cancel, progress, asker) = (self.cancel.clone(), self.progress.clone(), self.asker.clone());
+        Call { ids: ids.unwrap_or_default(), cancel, progress, asker, meta, ..call }
     }
 
-    /// The result of a call that is not a tool's, without what the upstream said of its form.
-    pub async fn submit(&self, gate: &Gate, call: Call) -> Result<RawObject> {
-        let reply = gate.submit(Arc::clone(&self.caller), call).await?;
+    /// Makes a call that is not a tool's, and gives its result without what the upstream said of its
+    /// form. `target` is the action and its arguments. A request that has none is audited too.
+    pub async fn submit(
+        &self,
+        gate: &Gate,
+        offer: Offer,
+        target: Result<(String, Value)>,
+        updates: Option<Updates>,
+    ) -> Result<RawObject> {
+        let kind = match offer {
+            Offer::Prompt => AuditKind::McpPrompt,
+            Offer::Completion => AuditKind::McpCompletion,
+            _ => AuditKind::McpResource,
+        };
+        let submit = |action: &str, arguments| {
+            let call = self.call(kind, action, arguments, self.request.meta.clone());
+            gate.submit(Arc::clone(&self.caller), Call { updates, ..call })
+        };
+        let reply = match target {
+            Ok((action, arguments)) => submit(&action, Ok(arguments)).await?,
+            Err(error) => {
+                let _ = submit(offer.method(), Err(error.clone())).await;
+                return Err(error.shown(self.caller.is_operator()));
+            }
+        };
         let mut result = match reply.data {
             ReplyData::Relayed(result) => result,
             ReplyData::Builtin(data) => serde_json::from_str(&json::text(&data)?).map_err(Error::internal)?,
         };
         result.0.retain(|name, _| !["resultType", "ttlMs", "cacheScope"].contains(&name.as_str()));
         if let Some(message) = reply.approver_message {
-            let mut meta: json::Object = result.get("_meta").unwrap_or_default();
+            let mut meta: Object = result.get("_meta").unwrap_or_default();
             meta.insert("animus/approver_message".to_owned(), message.into());
             result.set("_meta", &meta)?;
         }
         Ok(result)
-    }
-
-    /// Audits a request that names nothing that is served.
-    pub async fn refuse(&mut self, gate: &Gate, kind: AuditKind, name: &str, error: Error) -> Error {
-        let call = self.call(kind, name, Err(error.clone()));
-        let _ = self.submit(gate, call).await;
-        error.shown(self.caller.is_operator())
     }
 
     /// An upstream's own error if it is one, with the code that the client's revision has for it.
