@@ -9,43 +9,100 @@ use crate::support::*;
 type ModulePath = Vec<String>;
 type Imports = BTreeMap<ModulePath, BTreeSet<ModulePath>>;
 
+/// From the top down.
+const FOLDERS: [&str; 10] =
+    ["surfaces", "ops", "review", "upstream", "gate", "policy", "store", "system", "model", "base"];
+
 #[test]
-fn a_top_level_module_imports_only_those_listed_after_it() {
-    let root = std::fs::read_to_string(repository("src/lib.rs")).unwrap();
-    let order: Vec<_> =
-        root.lines().filter_map(|line| line.rsplit_once("mod ")?.1.strip_suffix(';')).collect();
+fn the_source_is_ten_folders_beside_the_two_roots() {
+    let entries = std::fs::read_dir(repository("src")).unwrap();
+    let found: BTreeSet<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    assert_eq!(found, FOLDERS.iter().chain(&["lib.rs", "main.rs"]).map(ToString::to_string).collect());
+}
+
+#[test]
+fn a_folder_imports_only_from_those_below_it() {
     let rank =
-        |module: &ModulePath| module.first().map(|name| order.iter().position(|top| top == name).unwrap());
+        |module: &ModulePath| FOLDERS.iter().position(|top| module.first().is_some_and(|it| it == top));
     let mut upward = Vec::new();
     for (file, imported) in imports(&sources()) {
         let above = imported.iter().filter(|other| rank(other) < rank(&file));
         upward.extend(above.map(|other| format!("{} imports {}", file.join("::"), other.join("::"))));
     }
-    assert_eq!(upward, Vec::<String>::new(), "these go against the order in src/lib.rs");
+    assert_eq!(upward, Vec::<String>::new(), "these go against the order {FOLDERS:?}");
 }
 
 #[test]
+fn the_modules_inside_a_folder_have_no_import_cycle() {
+    let found = cycles_in_folders(&imports(&sources()));
+    assert!(found.is_empty(), "these imports are on a cycle:\n{}", found.join("\n"));
+}
+
+/// Elsewhere a folder's own file may both define what its modules use and call them.
+#[test]
 fn the_files_of_the_gate_the_upstreams_and_the_records_have_no_import_cycle() {
     let all = imports(&sources());
-    for folder in ["gate", "upstream", "records"] {
+    for folder in ["gate", "upstream", "model::records"] {
         let mut within = all.clone();
-        within.retain(|file, _| file.first().is_some_and(|top| top == folder));
+        within.retain(|file, _| file.join("::").starts_with(folder));
         assert!(within.values().flatten().any(|file| within.contains_key(file)));
         assert_eq!(cycles(within), Vec::<String>::new());
     }
 }
 
 #[test]
+fn two_subfolders_are_on_a_cycle_even_if_none_of_their_files_is() {
+    let imports = imports(&made_up(&[
+        ("top", "mod a; mod b; mod c;"),
+        ("top/a", "mod one; mod two;"),
+        ("top/a/one", "use crate::top::b::B;"),
+        ("top/a/two", ""),
+        ("top/b", "use super::a::two::Two;"),
+        ("top/c", "use super::b::B;"),
+    ]));
+    assert_eq!(cycles(imports.clone()), Vec::<String>::new());
+    assert_eq!(cycles_in_folders(&imports), ["top::a::one imports top::b", "top::b imports top::a::two"]);
+}
+
+#[test]
 fn a_cycle_is_found_through_a_group_a_re_export_and_a_path_in_code() {
-    let sources = [
+    let sources = made_up(&[
         ("top", "mod a; mod b; mod c; mod d; pub use b::{B, Other as Renamed};"),
         ("top/a", "use super::{Renamed, d::{self, D}};"),
         ("top/b", "fn f() { crate::top::c::g(); }"),
         ("top/c", "use super::a::*;"),
         ("top/d", "// use super::a::A;\n#[cfg(test)]\nmod tests {\n    use crate::top::a::A;\n}"),
-    ];
-    let sources = sources.map(|(path, text)| (path.split('/').map(str::to_owned).collect(), text.to_owned()));
-    assert_eq!(cycles(imports(&sources.into())), ["top::a", "top::b", "top::c"]);
+    ]);
+    assert_eq!(cycles(imports(&sources)), ["top::a", "top::b", "top::c"]);
+}
+
+fn made_up(files: &[(&str, &str)]) -> BTreeMap<ModulePath, String> {
+    files
+        .iter()
+        .map(|(path, text)| (path.split('/').map(str::to_owned).collect(), (*text).to_owned()))
+        .collect()
+}
+
+/// Each import from one module of a folder to another that leads back to it. A module includes all below it.
+fn cycles_in_folders(imports: &Imports) -> Vec<String> {
+    let between_siblings = imports.iter().flat_map(|(file, others)| {
+        others.iter().filter_map(move |other| {
+            let depth = file.iter().zip(other).position(|(own, others)| own != others)?;
+            Some((&file[..=depth], &other[..=depth], file, other))
+        })
+    });
+    let edges: Vec<_> = between_siblings.collect();
+    let leads = |start: &[String], end: &[String]| {
+        let (mut seen, mut ahead) = (BTreeSet::new(), vec![start]);
+        while let Some(module) = ahead.pop() {
+            ahead.extend(
+                edges.iter().filter(|edge| edge.0 == module && seen.insert(edge.1)).map(|edge| edge.1),
+            );
+        }
+        seen.contains(end)
+    };
+    let on_cycles = edges.iter().filter(|(from, to, ..)| leads(to, from));
+    on_cycles.map(|(.., file, other)| format!("{} imports {}", file.join("::"), other.join("::"))).collect()
 }
 
 /// The files that are left once each that is on no path from a cycle to a cycle is taken away.
