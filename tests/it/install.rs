@@ -2,7 +2,7 @@ use std::process::Command;
 
 use crate::support::*;
 
-/// `.ci/run` makes the binary under test with `cargo install --git`.
+/// `.ci/run` makes the binary under test with `cargo package` and `cargo install`.
 #[test]
 #[ignore = "needs ANIMUS_BIN to name an installed binary"]
 fn the_installed_binary_runs_outside_the_checkout() {

@@ -1,8 +1,10 @@
 //! `validate`, `list`, `schema` and `apply`.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use cedar_policy::{ValidationMode, Validator};
 use serde_json::{Value, json};
 
 use super::{NO_DONE, find, report};
@@ -159,38 +161,57 @@ fn a_running_gateway_never_sees_part_of_an_applied_set() {
     });
 }
 
-#[test]
-#[ignore = "needs the cedar CLI"]
-fn the_stock_cedar_cli_validates_the_policies_against_the_schema() {
-    // No action of a default site is on a tenant, so there the guardrail for tenants is called impossible.
-    let site = Site::new();
-    site.write(".animus/gate.yaml", "audit: {tenant_wide: true}");
-    site.write("wider.cedarschema", site.text(OPERATOR, &["policy", "schema"]));
-    let validates = |file: &std::path::Path| {
-        let run = |flags: &[&str], schema| {
-            let mut cedar = Command::new("cedar");
-            cedar
-                .arg("validate")
-                .args(flags)
-                .arg("--schema")
-                .arg(schema)
-                .arg("--policies")
-                .arg(file)
-                .output()
-                .unwrap()
-        };
-        let plain = run(&[], repository("schema/animus.cedarschema"));
-        if plain.status.success() { run(&["--deny-warnings"], site.path("wider.cedarschema")) } else { plain }
-    };
+fn shipped_policies() -> Vec<PathBuf> {
     let files =
         walkdir::WalkDir::new(repository("policies")).into_iter().map(|entry| entry.unwrap().into_path());
     let files: Vec<_> =
         files.filter(|path| path.extension().is_some_and(|extension| extension == "cedar")).collect();
     assert!(files.len() >= 15);
-    for file in files {
-        let output = validates(&file);
-        assert!(output.status.success(), "{file:?}: {output:?}");
-    }
+    files
+}
+
+/// No action of a default site is on a tenant, so there the guardrail for tenants is called impossible.
+fn with_every_kind_of_resource() -> Site {
+    let site = Site::new();
+    site.write(".animus/gate.yaml", "audit: {tenant_wide: true}");
+    site.write("wider.cedarschema", site.text(OPERATOR, &["policy", "schema"]));
+    site
+}
+
+#[test]
+#[ignore = "needs tests/python/requirements.txt"]
+fn cedars_python_binding_validates_the_policies_against_the_schema() {
+    let site = with_every_kind_of_resource();
+    let validate = |files: Vec<PathBuf>| {
+        let mut python = Command::new("python3");
+        python.arg(repository("tests/python/validate_policies.py"));
+        python.arg(site.path("wider.cedarschema")).args(files).output().unwrap()
+    };
+    let output = validate(shipped_policies());
+    assert!(output.status.success(), "{output:?}");
     site.write("bad.cedar", NO_DONE.replace("\"done\"", "\"dnoe\""));
-    assert!(!validates(&site.path("bad.cedar")).status.success());
+    let output = validate(vec![site.path("bad.cedar")]);
+    assert!(
+        !output.status.success() && String::from_utf8_lossy(&output.stdout).contains("dnoe"),
+        "{output:?}"
+    );
+}
+
+/// The Python binding does not report warnings.
+#[test]
+fn cedars_own_validator_has_no_error_or_warning_for_the_policies() {
+    let schemas = [
+        include_str!("../../../schema/animus.cedarschema"),
+        &with_every_kind_of_resource().read("wider.cedarschema"),
+    ]
+    .map(|schema| Validator::new(schema.parse().unwrap()));
+    let passes = |text: &str| {
+        let [shipped, wider] =
+            schemas.each_ref().map(|it| it.validate(&text.parse().unwrap(), ValidationMode::Strict));
+        shipped.validation_passed() && wider.validation_passed_without_warnings()
+    };
+    for file in shipped_policies() {
+        assert!(passes(&std::fs::read_to_string(&file).unwrap()), "{file:?}");
+    }
+    assert!(!passes("permit(principal, action, resource) when { false };"));
 }

@@ -199,16 +199,9 @@ impl Drop for Stopped {
     }
 }
 
-/// `.ci/run` makes the binary under test with `cargo install --git`.
+/// `.ci/run` makes the binary under test with `cargo package` and `cargo install`.
 #[test]
 #[ignore = "needs Node.js, Chromium, and the Python servers on PATH"]
 fn three_commands_lead_to_a_held_write_that_the_console_approves() {
     from_four_real_servers_to_an_approved_write(&binary());
-}
-
-#[test]
-#[ignore = "needs the same, and ANIMUS_PACKAGED_BIN to name a binary built from `cargo package`'s output"]
-fn the_same_with_the_packaged_crate() {
-    let packaged = std::env::var_os("ANIMUS_PACKAGED_BIN").expect("ANIMUS_PACKAGED_BIN is not set");
-    from_four_real_servers_to_an_approved_write(packaged.as_ref());
 }
