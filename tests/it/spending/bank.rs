@@ -98,8 +98,9 @@ impl Bank {
                 (200, Some(json!({"tools": [tool("pay", json!({"to": {"type": "string"}}))]})))
             }
             (Some("tools/call"), Fault::Unauthorized) => (401, None),
-            (Some("tools/call"), Fault::LosesEverySession) => (404, None),
-            (Some("tools/call"), Fault::LosesSession) => {
+            (Some("tools/call" | "ping"), Fault::LosesEverySession)
+            | (Some("tools/call"), Fault::LosesSession) => (404, None),
+            (Some("ping"), Fault::LosesSession) => {
                 state.fault = Fault::None;
                 (404, None)
             }
