@@ -9,13 +9,13 @@ use serde_json::Value;
 use crate::support::*;
 
 #[test]
-#[ignore = "runs clippy on the crate"]
+#[ignore = "compiles the crate again"]
 fn going_round_the_judge_or_the_ledger_or_committing_from_a_read_is_a_compile_error() {
     fails_as_marked("uses", &["uses.rs", "in_the_gate.rs"]);
 }
 
 #[test]
-#[ignore = "runs clippy on the crate"]
+#[ignore = "compiles the crate again"]
 fn writing_a_proof_out_is_a_compile_error() {
     fails_as_marked("literals", &["literals.rs"]);
 }
@@ -32,9 +32,11 @@ fn fails_as_marked(name: &str, files: &[&str]) {
     }
     assert!(!marked.is_empty());
 
-    // Naming an example gives the dependencies the features that `clippy --all-targets` has checked.
+    // In the profile of these tests, whose dependencies are built already.
+    let is_release = std::env::current_exe().unwrap().parent().unwrap().ends_with("release/deps");
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(repository("")).args(["clippy", "--locked", "--example", "rust-host"]);
+    cargo.current_dir(repository("")).env_remove("RUSTC_WORKSPACE_WRAPPER");
+    cargo.args(["rustc", "--locked", "--lib"]).args(is_release.then_some("--release"));
     cargo.args(["--message-format", "json", "--", "--cfg", &format!("must_not_compile=\"{name}\"")]);
     // Some build scripts run again if they see the variables that Cargo sets for a test.
     let of_this_test = |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
