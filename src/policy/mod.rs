@@ -16,6 +16,7 @@ pub mod request;
 mod rulebook;
 pub mod source;
 pub mod stamps;
+pub mod syntax;
 #[cfg(test)]
 mod tests;
 pub mod validate;

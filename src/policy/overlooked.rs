@@ -26,7 +26,7 @@ pub type Named<'a> = (&'a Path, &'a Path);
 pub struct Overlooked {
     pub file: PathBuf,
     pub problem: String,
-    pub mend: String,
+    pub fix: String,
 }
 
 /// Searches the folders of policies and invariants that are in use, and the rest of `.animus`.
@@ -47,7 +47,7 @@ pub fn invariants_among_policies(folder: PathBuf) -> Overlooked {
     Overlooked {
         file: folder,
         problem: "is among the policies, where its invariants would be enforced and not proved".to_owned(),
-        mend: format!("move it to {}, or give it another name if it holds policies", Project::INVARIANTS),
+        fix: format!("move it to {}, or give it another name if it holds policies", Project::INVARIANTS),
     }
 }
 
@@ -74,7 +74,7 @@ impl Search {
             if entry.is_err() {
                 return broken_link(path, file).filter(|_| !hidden);
             }
-            let (problem, mend) = match (hidden, is_cedar(path)) {
+            let (problem, fix) = match (hidden, is_cedar(path)) {
                 _ if !self.is_stray_policy(path) => return None,
                 (true, _) => ("it is hidden", "take the `.` off the start of its name, or its folder's"),
                 (false, true) => ("it is not an ordinary file", "replace it with one"),
@@ -83,7 +83,7 @@ impl Search {
             Some(Overlooked {
                 file,
                 problem: format!("is not loaded, because {problem}"),
-                mend: format!("{mend}; or, if it is not meant to count, move it out of {}", shown.display()),
+                fix: format!("{fix}; or, if it is not meant to count, move it out of {}", shown.display()),
             })
         };
         walk.filter_map(judge).collect()
@@ -116,7 +116,7 @@ impl Search {
                 let is_searched = in_use.contains(&path);
                 return broken_link(path, file).filter(|_| meant && !is_searched);
             }
-            let (problem, mend) = if is_misnamed_config(&file) && !project.path(Project::GATE_CONFIG).exists()
+            let (problem, fix) = if is_misnamed_config(&file) && !project.path(Project::GATE_CONFIG).exists()
             {
                 ("is not read".to_owned(), format!("the settings are in {}", Project::GATE_CONFIG))
             } else if self.is_stray_policy(path) {
@@ -130,7 +130,7 @@ impl Search {
             } else {
                 return None;
             };
-            Some(Overlooked { file, problem, mend })
+            Some(Overlooked { file, problem, fix })
         };
         walk.filter_map(judge).collect()
     }
@@ -199,13 +199,13 @@ fn broken_link(path: &Path, file: PathBuf) -> Option<Overlooked> {
     Some(Overlooked {
         file,
         problem: format!("is a link to {}, which does not exist", target.display()),
-        mend: "mend the link, or remove it".to_owned(),
+        fix: "fix the link, or remove it".to_owned(),
     })
 }
 
 impl fmt::Display for Overlooked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} ({})", self.file.display(), self.problem, self.mend)
+        write!(f, "{} {} ({})", self.file.display(), self.problem, self.fix)
     }
 }
 

@@ -149,11 +149,11 @@ impl Remark {
         Ok(Self { file, line, message, help, rendered })
     }
 
-    fn of_file(Overlooked { file, problem, mend }: &Overlooked) -> Result<Self> {
+    fn of_file(Overlooked { file, problem, fix }: &Overlooked) -> Result<Self> {
         let file = file.display().to_string();
         let message = format!("{file} {problem}");
         Self::new(
-            Problem { file, line: 1, span: 0..0, message, help: Some(mend.clone()) },
+            Problem { file, line: 1, span: 0..0, message, help: Some(fix.clone()) },
             Severity::Error,
             None,
         )

@@ -6,7 +6,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::symbolic::call::Settled;
+use super::symbolic::call::CallVerdict;
 use super::symbolic::{Example, RequestKind};
 use super::view::RequestView;
 use super::wording::{count, indented, list};
@@ -109,10 +109,13 @@ impl Proof {
 
 impl Counterexample {
     /// `confirm` decides the example with the gateway's own authorizer.
-    pub fn of(example: Option<Example>, confirm: impl FnOnce(&Example) -> Result<Settled>) -> Result<Self> {
+    pub fn of(
+        example: Option<Example>,
+        confirm: impl FnOnce(&Example) -> Result<CallVerdict>,
+    ) -> Result<Self> {
         let example =
             example.ok_or_else(|| Error::internal("the solver found a violation, then no example of it"))?;
-        let Settled { verdict, further } = confirm(&example)?;
+        let CallVerdict { verdict, further } = confirm(&example)?;
         Ok(Self { request: example.view()?, further, verdict })
     }
 }

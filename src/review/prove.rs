@@ -6,15 +6,12 @@ use cedar_policy::{Effect, Policy, Schema};
 
 use super::candidate::Folder;
 use super::proofs::{Counterexample, Proof, ProofStatus, Proofs};
-use super::symbolic::call::{ALL_FURTHER, CallPolicies, Settled};
+use super::symbolic::call::{ALL_FURTHER, CallPolicies, CallVerdict};
 use super::symbolic::{Among, RequestKind, Search, covering, permit_all, slots};
 use super::{invariants, listing, outside, warnings};
 use crate::base::error::{Error, Result};
 use crate::model::catalog::Catalog;
 use crate::policy::{Rulebook, validate};
-
-/// Where a site keeps its own invariants. A candidate set of policies cannot replace them.
-pub const SITE_INVARIANTS: &str = ".animus/invariants";
 
 pub fn prove(rules: &Rulebook, site_invariants: &Folder, timeout: Duration) -> Result<Proofs> {
     let (policy_index, schema) = (&rules.policy_index, validate::schema(&rules.catalog)?);
@@ -48,21 +45,22 @@ pub fn prove(rules: &Rulebook, site_invariants: &Folder, timeout: Duration) -> R
             errors.violated(kind, || {
                 let example = search.failure(kind, policy)?;
                 Counterexample::of(example, |example| {
-                    Ok(Settled {
+                    Ok(CallVerdict {
                         verdict: example.confirm(std::slice::from_ref(policy), false)?,
                         further: None,
                     })
                 })
             })?;
         }
-        let enforced = Search::as_enforced(policies, &fallible)?;
+        let enforced = Search::as_enforced(policies, &fallible);
 
         // One query settles all the forbids, unless one of them is broken.
         claims.retain(|claim| claim.effect() == Effect::Forbid);
-        claims.push(permit_all()?);
+        claims.push(permit_all());
         let forbids_hold = !search.finds(kind, &enforced, &claims, Among::All)?;
 
-        let round = Round { catalog: &rules.catalog, kind, call: &call, enforced: &enforced, forbids_hold };
+        let round =
+            InvariantCheck { catalog: &rules.catalog, kind, call: &call, enforced: &enforced, forbids_hold };
         for (entry, proof) in invariants.entries.iter().zip(&mut proofs) {
             // The built-in invariants hold without any assumption about what the gateway builds.
             let among = if invariants.files[entry.file].builtin { Among::All } else { Among::Real };
@@ -81,7 +79,7 @@ pub fn prove(rules: &Rulebook, site_invariants: &Folder, timeout: Duration) -> R
 }
 
 /// The policies that decide one kind of request.
-struct Round<'a> {
+struct InvariantCheck<'a> {
     catalog: &'a Catalog,
     kind: RequestKind<'a>,
     call: &'a CallPolicies<'a>,
@@ -90,12 +88,12 @@ struct Round<'a> {
     forbids_hold: bool,
 }
 
-impl Round<'_> {
+impl InvariantCheck<'_> {
     fn check(&self, search: &mut Search, claim: &Policy, among: Among, proof: &mut Proof) -> Result<()> {
         let (kind, is_forbid) = (self.kind, claim.effect() == Effect::Forbid);
-        let everything = [permit_all()?];
+        let everything = [permit_all()];
         // What a forbid lets through, or what a permit asks for.
-        let stated = if is_forbid { vec![permit_all()?, claim.clone()] } else { vec![claim.clone()] };
+        let stated = if is_forbid { vec![permit_all(), claim.clone()] } else { vec![claim.clone()] };
         let matches: [&[Policy]; 2] = if is_forbid { [&everything, &stated] } else { [&stated, &[]] };
         if proof.status == ProofStatus::Vacuous && search.finds(kind, matches[0], matches[1], among)? {
             proof.status = ProofStatus::Proved;
@@ -107,7 +105,7 @@ impl Round<'_> {
         let (allowing, assumptions) = match among {
             Among::All => (self.enforced.to_vec(), Vec::new()),
             Among::Real => (
-                self.call.allowing(self.enforced, ALL_FURTHER)?,
+                self.call.allowing(self.enforced, ALL_FURTHER),
                 slots::assumptions(self.catalog, kind.action)?,
             ),
         };

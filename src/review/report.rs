@@ -1,6 +1,6 @@
 //! One HTML page for a reviewer. It holds everything that it shows, and the template escapes it.
 
-mod blame;
+mod denial_causes;
 mod denials;
 mod grid;
 

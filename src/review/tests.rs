@@ -126,8 +126,7 @@ fn the_solvers_assumptions_hold_for_the_requests_that_we_build() {
         r#"forbid (principal in Tenant::"acme", action, resource)
            when { [Account::"acme/alice", Account::"/a%2F\"b", Account::"%61cme/bob"].contains(principal) };"#,
     );
-    let real =
-        Assumptions::about(&[&rules.policy_index]).unwrap().real.into_iter().chain([permit_all().unwrap()]);
+    let real = Assumptions::about(&[&rules.policy_index]).unwrap().real.into_iter().chain([permit_all()]);
     let named = real.enumerate().map(|(at, policy)| policy.new_id(at.to_string().parse().unwrap()));
     let set = PolicySet::from_policies(named).unwrap();
     for (request, entities) in requests() {

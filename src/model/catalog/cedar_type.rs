@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+pub use super::json_type::types;
 use super::json_type::{JsonType, Kind, Member, is_of_type};
 use crate::base::json::Object;
 use crate::base::newtypes::clip;
@@ -176,14 +177,4 @@ impl Source<'_> {
             ),
         }
     }
-}
-
-/// The names in a schema's `type`, which is one name or a list.
-pub fn types(schema: &Object) -> impl Iterator<Item = &str> {
-    let names = match schema.get("type") {
-        Some(Value::Array(names)) => names.as_slice(),
-        Some(name) => std::slice::from_ref(name),
-        None => &[],
-    };
-    names.iter().filter_map(Value::as_str)
 }

@@ -5,7 +5,6 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::cedar_type::types;
 use crate::base::json::Object;
 
 const DEEPEST: usize = 32;
@@ -76,6 +75,16 @@ impl Kind {
             Self::Null | Self::Several(_) | Self::Opaque(_) => return None,
         })
     }
+}
+
+/// The names in a schema's `type`, which is one name or a list.
+pub fn types(schema: &Object) -> impl Iterator<Item = &str> {
+    let names = match schema.get("type") {
+        Some(Value::Array(names)) => names.as_slice(),
+        Some(name) => std::slice::from_ref(name),
+        None => &[],
+    };
+    names.iter().filter_map(Value::as_str)
 }
 
 /// Whether a value is of the type that has this name. Any number may be meant as an integer.

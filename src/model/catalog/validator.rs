@@ -11,16 +11,18 @@ use crate::base::error::{Error, Result};
 use crate::base::json::{self, Object};
 use crate::base::limits::Limit;
 use crate::base::newtypes::clip;
-use pattern::BEYOND_ASCII;
+use pattern::{BEYOND_ASCII, patterns};
+use relaxed::objects;
 
 /// The schemas that apply to one value. References can double them at each step, or loop.
 const APPLIED: Limit = Limit::new(1000, "1000 schemas for one value");
 const CHAIN: Limit = Limit::new(64, "64 references in a row");
 
 pub fn compile(schema: &Object) -> Result<Validator> {
-    let whole = Value::Object(schema.clone());
-    json::check_depth(&whole)?;
-    check_references(schema, &whole)?;
+    json::check_depth(&Value::Object(schema.clone()))?;
+    for referrer in objects(schema).into_iter().filter(|part| part.contains_key("$ref")) {
+        count_applied(schema, referrer, 0, &mut 0)?;
+    }
     // Nothing is fetched: a schema is whole in its pin, or it is refused.
     let built = jsonschema::options().offline().build(&relaxed::relaxed(schema).into());
     built.map_err(|error| {
@@ -42,42 +44,6 @@ pub fn check(validator: &Validator, arguments: &Value) -> Result<()> {
 /// refuse the whole list of tools.
 pub fn clients_can_compile(schema: &Object) -> bool {
     objects(schema).into_iter().flat_map(patterns).all(pattern::is_javascript)
-}
-
-/// The schema, and every object within it.
-fn objects(schema: &Object) -> Vec<&Object> {
-    let mut found = vec![schema];
-    let mut ahead: Vec<_> = schema.values().collect();
-    while let Some(value) = ahead.pop() {
-        match value {
-            Value::Array(items) => ahead.extend(items),
-            Value::Object(object) => {
-                found.push(object);
-                ahead.extend(object.values());
-            }
-            _ => {}
-        }
-    }
-    found
-}
-
-/// The regular expressions in a schema's own keywords.
-fn patterns(schema: &Object) -> impl Iterator<Item = &str> {
-    let names = schema.get("patternProperties").and_then(Value::as_object).into_iter().flat_map(Object::keys);
-    names.map(String::as_str).chain(schema.get("pattern").and_then(Value::as_str))
-}
-
-fn check_references(root: &Object, part: &Value) -> Result<()> {
-    match part {
-        Value::Array(items) => items.iter().try_for_each(|item| check_references(root, item)),
-        Value::Object(schema) => {
-            if schema.contains_key("$ref") {
-                count_applied(root, schema, 0, &mut 0)?;
-            }
-            schema.values().try_for_each(|member| check_references(root, member))
-        }
-        _ => Ok(()),
-    }
 }
 
 fn count_applied(root: &Object, schema: &Object, depth: usize, count: &mut usize) -> Result<()> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::client::{Server, Text};
-use super::secrets::{Moved, may_hold_secret};
+use super::secrets::{MovedSecrets, may_hold_secret};
 use crate::base::error::{Error, Result};
 use crate::model::config::upstream::Served;
 
@@ -17,7 +17,7 @@ const LAUNCHERS: [&str; 11] =
 
 /// An upstream as `gate.yaml` has it.
 #[derive(Default, Clone, Serialize)]
-pub struct Draft {
+pub struct UpstreamDraft {
     #[serde(skip_serializing_if = "Option::is_none")]
     command: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -49,8 +49,8 @@ pub struct Sandbox {
     pub network: bool,
 }
 
-impl Draft {
-    pub fn of(name: &str, server: &Server, moved: &mut Moved) -> Result<Self> {
+impl UpstreamDraft {
+    pub fn of(name: &str, server: &Server, moved: &mut MovedSecrets) -> Result<Self> {
         let mut draft = Self {
             shared: true,
             serve: [Served::Tools, Served::Resources, Served::Prompts].into(),

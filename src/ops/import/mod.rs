@@ -4,7 +4,7 @@ mod client;
 mod draft;
 mod policy;
 mod secrets;
-mod site;
+mod servers;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -21,7 +21,7 @@ use crate::model::catalog::Declaration;
 use crate::model::config::Project;
 use client::ClientFile;
 use policy::{AGENT, USER};
-use site::{Imported, Site};
+use servers::{Imported, ImportedServers};
 
 const POLICY: &str = ".animus/policies/imported.cedar";
 const TESTS: &str = ".animus/policies/imported.test.yaml";
@@ -103,7 +103,7 @@ fn import(gate: &Gate, Input { file, trust_hints }: &Input) -> Result<Output> {
         )));
     }
     let ClientFile { list, servers } = ClientFile::read(file)?;
-    let (mut site, mut upstreams, mut skipped) = (Site::new(gate)?, Vec::new(), BTreeMap::new());
+    let (mut site, mut upstreams, mut skipped) = (ImportedServers::new(gate)?, Vec::new(), BTreeMap::new());
     for (name, server) in servers {
         match server.and_then(|server| site.add(&name, &server, *trust_hints)) {
             Ok(imported) => upstreams.push(imported),

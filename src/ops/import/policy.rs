@@ -20,13 +20,13 @@ forbid (principal, action in Action::"upstream-tool", resource)
 
 /// The policy, and its tests.
 pub fn files(catalog: &Catalog, trust_hints: bool) -> Result<(String, String)> {
-    let is_free = |action: &&Action| match action.offer {
+    let needs_no_approval = |action: &&Action| match action.offer {
         _ if trust_hints => action.access == Access::Read,
         Some(offer) => !offer.may_elicit(),
         None => false,
     };
     let offered = catalog.actions().filter(|action| action.offer.is_some());
-    let (free, held): (Vec<_>, Vec<_>) = offered.partition(is_free);
+    let (free, held): (Vec<_>, Vec<_>) = offered.partition(needs_no_approval);
     // Names of upstreams and of these actions hold nothing that Cedar would need escaped.
     let named = free.iter().filter(|action| action.offer.is_some_and(|it| !it.is_pinned()));
     let named: Vec<_> = named.map(|action| format!("    Action::\"{}\"", action.name)).collect();

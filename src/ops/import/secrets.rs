@@ -10,9 +10,9 @@ const SECRET_WORDS: [&str; 9] =
 
 /// The variables that the gateway's own entry must set, each with what the client's file had.
 #[derive(Default, Clone)]
-pub struct Moved(BTreeMap<String, Secret>);
+pub struct MovedSecrets(BTreeMap<String, Secret>);
 
-impl Moved {
+impl MovedSecrets {
     /// A variable's value stays only if it is plainly a setting.
     pub fn variable(&mut self, server: &str, name: &str, value: &str) -> String {
         let is_word =

@@ -18,8 +18,8 @@ pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Start>()?;
     registry.add::<Stop>()?;
     registry.add::<Status>()?;
-    registry.add::<Pause>()?;
-    registry.add::<Resume>()?;
+    registry.add::<SetPaused<true>>()?;
+    registry.add::<SetPaused<false>>()?;
     registry.add::<Observe>()
 }
 
@@ -94,37 +94,28 @@ impl Operation for Status {
     }
 }
 
-pub struct Pause;
+/// `pause`, or else `resume`.
+pub struct SetPaused<const PAUSED: bool>;
 
-impl Operation for Pause {
-    const DECLARATION: Declaration =
-        Declaration::new("animus.daemon.pause", "Stop dispatching until resumed. Running workflows go on.")
-            .gap(Gap::Daemon)
-            .idempotent();
-    type Context = WritingCall;
-    type Input = Nothing;
-    type Output = State;
-    type Target = Whole;
-
-    fn run(cx: &mut WritingCall, _: Authorized<Self>) -> Result<State> {
-        set_paused(cx, true)
+impl<const PAUSED: bool> Operation for SetPaused<PAUSED> {
+    const DECLARATION: Declaration = match PAUSED {
+        true => Declaration::new(
+            "animus.daemon.pause",
+            "Stop dispatching until resumed. Running workflows go on.",
+        ),
+        false => Declaration::new("animus.daemon.resume", "Dispatch again.").open_world(),
     }
-}
-
-pub struct Resume;
-
-impl Operation for Resume {
-    const DECLARATION: Declaration = Declaration::new("animus.daemon.resume", "Dispatch again.")
-        .gap(Gap::Daemon)
-        .idempotent()
-        .open_world();
+    .gap(Gap::Daemon)
+    .idempotent();
     type Context = WritingCall;
     type Input = Nothing;
     type Output = State;
     type Target = Whole;
 
     fn run(cx: &mut WritingCall, _: Authorized<Self>) -> Result<State> {
-        set_paused(cx, false)
+        cx.store()?.change_daemon(|daemon| daemon.paused = PAUSED)?;
+        note(cx, if PAUSED { "paused" } else { "resumed" })?;
+        state(cx)
     }
 }
 
@@ -167,12 +158,6 @@ impl Operation for Observe {
             cx.store()?.log_tail(None, input.limit as usize, |record| record.source == LogSource::Daemon)?;
         Ok(Observation { state: state(cx)?, assigned, events })
     }
-}
-
-fn set_paused(cx: &WritingCall, paused: bool) -> Result<State> {
-    cx.store()?.change_daemon(|daemon| daemon.paused = paused)?;
-    note(cx, if paused { "paused" } else { "resumed" })?;
-    state(cx)
 }
 
 fn note(cx: &WritingCall, event: &str) -> Result<()> {

@@ -18,8 +18,8 @@ pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Stats>()?;
     registry.add::<Enqueue>()?;
     registry.add::<Reorder>()?;
-    registry.add::<Hold>()?;
-    registry.add::<Release>()?;
+    registry.add::<SetHeld<true>>()?;
+    registry.add::<SetHeld<false>>()?;
     registry.add::<Remove>()
 }
 
@@ -170,38 +170,21 @@ impl Operation for Reorder {
     }
 }
 
-pub struct Hold;
+/// `hold`, or else `release`.
+pub struct SetHeld<const HELD: bool>;
 
-impl Operation for Hold {
-    const DECLARATION: Declaration = on_entries("animus.queue.hold", "Keep entries from being dispatched.");
+impl<const HELD: bool> Operation for SetHeld<HELD> {
+    const DECLARATION: Declaration = match HELD {
+        true => on_entries("animus.queue.hold", "Keep entries from being dispatched."),
+        false => on_entries("animus.queue.release", "Let held entries be dispatched again."),
+    };
     type Context = WritingCall;
     type Input = EntriesInput;
     type Output = Entries;
     type Target = Whole;
 
     fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Entries> {
-        let input = call.into_input();
-        input.set_status(cx, EntryStatus::Held)
-    }
-
-    fn normalize(input: EntriesInput, _: &Caller) -> Result<EntriesInput> {
-        input.normalized()
-    }
-}
-
-pub struct Release;
-
-impl Operation for Release {
-    const DECLARATION: Declaration =
-        on_entries("animus.queue.release", "Let held entries be dispatched again.");
-    type Context = WritingCall;
-    type Input = EntriesInput;
-    type Output = Entries;
-    type Target = Whole;
-
-    fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Entries> {
-        let input = call.into_input();
-        input.set_status(cx, EntryStatus::Pending)
+        call.into_input().set_status(cx, if HELD { EntryStatus::Held } else { EntryStatus::Pending })
     }
 
     fn normalize(input: EntriesInput, _: &Caller) -> Result<EntriesInput> {

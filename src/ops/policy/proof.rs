@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Operation, RunningCall, Whole};
 use crate::model::catalog::Declaration;
+use crate::model::config::Project;
 use crate::policy::Sources;
 use crate::review::candidate::{self, Folder};
 use crate::review::diff::{self, Difference};
 use crate::review::lint::{self, Remark};
 use crate::review::proofs::Proofs;
-use crate::review::prove::{self, SITE_INVARIANTS};
+use crate::review::prove;
 
 pub fn default_timeout() -> NonZeroU32 {
     NonZeroU32::MIN.saturating_add(59)
@@ -63,7 +64,8 @@ impl Operation for Prove {
         let input = call.into_input();
         cx.commit_then_read_outside(|gate| {
             let policies = Folder::policies(input.policies.as_deref(), gate)?;
-            let invariants = Folder::or_own(input.invariants.as_deref(), gate.project(), SITE_INVARIANTS)?;
+            let invariants =
+                Folder::or_own(input.invariants.as_deref(), gate.project(), Project::INVARIANTS)?;
             lint::require_nothing_overlooked(gate.project(), &policies, &invariants)?;
             let rules = policies.rules(gate)?;
             let proofs = prove::prove(&rules, &invariants, seconds(input.timeout_secs))?;

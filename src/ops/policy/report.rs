@@ -13,10 +13,11 @@ use crate::base::error::{Error, Result};
 use crate::base::files;
 use crate::gate::{Authorized, Operation, Whole, WritingCall};
 use crate::model::catalog::Declaration;
+use crate::model::config::Project;
 use crate::review::candidate::Folder;
 use crate::review::listing;
 use crate::review::proofs::Proofs;
-use crate::review::prove::{self, SITE_INVARIANTS};
+use crate::review::prove;
 use crate::review::report::{Denials, Grid, Report};
 
 pub struct WriteReport;
@@ -72,7 +73,8 @@ impl Operation for WriteReport {
             let rules = under_review(gate, &site, input.policies.as_ref())?;
             let policies = listing::policies(&rules.policy_index)?;
             let grid = Grid::new(gate, &rules, &policies, &super::actor(&input.owner)?)?;
-            let invariants = Folder::or_own(input.invariants.as_deref(), gate.project(), SITE_INVARIANTS)?;
+            let invariants =
+                Folder::or_own(input.invariants.as_deref(), gate.project(), Project::INVARIANTS)?;
             let proofs = match input.skip_proofs {
                 true => Err(Error::unavailable("the proofs were skipped")),
                 false => prove::prove(&rules, &invariants, seconds(input.timeout_secs)),

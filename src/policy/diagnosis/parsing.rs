@@ -1,6 +1,6 @@
 //! Says what was typed, where Cedar's parser says only that it was unexpected.
 
-use super::{Vocabulary, between};
+use super::vocabulary::Vocabulary;
 use crate::policy::validate::Problem;
 
 /// `text` is the file's. The vocabulary is made only if it is needed.
@@ -61,4 +61,9 @@ fn stray(character: char) -> Option<(String, &'static str)> {
         ),
         _ => return None,
     })
+}
+
+/// The part of a message that follows `before`, up to `after`.
+pub fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
+    Some(text.split_once(before)?.1.split_once(after)?.0)
 }

@@ -3,19 +3,16 @@
 #![expect(clippy::disallowed_types, reason = "this module is the partial authorizer's user")]
 
 mod outlook;
-mod review;
-mod variants;
+mod request;
 
 use cedar_policy::{Authorizer, Decision, Effect, Request, RestrictedExpression as Expression};
 
-pub use outlook::{Counted, Outlook};
-pub use review::denial_by_scope;
-pub use variants::Unknown;
+pub use outlook::{Counted, Outlook, Unknown};
+pub use request::{AGENT_CHAIN, PartialRequest, RequestTypes};
 
 use super::context_use::ContextUse;
 use super::decide::{Citation, Verdict};
 use super::entities::{EntityBuilder, entity_type};
-use super::request;
 use super::rulebook::Rulebook;
 use crate::base::error::Result;
 use crate::base::newtypes::ClosedSet;
@@ -50,8 +47,10 @@ impl Rulebook {
             let usage = (!action.memory.counters.is_empty()).then_some("usage");
             let unknown = ["now", "input", "history"].into_iter().chain(usage).chain(present);
             let unknown = unknown.map(|name| (name, Some(Expression::new_unknown(name))));
-            let context =
-                request::context(caller, unknown.chain([("direct", Some(Expression::new_bool(true)))]))?;
+            let context = super::request::context(
+                caller,
+                unknown.chain([("direct", Some(Expression::new_bool(true)))]),
+            )?;
             let response = Authorizer::new().is_authorized_partial(
                 &request.clone().context(context).build(),
                 policies,

@@ -1,21 +1,41 @@
 //! What the policies say to a request that is only partly known. No call is decided here.
 
-use std::collections::BTreeSet;
+use cedar_policy::{Effect, Entities, Policy, PolicyId, PolicySet, Request};
+use cedar_policy_core::ast::{Expr, ExprKind, Var};
 
-use cedar_policy::{
-    Authorizer, Decision, Effect, Entities, Policy, PolicyId, PolicySet, Request,
-    RestrictedExpression as Expression,
-};
-
-use super::variants::{self, Unknown};
+use super::request::{AGENT_CHAIN, PartialRequest};
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::model::catalog::Action;
+use crate::model::catalog::further::read_action;
 use crate::model::identity::Caller;
-use crate::model::records::access::AccessRequest;
+use crate::model::records::access::{AccessRequest, ResourceType};
 use crate::model::records::audit::PolicyName;
 use crate::policy::context_use::ContextUse;
 use crate::policy::decide::{self, Citation, Verdict};
 use crate::policy::input::{Hashes, HiddenNulls};
+use crate::policy::syntax::{self, as_bool, get, has};
 use crate::policy::{Rulebook, request};
+
+/// The parts of a request that are only an example of what they could be.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Unknown {
+    /// The arguments, and the path, destination and item that the request is about.
+    pub input: bool,
+    /// Which record it is, and each of its attributes but its owner.
+    pub record: bool,
+    /// The claims, the time and the counters' totals.
+    pub circumstances: bool,
+    /// The conversation's labels and tools.
+    pub history: bool,
+    /// All of how an agent's call came about, except whether it is unattended.
+    pub agent: bool,
+    /// Who gave the approval, and whether it is a standing one.
+    pub approver: bool,
+}
+
+/// An agent calls on one of these surfaces, and never over the API.
+const AGENT_SURFACES: &str = r#"context.via.surface == Surface::"cli" || context.via.surface == Surface::"mcp" ||
+    context.via.surface == Surface::"http""#;
 
 pub enum Outlook {
     /// The same whatever the unknown parts are.
@@ -29,15 +49,6 @@ pub enum Outlook {
 pub enum Counted {
     All,
     SiteForbids,
-}
-
-/// What one variant of a request comes to.
-struct Partial {
-    allowed: Option<bool>,
-    /// The policies that match, and those that fail to evaluate.
-    matching: BTreeSet<PolicyId>,
-    failing: BTreeSet<PolicyId>,
-    undecided: BTreeSet<PolicyId>,
 }
 
 impl Rulebook {
@@ -81,7 +92,7 @@ impl Rulebook {
                 &site_forbids
             }
         };
-        let built = request::build(caller, action, asked, Hashes::Unknown)?;
+        let (example, entities) = request::build(caller, action, asked, Hashes::Unknown)?;
         let reads = |part| slice.context_use.has(part);
         let unknown = Unknown {
             history: reads(ContextUse::HISTORY) && (unknown.history || asked.history.is_none()),
@@ -93,70 +104,166 @@ impl Rulebook {
                 || unknown.input
                 || action.counters().any(|it| !asked.usage.contains_key(&it.name)));
         if unknown == Unknown::default() && !lacks_usage && !asked.has_hashes() {
-            return decide::evaluate(&built.0, policies, &built.1)
+            return decide::evaluate(&example, policies, &entities)
                 .map(|verdict| Outlook::Certain(nulls.explain(verdict)));
         }
-        let now = (!unknown.circumstances).then(|| Expression::new_datetime(asked.now.to_string()));
-        let usage = request::usage(action, &asked.usage)?.filter(|_| !lacks_usage);
-        let known: Vec<_> = [("now", &now), ("usage", &usage)]
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value.as_ref()?)))
-            .collect();
-        let each: Vec<_> = policies.policies().cloned().collect();
-        let variants = variants::of(built, action, unknown, &each)?;
-        let partials = variants.iter().map(|variant| Partial::of(variant, policies, &known));
-        Outlook::over(&partials.collect::<Result<Vec<_>>>()?, policies)
+        let mut known = PartialRequest::among(&entities);
+        unknown.copy_context(&mut known, &example, action, lacks_usage)?;
+        unknown.copy_parties(&mut known, &example, &entities)?;
+        let conditions: Vec<_> =
+            policies.policies().map(|policy| (policy, syntax::condition(policy))).collect();
+        // What neither the example has, nor is left open, is absent.
+        for test in conditions.iter().flat_map(|(_, condition)| condition.subexpressions()) {
+            if syntax::tested(test)
+                .is_some_and(|(holder, _)| ["context", "context.via", "resource"].contains(&&*holder))
+            {
+                known.set(test.clone(), Expr::val(false));
+            }
+        }
+        let possible = if unknown.agent { syntax::parse(AGENT_SURFACES)? } else { Expr::val(true) };
+        let residuals: Vec<_> =
+            conditions.iter().map(|(policy, condition)| (*policy, known.evaluate(condition))).collect();
+        Outlook::of(&residuals, policies, |outcome| known.can_hold(&Expr::and(possible.clone(), outcome)))
     }
 }
 
-impl Partial {
-    /// The time and the usage, if they are known, are given in a second step.
-    fn of(
-        (request, entities): &(Request, Entities),
-        policies: &PolicySet,
-        known: &[(&str, &Expression)],
-    ) -> Result<Self> {
-        let mut response = Authorizer::new().is_authorized_partial(request, policies, entities);
-        let mut failing: BTreeSet<_> = response.definitely_errored().cloned().collect();
-        if !known.is_empty() {
-            response = response
-                .reauthorize_with_bindings(known.iter().copied(), &Authorizer::new(), entities)
-                .map_err(Error::internal)?;
-            failing.extend(response.definitely_errored().cloned());
+impl Unknown {
+    /// Notes the parts of the example's context that are not unknown.
+    fn copy_context(
+        self,
+        known: &mut PartialRequest<'_>,
+        example: &Request,
+        action: &Action,
+        lacks_usage: bool,
+    ) -> Result<()> {
+        let context = Expr::var(Var::Context);
+        action.parts().filter(|_| self.input).for_each(|part| leave_open(known, &context, part));
+        for (name, value) in example.context().ok_or_else(incomplete)?.clone() {
+            let value = Expr::from(value.as_ref().clone());
+            let is_unknown = match &*name {
+                "via" if self.agent => {
+                    copy_agent(known, &value)?;
+                    true
+                }
+                "now" | "claims" => self.circumstances,
+                "usage" => lacks_usage,
+                "history" => self.history,
+                "approval" => self.approver,
+                "input" | "path" | "destination" | "item" => self.input,
+                _ => false,
+            };
+            note(known, &context, &name, (!is_unknown).then_some(value));
         }
-        let decision = response.decision().map(|decision| decision == Decision::Allow);
-        let allowed = if failing.is_empty() { decision } else { Some(false) };
-        let undecided = response.nontrivial_residuals().filter(|_| allowed.is_none());
-        Ok(Self {
-            allowed,
-            matching: response.definitely_satisfied().map(|policy| policy.id().clone()).collect(),
-            failing,
-            undecided: undecided.map(|policy| policy.id().clone()).collect(),
-        })
+        Ok(())
     }
+
+    /// The same for its principal, its action and its resource.
+    fn copy_parties(
+        self,
+        known: &mut PartialRequest<'_>,
+        example: &Request,
+        entities: &Entities,
+    ) -> Result<()> {
+        let uid = example.resource().ok_or_else(incomplete)?;
+        let kind: ResourceType = uid.type_name().basename().parse()?;
+        let is_any_record = self.record && read_action(kind).is_some();
+        let parties = [
+            (Var::Principal, example.principal()),
+            (Var::Action, example.action()),
+            (Var::Resource, Some(uid).filter(|_| !is_any_record)),
+        ];
+        for (variable, uid) in parties {
+            uid.inspect(|uid| known.set(Expr::var(variable), Expr::val(uid.as_ref().clone())));
+        }
+        let resource = Expr::var(Var::Resource);
+        known.set_entity_type(resource.clone(), uid.type_name().basename())?;
+        let optional: &[&str] = match kind {
+            ResourceType::Subject => &["priority"],
+            ResourceType::Workflow => &["current_phase"],
+            ResourceType::Interaction => &["agent", "tool"],
+            _ => &[],
+        };
+        optional.iter().for_each(|name| leave_open(known, &resource, name));
+        for (name, value) in entities.get(uid).ok_or_else(incomplete)?.as_ref().attrs() {
+            note(known, &resource, name, (name == "owner").then(|| value.clone().into()));
+        }
+        Ok(())
+    }
+}
+
+/// An agent of any name, chain, origin, surface and client.
+fn copy_agent(known: &mut PartialRequest<'_>, example: &Expr) -> Result<()> {
+    let ExprKind::Record(example) = example.expr_kind() else { return Err(incomplete()) };
+    let via = get(&Expr::var(Var::Context), "via");
+    leave_open(known, &via, "client");
+    for (name, value) in example.iter() {
+        note(
+            known,
+            &via,
+            name,
+            ["unattended", "management", "model"].contains(&&**name).then(|| value.clone()),
+        );
+    }
+    known.define(&syntax::parse(AGENT_CHAIN)?);
+    Ok(())
+}
+
+/// The holder has the attribute, with this value if it is known.
+fn note(known: &mut PartialRequest<'_>, holder: &Expr, name: &str, value: Option<Expr>) {
+    known.set(has(holder, name), Expr::val(true));
+    value.into_iter().for_each(|value| known.set(get(holder, name), value));
+}
+
+/// The holder may have the attribute, whatever the example has.
+fn leave_open(known: &mut PartialRequest<'_>, holder: &Expr, name: &str) {
+    known.set(has(holder, name), syntax::unknown(&format!("has {name}")));
+}
+
+fn incomplete() -> Error {
+    Error::internal("a request that the gateway builds has all its parts")
 }
 
 impl Outlook {
-    fn over(partials: &[Partial], policies: &PolicySet) -> Result<Self> {
-        let first = partials.first().ok_or_else(|| Error::internal("a request has at least one variant"))?;
-        let permits =
-            |id: &PolicyId| policies.policy(id).is_some_and(|policy| policy.effect() == Effect::Permit);
-        if let Some(allowed) =
-            first.allowed.filter(|_| partials.iter().all(|other| other.allowed == first.allowed))
-        {
-            let settling = first.matching.iter().filter(|id| permits(id) == allowed).chain(&first.failing);
-            let mut cited =
-                settling.map(|id| Citation::of(id, policies, None)).collect::<Result<Vec<_>>>()?;
-            cited.sort();
-            return Ok(Self::Certain(Verdict { allowed, policies: cited }));
+    /// Each policy comes with what is left of it, or with None if it fails, which denies.
+    fn of(
+        residuals: &[(&Policy, Option<Expr>)],
+        set: &PolicySet,
+        can_hold: impl Fn(Expr) -> bool,
+    ) -> Result<Self> {
+        let any_of = |effect| {
+            let of_effect = residuals.iter().filter(|(policy, _)| policy.effect() == effect);
+            syntax::any(of_effect.filter_map(|(_, left)| left.clone()))
+        };
+        let allows = Expr::and(any_of(Effect::Permit), Expr::not(any_of(Effect::Forbid)));
+        let (mut failing, mut matching, mut open) = (Vec::new(), Vec::new(), Vec::new());
+        for (policy, left) in residuals {
+            match left {
+                None => failing.push(*policy),
+                Some(left) if !can_hold(left.clone()) => {}
+                Some(left) if as_bool(left).is_some() || !can_hold(Expr::not(left.clone())) => {
+                    matching.push(*policy)
+                }
+                Some(_) => open.push(*policy),
+            }
         }
-        let always = |id: &PolicyId| partials.iter().all(|partial| partial.matching.contains(id));
-        let is_permitted = first.matching.iter().any(|id| permits(id) && always(id));
-        let open: BTreeSet<_> = partials
-            .iter()
-            .flat_map(|partial| partial.matching.iter().chain(&partial.failing).chain(&partial.undecided))
-            .filter(|id| !(always(id) || is_permitted && permits(id)))
-            .collect();
-        open.into_iter().map(|id| AsRef::<str>::as_ref(id).parse()).collect::<Result<_>>().map(Self::Open)
+        let is_permit = |policy: &&Policy| policy.effect() == Effect::Permit;
+        let allowed = failing.is_empty() && can_hold(allows.clone());
+        if allowed && can_hold(Expr::not(allows)) {
+            let is_permitted = matching.iter().any(is_permit);
+            open.retain(|policy| !(is_permitted && is_permit(policy)));
+            let names = open.iter().map(|policy| AsRef::<str>::as_ref(policy.id()).parse());
+            let mut names = names.collect::<Result<Vec<_>>>()?;
+            names.sort();
+            return Ok(Self::Open(names));
+        }
+        // Where no one policy settles every such request, those that are open do so between them.
+        let has_say = |policy: &&Policy| is_permit(policy) == allowed;
+        let is_settled =
+            matching.iter().any(has_say) || !failing.is_empty() || !can_hold(any_of(Effect::Permit));
+        let settling = if is_settled { matching } else { open }.into_iter().filter(has_say).chain(failing);
+        let mut policies =
+            settling.map(|policy| Citation::of(policy.id(), set, None)).collect::<Result<Vec<_>>>()?;
+        policies.sort();
+        Ok(Self::Certain(Verdict { allowed, policies }))
     }
 }

@@ -1,22 +1,24 @@
 //! Asks the solver how the calls of each action differ between two sets of rules.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use cedar_policy::{Policy, Schema};
 
-use super::schema::Merged;
-use super::{ActionChange, Witness, settings};
+use super::difference::{ActionChange, ExampleCall};
+use super::schema::MergedSchema;
+use super::settings;
 use crate::base::error::{Error, Result};
 use crate::model::catalog::Action;
 use crate::model::catalog::further::{Further, SUBJECT_GET, read_action};
 use crate::policy::{Rulebook, Verdict, validate};
-use crate::review::symbolic::call::{ALL_FURTHER, CallPolicies, Counts, Settled};
-use crate::review::symbolic::{Among, RequestKind, Search, rewrite, slots};
+use crate::review::symbolic::call::{ALL_FURTHER, CallPolicies, CallVerdict, FurtherFilter};
+use crate::review::symbolic::{Among, RequestKind, Search, slots, substituted};
 
 pub struct Comparison<'a> {
     old: &'a Rulebook,
     new: &'a Rulebook,
-    merged: Merged,
+    merged: MergedSchema,
     search: Search,
     /// For the tools that only the old schema describes.
     old_search: Option<Search>,
@@ -25,7 +27,7 @@ pub struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     pub fn start(old: &'a Rulebook, new: &'a Rulebook, timeout: Duration) -> Result<Self> {
-        let merged = Merged::of(&old.catalog, &new.catalog)?;
+        let merged = MergedSchema::of(&old.catalog, &new.catalog)?;
         let schema = Schema::from_json_value(merged.schema.clone()).map_err(Error::internal)?;
         let search = Search::start(&schema, &[&old.policy_index, &new.policy_index], timeout)?;
         Ok(Self { old, new, merged, search, old_search: None, timeout })
@@ -69,7 +71,7 @@ impl<'a> Comparison<'a> {
         old: &Action,
         new: &Action,
         reported: [bool; 2],
-    ) -> Result<(Option<Witness>, Option<Witness>)> {
+    ) -> Result<(Option<ExampleCall>, Option<ExampleCall>)> {
         // A change in what is visible is reported once, on the record's read action. A subject can
         // also hide a workflow or an interaction from somebody who could never see the subject itself.
         let is_a_read = new.named_record().and_then(read_action) == Some(&*new.name);
@@ -81,16 +83,13 @@ impl<'a> Comparison<'a> {
         let (for_allowed, for_denied) = (counting(reported[0]), counting(reported[1]));
         let mut before = CallPolicies::of(self.old, old)?;
         let mut after = CallPolicies::of(self.new, new)?;
-        let substitutions = self.merged.substitutions(old, new);
+        let substitutions = self.merged.substitutions(old, new)?;
         let counted = counting(reported == [true; 2]);
-        if substitutions.iter().all(Vec::is_empty) && before.texts(&counted) == after.texts(&counted) {
+        if substitutions.iter().all(HashMap::is_empty) && before.texts(&counted) == after.texts(&counted) {
             return Ok((None, None));
         }
         for (side, substitutions) in [&mut before.own, &mut after.own].into_iter().zip(&substitutions) {
-            *side = side
-                .iter()
-                .map(|policy| rewrite::substituted(policy, substitutions))
-                .collect::<Result<_>>()?;
+            side.iter_mut().for_each(|policy| *policy = substituted(policy, substitutions));
         }
         let assumptions = slots::assumptions(&self.new.catalog, new)?;
         let (mut allowed, mut denied) = (None, None);
@@ -103,17 +102,17 @@ impl<'a> Comparison<'a> {
             if denied.is_none() {
                 denied = before
                     .beyond(&after, &mut self.search, &assumptions, &for_denied)?
-                    .map(Witness::reversed);
+                    .map(ExampleCall::reversed);
             }
         }
         Ok((allowed, denied))
     }
 
-    fn any_new(&mut self, action: &Action) -> Result<Option<Witness>> {
+    fn any_new(&mut self, action: &Action) -> Result<Option<ExampleCall>> {
         any_allowed(&mut self.search, self.new, action)
     }
 
-    fn any_old(&mut self, action: &Action) -> Result<Option<Witness>> {
+    fn any_old(&mut self, action: &Action) -> Result<Option<ExampleCall>> {
         let search = match &mut self.old_search {
             Some(search) => search,
             empty => {
@@ -121,7 +120,7 @@ impl<'a> Comparison<'a> {
                 empty.insert(Search::start(&schema, &[&self.old.policy_index], self.timeout)?)
             }
         };
-        Ok(any_allowed(search, self.old, action)?.map(Witness::reversed))
+        Ok(any_allowed(search, self.old, action)?.map(ExampleCall::reversed))
     }
 }
 
@@ -134,7 +133,7 @@ struct Side<'a> {
 
 impl<'a> Side<'a> {
     fn of(search: &mut Search, kind: RequestKind<'a>, policies: &'a CallPolicies<'a>) -> Result<Self> {
-        let enforced = Search::as_enforced(&policies.own, &search.fallible(kind, &policies.own)?)?;
+        let enforced = Search::as_enforced(&policies.own, &search.fallible(kind, &policies.own)?);
         Ok(Self { kind, policies, enforced })
     }
 
@@ -144,19 +143,19 @@ impl<'a> Side<'a> {
         other: &Self,
         search: &mut Search,
         assumptions: &[Policy],
-        counts: Counts<'_>,
-    ) -> Result<Option<Witness>> {
-        let inner = [&self.policies.allowing(&self.enforced, ALL_FURTHER)?, assumptions].concat();
-        let outer = other.policies.allowing(&other.enforced, counts)?;
+        counts: FurtherFilter<'_>,
+    ) -> Result<Option<ExampleCall>> {
+        let inner = [&self.policies.allowing(&self.enforced, ALL_FURTHER), assumptions].concat();
+        let outer = other.policies.allowing(&other.enforced, counts);
         let Some(example) = search.example(self.kind, &inner, &outer, Among::Real)? else { return Ok(None) };
-        let Settled { verdict: old, further } = other.policies.confirm(&example, counts, false)?;
+        let CallVerdict { verdict: old, further } = other.policies.confirm(&example, counts, false)?;
         let new = self.policies.confirm(&example, ALL_FURTHER, true)?.verdict;
-        Ok(Some(Witness { request: example.view()?, further, old, new }))
+        Ok(Some(ExampleCall { request: example.view()?, further, old, new }))
     }
 }
 
 /// A call that the rules allow, of an upstream's tool that the other rules have no say in.
-fn any_allowed(search: &mut Search, rules: &Rulebook, action: &Action) -> Result<Option<Witness>> {
+fn any_allowed(search: &mut Search, rules: &Rulebook, action: &Action) -> Result<Option<ExampleCall>> {
     let policies = CallPolicies::of(rules, action)?;
     let assumptions = slots::assumptions(&rules.catalog, action)?;
     for kind in RequestKind::of(action) {
@@ -164,7 +163,7 @@ fn any_allowed(search: &mut Search, rules: &Rulebook, action: &Action) -> Result
         if let Some(example) = search.example(kind, &inner, &[], Among::Real)? {
             let old = Verdict { allowed: false, policies: Vec::new() };
             let new = example.confirm(&policies.own, true)?;
-            return Ok(Some(Witness { request: example.view()?, further: None, old, new }));
+            return Ok(Some(ExampleCall { request: example.view()?, further: None, old, new }));
         }
     }
     Ok(None)

@@ -1,20 +1,23 @@
 //! One schema in which the policies of two projects can both be asked.
 
+use std::collections::HashMap;
+
+use cedar_policy_core::ast::{Expr, Var};
 use serde_json::Value;
 
 use super::settings::are_comparable;
 use crate::base::error::Result;
 use crate::model::catalog::{Action, Catalog};
-use crate::review::symbolic::rewrite::{self, Substitutions};
+use crate::policy::syntax::{has, parse};
 use crate::review::symbolic::slots;
 
-pub struct Merged {
+pub struct MergedSchema {
     pub schema: Value,
     old: Value,
     new: Value,
 }
 
-impl Merged {
+impl MergedSchema {
     /// The new schema, with whatever else the old policies may name. A tool that has changed its
     /// groups is there twice, as it is and as it was.
     pub fn of(old_catalog: &Catalog, new_catalog: &Catalog) -> Result<Self> {
@@ -52,22 +55,20 @@ impl Merged {
     }
 
     /// What makes the old policies, and the new, see a request as their own project would build it.
-    pub fn substitutions(&self, old: &Action, new: &Action) -> [Substitutions; 2] {
-        let lacking = |schema: &Value| -> Substitutions {
+    pub fn substitutions(&self, old: &Action, new: &Action) -> Result<[HashMap<Expr, Expr>; 2]> {
+        let lacking = |schema: &Value| -> HashMap<_, _> {
             let all = members(context(&self.schema, new));
             all.filter(|(name, _)| context(schema, new)[*name].is_null())
-                .map(|(name, _)| rewrite::lacking(name))
+                .map(|(name, _)| (has(&Expr::var(Var::Context), name), Expr::val(false)))
                 .collect()
         };
         let mut for_old = lacking(&self.old);
         if old.groups != new.groups {
-            let before = rewrite::action(&as_it_was(&old.name));
-            for_old.extend([
-                (rewrite::variable("action"), before.clone()),
-                (rewrite::action(&old.name), before),
-            ]);
+            let action = |name: &str| parse(&format!("Action::{name:?}"));
+            let before = action(&as_it_was(&old.name))?;
+            for_old.extend([(Expr::var(Var::Action), before.clone()), (action(&old.name)?, before)]);
         }
-        [for_old, lacking(&self.new)]
+        Ok([for_old, lacking(&self.new)])
     }
 }
 

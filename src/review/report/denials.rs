@@ -1,6 +1,6 @@
 //! The latest calls that were denied or held, each with why.
 
-use super::blame;
+use super::denial_causes;
 use crate::base::error::Result;
 use crate::gate::ReadOnlyGate;
 use crate::model::records::ActionName;
@@ -44,7 +44,7 @@ impl Denials {
         let cut = records.len() > MOST_SHOWN as usize;
         records.truncate(MOST_SHOWN as usize);
         let judges = Judges::new(gate, site)?;
-        let unapproved = blame::without_approvals(gate, site)?;
+        let unapproved = denial_causes::without_approvals(gate, site)?;
         let explained = |record: AuditRecord| {
             let refused = refused_request(&store, record.seq)?;
             Denial::new(record, refused, &judges, unapproved.as_ref())

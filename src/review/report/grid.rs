@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::blame;
+use super::denial_causes;
 use crate::base::error::Result;
 use crate::base::newtypes::{ClosedSet, clip};
 use crate::gate::ReadOnlyGate;
@@ -55,7 +55,8 @@ impl Grid {
     pub fn new(gate: &ReadOnlyGate, rules: &Rulebook, policies: &[Listed], owner: &Actor) -> Result<Self> {
         let matrix_of = |rules: &Rulebook| Matrix::new(&Judges::new(gate, rules)?, owner);
         let matrix = matrix_of(rules)?;
-        let unapproved = blame::without_approvals(gate, rules)?.as_ref().map(matrix_of).transpose()?;
+        let unapproved =
+            denial_causes::without_approvals(gate, rules)?.as_ref().map(matrix_of).transpose()?;
         let unapproved = unapproved.as_ref().unwrap_or(&matrix);
         let positions =
             policies.iter().enumerate().map(|(position, policy)| (&policy.id, position)).collect();

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use cedar_policy::{EntityUid, Policy, PolicySet};
 use percent_encoding::percent_decode_str;
 
-use super::parse;
+use super::policies::requiring;
 use crate::base::error::{Error, Result};
 use crate::policy::index::PolicyIndex;
 
@@ -20,9 +20,9 @@ pub struct Assumptions {
 }
 
 impl Assumptions {
-    pub fn about(libraries: &[&PolicyIndex]) -> Result<Self> {
+    pub fn about(indexes: &[&PolicyIndex]) -> Result<Self> {
         let mut spelt = BTreeSet::new();
-        for policy_index in libraries {
+        for policy_index in indexes {
             for entry in &policy_index.entries {
                 spelt.extend(policy_index.policy(entry)?.entity_literals());
             }
@@ -32,16 +32,10 @@ impl Assumptions {
             [("principal is Account", "principal"), ("resource has owner", "resource.owner")]
         {
             for fact in spelt.iter().filter_map(|uid| fact_about(uid, account)) {
-                real.push(parse(&format!(
-                    "forbid (principal, action, resource) when {{ {present} && !({fact}) }};"
-                ))?);
+                real.push(requiring(&format!("if {present} then {fact} else true"))?);
             }
         }
-        let at = |time| {
-            parse(&format!(
-                "forbid (principal, action, resource) unless {{ context.now == datetime(\"{time}\") }};"
-            ))
-        };
+        let at = |time| requiring(&format!("context.now == datetime({time:?})"));
         let times = vec![at("2026-01-05T12:00:00Z")?, at("2026-01-05T03:00:00Z")?];
         Ok(Self { real, preferred: read(include_str!("preferred.cedar"))?, times })
     }

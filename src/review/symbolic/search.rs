@@ -6,9 +6,10 @@ use cedar_policy::{Context, Effect, EvalResult, Policy, PolicySet, Request, Sche
 use cedar_policy_symcc::Env;
 
 use super::assumptions::Assumptions;
+use super::policies::{evaluates, guarded, numbered, permit_all, policy};
+use super::request_kind::RequestKind;
 use super::slots::{SLOT, Slot};
 use super::solver::Solver;
-use super::{RequestKind, numbered, parse, permit_all};
 use crate::base::error::{Error, Result};
 use crate::base::json;
 use crate::policy::entities::uid;
@@ -32,9 +33,9 @@ pub enum Among {
 pub struct Example(Env);
 
 impl Search {
-    /// `libraries` hold every policy that will be asked about. `patience` is for each query.
-    pub fn start(schema: &Schema, libraries: &[&PolicyIndex], timeout: Duration) -> Result<Self> {
-        Ok(Self { solver: Solver::start(schema, timeout)?, assumptions: Assumptions::about(libraries)? })
+    /// `indexes` hold every policy that will be asked about. `timeout` is for each query.
+    pub fn start(schema: &Schema, indexes: &[&PolicyIndex], timeout: Duration) -> Result<Self> {
+        Ok(Self { solver: Solver::start(schema, timeout)?, assumptions: Assumptions::about(indexes)? })
     }
 
     /// Whether some request is allowed by `inner` and not by `outer`.
@@ -112,43 +113,31 @@ impl Search {
     /// Those of the policies whose evaluation fails for some real request.
     pub fn fallible<'a>(&mut self, kind: RequestKind<'_>, policies: &'a [Policy]) -> Result<Vec<&'a Policy>> {
         let mut fallible = Vec::new();
-        for policy in policies {
-            if !self.solver.never_errors(kind, policy)?
-                && self.finds(kind, &[permit_all()?], &[evaluates(policy)?], Among::Real)?
+        for each in policies {
+            if !self.solver.never_errors(kind, each)?
+                && self.finds(
+                    kind,
+                    &[permit_all()],
+                    &[policy(Effect::Permit, evaluates(each))],
+                    Among::Real,
+                )?
             {
-                fallible.push(policy);
+                fallible.push(each);
             }
         }
         Ok(fallible)
     }
 
     /// A request for which the policy's evaluation fails.
-    pub fn failure(&mut self, kind: RequestKind<'_>, policy: &Policy) -> Result<Option<Example>> {
-        self.example(kind, &[permit_all()?], &[evaluates(policy)?], Among::Real)
+    pub fn failure(&mut self, kind: RequestKind<'_>, fallible: &Policy) -> Result<Option<Example>> {
+        self.example(kind, &[permit_all()], &[policy(Effect::Permit, evaluates(fallible))], Among::Real)
     }
 
     /// Policies under which Cedar, which skips a policy that fails, decides as the gateway does,
     /// which denies. Each permit first evaluates the fallible policies, and so fails with them.
-    pub fn as_enforced(policies: &[Policy], fallible: &[&Policy]) -> Result<Vec<Policy>> {
-        let guards: String = fallible.iter().map(|policy| guard(policy)).collect();
-        let enforced = |policy: &Policy| match policy.effect() {
-            Effect::Permit if !guards.is_empty() => parse(&format!(
-                "permit (principal, action, resource) {guards} when {{ {} }};",
-                policy.as_ref().condition()
-            )),
-            _ => Ok(policy.clone()),
-        };
-        policies.iter().map(enforced).collect()
+    pub fn as_enforced(policies: &[Policy], fallible: &[&Policy]) -> Vec<Policy> {
+        guarded(policies, &Vec::from_iter(fallible.iter().copied().map(evaluates)))
     }
-}
-
-/// A clause that holds unless the policy's evaluation fails.
-fn guard(policy: &Policy) -> String {
-    format!("when {{ ({}) || true }}", policy.as_ref().condition())
-}
-
-fn evaluates(policy: &Policy) -> Result<Policy> {
-    parse(&format!("permit (principal, action, resource) {};", guard(policy)))
 }
 
 impl Example {
@@ -160,7 +149,10 @@ impl Example {
 
     /// As [`Self::decide`], where the solver has said what the answer is.
     pub fn confirm(&self, policies: &[Policy], allowed: bool) -> Result<Verdict> {
-        let verdict = self.decide(policies)?;
+        self.agree(self.decide(policies)?, allowed)
+    }
+
+    pub(super) fn agree(&self, verdict: Verdict, allowed: bool) -> Result<Verdict> {
         if verdict.allowed != allowed {
             return Err(Error::internal(format!(
                 "the authorizer and the solver disagree on:\n{}",

@@ -1,14 +1,15 @@
-//! A call's further requests, as a solver is given them.
+//! A call's further requests, as a solver and the partial evaluator are given them.
 //!
-//! The solver knows one request at a time. So each further request is an optional attribute of the
+//! Each knows one request at a time. So each further request is an optional attribute of the
 //! call's context, a slot, which holds that request's resource and context. Assumptions tie it to
 //! the call as the operation's declaration says, and leave the rest free.
+
+use std::fmt;
 
 use cedar_policy::{Policy, SchemaFragment};
 use serde_json::{Value, json};
 
-use super::parse;
-use super::rewrite::joined;
+use super::policies::requiring;
 use crate::base::error::{Error, Result};
 use crate::base::newtypes::ClosedSet;
 use crate::model::catalog::cedar_type::CedarType;
@@ -39,7 +40,23 @@ pub struct Slot<'a> {
     /// The action that declares it: the call's, or that of a batch's items.
     declarer: &'a Action,
     /// The slot of that batch item.
-    parent: Option<String>,
+    item: Option<String>,
+    /// The request that declares it.
+    pub parent: RequestPaths,
+}
+
+/// Where a request's resource and context are, as Cedar.
+pub struct RequestPaths {
+    pub resource: String,
+    pub context: String,
+}
+
+/// Something that is true of a further request.
+pub enum Fact {
+    /// A Cedar condition. In an `==`, the further request's side comes first.
+    Holds(String),
+    /// Both have the attribute, with one value, or neither has it.
+    Alike { one: String, other: String, name: String },
 }
 
 /// A slot for each further request that can refuse a call of the action. One item stands for a batch's.
@@ -49,7 +66,7 @@ pub fn of<'a>(catalog: &'a Catalog, action: &'a Action) -> Vec<Slot<'a>> {
     slots
 }
 
-fn add<'a>(catalog: &'a Catalog, declarer: &'a Action, parent: Option<&str>, slots: &mut Vec<Slot<'a>>) {
+fn add<'a>(catalog: &'a Catalog, declarer: &'a Action, item: Option<&str>, slots: &mut Vec<Slot<'a>>) {
     for further in declarer.further().filter(|further| further.if_denied.refuses()) {
         let Some(action) = catalog.find(further.action) else { continue };
         let resource = match (action.resources, declarer.resources) {
@@ -63,7 +80,8 @@ fn add<'a>(catalog: &'a Catalog, declarer: &'a Action, parent: Option<&str>, slo
             action,
             resource,
             declarer,
-            parent: parent.map(str::to_owned),
+            item: item.map(str::to_owned),
+            parent: item.map_or_else(RequestPaths::own, RequestPaths::of_slot),
         });
         if let On::EachItem(_) = further.on {
             add(catalog, action, Some(&name), slots);
@@ -100,79 +118,72 @@ pub fn assumptions(catalog: &Catalog, action: &Action) -> Result<Vec<Policy>> {
     let is_a_call = if alone.is_empty() { "true" } else { "context.direct" };
     let mut facts: Vec<_> = of(catalog, action).iter().map(|slot| slot.fact(is_a_call)).collect();
     facts.extend((as_item.is_empty() && alone.is_empty()).then(|| "context.direct".to_owned()));
-    facts.extend(usage_facts(action, "context", "principal is Operator"));
+    facts.extend(RequestPaths::own().usage_facts(action, "principal is Operator"));
     facts.extend(action.takes_destinations.then(|| DESTINATION.to_owned()));
-    facts
-        .iter()
-        .map(|fact| parse(&format!("forbid (principal, action, resource) unless {{ {fact} }};")))
-        .collect()
+    facts.iter().map(|fact| requiring(fact)).collect()
 }
 
 impl Slot<'_> {
+    pub fn paths(&self) -> RequestPaths {
+        RequestPaths::of_slot(&self.name)
+    }
+
     /// When the slot is filled, and what it then holds.
     fn fact(&self, is_a_call: &str) -> String {
-        let (parent_is_there, context, resource) = match &self.parent {
-            Some(parent) => (
-                format!("context has {parent}"),
-                format!("context.{parent}.context"),
-                format!("context.{parent}.resource"),
-            ),
-            None => (is_a_call.to_owned(), "context".to_owned(), "resource".to_owned()),
-        };
-        let (conditions, is_certain) = self.conditions(&context);
-        let called_for = format!("{parent_is_there} && {}", joined(&conditions, "&&"));
-        let holds = joined(&[self.context_facts(&context), self.resource_facts(&resource)].concat(), "&&");
-        let may_be_empty = if is_certain { format!("!({called_for})") } else { "true".to_owned() };
+        let called_for = self.is_called_for(is_a_call);
+        let facts = self.shared_with_parent().into_iter().chain(self.owner());
+        let holds = facts.map(|fact| format!("({fact})")).collect::<Vec<_>>().join(" && ");
+        let depends_on_records = matches!(self.further.when, When::Stored(_))
+            || self.further.unless.is_some()
+            || self.further.only_site_forbids_count();
+        let may_be_empty = if depends_on_records { "true".to_owned() } else { format!("!({called_for})") };
         format!("if context has {} then {called_for} && {holds} else {may_be_empty}", self.name)
     }
 
-    /// What the call's arguments must be for the request to be made, and whether it then always is.
-    fn conditions(&self, context: &str) -> (Vec<String>, bool) {
-        let Further { when, on, unless, .. } = self.further;
-        let given = |argument: &str| format!("{context}.input has {argument}");
+    /// What the call and its arguments must be for the request to be made.
+    pub fn is_called_for(&self, is_a_call: &str) -> String {
+        let input = format!("{}.input", self.parent.context);
+        let given = |argument: &str| format!("{input} has {argument}");
         let is = |argument: &str, text: &str| {
-            format!(
-                "{} && {context}.input.{argument} == {}",
-                given(argument),
-                literal(self.declarer, argument, text)
-            )
+            format!("{} && {input}.{argument} == {}", given(argument), literal(self.declarer, argument, text))
         };
-        let mut conditions = Vec::from_iter(match when {
+        let mut conditions =
+            vec![self.item.as_ref().map_or(is_a_call.to_owned(), |item| format!("context has {item}"))];
+        conditions.extend(match self.further.when {
             When::Always | When::Stored(_) => None,
             When::Given(argument) => Some(given(argument)),
-            When::True(argument) => Some(format!("{} && {context}.input.{argument}", given(argument))),
+            When::True(argument) => Some(format!("{} && {input}.{argument}", given(argument))),
             When::Is(argument, text) => Some(is(argument, text)),
             When::IsNot(argument, text) => Some(format!("!({})", is(argument, text))),
         });
-        if let On::Named(argument) | On::SubjectBehindNamed(argument) = on {
+        if let On::Named(argument) | On::SubjectBehindNamed(argument) = self.further.on {
             conditions.push(given(argument));
         }
         // A read action that is allowed without an approval has shown that its record is visible.
         if self.action.name == self.declarer.name {
             conditions.push("context has approval".to_owned());
         }
-        let depends_on_records = matches!(when, When::Stored(_)) || self.further.only_site_forbids_count();
-        (conditions, unless.is_none() && !depends_on_records)
+        conditions.join(" && ")
     }
 
-    fn context_facts(&self, parent: &str) -> Vec<String> {
-        let own = format!("context.{}.context", self.name);
-        let mut facts = ["via", "claims", "now", "history"]
-            .map(|name| format!("{own}.{name} == context.{name}"))
+    /// What follows from the call: who asks and how, and the arguments and the record that it passes on.
+    pub fn shared_with_parent(&self) -> Vec<Fact> {
+        let (own, is_sight) = (self.paths(), self.further.is_sight());
+        let RequestPaths { resource, context } = &own;
+        let mut holds = ["via", "claims", "now", "history"]
+            .map(|name| format!("{context}.{name} == context.{name}"))
             .to_vec();
-        facts.push(format!("!{own}.direct && !({own} has blocked) && !({own} has refused)"));
-        facts.extend(usage_facts(
-            self.action,
-            &own,
-            if self.further.is_sight() { "true" } else { "principal is Operator" },
-        ));
-        facts.push(match self.further.is_sight() {
-            true => format!("!({own} has approval)"),
-            false => alike(&own, "context", "approval"),
-        });
+        let mut alike = Vec::new();
+        holds.push(format!("!{context}.direct && {}", own.is_not_blocked_or_refused()));
+        holds.extend(own.usage_facts(self.action, if is_sight { "true" } else { "principal is Operator" }));
+        match is_sight {
+            true => holds.push(format!("!({context} has approval)")),
+            false => alike.push(Fact::alike(context, "context", "approval")),
+        }
+        let (input, parent_input) = (format!("{context}.input"), format!("{}.input", self.parent.context));
         for (argument, text) in self.further.fixed {
             let value = literal(self.action, argument, text);
-            facts.push(format!("{own}.input has {argument} && {own}.input.{argument} == {value}"));
+            holds.push(format!("{input} has {argument} && {input}.{argument} == {value}"));
         }
         let passes_arguments_on = matches!(self.further.on, On::Same | On::NewSubject | On::EachItem(_));
         if let (true, CedarType::Record(fields)) = (passes_arguments_on, &*self.action.input_type) {
@@ -181,63 +192,97 @@ impl Slot<'_> {
                     && self.declarer.input_type.at(std::slice::from_ref(&field.name))
                         == Some(&field.cedar_type)
             });
-            facts.extend(
-                shared.map(|field| alike(&format!("{own}.input"), &format!("{parent}.input"), &field.name)),
-            );
+            alike.extend(shared.map(|field| Fact::alike(&input, &parent_input, &field.name)));
         }
-        facts
+        let kept = |name| Fact::alike(resource, &self.parent.resource, name);
+        match self.further.on {
+            On::Same => holds.push(format!("{resource} == {}", self.parent.resource)),
+            On::NewSubject => {
+                alike.extend(["owner", "kind", "priority", "labels"].map(kept));
+                holds.push(format!("{resource}.status == SubjectStatus::\"ready\""));
+            }
+            _ => {}
+        }
+        holds.into_iter().map(Fact::Holds).chain(alike).collect()
     }
 
-    fn resource_facts(&self, parent: &str) -> Vec<String> {
-        let own = format!("context.{}.resource", self.name);
+    /// Whose its record is, where that is not the call's own.
+    fn owner(&self) -> Option<Fact> {
+        let own = self.paths().resource;
         match self.further.on {
-            On::Same => vec![format!("{own} == {parent}")],
-            On::NewSubject => {
-                let kept = ["owner", "kind", "priority", "labels"].map(|name| alike(&own, parent, name));
-                kept.into_iter().chain([format!("{own}.status == SubjectStatus::\"ready\"")]).collect()
-            }
-            On::SubjectBehind | On::Other(_) => vec![alike(&own, parent, "owner")],
+            On::Same | On::NewSubject => None,
+            On::SubjectBehind | On::Other(_) => Some(Fact::alike(&own, &self.parent.resource, "owner")),
             On::Named(_) | On::EachItem(_) | On::SubjectBehindNamed(_) => {
                 // A record is looked up in the caller's partition. The operator in person reaches every workflow.
                 let through_a_workflow = matches!(
                     (self.further.on, self.resource),
                     (On::SubjectBehindNamed(_), _) | (On::Named(_), ResourceType::Workflow)
                 );
-                vec![format!(
+                Some(Fact::Holds(format!(
                     "if principal is Account then {own} has owner && {own}.owner == principal \
                      else !({own} has owner) || {through_a_workflow} && context.via.hops == 0"
-                )]
+                )))
             }
         }
     }
 }
 
-/// A total is zero where the request is not counted, and elsewhere holds at least the request itself.
-fn usage_facts(action: &Action, context: &str, is_uncounted: &str) -> Vec<String> {
-    let fact = |counter: &Counter| {
-        let total = format!("{context}.usage[{:?}]", &*counter.name);
-        let (is_zero, is_counted) = match counter.rule.sum {
-            Some(_) => (
-                format!("{total} == decimal(\"0.0\")"),
-                format!("{total}.greaterThanOrEqual(decimal(\"0.0\"))"),
-            ),
-            None => {
-                (format!("{total} == 0"), format!("({total} >= 1 || ({total} == 0 && !{context}.direct))"))
+impl RequestPaths {
+    /// The call's own request.
+    pub fn own() -> Self {
+        Self { resource: "resource".to_owned(), context: "context".to_owned() }
+    }
+
+    fn of_slot(name: &str) -> Self {
+        Self { resource: format!("context.{name}.resource"), context: format!("context.{name}.context") }
+    }
+
+    /// A review is of what callers can do until their account is blocked, or a person denies the call.
+    pub fn is_not_blocked_or_refused(&self) -> String {
+        format!("!({0} has blocked) && !({0} has refused)", self.context)
+    }
+
+    /// A total is zero where the request is not counted, and elsewhere holds at least the request itself.
+    pub fn usage_facts(&self, action: &Action, is_uncounted: &str) -> Vec<String> {
+        let context = &self.context;
+        let fact = |counter: &Counter| {
+            let total = format!("{context}.usage[{:?}]", &*counter.name);
+            let (is_zero, is_counted) = match counter.rule.sum {
+                Some(_) => (
+                    format!("{total} == decimal(\"0.0\")"),
+                    format!("{total}.greaterThanOrEqual(decimal(\"0.0\"))"),
+                ),
+                None => (
+                    format!("{total} == 0"),
+                    format!("({total} >= 1 || ({total} == 0 && !{context}.direct))"),
+                ),
+            };
+            match action.counters().any(|own| own.name == counter.name) {
+                true => format!("if {is_uncounted} then {is_zero} else {is_counted}"),
+                false => is_zero,
             }
         };
-        match action.counters().any(|own| own.name == counter.name) {
-            true => format!("if {is_uncounted} then {is_zero} else {is_counted}"),
-            false => is_zero,
-        }
-    };
-    action.memory.counters.iter().map(fact).collect()
+        action.memory.counters.iter().map(fact).collect()
+    }
 }
 
-/// Both have the attribute, with one value, or neither has it.
-fn alike(one: &str, other: &str, name: &str) -> String {
-    format!(
-        "if {one} has {name} then {other} has {name} && {one}.{name} == {other}.{name} else !({other} has {name})"
-    )
+impl Fact {
+    fn alike(one: &str, other: &str, name: &str) -> Self {
+        Self::Alike { one: one.to_owned(), other: other.to_owned(), name: name.to_owned() }
+    }
+}
+
+impl fmt::Display for Fact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Holds(condition) => f.write_str(condition),
+            Self::Alike { one, other, name } => write!(
+                f,
+                "if {one} has {name} then {other} has {name} && {one}.{name} == {other}.{name} \
+                 else !({other} has {name})"
+            ),
+        }
+    }
 }
 
 /// The text as a value of the argument's type.

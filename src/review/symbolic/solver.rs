@@ -8,7 +8,7 @@ use cedar_policy_symcc::{CedarSymCompiler, CompiledPolicy, CompiledPolicySet, Co
 use tokio::process::Command;
 use tokio::runtime::Runtime;
 
-use super::RequestKind;
+use super::request_kind::RequestKind;
 use crate::base::error::{Error, Result};
 
 /// Names the solver's program, if it is not `cvc5` on `PATH`.

@@ -1,20 +1,26 @@
 //! Permits that change no decision.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use cedar_policy::{ActionConstraint, Effect, Policy, PrincipalConstraint, ResourceConstraint, Schema};
 
-use super::SitePolicy;
+use super::site_policy::{SitePolicy, is_for_operator};
 use crate::base::error::Result;
 use crate::policy::index::Entry;
+use crate::policy::partial::RequestTypes;
 use crate::policy::validate::Problem;
-use crate::policy::{Rulebook, partial};
+use crate::policy::{Rulebook, syntax};
 use crate::review::symbolic::{self, RequestKind, Search};
 use crate::review::wording::list;
+
+/// The time for one query, whose answer is only advice.
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Permits<'a> {
     rules: &'a Rulebook,
     schema: &'a Schema,
+    types: &'a RequestTypes<'a>,
     /// The permits that hold for a whole type of principal, with no condition.
     broad: Vec<(&'a Entry, &'a Policy)>,
     /// Started for the first permit that scopes alone do not settle.
@@ -22,7 +28,7 @@ pub struct Permits<'a> {
 }
 
 impl<'a> Permits<'a> {
-    pub fn new(rules: &'a Rulebook, schema: &'a Schema) -> Result<Self> {
+    pub fn new(rules: &'a Rulebook, schema: &'a Schema, types: &'a RequestTypes<'a>) -> Result<Self> {
         let mut broad = Vec::new();
         for entry in &rules.policy_index.entries {
             let policy = rules.policy_index.policy(entry)?;
@@ -30,7 +36,7 @@ impl<'a> Permits<'a> {
                 broad.push((entry, policy));
             }
         }
-        Ok(Self { rules, schema, broad, search: None })
+        Ok(Self { rules, schema, types, broad, search: None })
     }
 
     pub fn warning(&mut self, permit: &SitePolicy<'_>) -> Result<Option<Problem>> {
@@ -53,11 +59,11 @@ impl<'a> Permits<'a> {
         let mut overriding = BTreeSet::new();
         for kind in RequestKind::all(&rules.catalog).filter(|kind| permit.entry.covers(kind.action)) {
             let policies = self.with_guardrails(permit.policy, kind)?;
-            let names = match denial_by_scope(&policies, kind)? {
+            let names = match self.denial_by_scope(&policies, kind)? {
                 Some(names) => Ok(Some(names)),
                 None => self
                     .search
-                    .get_or_insert_with(|| Search::start(schema, &[&rules.policy_index], symbolic::BRIEF))
+                    .get_or_insert_with(|| Search::start(schema, &[&rules.policy_index], TIMEOUT))
                     .as_mut()
                     .map_err(|error| error.clone())
                     .and_then(|search| denial_by_solver(search, kind, permit.policy, &policies)),
@@ -88,13 +94,15 @@ impl<'a> Permits<'a> {
         }
         let mut allowing = BTreeSet::new();
         for kind in RequestKind::all(&self.rules.catalog).filter(|kind| permit.entry.covers(kind.action)) {
-            if denial_by_scope(&self.with_guardrails(permit.policy, kind)?, kind)?.is_some() {
+            if self.denial_by_scope(&self.with_guardrails(permit.policy, kind)?, kind)?.is_some() {
                 continue;
             }
             // Two broad permits of a site could each be blamed on the other.
             let counts = |entry: &Entry| !is_broad || self.rules.policy_index.files[entry.file].builtin;
             let covers = |(entry, policy): &&(&Entry, &Policy)| {
-                counts(entry) && entry.covers(kind.action) && is_for(policy, kind)
+                counts(entry)
+                    && entry.covers(kind.action)
+                    && is_for_operator(policy).is_none_or(|only| only == kind.is_operators())
             };
             let Some((_, broad)) = self.broad.iter().find(covers) else { return Ok(None) };
             allowing.insert(format!("`{}`", broad.id()));
@@ -112,6 +120,19 @@ impl<'a> Permits<'a> {
         }))
     }
 
+    /// None if the policies might allow some request. Otherwise the forbids that override a permit.
+    fn denial_by_scope(&self, policies: &[Policy], kind: RequestKind<'_>) -> Result<Option<Vec<String>>> {
+        let request = self.types.request(kind.action, kind.is_operators())?;
+        let matches = |policy: &Policy| syntax::as_bool(&request.residual(&syntax::condition(policy)));
+        let of = |effect| policies.iter().filter(move |policy| policy.effect() == effect);
+        if of(Effect::Permit).all(|permit| matches(permit) == Some(false)) {
+            return Ok(Some(Vec::new()));
+        }
+        let overriding = of(Effect::Forbid).filter(|forbid| matches(forbid) == Some(true));
+        Ok(Some(Vec::from_iter(overriding.map(|forbid| forbid.id().to_string())))
+            .filter(|ids| !ids.is_empty()))
+    }
+
     fn with_guardrails(&self, permit: &Policy, kind: RequestKind<'_>) -> Result<Vec<Policy>> {
         let policy_index = &self.rules.policy_index;
         let builtin = policy_index.entries.iter().filter(|entry| policy_index.files[entry.file].builtin);
@@ -126,20 +147,7 @@ fn is_broad(policy: &Policy) -> bool {
     policy.effect() == Effect::Permit
         && matches!(policy.principal_constraint(), PrincipalConstraint::Any | PrincipalConstraint::Is(_))
         && policy.resource_constraint() == ResourceConstraint::Any
-        && policy.to_pst().is_ok_and(|tree| tree.body().clauses().is_empty())
-}
-
-fn is_for(broad: &Policy, kind: RequestKind<'_>) -> bool {
-    match broad.principal_constraint() {
-        PrincipalConstraint::Is(name) => {
-            name.basename() == if kind.is_operators() { "Operator" } else { "Account" }
-        }
-        _ => true,
-    }
-}
-
-fn denial_by_scope(policies: &[Policy], kind: RequestKind<'_>) -> Result<Option<Vec<String>>> {
-    partial::denial_by_scope(policies, kind.is_operators(), kind.action, kind.resource)
+        && policy.as_ref().non_scope_constraints().is_none()
 }
 
 /// None if the policies allow some request. Otherwise the forbids that deny one that `permit` matches.

@@ -1,13 +1,9 @@
 //! Ids and texts in a form that no request has, so that comparing with them never matches.
 
-use cedar_policy::pst::{
-    ActionConstraint, BinaryOp, EntityOrSlot, EntityUID, Expr, Literal, PrincipalConstraint,
-    ResourceConstraint,
-};
+use cedar_policy_core::ast::{BinaryOp, EntityUID, Literal};
 use percent_encoding::percent_decode_str;
 
-use super::syntax::{self, Text};
-use super::{SitePolicy, Surroundings};
+use super::site_policy::{SiteFacts, SitePolicy, is_for_operator};
 use crate::base::spelling::suggestion;
 use crate::model::catalog::{Action, ResourceUri};
 use crate::model::identity::Account;
@@ -15,7 +11,14 @@ use crate::model::records::access::ResourceType;
 use crate::model::records::subject::{Kind, SubjectId};
 use crate::policy::validate::Problem;
 
-pub fn warnings(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Vec<Problem> {
+/// Text that an attribute, or a member of it, is compared with.
+enum Text {
+    Whole(String),
+    /// A `like` pattern, with its `*`s.
+    Pattern(String),
+}
+
+pub fn warnings(policy: &SitePolicy<'_>, site: &SiteFacts<'_>) -> Vec<Problem> {
     let mut problems = Vec::new();
     for uid in policy.policy.entity_literals() {
         if let Some(help) = entity(policy, site, uid.type_name().basename(), uid.id().unescaped()) {
@@ -23,23 +26,29 @@ pub fn warnings(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Vec<Problem
             problems.push(policy.problem(policy.place_of_text(uid.id().unescaped()), message, help));
         }
     }
-    for (attribute, text) in policy.expressions().into_iter().flat_map(syntax::compared_texts) {
+    let mut texts =
+        Vec::from_iter(policy.patterns().map(|(attribute, pattern)| (attribute, Text::Pattern(pattern))));
+    for (chain, op, literal) in policy.compared_literals() {
+        match literal {
+            Literal::String(text) => texts.push((chain, Text::Whole(text.to_string()))),
+            Literal::EntityUID(uid) if let Some(help) = wrong_operator(site, &chain, op, uid) => {
+                let message = format!("`{uid}` can match nothing here");
+                problems.push(policy.problem(policy.place_of_text(uid.eid().as_ref()), message, help));
+            }
+            _ => {}
+        }
+    }
+    for (attribute, text) in texts {
         if let Some(help) = compared_text(policy, site, &attribute, &text) {
             let (Text::Whole(written) | Text::Pattern(written)) = &text;
             let message = format!("{written:?} can match nothing in `{attribute}`");
             problems.push(policy.problem(policy.place_of_text(written), message, help));
         }
     }
-    for (variable, op, uid) in compared_entities(policy) {
-        if let Some(help) = wrong_operator(site, &variable, op, uid) {
-            let message = format!("`{uid}` can match nothing here");
-            problems.push(policy.problem(policy.place_of_text(&uid.eid), message, help));
-        }
-    }
     problems
 }
 
-fn entity(policy: &SitePolicy<'_>, site: &Surroundings<'_>, type_name: &str, id: &str) -> Option<String> {
+fn entity(policy: &SitePolicy<'_>, site: &SiteFacts<'_>, type_name: &str, id: &str) -> Option<String> {
     match type_name {
         "Operator" => (id != "operator").then(|| "write `Operator::\"operator\"`".to_owned()),
         "Project" => (id != "project").then(|| "write `Project::\"project\"`".to_owned()),
@@ -92,11 +101,13 @@ fn account(type_name: &str, id: &str) -> Option<String> {
     })
 }
 
-fn subject(policy: &SitePolicy<'_>, site: &Surroundings<'_>, id: &str) -> Option<String> {
+fn subject(policy: &SitePolicy<'_>, site: &SiteFacts<'_>, id: &str) -> Option<String> {
     let (owner, own) = id.rsplit_once('/').unwrap_or_default();
     let (owner, own) = match owner.matches('/').count() {
         // Only the operator's subjects have no owner.
-        _ if !id.contains('/') && id.contains(':') && !policy.is_for_accounts_only() => (String::new(), id),
+        _ if !id.contains('/') && id.contains(':') && is_for_operator(policy.policy) != Some(false) => {
+            (String::new(), id)
+        }
         _ if !id.contains('/') => ("TENANT/USER/".to_owned(), id),
         0 => (format!("TENANT/{owner}/"), own),
         _ => (format!("{owner}/"), own),
@@ -113,7 +124,7 @@ fn numbered(native: &str) -> Option<(Kind, i64)> {
 }
 
 /// The id as the gateway gives it to policies. A backend's own ids are taken as they are.
-fn full_subject_id(site: &Surroundings<'_>, id: &str) -> Option<String> {
+fn full_subject_id(site: &SiteFacts<'_>, id: &str) -> Option<String> {
     let (kind, native): (Kind, _) = match id.split_once(':') {
         Some((kind, native)) => (kind.parse().ok()?, native),
         None => (numbered(id).map(|(kind, _)| kind).unwrap_or_default(), id),
@@ -128,7 +139,7 @@ fn full_subject_id(site: &Surroundings<'_>, id: &str) -> Option<String> {
 
 fn compared_text(
     policy: &SitePolicy<'_>,
-    site: &Surroundings<'_>,
+    site: &SiteFacts<'_>,
     attribute: &str,
     text: &Text,
 ) -> Option<String> {
@@ -220,45 +231,16 @@ fn full_subject_pattern(pattern: &str) -> Option<String> {
     })
 }
 
-/// Each `==`, `in` and `.contains` between a chain from a variable and an entity, the scope's too.
-fn compared_entities<'a>(policy: &'a SitePolicy<'_>) -> Vec<(String, BinaryOp, &'a EntityUID)> {
-    let mut found = Vec::new();
-    if let PrincipalConstraint::Eq(EntityOrSlot::Entity(uid)) = &policy.tree.principal {
-        found.push(("principal".to_owned(), BinaryOp::Eq, uid));
-    }
-    if let ActionConstraint::Eq(uid) = &policy.tree.action {
-        found.push(("action".to_owned(), BinaryOp::Eq, uid));
-    }
-    if let ResourceConstraint::In(EntityOrSlot::Entity(uid))
-    | ResourceConstraint::IsIn(_, EntityOrSlot::Entity(uid)) = &policy.tree.resource
-    {
-        found.push(("resource".to_owned(), BinaryOp::In, uid));
-    }
-    for expression in policy.expressions() {
-        let Expr::BinaryOp { op, left, right } = expression else { continue };
-        let op = if *op == BinaryOp::In { BinaryOp::In } else { BinaryOp::Eq };
-        for (variable, other) in [(left, right), (right, left)] {
-            for literal in syntax::literals(other) {
-                if let (Some(variable), Expr::Literal(Literal::EntityUID(uid))) =
-                    (syntax::path(variable), literal)
-                {
-                    found.push((variable, op, uid));
-                }
-            }
-        }
-    }
-    found
-}
-
-fn wrong_operator(site: &Surroundings<'_>, variable: &str, op: BinaryOp, uid: &EntityUID) -> Option<String> {
-    match (variable, op, uid.ty.to_string().as_str()) {
-        ("action", BinaryOp::Eq, "Action") if site.catalog.find(&uid.eid).is_none() => {
+fn wrong_operator(site: &SiteFacts<'_>, variable: &str, op: BinaryOp, uid: &EntityUID) -> Option<String> {
+    match (variable, op == BinaryOp::In, uid.entity_type().to_string().as_str()) {
+        ("action", false, "Action") if site.catalog.find(uid.eid().as_ref()).is_none() => {
             Some(format!("it is a group of actions: write `action in {uid}`"))
         }
-        ("principal" | "resource.owner" | "context.approval.by", BinaryOp::Eq, "Tenant") => {
+        ("principal" | "resource.owner" | "context.approval.by", false, "Tenant") => {
             Some(format!("an account is in its tenant: write `{variable} in {uid}`"))
         }
-        ("resource", _, "Tenant" | "Account") => {
+        // A tenant can be the resource itself.
+        ("resource", true, "Tenant") | ("resource", _, "Account") => {
             Some(format!("a record has an owner: write `resource has owner && resource.owner in {uid}`"))
         }
         _ => None,

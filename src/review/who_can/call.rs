@@ -1,330 +1,257 @@
 //! All that the policies ask of one kind of caller's call: of its own request, and of each further one.
 
-use std::collections::HashSet;
-
-use cedar_policy::Effect;
+use cedar_policy::{Effect, Policy};
+use cedar_policy_core::ast::{Expr, ExprKind};
 
 use super::callers::CallerKind;
-use super::known::{Known, can_hold};
-use super::request::OpenRequest;
-use super::term::{Term, Whose};
-use super::{Condition, Source, words};
+use super::ways::{Condition, Source};
+use super::words::{Words, noun};
 use crate::base::error::Result;
-use crate::base::newtypes::ClosedSet;
 use crate::model::catalog::Action;
-use crate::model::catalog::further::{Further, IfDenied, On, When, read_action};
+use crate::model::catalog::further::{On, When};
 use crate::model::records::access::ResourceType;
 use crate::model::records::audit::PolicyName;
-use crate::model::records::subject::SubjectStatus;
-use crate::policy::Rulebook;
+use crate::policy::partial::{PartialRequest, RequestTypes};
+use crate::policy::syntax::{self, as_bool, get, has, parse, unknown};
+use crate::review::symbolic::call::CallPolicies;
+use crate::review::symbolic::slots::{Fact, RequestPaths, SLOT, Slot};
 
 /// Something that must hold, and who says so.
-#[derive(Clone, PartialEq)]
-struct Demand {
-    term: Term,
-    source: Source,
-}
+type Requirement = (Expr, Source);
 
-/// A policy that may match a request, and when it does.
-#[derive(Clone, PartialEq)]
-struct Match {
-    id: PolicyName,
-    builtin: bool,
-    term: Term,
-}
+/// The conditions of a way, or else the policies that leave no call.
+type Prospect = Result<Vec<Condition>, Vec<Source>>;
 
 pub struct OpenCall<'a> {
-    rules: &'a Rulebook,
     caller: CallerKind,
-    known: Known,
-    own: OpenRequest<'a>,
+    known: PartialRequest<'a>,
+    words: Words,
     /// Which records the call is about, before any policy has a say.
-    reach: Term,
-    permits: Vec<Match>,
-    demands: Vec<Demand>,
-    /// The terms that every call has to meet, so that a further request does not repeat one.
-    demanded: HashSet<Term>,
-}
-
-/// What comes of one permit.
-pub enum Prospect {
-    Possible(Vec<Condition>),
-    Impossible(Vec<Source>),
+    reach: Expr,
+    /// Each permit that may match, and when it does.
+    permits: Vec<(PolicyName, Expr)>,
+    requirements: Vec<Requirement>,
 }
 
 impl<'a> OpenCall<'a> {
     /// The action's own request alone.
     pub fn new(
-        rules: &'a Rulebook,
-        action: &'a Action,
-        caller: CallerKind,
-        tenant: Option<&str>,
+        types: &'a RequestTypes<'_>,
+        (action, policies): (&Action, &CallPolicies<'_>),
+        (caller, tenant): (CallerKind, Option<&str>),
         direct: bool,
     ) -> Result<Self> {
-        let own =
-            OpenRequest { direct, ..OpenRequest::new(action, caller.is_operators(), Whose::Own, Whose::Own) };
-        let record = &own.resource;
-        let reach = match (action.named_record().filter(|_| caller.is_operators()), tenant) {
-            (Some(ResourceType::Subject), _) => record.has("owner").negated(),
-            (Some(_), Some(tenant)) => Term::All(vec![
-                own.has(record, "owner")?,
-                record.get("owner").get("tenant").equals(Term::entity("Tenant", tenant)),
-            ]),
-            _ => Term::Bool(true),
-        };
-        let mut call = Self {
-            rules,
-            caller,
-            known: caller.known(tenant),
-            own: own.clone(),
-            reach,
-            permits: Vec::new(),
-            demands: Vec::new(),
-            demanded: HashSet::new(),
-        };
-        if action.named_record().is_none() {
-            call.note_new_resource(&own)?;
+        let mut known = types.request(action, caller.is_operators())?;
+        known.define(&parse(&caller.facts(tenant))?);
+        known.define(&parse(&format!(
+            "context.direct == {direct} && {}",
+            RequestPaths::own().is_not_blocked_or_refused()
+        ))?);
+        let reach = parse(&match (action.named_record().filter(|_| caller.is_operators()), tenant) {
+            (Some(ResourceType::Subject), _) => "!(resource has owner)".to_owned(),
+            (Some(_), Some(tenant)) => {
+                format!("resource has owner && resource.owner.tenant == Tenant::{tenant:?}")
+            }
+            _ => "true".to_owned(),
+        })?;
+        let words = Words::about(action.resource_type(caller.is_operators()));
+        let mut call = Self { caller, known, words, reach, permits: Vec::new(), requirements: Vec::new() };
+        for fact in RequestPaths::own().usage_facts(action, "principal is Operator") {
+            call.known.define(&parse(&fact)?);
         }
-        call.permits = call.matches(&own, Effect::Permit)?;
-        for Match { id, term, .. } in call.matches(&own, Effect::Forbid)? {
-            call.demand(&Term::Bool(true), term.negated(), Source { policies: vec![id], further: None });
+        if action.named_record().is_none() {
+            call.note_implied_resource(action, &RequestPaths::own())?;
+        }
+        call.permits = call.matching(&policies.own, Effect::Permit)?;
+        for (id, matches) in call.matching(&policies.own, Effect::Forbid)? {
+            call.require(&Expr::not(matches), Source { policies: vec![id], further: None });
         }
         Ok(call)
     }
 
-    pub fn with_further_actions(mut self) -> Result<Self> {
-        self.add_further_of(&self.own.clone(), &Term::Bool(true))?;
+    pub fn with_further_requests(mut self, policies: &CallPolicies<'_>) -> Result<Self> {
+        for (slot, policies) in &policies.further {
+            let is_made = self.note_slot(slot)?;
+            let if_made = |test| Expr::or(Expr::not(is_made.clone()), test);
+            let source = |policies| Source { policies, further: Some(slot.action.name.clone()) };
+            if !slot.further.only_site_forbids_count() {
+                let (ids, permits): (_, Vec<_>) =
+                    self.matching(policies, Effect::Permit)?.into_iter().unzip();
+                self.require(&if_made(syntax::any(permits)), source(ids));
+            }
+            for (id, matches) in self.matching(policies, Effect::Forbid)? {
+                self.require(&if_made(Expr::not(matches)), source(vec![id]));
+            }
+        }
         Ok(self)
     }
 
     pub fn asks_the_same_as(&self, other: &Self) -> bool {
-        self.permits == other.permits && self.demands == other.demands
+        self.permits == other.permits && self.requirements == other.requirements
     }
 
     /// Who refuses every such call, whatever permits it.
     pub fn certain_refusals(&self) -> Vec<Source> {
-        let refusing = self.demands.iter().filter(|demand| demand.term == Term::Bool(false));
-        refusing.map(|demand| demand.source.clone()).collect()
+        let refusing = self.requirements.iter().filter(|(test, _)| as_bool(test) == Some(false));
+        refusing.map(|(_, source)| source.clone()).collect()
     }
 
+    /// What comes of each permit.
     pub fn prospects(&self) -> impl Iterator<Item = (&PolicyName, Prospect)> {
-        self.permits.iter().map(|permit| {
-            let first = [
-                Demand { term: self.reach.clone(), source: Source::default() },
-                Demand {
-                    term: permit.term.clone(),
-                    source: Source { policies: vec![permit.id.clone()], further: None },
-                },
-            ];
-            let mut prospect = settle(self.known.clone(), first.iter().chain(&self.demands).collect());
-            if let Prospect::Impossible(sources) = &mut prospect {
-                sources.retain(|source| first.iter().all(|demand| demand.source != *source));
+        self.permits.iter().map(|(id, matches)| {
+            let permit = Source { policies: vec![id.clone()], further: None };
+            let own = [(self.reach.clone(), Source::default()), (matches.clone(), permit)];
+            let mut prospect = self.conditions(&[&own[..], &self.requirements].concat());
+            if let Err(causes) = &mut prospect {
+                causes.retain(|cause| own.iter().all(|(_, source)| source != cause));
             }
-            (&permit.id, prospect)
+            (id, prospect)
         })
     }
 
-    fn matches(&self, request: &OpenRequest<'_>, effect: Effect) -> Result<Vec<Match>> {
-        let index = &self.rules.policy_index;
-        let mut matches = Vec::new();
-        for entry in index.entries.iter().filter(|entry| entry.covers(request.action)) {
-            let policy = index.policy(entry)?;
-            if policy.effect() == effect {
-                let id = AsRef::<str>::as_ref(policy.id()).parse()?;
-                let term = self.known.simplify(&request.matches(policy)?);
-                matches.push(Match { id, builtin: index.files[entry.file].builtin, term });
-            }
-        }
-        matches.retain(|found| found.term != Term::Bool(false));
-        Ok(matches)
+    /// The policies of this effect that may match, each with when it does.
+    fn matching(&self, policies: &[Policy], effect: Effect) -> Result<Vec<(PolicyName, Expr)>> {
+        let residuals = policies.iter().filter(|policy| policy.effect() == effect);
+        let residuals = residuals.map(|policy| (policy, self.known.residual(&syntax::condition(policy))));
+        let possible = residuals.filter(|(_, matches)| as_bool(matches) != Some(false));
+        possible.map(|(policy, matches)| Ok((AsRef::<str>::as_ref(policy.id()).parse()?, matches))).collect()
     }
 
-    /// `term` has to hold in the calls for which `when` does.
-    fn demand(&mut self, when: &Term, term: Term, source: Source) {
-        let term = self.known.simplify(&term);
-        let is_repeat = |term: &Term| *term != Term::Bool(false) && self.demanded.contains(term);
-        let guarded = self.known.simplify(&Term::Any(vec![when.clone().negated(), term.clone()]));
-        if !is_repeat(&term) && !is_repeat(&guarded) {
-            self.demanded.insert(guarded.clone());
-            self.demands.push(Demand { term: guarded, source });
-        }
+    fn require(&mut self, test: &Expr, source: Source) {
+        self.requirements.push((self.known.residual(test), source));
     }
 
-    fn add_further_of(&mut self, parent: &OpenRequest<'a>, parent_is_made: &Term) -> Result<()> {
-        for further in parent.action.further().filter(|further| further.if_denied.refuses()) {
-            let request = self.further_request(parent, further)?;
-            let when = Term::All(vec![parent_is_made.clone(), is_made(parent, further)?]);
-            let source = |policies| Source { policies, further: Some(request.action.name.clone()) };
-            if !further.only_site_forbids_count() {
-                let permits = self.matches(&request, Effect::Permit)?;
-                let (ids, terms) = permits.into_iter().map(|permit| (permit.id, permit.term)).unzip();
-                self.demand(&when, Term::Any(terms), source(ids));
+    /// Notes what a further request shares with the call. Returns when the call makes it.
+    fn note_slot(&mut self, slot: &Slot<'_>) -> Result<Expr> {
+        let (Slot { action, further, parent, .. }, own) = (slot, slot.paths());
+        let (resource, context) = (parse(&own.resource)?, parse(&own.context)?);
+        let record = action.resource_type(self.caller.is_operators());
+        self.known.set_types(action, record, resource.clone(), context.clone())?;
+        let of_parent = self.words.value(&parse(&parent.resource)?);
+        let parent_input = get(&parse(&parent.context)?, "input");
+        let argument = |name| self.words.value(&get(&parent_input, name));
+        let (name, needs) = match further.on {
+            On::Same => (of_parent, None),
+            On::NewSubject => (format!("{of_parent} as first made"), None),
+            On::Named(name) => (format!("the {} named by {}", noun(record), argument(name)), None),
+            On::EachItem(_) => (format!("each item's {}", noun(record)), None),
+            On::SubjectBehind => {
+                (format!("{of_parent}'s subject"), Some(has(&unknown(&of_parent), "subject")))
             }
-            for Match { id, builtin, term } in self.matches(&request, Effect::Forbid)? {
-                if !(builtin && further.only_site_forbids_count()) {
-                    self.demand(&when, term.negated(), source(vec![id]));
-                }
-            }
-            if let On::EachItem(_) = further.on {
-                self.add_further_of(&request, &when)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The request, with a note of what it shares with its parent.
-    fn further_request(&mut self, parent: &OpenRequest<'a>, further: Further) -> Result<OpenRequest<'a>> {
-        let action = self.rules.action(further.action)?;
-        let record = action.resources.first().map_or("record", |record| words::noun(*record));
-        let of_parent = |name: &str| words::value(&parent.input.get(name));
-        let resource = match further.on {
-            On::Same => words::value(&parent.resource),
-            On::NewSubject => format!("{} as first made", words::value(&parent.resource)),
-            On::Named(name) => format!("the {record} named by {}", of_parent(name)),
-            On::EachItem(_) => format!("each item's {record}"),
-            On::SubjectBehind => format!("{}'s subject", words::value(&parent.resource)),
-            On::SubjectBehindNamed(name) => {
-                format!("the subject of the workflow named by {}", of_parent(name))
-            }
-            On::Other(words) => words.to_owned(),
+            On::SubjectBehindNamed(name) => (
+                format!("the subject of the workflow named by {}", argument(name)),
+                Some(has(&unknown("that workflow"), "subject")),
+            ),
+            On::Other(words) => (words.to_owned(), None),
         };
-        let input = match further.on {
-            On::EachItem(_) => "each item".to_owned(),
-            _ => format!("{} on {resource}", action.name),
-        };
-        let is_operators = self.caller.is_operators();
-        let mut request =
-            OpenRequest::new(action, is_operators, Whose::Further(resource), Whose::Further(input));
-        request.takes_approval = further.if_denied != IfDenied::NotFound;
+        let is_item = matches!(further.on, On::EachItem(_));
+        self.words.name(
+            get(&context, "input"),
+            if is_item { "each item".into() } else { format!("{} on {name}", action.name) },
+        );
+        self.words.name(resource.clone(), name);
 
-        match further.on {
-            On::Same => {
-                request.resource = parent.resource.clone();
-                self.pass_on_arguments(parent, &request)?;
+        for fact in slot.shared_with_parent() {
+            match fact {
+                Fact::Holds(text) => self.known.define(&parse(&text)?),
+                Fact::Alike { one, other, name } => self.note_alike(&parse(&one)?, &parse(&other)?, &name),
             }
-            On::NewSubject => {
-                self.pass_on_arguments(parent, &request)?;
-                for name in ["owner", "kind", "priority", "labels"] {
-                    self.known.set(request.resource.has(name), parent.resource.has(name));
-                    self.known.set(request.resource.get(name), parent.resource.get(name));
-                }
-                let ready = Term::entity(SubjectStatus::NAME, SubjectStatus::default().as_str());
-                self.known.set(request.resource.get("status"), ready);
+        }
+        match (further.on, action.named_record()) {
+            (On::Named(_) | On::EachItem(_), Some(ResourceType::Subject)) if self.caller.is_operators() => {
+                self.known.set(has(&resource, "owner"), Expr::val(false));
             }
-            On::SubjectBehind | On::SubjectBehindNamed(_) => {}
-            On::Named(_) | On::EachItem(_) if action.named_record().is_some() => {
-                if is_operators && request.resource_type == ResourceType::Subject {
-                    self.known.set(request.resource.has("owner"), Term::Bool(false));
-                }
+            (On::Named(_) | On::EachItem(_), None) | (On::Other(_), _) => {
+                self.note_implied_resource(action, &own)?
             }
-            On::Named(_) | On::EachItem(_) | On::Other(_) => self.note_new_resource(&request)?,
+            _ => {}
         }
-        if action.named_record() == Some(ResourceType::Subject) {
-            self.known.set(request.input.get("kind"), request.resource.get("kind"));
-        }
-        for (argument, text) in further.fixed {
-            self.known.set(request.input.has(argument), Term::Bool(true));
-            self.known.set(request.input.get(argument), request.value(argument, text));
-        }
-        Ok(request)
-    }
-
-    fn pass_on_arguments(&mut self, parent: &OpenRequest<'_>, request: &OpenRequest<'_>) -> Result<()> {
-        for name in request.arguments().filter(|name| parent.arguments().any(|other| other == *name)) {
-            self.known.set(request.input.has(name), parent.has(&parent.input, name)?);
-            self.known.set(request.input.get(name), parent.input.get(name));
-        }
-        Ok(())
+        // Only the stored records can tell these.
+        let stored = if let When::Stored(words) = further.when { Some(unknown(words)) } else { None };
+        let unless = further.unless.map(|unless| Expr::not(unknown(&unless.to_string())));
+        let is_made = syntax::all(
+            [parse(&slot.is_called_for("true"))?].into_iter().chain(needs).chain(stored).chain(unless),
+        );
+        self.known.set(has(&parse("context")?, &slot.name), is_made.clone());
+        Ok(is_made)
     }
 
     /// A resource that the call makes or implies is the caller's, and a new subject is its arguments.
-    fn note_new_resource(&mut self, request: &OpenRequest<'_>) -> Result<()> {
-        let Term::Resource(record, _) = request.resource else { return Ok(()) };
-        self.known.set(request.resource.has("owner"), Term::Bool(!self.caller.is_operators()));
-        self.known.set(request.resource.get("owner"), Term::Principal);
+    fn note_implied_resource(
+        &mut self,
+        action: &Action,
+        RequestPaths { resource, context }: &RequestPaths,
+    ) -> Result<()> {
+        let (is_owned, record) =
+            (!self.caller.is_operators(), action.resource_type(self.caller.is_operators()));
+        self.known.define(&parse(&match record {
+            ResourceType::Project => format!("{resource} == Project::\"project\""),
+            ResourceType::Tenant => format!("{resource} == principal.tenant"),
+            ResourceType::SharedUpstream => format!("{resource} == SharedUpstream::{:?}", action.family()),
+            _ => format!("({resource} has owner) == {is_owned} && {resource}.owner == principal"),
+        })?);
         if record == ResourceType::Subject {
-            for name in ["kind", "status", "priority", "labels"] {
-                self.known.set(request.resource.has(name), request.has(&request.input, name)?);
-                self.known.set(request.resource.get(name), request.input.get(name));
-            }
+            let (subject, input) = (parse(resource)?, get(&parse(context)?, "input"));
+            ["kind", "status", "priority", "labels"]
+                .iter()
+                .for_each(|name| self.note_alike(&subject, &input, name));
         }
         Ok(())
     }
-}
 
-/// When a call makes the further request.
-fn is_made(parent: &OpenRequest<'_>, further: Further) -> Result<Term> {
-    let given = |name| parent.has(&parent.input, name);
-    let is = |name, value| -> Result<Term> {
-        Ok(Term::All(vec![given(name)?, parent.input.get(name).equals(value)]))
-    };
-    let has_subject =
-        |record: &str| Term::Stored(format!("{record} has a subject"), format!("{record} has no subject"));
-    let when = match further.when {
-        When::Always => Term::Bool(true),
-        When::Given(name) => given(name)?,
-        When::True(name) => is(name, Term::Bool(true))?,
-        When::Is(name, text) => is(name, parent.value(name, text))?,
-        When::IsNot(name, text) => is(name, parent.value(name, text))?.negated(),
-        When::Stored(words) => Term::Stored(words.to_owned(), format!("it is not so that {words}")),
-    };
-    let has_record = match further.on {
-        // A record's own read action shows that it is visible, unless it took an approval.
-        On::Same if parent.direct && read_action(parent.resource_type) == Some(&*parent.action.name) => {
-            Term::Context.has("approval")
-        }
-        On::Named(name) => given(name)?,
-        On::SubjectBehind => has_subject(&words::value(&parent.resource)),
-        On::SubjectBehindNamed(name) => Term::All(vec![given(name)?, has_subject("that workflow")]),
-        On::Same | On::NewSubject | On::EachItem(_) | On::Other(_) => Term::Bool(true),
-    };
-    Ok(Term::All(vec![when, has_record]))
-}
+    fn note_alike(&mut self, one: &Expr, other: &Expr, name: &str) {
+        self.known.set(has(one, name), has(other, name));
+        self.known.set(get(one, name), get(other, name));
+    }
 
-/// Simplifies each demand by what the others require, until none changes.
-fn settle(mut known: Known, demands: Vec<&Demand>) -> Prospect {
-    // For each demand, the plain tests that it requires, and the choices that it leaves.
-    let mut parts: Vec<_> = demands.iter().map(|demand| (Vec::new(), vec![demand.term.clone()])).collect();
-    let mut learnt = true;
-    while std::mem::take(&mut learnt) {
-        for (demand, (tests, choices)) in demands.iter().zip(&mut parts) {
-            let mut waiting = std::collections::VecDeque::from(std::mem::take(choices));
-            while let Some(term) = waiting.pop_front() {
-                match known.simplify(&term) {
-                    Term::Bool(true) => {}
-                    Term::Bool(false) => return Prospect::Impossible(vec![demand.source.clone()]),
-                    Term::All(terms) => terms.into_iter().rev().for_each(|term| waiting.push_front(term)),
-                    choice @ Term::Any(_) => choices.push(choice),
-                    test => {
+    /// Simplifies each requirement by what the others require.
+    fn conditions(&self, requirements: &[Requirement]) -> Prospect {
+        let mut known = self.known.clone();
+        let mut stated = vec![Vec::new(); requirements.len()];
+        let mut choices: Vec<_> = requirements.iter().map(|(test, _)| test.clone()).enumerate().collect();
+        // Single tests are taken first, since each may settle a choice, and so bring out more tests.
+        let mut has_learnt = true;
+        while std::mem::take(&mut has_learnt) {
+            let mut waiting: Vec<_> = choices.drain(..).rev().collect();
+            while let Some((position, test)) = waiting.pop() {
+                let test = known.residual(&test);
+                match (test.expr_kind(), as_bool(&test)) {
+                    (_, Some(true)) => {}
+                    (_, Some(false)) => return Err(vec![requirements[position].1.clone()]),
+                    (ExprKind::And { left, right }, _) => {
+                        waiting.extend([right, left].map(|part| (position, Expr::clone(part))))
+                    }
+                    (ExprKind::Or { .. }, _) => choices.push((position, test)),
+                    _ => {
                         known.assume(&test);
-                        tests.push(test);
-                        learnt = true;
+                        stated[position].push(test);
+                        has_learnt = true;
                     }
                 }
             }
         }
+        if !known.can_hold(&syntax::all(choices.iter().map(|(_, choice)| choice.clone()))) {
+            choices.dedup_by_key(|(position, _)| *position);
+            return Err(choices.iter().map(|(position, _)| requirements[*position].1.clone()).collect());
+        }
+        // A further request often repeats a choice of the call's own.
+        for (position, choice) in choices {
+            let choice = known.residual(&choice);
+            known.assume(&choice);
+            stated[position].extend((as_bool(&choice) != Some(true)).then_some(choice));
+        }
+        let stated = stated.into_iter().zip(requirements).filter(|(tests, _)| !tests.is_empty());
+        Ok(stated.map(|(tests, (_, source))| self.condition(&syntax::all(tests), source)).collect())
     }
-    let mut earlier: Vec<Term> = Vec::new();
-    for (_, choices) in &mut parts {
-        choices.retain(|choice| !earlier.iter().any(|narrower| offers_all_of(choice, narrower)));
-        earlier.extend(choices.iter().cloned());
-    }
-    if !can_hold(&Term::All(earlier)) {
-        let open = demands.iter().zip(&parts).filter(|(_, (_, choices))| !choices.is_empty());
-        return Prospect::Impossible(open.map(|(demand, _)| demand.source.clone()).collect());
-    }
-    let condition = |(demand, (tests, choices)): (&Demand, (Vec<Term>, Vec<Term>))| {
-        let term = Known::default().simplify(&Term::All([tests, choices].concat()));
-        (term != Term::Bool(true)).then(|| Condition {
-            text: words::sentence(&term),
-            cedar: term.cedar(),
-            source: demand.source.clone(),
-        })
-    };
-    Prospect::Possible(demands.into_iter().zip(parts).filter_map(condition).collect())
-}
 
-/// Whether a choice has every option of a narrower one, and so adds nothing to it.
-fn offers_all_of(choice: &Term, narrower: &Term) -> bool {
-    matches!((choice, narrower), (Term::Any(wide), Term::Any(narrow)) if narrow.iter().all(|option| wide.contains(option)))
+    fn condition(&self, test: &Expr, source: &Source) -> Condition {
+        let is_further =
+            |part: &Expr| syntax::path(part).is_some_and(|path| path.starts_with(&format!("context.{SLOT}")));
+        let is_own = !test.contains_unknown() && !test.subexpressions().any(is_further);
+        Condition {
+            text: self.words.sentence(test),
+            cedar: is_own.then(|| test.to_string()),
+            source: source.clone(),
+        }
+    }
 }

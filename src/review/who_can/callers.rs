@@ -1,14 +1,12 @@
 //! The kinds of caller. Every real caller is of exactly one.
 
-use cedar_policy::pst::UnaryOp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::known::Known;
-use super::term::Term;
 use crate::base::newtypes::{ClosedSet, closed_set};
 use crate::model::catalog::Catalog;
 use crate::model::identity::Surface;
+use crate::policy::partial::AGENT_CHAIN;
 
 closed_set! {
     pub CallerRole {
@@ -57,35 +55,28 @@ impl CallerKind {
         matches!(self.who, CallerRole::Agent | CallerRole::OperatorAgent)
     }
 
-    /// What every call of such a caller has in common.
-    pub fn known(self, tenant: Option<&str>) -> Known {
-        let via = Term::via();
-        let is_model = self.has_chain() || (self.surface.speaks_mcp() && !self.management);
-        let mut known = Known::default();
-        known.set(via.get("surface"), Term::entity(Surface::NAME, self.surface.as_str()));
-        known.set(via.get("management"), Term::Bool(self.management));
-        known.set(via.get("model"), Term::Bool(is_model));
-        known.set(via.has("agent"), Term::Bool(self.has_chain()));
-        if self.has_chain() {
-            known.set(Term::Unary(UnaryOp::IsEmpty, via.get("agents").into()), Term::Bool(false));
-        } else {
-            known.set(via.get("hops"), Term::Long(0));
-            known.set(via.get("agents"), Term::Set(Vec::new()));
-        }
-        if self.who != CallerRole::Agent {
-            known.set(via.get("agent_account"), Term::Bool(false));
-        }
-        // A workflow's agent keeps the client of whoever started it, on any surface.
-        if self.who != CallerRole::Agent && matches!(self.surface, Surface::Cli | Surface::Mcp) {
-            known.set(via.has("client"), Term::Bool(false));
-        }
-        if self.is_operators() {
-            known.set(Term::Principal, Term::entity("Operator", "operator"));
-            known.set(Term::Context.get("claims"), Term::Set(Vec::new()));
-        } else if let Some(tenant) = tenant {
-            known.set(Term::Principal.get("tenant"), Term::entity("Tenant", tenant));
-        }
-        known
+    /// What every call of such a caller has in common, as Cedar.
+    pub fn facts(self, tenant: Option<&str>) -> String {
+        let Self { surface, management, .. } = self;
+        let is_model = self.has_chain() || (surface.speaks_mcp() && !management);
+        let via = format!(
+            "context.via.surface == Surface::\"{surface}\" && context.via.management == {management} && \
+             context.via.model == {is_model}"
+        );
+        let no_chain = "!(context.via has agent) && context.via.hops == 0 && context.via.agents == []";
+        let in_tenant = tenant.map(|tenant| format!("principal.tenant == Tenant::{tenant:?}"));
+        let facts = [
+            Some(&*via),
+            Some(if self.has_chain() { AGENT_CHAIN } else { no_chain }),
+            (self.who != CallerRole::Agent).then_some("!context.via.agent_account"),
+            // A workflow's agent keeps the client of whoever started it, on any surface.
+            (self.who != CallerRole::Agent && matches!(surface, Surface::Cli | Surface::Mcp))
+                .then_some("!(context.via has client)"),
+            self.is_operators()
+                .then_some(r#"principal == Operator::"operator" && context.claims == []"#)
+                .or(in_tenant.as_deref()),
+        ];
+        facts.into_iter().flatten().collect::<Vec<_>>().join(" && ")
     }
 
     fn place(self) -> &'static str {

@@ -1,244 +1,220 @@
-//! A condition as a sentence. What has no words here is quoted as Cedar.
+//! A condition as a sentence. What has no words here is quoted as Cedar prints it.
 
-use cedar_policy::pst::{BinaryOp, UnaryOp};
+use std::collections::HashMap;
 
-use super::term::{Term, Whose};
+use cedar_policy_core::ast::{BinaryOp, Expr, ExprKind, Literal, UnaryOp, Var};
+
 use crate::model::records::access::ResourceType;
+use crate::policy::syntax::{self, as_entity, negated, path};
+use crate::review::wording::list;
 
-pub fn sentence(term: &Term) -> String {
-    match term {
-        Term::All(terms) => joined(terms, true),
-        Term::Any(terms) => joined(terms, false),
-        Term::Not(inner) => test(inner, false),
-        _ => test(term, true),
-    }
-}
+/// What a reader calls the parts of a request whose own names would not do.
+const NOUNS: [(&str, &str); 13] = [
+    ("principal", "the caller"),
+    ("context", "the call"),
+    ("context.via", "the call"),
+    ("context.claims", "the caller's claims"),
+    ("context.now", "the time"),
+    ("context.via.agent", "the calling agent"),
+    ("context.via.agents", "the agents in the chain"),
+    ("context.via.hops", "the number of agents in the chain"),
+    ("context.via.client", "the call's OAuth client"),
+    ("context.history.labels", "the conversation's labels"),
+    ("context.history.tools", "the tools that have succeeded in the conversation"),
+    ("context.approval.by", "the approver"),
+    ("context.path.relative", "the path"),
+];
 
-fn joined(terms: &[Term], is_conjunction: bool) -> String {
-    if let Some(choice) = one_of(terms, is_conjunction) {
-        return choice;
+/// Tests as Cedar prints them, each with its sentence and the opposite one.
+const SENTENCES: [(&str, &str, &str); 5] = [
+    ("context has approval", "a person has approved the call", "nobody has approved the call"),
+    ("context.approval.standing", "the approval is a standing one", "the approval is not a standing one"),
+    ("context.via.unattended", "the call is unattended", "the call is not unattended"),
+    ("context.via.agent_account", "the agent has an account of its own", "the agent works for a user"),
+    ("context.destination.known", "the destination is known", "the destination is not known"),
+];
+
+/// What a reader calls the resource and the input of each of a call's requests.
+pub struct Words(HashMap<Expr, String>);
+
+impl Words {
+    pub fn about(record: ResourceType) -> Self {
+        Self([(Expr::var(Var::Resource), format!("the {}", noun(record)))].into())
     }
-    let said: Vec<_> =
-        terms.iter().filter(|term| !goes_without_saying(term, terms, is_conjunction)).collect();
-    let part = |term: &&Term| match (term, sentence(term)) {
-        (Term::All(_) | Term::Any(_), words)
-            if said.len() > 1 && words.contains(inner_word(is_conjunction)) =>
-        {
-            format!("({words})")
+
+    pub fn name(&mut self, expr: Expr, name: String) {
+        self.0.insert(expr, name);
+    }
+
+    pub fn sentence(&self, expr: &Expr) -> String {
+        let (is_all, word, inner_word) = match expr.expr_kind() {
+            ExprKind::And { .. } => (true, " and ", ", or "),
+            ExprKind::Or { .. } => (false, ", or ", " and "),
+            ExprKind::If { test_expr, then_expr, else_expr } => {
+                let [test, then, otherwise] =
+                    [test_expr, then_expr, else_expr].map(|part| self.sentence(part));
+                return format!("(when {test}: {then}; otherwise: {otherwise})");
+            }
+            _ => return negated(expr).map_or_else(|| self.test(expr, true), |test| self.test(test, false)),
+        };
+        let parts = syntax::operands(expr);
+        let said: Vec<_> = parts.iter().filter(|part| !goes_without_saying(part, &parts, is_all)).collect();
+        let part = |part: &&&Expr| match self.sentence(part) {
+            words if said.len() > 1 && words.contains(inner_word) => format!("({words})"),
+            words => words,
+        };
+        said.iter().map(part).collect::<Vec<_>>().join(word)
+    }
+
+    /// One test, or its opposite.
+    fn test(&self, expr: &Expr, holds: bool) -> String {
+        let pick = |yes: &'static str, no: &'static str| if holds { yes } else { no };
+        let (is, cedar) = (pick("is", "is not"), expr.to_string());
+        if let Some((_, yes, no)) = SENTENCES.iter().find(|(test, ..)| *test == cedar) {
+            return pick(yes, no).to_owned();
         }
-        (Term::If(_), words) => format!("({words})"),
-        (_, words) => words,
-    };
-    said.iter().map(part).collect::<Vec<_>>().join(inner_word(!is_conjunction))
-}
+        let (left, verb, right): (&Expr, _, _) = match expr.expr_kind() {
+            ExprKind::Unknown(fact) => return format!("{}{}", pick("", "it is not so that "), fact.name),
+            ExprKind::HasAttr { expr, attr } if is_argument(expr) => {
+                return format!("{} {is} given", self.value(&syntax::get(expr, attr)));
+            }
+            ExprKind::HasAttr { expr, attr } => {
+                let has = if attr.starts_with(['a', 'e', 'i', 'o']) { "has an" } else { "has a" };
+                (expr, pick(has, "has no"), spaced(attr))
+            }
+            ExprKind::Like { expr, pattern } => {
+                (expr, pick("matches", "does not match"), format!("\"{pattern}\""))
+            }
+            ExprKind::UnaryApp { op: UnaryOp::IsEmpty, arg } => {
+                return format!("the list of {} {is} empty", self.value(arg));
+            }
+            ExprKind::BinaryApp { op, arg1, arg2 } => match (op, arg1.expr_kind()) {
+                (BinaryOp::Eq, ExprKind::GetAttr { expr, attr })
+                    if attr == "owner" && !is_argument(expr) && self.0.contains_key(&**expr) =>
+                {
+                    (expr, pick("belongs to", "does not belong to"), self.value(arg2))
+                }
+                (BinaryOp::Eq, _) => (arg1, is, self.value(arg2)),
+                (BinaryOp::Contains, ExprKind::Set(_)) => {
+                    (arg2, pick("is one of", "is none of"), self.value(arg1))
+                }
+                (BinaryOp::Contains, _) => (arg1, pick("include", "do not include"), self.value(arg2)),
+                (BinaryOp::ContainsAny, _) => {
+                    (arg1, pick("include one of", "include none of"), self.value(arg2))
+                }
+                (BinaryOp::ContainsAll, _) => {
+                    (arg1, pick("include all of", "do not include all of"), self.value(arg2))
+                }
+                (BinaryOp::Less | BinaryOp::LessEq, _) => {
+                    return self.comparison(arg1, holds, (*op == BinaryOp::LessEq) == holds, arg2);
+                }
+                _ => (expr, "is", holds.to_string()),
+            },
+            ExprKind::ExtensionFunctionApp { fn_name, args }
+                if let ([left, right], name) = (&args[..], fn_name.to_string())
+                    && name.contains("Than") =>
+            {
+                return self.comparison(
+                    left,
+                    name.starts_with("less") == holds,
+                    name.ends_with("Equal") == holds,
+                    right,
+                );
+            }
+            _ => (expr, "is", holds.to_string()),
+        };
+        let items = if verb.contains("include") && is_argument(left) { "the items of " } else { "" };
+        format!("{items}{} {verb} {right}", self.value(left))
+    }
 
-/// The word that joins the parts of a term within a conjunction, or else within a disjunction.
-fn inner_word(is_conjunction: bool) -> &'static str {
-    if is_conjunction { ", or " } else { " and " }
+    fn comparison(&self, left: &Expr, is_below: bool, or_equal: bool, right: &Expr) -> String {
+        let value = self.value(left);
+        let relation = match (value.starts_with("the time"), is_below, or_equal) {
+            (false, true, false) => "less than",
+            (false, true, true) => "at most",
+            (false, false, false) => "more than",
+            (false, false, true) => "at least",
+            (true, true, false) => "before",
+            (true, true, true) => "at or before",
+            (true, false, false) => "after",
+            (true, false, true) => "at or after",
+        };
+        let bound = self.value(right);
+        let clock = clock_time(&bound).filter(|_| value.starts_with("the time of day"));
+        format!("{value} is {relation} {}", clock.unwrap_or(bound))
+    }
+
+    pub fn value(&self, expr: &Expr) -> String {
+        let own_path = path(expr).unwrap_or_default();
+        let noun = NOUNS.iter().find(|(path, _)| *path == own_path).map(|(_, noun)| (*noun).to_owned());
+        noun.or_else(|| self.0.get(expr).cloned()).unwrap_or_else(|| match expr.expr_kind() {
+            ExprKind::Lit(value) => {
+                as_entity(expr).map_or(value.to_string(), |uid| format!("{:?}", uid.eid().as_ref()))
+            }
+            ExprKind::Unknown(record) => record.name.to_string(),
+            ExprKind::Set(items) if !items.is_empty() => list(items.iter().map(|item| self.value(item))),
+            ExprKind::GetAttr { expr: holder, attr } => {
+                match (&*path(holder).unwrap_or_default(), attr.escape_debug()) {
+                    ("context", _) => format!("the {}", spaced(attr)),
+                    ("context.input", name) => format!("the argument `{name}`"),
+                    ("context.usage", name) => format!("the counter `{name}`, with this call,"),
+                    ("context.item", name) => format!("the item of `{name}`"),
+                    (_, name) if is_argument(holder) => format!("`{name}` of {}", self.value(holder)),
+                    (path, _) if path.ends_with(".resource") => {
+                        format!("the {} of {}", spaced(attr), self.value(holder))
+                    }
+                    _ => format!("{}'s {}", self.value(holder), spaced(attr)),
+                }
+            }
+            _ if expr.to_string() == "context.now.toTime()" => "the time of day (UTC)".to_owned(),
+            // A decimal, a time or a span, as it was written.
+            ExprKind::ExtensionFunctionApp { args, .. }
+                if let [text] = &args[..]
+                    && let ExprKind::Lit(Literal::String(text)) = text.expr_kind() =>
+            {
+                text.escape_debug().to_string()
+            }
+            _ => format!("`{}`", syntax::rewrite(expr, &|part| self.named_if_further(part))),
+        })
+    }
+
+    /// Cedar has no variable for a further request's resource or input.
+    fn named_if_further(&self, part: Expr) -> Expr {
+        let name = self.0.get(&part).filter(|_| part != Expr::var(Var::Resource));
+        name.map_or(part, |name| syntax::unknown(name))
+    }
 }
 
 /// "Its priority is p0" says that it has one, and "its priority is not p0" covers having none.
-fn goes_without_saying(term: &Term, beside: &[Term], is_conjunction: bool) -> bool {
-    let as_stated = |term: &Term| if is_conjunction { term.clone() } else { term.clone().negated() };
-    let Term::Has(of, name) = as_stated(term) else { return false };
-    let attribute = of.get(&name);
-    let is_test_of_it = |other: &Term| match as_stated(other) {
-        Term::Binary(BinaryOp::Eq | BinaryOp::Contains, left, _) | Term::Like(left, _) => {
-            left.mentions(&|part| *part == attribute)
-        }
+fn goes_without_saying(part: &Expr, beside: &[&Expr], is_all: bool) -> bool {
+    let stated =
+        |part: &Expr| if is_all { Some(part) } else { negated(part) }.map(|test| test.expr_kind().clone());
+    let Some(ExprKind::HasAttr { expr: holder, attr }) = stated(part) else { return false };
+    let attribute = syntax::get(&holder, &attr);
+    let is_test_of_it = |other: &&Expr| match stated(other) {
+        Some(
+            ExprKind::BinaryApp { op: BinaryOp::Eq | BinaryOp::Contains, arg1: expr, .. }
+            | ExprKind::Like { expr, .. },
+        ) => expr.subexpressions().any(|read| *read == attribute),
         _ => false,
     };
-    *of != Term::Context && beside.iter().any(is_test_of_it)
+    *holder != Expr::var(Var::Context) && beside.iter().any(is_test_of_it)
 }
 
-/// Tests that differ only in their last word, such as "the status is done or cancelled".
-fn one_of(terms: &[Term], is_conjunction: bool) -> Option<String> {
-    let mut shared = None;
-    let mut values = Vec::new();
-    for term in terms {
-        let stated = if is_conjunction { term.clone().negated() } else { term.clone() };
-        let Term::Binary(op @ (BinaryOp::Eq | BinaryOp::Contains), left, right) = stated else { return None };
-        if !right.is_scalar() || *shared.get_or_insert_with(|| (op, left.clone())) != (op, left) {
-            return None;
-        }
-        values.push(value(&right));
-    }
-    let (op, left) = shared?;
-    let verb = match (op, is_conjunction) {
-        (BinaryOp::Eq, false) => "is one of",
-        (BinaryOp::Eq, true) => "is none of",
-        (_, false) => "include one of",
-        (_, true) => "include none of",
-    };
-    Some(format!("{} {verb} {}", members(&left, op), values.join(", ")))
-}
-
-/// One test, or its opposite.
-fn test(term: &Term, holds: bool) -> String {
-    let pick = |yes: &str, no: &str| if holds { yes.to_owned() } else { no.to_owned() };
-    let is = pick("is", "is not");
-    match term {
-        Term::Stored(yes, no) => pick(yes, no),
-        Term::Has(of, name) => match (&**of, &**name) {
-            (Term::Context, "approval") => {
-                pick("a person has approved the call", "nobody has approved the call")
-            }
-            (Term::Context, _) => {
-                format!("the call has {} {name}", pick(if name == "item" { "an" } else { "a" }, "no"))
-            }
-            _ if is_argument(of) => format!("{} {is} given", value(&of.get(name))),
-            _ => {
-                let (whose, what) = match **of == Term::via() {
-                    true => ("the call".to_owned(), via_noun(name)),
-                    false => (value(of), spaced(name)),
-                };
-                let article = if what.starts_with(['a', 'e', 'i', 'o', 'O']) { "an" } else { "a" };
-                format!("{whose} has {} {what}", pick(article, "no"))
-            }
-        },
-        Term::Attribute(of, name) if **of == Term::via() && name == "unattended" => {
-            format!("the call {is} unattended")
-        }
-        Term::Attribute(of, name) if **of == Term::via() && name == "agent_account" => {
-            pick("the agent has an account of its own", "the agent works for a user")
-        }
-        Term::Attribute(of, name) if **of == Term::Context.get("approval") && name == "standing" => {
-            format!("the approval {is} a standing one")
-        }
-        Term::Attribute(of, name) if **of == Term::Context.get("destination") && name == "known" => {
-            format!("the destination {is} known")
-        }
-        Term::Attribute(..) => format!("{} is {holds}", value(term)),
-        Term::Like(text, pattern) => {
-            format!("{} {} \"{pattern}\"", value(text), pick("matches", "does not match"))
-        }
-        Term::Unary(UnaryOp::IsEmpty, set) => format!("the list of {} {is} empty", value(set)),
-        Term::If(parts) if holds => {
-            let [test, then, otherwise] = parts.each_ref().map(sentence);
-            format!("when {test}: {then}; otherwise: {otherwise}")
-        }
-        Term::If(parts) => {
-            let [test, then, otherwise] = (**parts).clone();
-            sentence(&Term::If(Box::new([test, then.negated(), otherwise.negated()])))
-        }
-        Term::Binary(op, left, right) => match (op, &**left, comparison(*op, left, holds)) {
-            (BinaryOp::Eq, Term::Attribute(record, name), _)
-                if name == "owner" && matches!(**record, Term::Resource(..)) =>
-            {
-                format!("{} {} to {}", value(record), pick("belongs", "does not belong"), value(right))
-            }
-            (BinaryOp::Eq, ..) => format!("{} {is} {}", value(left), value(right)),
-            (BinaryOp::Contains, ..) => {
-                format!("{} {} {}", members(left, *op), pick("include", "do not include"), value(right))
-            }
-            (.., Some(relation)) => {
-                let bound = clock_time(left, right).unwrap_or_else(|| value(right));
-                format!("{} is {relation} {bound}", value(left))
-            }
-            _ => format!("`{term}` is {holds}"),
-        },
-        _ => format!("`{term}` is {holds}"),
-    }
-}
-
-fn comparison(op: BinaryOp, left: &Term, holds: bool) -> Option<&'static str> {
-    let (is_below, or_equal) = match op {
-        BinaryOp::Less | BinaryOp::DecimalLessThan => (true, false),
-        BinaryOp::LessEq | BinaryOp::DecimalLessEq => (true, true),
-        BinaryOp::Greater | BinaryOp::DecimalGreater => (false, false),
-        BinaryOp::GreaterEq | BinaryOp::DecimalGreaterEq => (false, true),
-        _ => return None,
-    };
-    let now = Term::Context.get("now");
-    let is_time = *left == now || matches!(left, Term::Unary(UnaryOp::ToTime | UnaryOp::ToDate, _));
-    Some(match (is_time, is_below == holds, or_equal == holds) {
-        (false, true, false) => "less than",
-        (false, true, true) => "at most",
-        (false, false, false) => "more than",
-        (false, false, true) => "at least",
-        (true, true, false) => "before",
-        (true, true, true) => "at or before",
-        (true, false, false) => "after",
-        (true, false, true) => "at or after",
-    })
-}
-
-/// `09:30`, for a span of whole minutes that a time of day is compared with.
-fn clock_time(time: &Term, bound: &Term) -> Option<String> {
-    let (Term::Unary(UnaryOp::ToTime, _), Term::Unary(UnaryOp::Duration, span)) = (time, bound) else {
-        return None;
-    };
-    let Term::Text(span) = &**span else { return None };
+/// `09:30`, for a span of whole minutes.
+fn clock_time(span: &str) -> Option<String> {
     let span = span.parse::<jiff::SignedDuration>().ok()?;
     let minutes = span.as_mins();
     (minutes >= 0 && span == jiff::SignedDuration::from_mins(minutes))
         .then(|| format!("{:02}:{:02}", minutes / 60, minutes % 60))
 }
 
-/// The subject of `op`, which for `contains` is a plural.
-fn members(set: &Term, op: BinaryOp) -> String {
-    if op == BinaryOp::Contains && is_argument(set) {
-        format!("the items of {}", value(set))
-    } else {
-        value(set)
-    }
-}
-
-pub fn value(term: &Term) -> String {
-    match term {
-        Term::Bool(_) | Term::Long(_) | Term::Text(_) => term.to_string(),
-        Term::Entity(_, id) => format!("{id:?}"),
-        Term::Principal => "the caller".to_owned(),
-        Term::Resource(record, Whose::Own) => format!("the {}", noun(*record)),
-        Term::Resource(_, Whose::Further(words)) => words.clone(),
-        Term::Attribute(of, name) => match (&**of, &**name) {
-            (Term::Context, "claims") => "the caller's claims".to_owned(),
-            (Term::Context, "now") => "the time".to_owned(),
-            (Term::Context, _) => format!("the {}", spaced(name)),
-            (Term::Input(Whose::Own), _) => format!("the argument `{}`", name.escape_debug()),
-            (Term::Input(Whose::Further(whose)), _) => format!("`{}` of {whose}", name.escape_debug()),
-            _ if is_argument(of) => format!("`{}` of {}", name.escape_debug(), value(of)),
-            (_, "agent") if **of == Term::via() => "the calling agent".to_owned(),
-            (_, "agents") if **of == Term::via() => "the agents in the chain".to_owned(),
-            (_, "hops") if **of == Term::via() => "the number of agents in the chain".to_owned(),
-            _ if **of == Term::via() => format!("the call's {}", via_noun(name)),
-            (_, "labels") if **of == Term::Context.get("history") => "the conversation's labels".to_owned(),
-            (_, "tools") if **of == Term::Context.get("history") => {
-                "the tools that have succeeded in the conversation".to_owned()
-            }
-            _ if **of == Term::Context.get("usage") => format!("the counter `{name}`, with this call,"),
-            _ if **of == Term::Context.get("item") => format!("the item of `{}`", name.escape_debug()),
-            (_, "by") if **of == Term::Context.get("approval") => "the approver".to_owned(),
-            (_, "relative") if **of == Term::Context.get("path") => "the path".to_owned(),
-            (Term::Resource(_, Whose::Further(record)), _) => format!("the {} of {record}", spaced(name)),
-            _ => format!("{}'s {}", value(of), spaced(name)),
-        },
-        Term::Unary(UnaryOp::ToTime, time) if **time == Term::Context.get("now") => {
-            "the time of day (UTC)".to_owned()
-        }
-        Term::Unary(UnaryOp::Datetime | UnaryOp::Duration | UnaryOp::Decimal, text) => match &**text {
-            Term::Text(text) => text.escape_debug().to_string(),
-            _ => format!("`{term}`"),
-        },
-        _ => format!("`{term}`"),
-    }
-}
-
-pub fn noun(record: ResourceType) -> &'static str {
+pub fn noun(record: ResourceType) -> String {
     match record {
-        ResourceType::Project => "project",
-        ResourceType::Partition => "partition",
-        ResourceType::Tenant => "tenant",
-        ResourceType::Subject => "subject",
-        ResourceType::Workflow => "workflow",
-        ResourceType::Interaction => "interaction",
-        ResourceType::Grant => "standing approval",
-        ResourceType::SharedUpstream => "upstream",
+        ResourceType::Grant => "standing approval".to_owned(),
+        ResourceType::SharedUpstream => "upstream".to_owned(),
+        _ => record.to_string().to_lowercase(),
     }
-}
-
-fn via_noun(name: &str) -> String {
-    if name == "client" { "OAuth client".to_owned() } else { spaced(name) }
 }
 
 fn spaced(name: &str) -> String {
@@ -246,9 +222,6 @@ fn spaced(name: &str) -> String {
 }
 
 /// Whether it is a request's input, or something within that.
-fn is_argument(term: &Term) -> bool {
-    match term {
-        Term::Attribute(of, _) => is_argument(of),
-        _ => matches!(term, Term::Input(_)),
-    }
+fn is_argument(expr: &Expr) -> bool {
+    path(expr).is_some_and(|path| path.contains("context.input"))
 }

@@ -118,7 +118,12 @@ fn explain_and_replay_use_the_real_history_and_say_when_they_cannot() {
     edit(&site, "\"*@acme.example\"", "\"*@stranger.example\"");
     assert_eq!(replay(""), (vec!["allow".to_owned(), "held".to_owned()], 0));
     edit(&site, "[office.read_inbox]}", "[office.write_notes]}");
-    assert_eq!(replay(""), (vec![], 2), "both mails turn on a label that was defined otherwise");
+    // The mail to a known destination is allowed whatever the labels were.
+    assert_eq!(
+        replay(""),
+        (vec!["allow".to_owned()], 1),
+        "the other turns on a label that was defined otherwise"
+    );
 }
 
 #[test]

@@ -99,7 +99,7 @@ fn who_can_never_offers_an_action_whose_further_action_is_always_denied() {
 #[test]
 fn who_can_says_that_a_hidden_subject_closes_what_is_about_it() {
     let site = example_site("hidden-labels");
-    let unlabelled = "include none of \"secret\", \"hr\"";
+    let unlabelled = "include none of \"hr\", \"secret\"";
     assert_says(
         &site,
         "animus.subject.status",
@@ -111,6 +111,40 @@ fn who_can_says_that_a_hidden_subject_closes_what_is_about_it() {
         &format!("the workflow has no subject, or the labels of the workflow's subject {unlabelled}"),
     );
     assert_says(&site, "animus.workflow.run", &format!("named by the argument `subject_id` {unlabelled}"));
+}
+
+#[test]
+fn who_can_keeps_the_way_of_a_call_that_is_spared_a_further_request() {
+    let site = Site::new();
+    site.policy(
+        r#"@id("no-workflows") forbid (principal, action == Action::"animus.workflow.get", resource);"#,
+    );
+    assert_says(
+        &site,
+        "animus.agent.ask",
+        "the argument `workflow_id` is not given, or the caller is a workflow's phase [no-workflows, on",
+    );
+}
+
+#[test]
+fn who_can_quotes_as_cedar_what_it_has_no_words_for() {
+    let site = Site::new();
+    site.policy(
+        r#"@id("odd") forbid (principal, action == Action::"animus.subject.status", resource)
+           when { context.via.hops * 2 == 4 };
+           @id("tags") forbid (principal, action == Action::"animus.subject.update", resource)
+           when { {its: resource.kind}.its == "bug" };"#,
+    );
+    assert_says(&site, "animus.subject.status", "`context.via.hops * 2` is not 4");
+    assert_says(&site, "animus.subject.batch-update", r#"`{its: unknown("each item\'s subject").kind}`"#);
+}
+
+#[test]
+fn who_can_drops_a_policy_about_an_account_of_another_tenant() {
+    let site = Site::new();
+    site.policy(r#"@id("not-bob") forbid (principal == Account::"globex/bob", action, resource);"#);
+    assert_says(&site, "animus.subject.list --tenant globex", "the caller is not \"globex/bob\" [not-bob]");
+    assert!(!said(&site, "animus.subject.list --tenant acme").contains("not-bob"));
 }
 
 #[test]

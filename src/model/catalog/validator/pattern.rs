@@ -1,7 +1,9 @@
 //! How far a schema's regular expression means the same to the gateway as to its author, who may
 //! have written it for JavaScript, Python, Go or any other engine.
 
-use serde_json::json;
+use serde_json::{Value, json};
+
+use crate::base::json::Object;
 
 /// Matches text on which engines disagree about `\w`, `\d`, `\s`, `\b` or `.`.
 pub const BEYOND_ASCII: &str = r"[^\t\n -~]";
@@ -19,6 +21,12 @@ impl Reading {
         let compiles = || jsonschema::options().offline().build(&json!({"pattern": pattern})).is_ok();
         common_syntax(pattern).filter(|_| compiles()).unwrap_or(Self::Unknown)
     }
+}
+
+/// The regular expressions in a schema's own keywords.
+pub fn patterns(schema: &Object) -> impl Iterator<Item = &str> {
+    let names = schema.get("patternProperties").and_then(Value::as_object).into_iter().flat_map(Object::keys);
+    names.map(String::as_str).chain(schema.get("pattern").and_then(Value::as_str))
 }
 
 pub fn is_javascript(pattern: &str) -> bool {

@@ -6,8 +6,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::pattern::{BEYOND_ASCII, Reading};
-use super::{objects, patterns};
+use super::pattern::{BEYOND_ASCII, Reading, patterns};
 use crate::base::json::Object;
 use crate::model::catalog::json_type::referent;
 
@@ -194,4 +193,21 @@ impl<'a> Relaxer<'a> {
 
 fn is_nullable(schema: &Object) -> bool {
     schema.get("nullable") == Some(&Value::Bool(true))
+}
+
+/// The schema, and every object within it.
+pub fn objects(schema: &Object) -> Vec<&Object> {
+    let mut found = vec![schema];
+    let mut ahead: Vec<_> = schema.values().collect();
+    while let Some(value) = ahead.pop() {
+        match value {
+            Value::Array(items) => ahead.extend(items),
+            Value::Object(object) => {
+                found.push(object);
+                ahead.extend(object.values());
+            }
+            _ => {}
+        }
+    }
+    found
 }

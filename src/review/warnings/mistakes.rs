@@ -1,14 +1,12 @@
 //! Annotations that do nothing, and conditions that test for the wrong thing.
 
-use std::collections::BTreeSet;
+use cedar_policy::Effect;
+use cedar_policy_core::ast::{BinaryOp, Expr, ExprKind, Literal, UnaryOp};
 
-use cedar_policy::PrincipalConstraint;
-use cedar_policy::pst::{BinaryOp, Expr, Literal, UnaryOp};
-
-use super::{SitePolicy, Surroundings, syntax};
+use super::site_policy::{SiteFacts, SitePolicy, is_for_operator};
 use crate::base::spelling::suggestion;
-use crate::model::catalog::Catalog;
 use crate::policy::index::annotation;
+use crate::policy::syntax;
 use crate::policy::validate::Problem;
 
 const ANNOTATIONS: [&str; 2] = ["id", "reason"];
@@ -30,22 +28,10 @@ pub fn annotations(policy: &SitePolicy<'_>) -> Vec<Problem> {
     problems
 }
 
-/// Every attribute's name in the schema, the arguments of the actions included.
-pub fn attribute_names(catalog: &Catalog) -> BTreeSet<String> {
-    let name = |before: &str| {
-        let before = before.trim_end_matches('?');
-        let name = before
-            .strip_suffix('"')
-            .map_or_else(|| before.rsplit([' ', '\n']).next(), |name| name.rsplit('"').next());
-        name.map(str::to_owned)
-    };
-    catalog.cedar_schema().split(':').filter_map(name).collect()
-}
-
 /// A `has` of an attribute that is nowhere, or is somewhere else. Cedar takes it to be false.
-pub fn absent_attributes(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Vec<Problem> {
+pub fn absent_attributes(policy: &SitePolicy<'_>, site: &SiteFacts<'_>) -> Vec<Problem> {
     let mut problems = Vec::new();
-    for (holder, name) in policy.expressions().into_iter().flat_map(syntax::tested) {
+    for (holder, name) in policy.expressions().filter_map(syntax::tested) {
         let place = site.words.place_of(name);
         let is_misplaced = match holder.as_str() {
             "principal" | "resource" => site.words.holders(&holder, name).is_empty(),
@@ -72,34 +58,22 @@ pub fn absent_attributes(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Ve
 }
 
 /// A policy that knows a model by its chain of agents, where callers over HTTP never have one.
-pub fn chain_for_model(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Option<Problem> {
+pub fn chain_for_model(policy: &SitePolicy<'_>, site: &SiteFacts<'_>) -> Option<Problem> {
     let mut mappings = site.config.http.as_ref()?.issuers.iter().map(|issuer| &issuer.identity);
     mappings.find(|identity| identity.chain.is_none() && identity.agent.is_none())?;
-    let is_for_operator = match policy.policy.principal_constraint() {
-        PrincipalConstraint::Is(name) => name.basename() == "Operator",
-        PrincipalConstraint::Eq(uid) => uid.type_name().basename() == "Operator",
-        _ => false,
-    };
-    if is_for_operator || policy.reads("context.via.model") || policy.reads("context.via.surface") {
+    if is_for_operator(policy.policy) == Some(true)
+        || policy.reads("context.via.model")
+        || policy.reads("context.via.surface")
+    {
         return None;
     }
-    let is = |expression: &Expr, path: &str| syntax::path(expression).is_some_and(|own| own == path);
-    let word = policy.expressions().into_iter().find_map(|expression| match expression {
-        Expr::BinaryOp { op, left, right } => {
-            let splits = match (&**left, &**right) {
-                (hops, Expr::Literal(Literal::Long(bound))) if is(hops, "context.via.hops") => {
-                    singles_out_zero(|hops| compare(*op, hops, *bound))
-                }
-                (Expr::Literal(Literal::Long(bound)), hops) if is(hops, "context.via.hops") => {
-                    singles_out_zero(|hops| compare(*op, *bound, hops))
-                }
-                _ => false,
-            };
-            splits.then_some("hops")
+    let word = policy.expressions().find_map(|expression| match expression.expr_kind() {
+        ExprKind::BinaryApp { op, arg1, arg2 } => singles_out_no_chain(*op, arg1, arg2).then_some("hops"),
+        ExprKind::UnaryApp { op: UnaryOp::IsEmpty, arg } => {
+            (syntax::path(arg)? == "context.via.agents").then_some("agents")
         }
-        Expr::UnaryOp { op: UnaryOp::IsEmpty, expr } => is(expr, "context.via.agents").then_some("agents"),
         // Before a comparison of the agent's name, the test is only a guard.
-        _ => (syntax::tested(expression).contains(&("context.via".to_owned(), "agent"))
+        _ => (syntax::tested(expression)? == ("context.via".to_owned(), "agent")
             && !policy.reads("context.via.agent"))
         .then_some("agent"),
     })?;
@@ -110,25 +84,26 @@ pub fn chain_for_model(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Opti
     ))
 }
 
-fn compare(op: BinaryOp, left: i64, right: i64) -> Option<bool> {
-    match op {
-        BinaryOp::Eq | BinaryOp::NotEq => Some(left == right),
-        BinaryOp::Less | BinaryOp::GreaterEq => Some(left < right),
-        BinaryOp::LessEq | BinaryOp::Greater => Some(left <= right),
-        _ => None,
-    }
-}
-
-/// Whether a test, or its opposite, tells no chain from any chain. A bound on depth does not.
-fn singles_out_zero(test: impl Fn(i64) -> Option<bool>) -> bool {
-    test(0) != test(1) && test(1) == test(2)
+/// Whether a comparison tells no chain from any chain. A bound on depth does not.
+fn singles_out_no_chain(op: BinaryOp, left: &Expr, right: &Expr) -> bool {
+    let with = |hops: i64| {
+        let number = |side: &Expr| match side.expr_kind() {
+            ExprKind::Lit(Literal::Long(bound)) => Some(*bound),
+            _ => (syntax::path(side)? == "context.via.hops").then_some(hops),
+        };
+        match op {
+            BinaryOp::Eq => Some(number(left)? == number(right)?),
+            BinaryOp::Less => Some(number(left)? < number(right)?),
+            BinaryOp::LessEq => Some(number(left)? <= number(right)?),
+            _ => None,
+        }
+    };
+    with(0) != with(1) && with(1) == with(2)
 }
 
 /// A `like` on a URL whose `*` can reach past the host: into the path, or into another host's name.
 pub fn wildcard_in_host(policy: &SitePolicy<'_>) -> Vec<Problem> {
-    let compared = policy.expressions().into_iter().flat_map(syntax::compared_texts);
-    let warning = |(attribute, text): (String, syntax::Text)| {
-        let syntax::Text::Pattern(pattern) = text else { return None };
+    let warning = |(attribute, pattern): (String, String)| {
         let host = pattern.split_once("://")?.1.split('/').next()?;
         (host.contains('*') && host != "*").then(|| {
             let message =
@@ -137,18 +112,17 @@ pub fn wildcard_in_host(policy: &SitePolicy<'_>) -> Vec<Problem> {
             policy.problem(policy.place_of_text(&pattern), message, help)
         })
     };
-    compared.filter_map(warning).collect()
+    policy.patterns().filter_map(warning).collect()
 }
 
 /// A permit that lets users read their whole tenant's activity, and may not have been meant to.
-pub fn opens_tenant_audit(policy: &SitePolicy<'_>, site: &Surroundings<'_>) -> Option<Problem> {
+pub fn opens_tenant_audit(policy: &SitePolicy<'_>, site: &SiteFacts<'_>) -> Option<Problem> {
     let action =
         site.catalog.actions().find(|action| action.declaration.is_some_and(|it| it.needs_tenant_audit))?;
     let names_it = policy.policy.entity_literals().iter().any(|uid| uid.id().unescaped() == &*action.name);
-    let is_for_operator = matches!(policy.policy.principal_constraint(), PrincipalConstraint::Is(name) if name.basename() == "Operator");
-    let reaches_it = policy.policy.effect() == cedar_policy::Effect::Permit
+    let reaches_it = policy.policy.effect() == Effect::Permit
         && policy.entry.covers(action)
-        && !is_for_operator;
+        && is_for_operator(policy.policy) != Some(true);
     (reaches_it && !names_it).then(|| {
         let message =
             format!("this permit reaches {}, which shows what a whole tenant has done", action.name);

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::client::Server;
-use super::draft::Draft;
-use super::secrets::Moved;
+use super::draft::UpstreamDraft;
+use super::secrets::MovedSecrets;
 use crate::base::error::{Error, Result};
 use crate::gate::Gate;
 use crate::model::catalog::Catalog;
@@ -19,17 +19,17 @@ use crate::upstream::pinning::{self, Pins};
 
 const HEADING: &str = "# Each upstream is `shared`, because its entry names one user's data.\n";
 
-pub struct Site<'a> {
+pub struct ImportedServers<'a> {
     gate: &'a Gate,
-    drafts: BTreeMap<UpstreamName, Draft>,
+    drafts: BTreeMap<UpstreamName, UpstreamDraft>,
     pub lock: Lock,
-    pub moved: Moved,
+    pub moved: MovedSecrets,
 }
 
 #[derive(Serialize)]
 struct Settings<'a> {
     builtin_tools: bool,
-    upstreams: BTreeMap<&'a UpstreamName, &'a Draft>,
+    upstreams: BTreeMap<&'a UpstreamName, &'a UpstreamDraft>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -47,14 +47,14 @@ pub struct Imported {
 /// What a server offers that can be served, and why the rest cannot.
 type Survey = (Pins, BTreeMap<String, String>);
 
-impl<'a> Site<'a> {
+impl<'a> ImportedServers<'a> {
     pub fn new(gate: &'a Gate) -> Result<Self> {
-        Ok(Self { gate, drafts: BTreeMap::new(), lock: Lock::parse(None)?, moved: Moved::default() })
+        Ok(Self { gate, drafts: BTreeMap::new(), lock: Lock::parse(None)?, moved: MovedSecrets::default() })
     }
 
     pub fn add(&mut self, written: &str, server: &Server, trust_hints: bool) -> Result<Imported> {
-        let (name, mut moved) = (self.free_name(written)?, self.moved.clone());
-        let mut draft = Draft::of(&name, server, &mut moved)?;
+        let (name, mut moved) = (self.unused_name(written)?, self.moved.clone());
+        let mut draft = UpstreamDraft::of(&name, server, &mut moved)?;
         self.rules(Some((&name, &draft)))?;
         self.moved = moved;
         let mut notes = Vec::new();
@@ -78,7 +78,7 @@ impl<'a> Site<'a> {
             Err(why) => self.survey(&name, &draft).inspect(|_| notes.push(format!("no sandbox: {why}"))),
         };
         let ((tools, mut pin), skipped) = surveyed.unwrap_or_else(|error| {
-            notes.push(format!("not pinned: {error}. Mend that, and run `animus upstream pin {name}`"));
+            notes.push(format!("not pinned: {error}. Fix that, and run `animus upstream pin {name}`"));
             Survey::default()
         });
         notes.extend(skipped.iter().map(|(tool, why)| format!("skipped {tool:?}: {why}")));
@@ -105,7 +105,7 @@ impl<'a> Site<'a> {
     }
 
     /// Hints only ever tighten the sandbox, so they need no trust.
-    fn confine(&self, name: &UpstreamName, draft: &Draft) -> Result<(Draft, Survey)> {
+    fn confine(&self, name: &UpstreamName, draft: &UpstreamDraft) -> Result<(UpstreamDraft, Survey)> {
         let mut draft = draft.sandboxed()?;
         let survey = self.survey(name, &draft)?;
         let all_say = |name, value| survey.0.0.values().all(|tool| hint(tool, name) == Some(value));
@@ -120,14 +120,14 @@ impl<'a> Site<'a> {
         Ok((draft, survey))
     }
 
-    fn survey(&self, name: &UpstreamName, draft: &Draft) -> Result<Survey> {
+    fn survey(&self, name: &UpstreamName, draft: &UpstreamDraft) -> Result<Survey> {
         let (config, catalog) = self.rules(Some((name, draft)))?;
         let upstream = config.upstreams.get(name).ok_or_else(|| Error::not_found("upstream", name))?;
         pinning::try_out(self.gate, &catalog, (name, upstream), self.moved.values())
     }
 
     /// The client's name for a server, as near as an upstream's can be.
-    fn free_name(&self, written: &str) -> Result<UpstreamName> {
+    fn unused_name(&self, written: &str) -> Result<UpstreamName> {
         let lowercase = written.to_ascii_lowercase();
         let words = lowercase
             .split(|it: char| !it.is_ascii_alphanumeric() && it != '_')
@@ -143,13 +143,13 @@ impl<'a> Site<'a> {
         names.find_map(|name| name.parse().ok()).ok_or_else(|| Error::invalid("its name is taken"))
     }
 
-    pub fn rules(&self, more: Option<(&UpstreamName, &Draft)>) -> Result<(GateConfig, Catalog)> {
+    pub fn rules(&self, more: Option<(&UpstreamName, &UpstreamDraft)>) -> Result<(GateConfig, Catalog)> {
         let config = yaml::parse(&self.settings(more)?, Path::new(Project::GATE_CONFIG))?;
         Catalog::new(self.gate.builtin_actions(), &config, Some(&self.lock.text()?))
             .map(|catalog| (config, catalog))
     }
 
-    pub fn settings(&self, more: Option<(&UpstreamName, &Draft)>) -> Result<String> {
+    pub fn settings(&self, more: Option<(&UpstreamName, &UpstreamDraft)>) -> Result<String> {
         let settings = Settings { builtin_tools: false, upstreams: self.drafts.iter().chain(more).collect() };
         Ok(HEADING.to_owned() + &serde_saphyr::to_string(&settings).map_err(Error::internal)?)
     }
