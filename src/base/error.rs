@@ -112,6 +112,10 @@ impl Error {
         Self::new(ErrorCode::Conflict, message)
     }
 
+    pub(crate) fn forbidden(message: impl fmt::Display) -> Self {
+        Self::new(ErrorCode::Forbidden, message)
+    }
+
     pub(crate) fn unavailable(message: impl fmt::Display) -> Self {
         Self::new(ErrorCode::Unavailable, message)
     }

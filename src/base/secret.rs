@@ -1,15 +1,14 @@
 //! Text that must not be shown: a password, a token, a key.
 
-use std::borrow::Cow;
-
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 /// It has no `Serialize` and no `Display`. An operation's input can therefore hold one only under
 /// `#[serde(skip_serializing)]`, which keeps it from Cedar, from holds and from the audit trail.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, JsonSchema)]
+#[schemars(with = "String", inline, description = "", extend("format" = Self::FORMAT))]
 pub struct Secret(SecretString);
 
 impl Secret {
@@ -43,19 +42,5 @@ impl<'de> Deserialize<'de> for Secret {
             Value::String(text) => Ok(text.into()),
             _ => Err(serde::de::Error::custom("expected a string")),
         }
-    }
-}
-
-impl JsonSchema for Secret {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        "Secret".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        schemars::json_schema!({"type": "string", "format": Self::FORMAT})
     }
 }

@@ -72,16 +72,16 @@ impl Operation for Add {
 
 struct List;
 
-#[derive(Serialize, JsonSchema)]
-struct Listing {
-    destinations: Vec<Entry>,
-    count: usize,
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Listing {
+    pub destinations: Vec<Entry>,
+    pub count: usize,
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Entry {
-    address: AddressPattern,
-    added_at: Time,
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Entry {
+    pub address: AddressPattern,
+    pub added_at: Time,
 }
 
 impl Operation for List {

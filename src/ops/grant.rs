@@ -14,10 +14,9 @@ use crate::gate::{
 use crate::model::catalog::Declaration;
 use crate::model::catalog::further::{Further, On, When};
 use crate::model::identity::{Account, Caller, GrantScope};
-use crate::model::records::ActionName;
 use crate::model::records::grant::{Grant, GrantId};
 use crate::model::records::interaction::{Consent, Content, Interaction};
-use crate::model::records::{Data, Moment, Time};
+use crate::model::records::{ActionName, Data, Moment, Time};
 
 const LONGEST: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 const USUAL: &str = "30d";
@@ -150,13 +149,13 @@ struct ListInput {
     cursor: Option<GrantId>,
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Grants {
-    grants: Vec<Grant>,
-    count: usize,
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Grants {
+    pub grants: Vec<Grant>,
+    pub count: usize,
     /// Present if there are more.
     #[serde(skip_serializing_if = "Option::is_none")]
-    next_cursor: Option<GrantId>,
+    pub next_cursor: Option<GrantId>,
 }
 
 impl Operation for List {

@@ -32,6 +32,9 @@ use std::sync::{Arc, LazyLock};
 
 pub use audit::activity::{Activity, Event};
 pub use console::{Connection, Person};
+pub use destination::Listing as KnownDestinations;
+pub use grant::Grants;
+pub use interaction::Inbox;
 
 use crate::base::error::Result;
 use crate::gate::{Gate, HostSecrets, Registry};

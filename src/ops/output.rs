@@ -8,10 +8,9 @@ use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Lookup, Operation, ReadOnlyCall, Registry, RunningCall};
 use crate::model::catalog::Declaration;
 use crate::model::identity::WorkflowId;
-use crate::model::records::PhaseId;
-use crate::model::records::RunId;
 use crate::model::records::run::{Event, EventKind, PhaseOutput};
 use crate::model::records::workflow::Workflow;
+use crate::model::records::{PhaseId, RunId};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Transcript>()?;

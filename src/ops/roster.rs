@@ -14,9 +14,8 @@ use crate::model::config::Project;
 use crate::model::config::workflows::file::{Mode, Profile, WorkflowDefinition, WorkflowFile};
 use crate::model::config::workflows::{Finding, WorkflowConfig, partition_folder};
 use crate::model::identity::{Actor, AgentName};
-use crate::model::records::Data;
-use crate::model::records::PhaseId;
 use crate::model::records::workflow::WorkflowRef;
+use crate::model::records::{Data, PhaseId};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<GetConfig>()?;

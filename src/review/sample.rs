@@ -14,7 +14,7 @@ use crate::model::records::access::{AccessRequest, Facts, PathFacts, Resource, R
 use crate::model::records::conversation::History;
 use crate::model::records::grant::GrantFacts;
 use crate::model::records::interaction::{InteractionFacts, InteractionKind, InteractionStatus};
-use crate::model::records::subject::{Kind, Labels, SubjectFacts, SubjectId, SubjectStatus};
+use crate::model::records::subject::{Kind, SubjectFacts, SubjectId};
 use crate::model::records::usage::{Amount, CounterName, Usage};
 use crate::model::records::workflow::{WorkflowFacts, WorkflowStatus};
 
@@ -64,13 +64,7 @@ pub fn facts(record: ResourceType, owner: Option<&Account>) -> Result<Option<Fac
             scope: "assistant".parse()?,
             unattended: false,
         }),
-        (ResourceType::Subject, owner) => Facts::Subject(SubjectFacts {
-            owner,
-            kind: Kind::default(),
-            status: SubjectStatus::default(),
-            priority: None,
-            labels: Labels::default(),
-        }),
+        (ResourceType::Subject, owner) => Facts::Subject(SubjectFacts::plain(owner, Kind::default())),
         (ResourceType::Workflow, owner) => Facts::Workflow(WorkflowFacts {
             owner,
             workflow_ref: "standard".parse()?,
@@ -164,7 +158,7 @@ pub fn path(relative: &str) -> PathFacts {
             name => segments.push(name.to_owned()),
         }
     }
-    PathFacts { relative: segments.join("/"), name: segments.last().cloned().unwrap_or_default(), segments }
+    segments.into()
 }
 
 /// The given arguments, then those that name the record, then defaults, then placeholders.

@@ -59,10 +59,15 @@ pub trait Records {
     }
 
     /// The request with these arguments that the call really made.
-    fn recall(&mut self, _action: &str, _given: &Object) -> Option<Decided> {
+    fn take_recorded(&mut self, _action: &str, _given: &Object) -> Option<Decided> {
         None
     }
 }
+
+/// Knows of no record.
+pub struct NoRecords;
+
+impl Records for NoRecords {}
 
 impl Step {
     pub fn own(request: AccessRequest, unknown: Unknown) -> Self {
@@ -115,7 +120,7 @@ struct Planner<'a> {
 }
 
 /// What one further request is about.
-struct Place {
+struct FurtherTarget {
     /// None for the resource that its input implies.
     record: Option<Found>,
     given: Object,
@@ -123,6 +128,12 @@ struct Place {
     is_whole: bool,
     is_certain: bool,
     item: Option<usize>,
+}
+
+impl FurtherTarget {
+    fn new(record: Option<Found>, given: Object, is_whole: bool) -> Self {
+        Self { record, given, is_whole, is_certain: true, item: None }
+    }
 }
 
 impl Planner<'_> {
@@ -141,10 +152,12 @@ impl Planner<'_> {
             return Ok(());
         }
         let action = self.rules.action(further.action)?;
-        for mut place in self.places(parent, further, action)? {
-            place.is_certain &= parent.is_certain && holds.is_some();
-            place.given.extend(further.fixed.iter().map(|(name, text)| ((*name).to_owned(), (*text).into())));
-            let step = self.step(parent, further, action, place)?;
+        for mut target in self.targets(parent, further, action)? {
+            target.is_certain &= parent.is_certain && holds.is_some();
+            target
+                .given
+                .extend(further.fixed.iter().map(|(name, text)| ((*name).to_owned(), (*text).into())));
+            let step = self.step(parent, further, action, target)?;
             let is_over = matches!(&step.request.resource.facts, Facts::Workflow(it) if it.status.is_over());
             match further.on {
                 _ if is_over && further.unless == Some(Unless::WorkflowIsOver) => {}
@@ -177,13 +190,19 @@ impl Planner<'_> {
         })
     }
 
-    fn step(&mut self, parent: &Step, further: Further, action: &Action, place: Place) -> Result<Step> {
-        let Place { record, mut given, is_whole, is_certain, item } = place;
+    fn step(
+        &mut self,
+        parent: &Step,
+        further: Further,
+        action: &Action,
+        target: FurtherTarget,
+    ) -> Result<Step> {
+        let FurtherTarget { record, mut given, is_whole, is_certain, item } = target;
         let item = item.or(parent.item);
         if let Some(found) = record.as_ref().filter(|found| found.is_known && action.takes("id")) {
             given.extend(sample::id_of(&found.resource).map(|id| ("id".to_owned(), id)));
         }
-        if let Some(Decided { request, allowed, .. }) = self.records.recall(further.action, &given) {
+        if let Some(Decided { request, allowed, .. }) = self.records.take_recorded(further.action, &given) {
             let recalled = Step::own(request, Unknown::default());
             return Ok(Step { further: Some(further), item, was_allowed: Some(allowed), ..recalled });
         }
@@ -240,26 +259,19 @@ impl Planner<'_> {
         }
     }
 
-    fn places(&self, parent: &Step, further: Further, action: &Action) -> Result<Vec<Place>> {
+    fn targets(&self, parent: &Step, further: Further, action: &Action) -> Result<Vec<FurtherTarget>> {
         let AccessRequest { resource, input, .. } = &parent.request;
         let has_input = !parent.unknown.input;
         let shared =
             input.as_object().into_iter().flatten().filter(|(name, _)| has_input && action.takes(name));
         let shared: Object = shared.map(|(name, value)| (name.clone(), value.clone())).collect();
         let own = Found { resource: resource.clone(), is_known: !parent.unknown.record };
-        let place = |record: Option<Found>, given, is_whole| Place {
-            record,
-            given,
-            is_whole,
-            is_certain: true,
-            item: None,
-        };
         let names_none = |argument: &str| has_input && input[argument].is_null();
         let id_in = |argument: &str| input[argument].as_str().filter(|_| has_input);
         Ok(match further.on {
             On::Same => {
                 let is_whole = has_input || further.is_sight() && own.is_known;
-                vec![place(Some(own), shared, is_whole)]
+                vec![FurtherTarget::new(Some(own), shared, is_whole)]
             }
             On::NewSubject => {
                 let mut new = own;
@@ -267,14 +279,17 @@ impl Planner<'_> {
                     subject.status = SubjectStatus::default();
                 }
                 let is_whole = has_input && new.is_known;
-                vec![place(Some(new), shared, is_whole)]
+                vec![FurtherTarget::new(Some(new), shared, is_whole)]
             }
             On::Named(argument) | On::SubjectBehindNamed(argument) if names_none(argument) => Vec::new(),
             On::Named(argument) => {
                 let id = id_in(argument);
                 let given = id.map(|id| ("id".to_owned(), Value::from(id))).into_iter().collect();
                 let record = action.named_record().map(|kind| self.named(kind, id)).transpose()?;
-                vec![Place { is_certain: has_input, ..place(record, given, id.is_some()) }]
+                vec![FurtherTarget {
+                    is_certain: has_input,
+                    ..FurtherTarget::new(record, given, id.is_some())
+                }]
             }
             On::SubjectBehind => self.behind(&own)?,
             On::SubjectBehindNamed(argument) => {
@@ -294,11 +309,11 @@ impl Planner<'_> {
                     let is_whole = item.is_some()
                         && (!action.takes("workflow_ref")
                             || given.get("workflow_ref").is_some_and(Value::is_string));
-                    Ok(Place { item: Some(position), ..place(record, given, is_whole) })
+                    Ok(FurtherTarget { item: Some(position), ..FurtherTarget::new(record, given, is_whole) })
                 });
                 each.collect::<Result<_>>()?
             }
-            On::Other(_) => vec![place(None, held_call(resource, action), false)],
+            On::Other(_) => vec![FurtherTarget::new(None, held_call(resource, action), false)],
         })
     }
 
@@ -309,19 +324,16 @@ impl Planner<'_> {
         })
     }
 
-    fn behind(&self, record: &Found) -> Result<Vec<Place>> {
-        let place = |found: Found, is_certain| Place {
-            given: Object::new(),
-            is_whole: found.is_known,
-            record: Some(found),
-            is_certain,
-            item: None,
+    fn behind(&self, record: &Found) -> Result<Vec<FurtherTarget>> {
+        let target = |found: Found| {
+            let is_whole = found.is_known;
+            FurtherTarget::new(Some(found), Object::new(), is_whole)
         };
         Ok(match self.records.subjects_behind(&record.resource)? {
-            Some(subjects) => subjects.into_iter().map(|subject| place(subject, true)).collect(),
+            Some(subjects) => subjects.into_iter().map(target).collect(),
             None => {
                 let resource = sample::record(ResourceType::Subject, record.resource.facts.owner(), None)?;
-                vec![place(Found { resource, is_known: false }, false)]
+                vec![FurtherTarget { is_certain: false, ..target(Found { resource, is_known: false }) }]
             }
         })
     }

@@ -10,10 +10,10 @@ use crate::model::records::holder::Holder;
 impl WriteTx {
     pub fn block(&self, holder: &Holder, now: Time) -> Result<bool> {
         let sql = "INSERT INTO blocks (id, time) VALUES (?1, ?2) ON CONFLICT DO NOTHING";
-        Ok(self.execute(sql, params![holder.block_key(), now.millis()])? > 0)
+        Ok(self.count_changed(sql, params![holder.block_key(), now])? > 0)
     }
 
     pub fn unblock(&self, holder: &Holder) -> Result<bool> {
-        Ok(self.execute("DELETE FROM blocks WHERE id = ?1", params![holder.block_key()])? > 0)
+        Ok(self.count_changed("DELETE FROM blocks WHERE id = ?1", params![holder.block_key()])? > 0)
     }
 }

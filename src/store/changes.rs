@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::pool::{Connection, Lent};
+use super::pool::{Connection, PooledConnection};
 use super::transaction::ReadTx;
 use super::values::params;
 use super::{Store, postgres};
@@ -31,7 +31,7 @@ pub struct Changes(Source);
 
 enum Source {
     /// SQLite only counts the commits of other connections.
-    Counter { lent: Lent, version: Option<i64> },
+    Counter { lent: PooledConnection, version: Option<i64> },
     /// PostgreSQL says what has changed.
     Notifications { connection: postgres::Connection, keys: Arc<Mutex<HashSet<String>>> },
 }

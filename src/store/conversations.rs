@@ -11,13 +11,10 @@ use crate::model::records::conversation::{Conversation, ConversationKey};
 impl ReadTx {
     /// With the time of its last call.
     pub fn conversation(&self, key: &ConversationKey) -> Result<Option<(Conversation, Time)>> {
-        let mut found = None;
         let sql = "SELECT record, last_call FROM conversations WHERE owner = ?1 AND name = ?2";
-        self.each(sql, params![partition(key.owner.as_ref()), key.name.to_string()], |row| {
-            found = Some((decode(row.text(0)?)?, Time::from_millis(row.get(1)?)));
-            Ok(())
-        })?;
-        Ok(found)
+        self.row(sql, params![partition(key.owner.as_ref()), key.name.to_string()], |row| {
+            Ok((decode(row.text(0)?)?, row.get(1)?))
+        })
     }
 }
 
@@ -27,17 +24,12 @@ impl WriteTx {
     pub fn add_to_conversation(&self, key: &ConversationKey, more: Conversation, now: Time) -> Result<()> {
         let (mut conversation, last_call) = self.conversation(key)?.unwrap_or((Conversation::default(), now));
         conversation.add(more);
+        let (owner, name) = (partition(key.owner.as_ref()), key.name.to_string());
         self.execute(
             "INSERT INTO conversations (owner, name, last_call, record) VALUES (?1, ?2, ?3, ?4)
              ON CONFLICT (owner, name) DO UPDATE SET last_call = ?3, record = ?4",
-            params![
-                partition(key.owner.as_ref()),
-                key.name.to_string(),
-                last_call.max(now).millis(),
-                json::text(&conversation)?
-            ],
+            params![owner, name, last_call.max(now), json::text(&conversation)?],
         )
-        .map(drop)
     }
 
     /// Its own counters end with it.
@@ -45,15 +37,14 @@ impl WriteTx {
         let (owner, name) = (partition(key.owner.as_ref()), key.name.to_string());
         self.execute("DELETE FROM tallies WHERE owner = ?1 AND conversation = ?2", params![owner, name])?;
         self.execute("DELETE FROM conversations WHERE owner = ?1 AND name = ?2", params![owner, name])
-            .map(drop)
     }
 
     /// Gives how many it ended. It needs the project's lock.
     pub fn end_conversations_before(&self, time: Time) -> Result<usize> {
         self.execute(
             "DELETE FROM tallies WHERE (owner, conversation) IN (SELECT owner, name FROM conversations WHERE last_call < ?1)",
-            params![time.millis()],
+            params![time],
         )?;
-        self.execute("DELETE FROM conversations WHERE last_call < ?1", params![time.millis()])
+        self.count_changed("DELETE FROM conversations WHERE last_call < ?1", params![time])
     }
 }

@@ -2,12 +2,11 @@
 
 use super::Store;
 use super::transaction::{ReadTx, WriteTx};
-use super::values::{Row, damaged, params};
+use super::values::{Row, params};
 use crate::base::error::Result;
-use crate::model::records::Time;
 use crate::model::records::credential::{CredentialOwner, CredentialPlace, SealedCredential};
 
-const MOST_KEPT: usize = 65_536;
+const MOST_CACHED: usize = 65_536;
 const COLUMNS: &str = "key_id, sealed, time, owner, name";
 
 impl Store {
@@ -24,7 +23,7 @@ impl Store {
         let changes = self.cache.listen(server)?;
         let found = self.read()?.credential(place)?;
         let mut rows = self.cache.rows.lock();
-        if rows.changes == changes && rows.credentials.len() < MOST_KEPT {
+        if rows.changes == changes && rows.credentials.len() < MOST_CACHED {
             rows.credentials.extend(found.clone().map(|sealed| (place.id(), sealed)));
         }
         Ok(found)
@@ -33,10 +32,7 @@ impl Store {
 
 impl ReadTx {
     pub fn credential(&self, place: &CredentialPlace) -> Result<Option<SealedCredential>> {
-        let mut found = None;
-        let sql = "SELECT key_id, sealed, time FROM credentials WHERE id = ?1";
-        self.each(sql, params![place.id()], |row| sealed(row).map(|sealed| found = Some(sealed)))?;
-        Ok(found)
+        self.row("SELECT key_id, sealed, time FROM credentials WHERE id = ?1", params![place.id()], sealed)
     }
 
     /// One owner's, or everybody's.
@@ -46,12 +42,10 @@ impl ReadTx {
     ) -> Result<Vec<(CredentialPlace, SealedCredential)>> {
         let within = if owner.is_some() { "owner = ?1" } else { "?1 IS NULL" };
         let sql = format!("SELECT {COLUMNS} FROM credentials WHERE {within} ORDER BY owner, name");
-        let mut found = Vec::new();
-        self.each(&sql, params![owner.map(ToString::to_string)], |row| {
-            let place = CredentialPlace { owner: row.text(3)?.parse().map_err(damaged)?, name: row.get(4)? };
-            sealed(row).map(|sealed| found.push((place, sealed)))
-        })?;
-        Ok(found)
+        self.rows(&sql, params![owner.map(ToString::to_string)], |row| {
+            let place = CredentialPlace { owner: row.parse(3)?, name: row.get(4)? };
+            Ok((place, sealed(row)?))
+        })
     }
 
     /// The keys that stored credentials are encrypted under.
@@ -67,31 +61,20 @@ impl ReadTx {
 
 impl WriteTx {
     pub fn save_credential(&self, place: &CredentialPlace, sealed: &SealedCredential) -> Result<()> {
+        let SealedCredential { key_id, bytes, stored_at } = sealed;
         self.execute(
             "INSERT INTO credentials (id, owner, name, key_id, sealed, time) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
              ON CONFLICT (id) DO UPDATE SET key_id = ?4, sealed = ?5, time = ?6",
-            params![
-                place.id(),
-                place.owner.to_string(),
-                place.name,
-                sealed.key_id,
-                *sealed.bytes,
-                sealed.stored_at.millis()
-            ],
+            params![place.id(), place.owner.to_string(), place.name, key_id, **bytes, stored_at],
         )
-        .map(drop)
     }
 
     /// Says whether there was one.
     pub fn remove_credential(&self, place: &CredentialPlace) -> Result<bool> {
-        Ok(self.execute("DELETE FROM credentials WHERE id = ?1", params![place.id()])? > 0)
+        Ok(self.count_changed("DELETE FROM credentials WHERE id = ?1", params![place.id()])? > 0)
     }
 }
 
 fn sealed(row: Row<'_>) -> Result<SealedCredential> {
-    Ok(SealedCredential {
-        key_id: row.get(0)?,
-        bytes: row.get(1)?,
-        stored_at: Time::from_millis(row.get(2)?),
-    })
+    Ok(SealedCredential { key_id: row.get(0)?, bytes: row.get(1)?, stored_at: row.get(2)? })
 }

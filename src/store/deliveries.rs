@@ -16,18 +16,10 @@ pub struct Delivery {
 
 impl ReadTx {
     pub fn due_deliveries(&self, webhook: &str, most: u32) -> Result<Vec<Delivery>> {
-        let mut due = Vec::new();
         let sql = "SELECT id, time, attempts, body FROM deliveries WHERE webhook = ?1 AND due <= now_millis() ORDER BY due, id LIMIT ?2";
-        self.each(sql, params![webhook, most], |row| {
-            due.push(Delivery {
-                id: row.get(0)?,
-                time: Time::from_millis(row.get(1)?),
-                attempts: row.get(2)?,
-                body: row.get(3)?,
-            });
-            Ok(())
-        })?;
-        Ok(due)
+        self.rows(sql, params![webhook, most], |row| {
+            Ok(Delivery { id: row.get(0)?, time: row.get(1)?, attempts: row.get(2)?, body: row.get(3)? })
+        })
     }
 
     pub fn count_deliveries(&self) -> Result<u32> {
@@ -41,13 +33,12 @@ impl WriteTx {
             "INSERT INTO deliveries (id, owner, webhook, time, due, attempts, body) VALUES (?1, ?2, ?3, now_millis(), now_millis(), 0, ?4)",
             params![format!("msg_{}", uuid::Uuid::now_v7().simple()), partition(owner), webhook, body],
         )
-        .map(drop)
     }
 
     /// Counts an attempt, and keeps others off it for so long. False if another process was first.
     pub fn claim_delivery(&self, delivery: &Delivery, millis: i64) -> Result<bool> {
         let sql = "UPDATE deliveries SET attempts = attempts + 1, due = now_millis() + ?3 WHERE id = ?1 AND attempts = ?2";
-        Ok(self.execute(sql, params![delivery.id, delivery.attempts, millis])? > 0)
+        Ok(self.count_changed(sql, params![delivery.id, delivery.attempts, millis])? > 0)
     }
 
     pub fn put_off_delivery(&self, delivery: &Delivery, millis: i64) -> Result<()> {
@@ -55,10 +46,9 @@ impl WriteTx {
             "UPDATE deliveries SET due = now_millis() + ?2 WHERE id = ?1",
             params![delivery.id, millis],
         )
-        .map(drop)
     }
 
     pub fn remove_delivery(&self, delivery: &Delivery) -> Result<()> {
-        self.execute("DELETE FROM deliveries WHERE id = ?1", params![delivery.id]).map(drop)
+        self.execute("DELETE FROM deliveries WHERE id = ?1", params![delivery.id])
     }
 }

@@ -2,7 +2,7 @@
 
 use super::reach::partition;
 use super::transaction::{ReadTx, WriteTx};
-use super::values::{damaged, params};
+use super::values::params;
 use crate::base::error::Result;
 use crate::model::identity::Account;
 use crate::model::records::Time;
@@ -11,13 +11,8 @@ use crate::model::records::destination::AddressPattern;
 impl ReadTx {
     /// Each with the time that it was added.
     pub fn known_destinations(&self, owner: Option<&Account>) -> Result<Vec<(AddressPattern, Time)>> {
-        let mut found = Vec::new();
         let sql = "SELECT address, time FROM destinations WHERE owner = ?1 ORDER BY address";
-        self.each(sql, params![partition(owner)], |row| {
-            found.push((row.text(0)?.parse().map_err(damaged)?, Time::from_millis(row.get(1)?)));
-            Ok(())
-        })?;
-        Ok(found)
+        self.rows(sql, params![partition(owner)], |row| Ok((row.parse(0)?, row.get(1)?)))
     }
 }
 
@@ -29,13 +24,13 @@ impl WriteTx {
         now: Time,
     ) -> Result<()> {
         let sql = "INSERT INTO destinations (owner, address, time, id) VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
-        self.execute(sql, params![partition(owner), **address, now.millis(), id(address)]).map(drop)
+        self.execute(sql, params![partition(owner), **address, now, id(address)])
     }
 
     /// Says whether it was there.
     pub fn remove_destination(&self, owner: Option<&Account>, address: &AddressPattern) -> Result<bool> {
         let sql = "DELETE FROM destinations WHERE owner = ?1 AND id = ?2";
-        Ok(self.execute(sql, params![partition(owner), id(address)])? > 0)
+        Ok(self.count_changed(sql, params![partition(owner), id(address)])? > 0)
     }
 }
 

@@ -25,7 +25,7 @@ impl WriteTx {
     /// A new entry goes last; one that is there keeps its place.
     pub fn save_queue_entry(&self, entry: &QueueEntry) -> Result<()> {
         let sql = "INSERT INTO queue (subject_id, record) VALUES (?1, ?2) ON CONFLICT (subject_id) DO UPDATE SET record = ?2";
-        self.execute(sql, params![*entry.subject_id, json::text(entry)?]).map(drop)
+        self.execute(sql, params![*entry.subject_id, json::text(entry)?])
     }
 
     pub fn move_to_front(&self, entry: &QueueEntry) -> Result<()> {
@@ -33,7 +33,6 @@ impl WriteTx {
             "UPDATE queue SET position = (SELECT min(position) - 1 FROM queue) WHERE subject_id = ?1",
             params![*entry.subject_id],
         )
-        .map(drop)
     }
 
     pub fn drop_queue_entry(&self, entry: &QueueEntry) -> Result<()> {

@@ -34,6 +34,5 @@ impl WriteTx {
             "INSERT INTO grants (id, owner, record) VALUES (?1, ?2, ?3) ON CONFLICT (id) DO UPDATE SET record = ?3",
             params![*grant.id, grant.owner.key(), json::text(grant)?],
         )
-        .map(drop)
     }
 }

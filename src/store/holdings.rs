@@ -4,7 +4,7 @@ use rusqlite::types::ValueRef;
 use serde_json::Value;
 
 use super::transaction::{ReadTx, WriteTx};
-use super::values::{Param, damaged, params};
+use super::values::{Param, Row, damaged, params};
 use crate::base::error::Result;
 use crate::base::json::Object;
 use crate::model::identity::Account;
@@ -93,31 +93,27 @@ impl ReadTx {
     ) -> Result<()> {
         let keys = Keys::of(holder);
         for (table, condition, columns) in HELD {
-            self.each_while(
-                &format!("SELECT {columns} {}", rows(table, condition)),
-                &keys.params(),
-                |row| {
-                    let cell = |(position, name): (usize, &str)| {
-                        let value: Value = match row.value(position)? {
-                            ValueRef::Null => Value::Null,
-                            ValueRef::Integer(number) => number.into(),
-                            ValueRef::Real(number) => number.into(),
-                            ValueRef::Text(text) if JSON.contains(&name) => {
-                                serde_json::from_slice(text).map_err(damaged)?
-                            }
-                            ValueRef::Text(text) | ValueRef::Blob(text) => {
-                                String::from_utf8_lossy(text).into()
-                            }
-                        };
-                        Ok((name.to_owned(), value))
-                    };
-                    visit(table, columns.split(", ").enumerate().map(cell).collect::<Result<_>>()?)
-                        .map(|()| true)
-                },
-            )?;
+            let sql = format!("SELECT {columns} {}", rows(table, condition));
+            self.each_while(&sql, &keys.params(), |row| {
+                visit(table, as_object(row, columns)?).map(|()| true)
+            })?;
         }
         Ok(())
     }
+}
+
+fn as_object(row: Row<'_>, columns: &str) -> Result<Object> {
+    let cell = |(position, name): (usize, &str)| {
+        let value: Value = match row.value(position)? {
+            ValueRef::Null => Value::Null,
+            ValueRef::Integer(number) => number.into(),
+            ValueRef::Real(number) => number.into(),
+            ValueRef::Text(text) if JSON.contains(&name) => serde_json::from_slice(text).map_err(damaged)?,
+            ValueRef::Text(text) | ValueRef::Blob(text) => String::from_utf8_lossy(text).into(),
+        };
+        Ok((name.to_owned(), value))
+    };
+    columns.split(", ").enumerate().map(cell).collect()
 }
 
 impl WriteTx {
@@ -126,7 +122,7 @@ impl WriteTx {
         let keys = Keys::of(holder);
         HELD.iter()
             .map(|(table, condition, _)| {
-                self.execute(&format!("DELETE {}", rows(table, condition)), &keys.params())
+                self.count_changed(&format!("DELETE {}", rows(table, condition)), &keys.params())
             })
             .sum()
     }

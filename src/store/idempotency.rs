@@ -41,6 +41,5 @@ impl WriteTx {
              ON CONFLICT DO NOTHING",
             params![partition(asked.owner), **asked.key, asked.item, asked.fingerprint, json::text(result)?],
         )
-        .map(drop)
     }
 }

@@ -58,7 +58,7 @@ impl ReadTx {
                 (format!("SELECT record FROM interactions WHERE id IN ({ids}) ORDER BY id {order}"), None)
             }
         };
-        self.each_while(&sql, params![key, after, now.millis()], |row| {
+        self.each_while(&sql, params![key, after, now], |row| {
             visit(decode::<Interaction>(row.text(0)?)?.at(now))
         })
     }
@@ -119,7 +119,7 @@ impl WriteTx {
             _ => None,
         };
         let sql = "UPDATE interactions SET call = ?2, held_tool = ?3 WHERE id = ?1";
-        Ok(self.execute(sql, params![*interaction.id, call, held_tool])? > 0)
+        Ok(self.count_changed(sql, params![*interaction.id, call, held_tool])? > 0)
     }
 
     /// An approval can be used only while it is tied to its call, so this succeeds only once.

@@ -51,10 +51,9 @@ impl WriteTx {
             &format!("DELETE FROM journals WHERE name = ?1 AND rowid <= ({last_too_many})"),
             params![name, size],
         )
-        .map(drop)
     }
 
     pub fn clear(&self, journal: Journal<'_>) -> Result<usize> {
-        self.execute("DELETE FROM journals WHERE name = ?1", params![journal.name_and_size().0])
+        self.count_changed("DELETE FROM journals WHERE name = ?1", params![journal.name_and_size().0])
     }
 }

@@ -41,7 +41,7 @@ impl WriteTx {
 
     /// The heartbeat. A lease that ran out is renewed too, unless somebody has taken it over.
     pub fn renew(&self, lease: &Lease) -> Result<bool> {
-        Ok(self.execute(
+        Ok(self.count_changed(
             "UPDATE leases SET until = now_millis() + ?3 WHERE name = ?1 AND token = ?2",
             params![lease.name, lease.token, TERM_MILLIS],
         )? > 0)
@@ -49,10 +49,9 @@ impl WriteTx {
 
     pub fn release(&self, lease: &Lease) -> Result<()> {
         self.execute("DELETE FROM leases WHERE name = ?1 AND token = ?2", params![lease.name, lease.token])
-            .map(drop)
     }
 
     pub fn revoke_lease(&self, name: &str) -> Result<()> {
-        self.execute("DELETE FROM leases WHERE name = ?1", params![name]).map(drop)
+        self.execute("DELETE FROM leases WHERE name = ?1", params![name])
     }
 }

@@ -7,7 +7,7 @@ use crate::base::json;
 use crate::model::records::Time;
 use crate::model::records::log::{LogLevel, LogRecord, LogSource};
 
-const KEPT: i64 = 10_000;
+const MOST_RECORDS: i64 = 10_000;
 
 impl ReadTx {
     /// The last `limit` records that are wanted, oldest first.
@@ -31,9 +31,11 @@ impl WriteTx {
         let record = LogRecord { time: Time::now(), level, source, message: message.to_string() };
         self.execute(
             "INSERT INTO logs (time, record) VALUES (?1, ?2)",
-            params![record.time.millis(), json::text(&record)?],
+            params![record.time, json::text(&record)?],
         )?;
-        self.execute("DELETE FROM logs WHERE rowid <= (SELECT max(rowid) FROM logs) - ?1", params![KEPT])
-            .map(drop)
+        self.execute(
+            "DELETE FROM logs WHERE rowid <= (SELECT max(rowid) FROM logs) - ?1",
+            params![MOST_RECORDS],
+        )
     }
 }

@@ -8,9 +8,9 @@ use crate::model::config::Project;
 
 const FILE: &str = "on-postgresql";
 
-pub struct Marker(PathBuf);
+pub struct PostgresMarker(PathBuf);
 
-impl Marker {
+impl PostgresMarker {
     pub fn of(project: &Project) -> Self {
         Self(project.path(Project::STATE).join(FILE))
     }

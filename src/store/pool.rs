@@ -38,7 +38,7 @@ pub enum Connection {
 }
 
 /// A connection on loan. Dropping it rolls back whatever was not committed.
-pub struct Lent {
+pub struct PooledConnection {
     connection: Option<Connection>,
     pub pool: Arc<Pool>,
 }
@@ -69,7 +69,7 @@ impl Pool {
         (connections.lent, connections.idle.len())
     }
 
-    pub fn lend(self: &Arc<Self>) -> Result<Lent> {
+    pub fn lend(self: &Arc<Self>) -> Result<PooledConnection> {
         let mut connections = self.connections.lock();
         let is_full = |connections: &mut Connections| connections.lent >= MOST_TO_POSTGRES;
         if self.postgres().is_some()
@@ -80,7 +80,7 @@ impl Pool {
         connections.lent += 1;
         let idle = std::iter::from_fn(|| connections.idle.pop()).find(|idle| self.can_use(idle));
         drop(connections);
-        let mut lent = Lent { connection: idle, pool: Arc::clone(self) };
+        let mut lent = PooledConnection { connection: idle, pool: Arc::clone(self) };
         if lent.connection.is_none() {
             lent.connection = Some(self.open()?);
         }
@@ -102,7 +102,7 @@ impl Pool {
     }
 }
 
-impl Lent {
+impl PooledConnection {
     pub fn get_mut(&mut self) -> Result<&mut Connection> {
         self.connection.as_mut().ok_or_else(returned)
     }
@@ -112,7 +112,7 @@ impl Lent {
     }
 }
 
-impl Drop for Lent {
+impl Drop for PooledConnection {
     fn drop(&mut self) {
         let mut reusable = self.connection.take().filter(|connection| match connection {
             Connection::Sqlite(sqlite) => sqlite.roll_back().is_ok(),

@@ -1,11 +1,8 @@
 //! The rule sets that have decided calls, and when each was in force.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
 use rusqlite::types::Value;
 
+use super::audit_row::DecidedBy;
 use super::pool::Connection;
 use super::postgres::AdvisoryLock;
 use super::transaction::{ReadTx, WriteTx, decode};
@@ -17,48 +14,20 @@ use crate::model::records::Time;
 use crate::model::records::chain::Note;
 use crate::model::records::rule_set::{LiveRules, RulePeriod, RuleScope, RuleSet};
 
-/// While a rollout lasts, replicas decide by different rules. Each notes its own again only this often.
-const BETWEEN_NOTES: Duration = Duration::from_secs(10);
-
-pub struct DecidedBy {
-    pub rules: Arc<dyn LiveRules>,
-    pub scope: RuleScope,
-    pub at: Time,
-}
-
-/// The rules that this replica last noted as having come into force, and when.
-#[derive(Default)]
-pub struct RecentlyKept(Mutex<Option<(Arc<dyn LiveRules>, Instant)>>);
-
-impl RecentlyKept {
-    pub fn note(&self, by: &DecidedBy) {
-        *self.0.lock() = Some((Arc::clone(&by.rules), Instant::now()));
-    }
-
-    pub fn includes(&self, by: &DecidedBy) -> bool {
-        let kept = self.0.lock();
-        kept.as_ref()
-            .is_some_and(|(rules, when)| Arc::ptr_eq(rules, &by.rules) && when.elapsed() < BETWEEN_NOTES)
-    }
-}
-
 impl ReadTx {
     /// Oldest first.
     pub fn rule_periods(&self, scope: RuleScope) -> Result<Vec<RulePeriod>> {
-        let mut periods = Vec::new();
         let sql = "SELECT since, hash FROM rule_periods WHERE scope = ?1 ORDER BY since, position";
-        self.each(sql, params![scope.as_str()], |row| {
-            periods.push(RulePeriod { scope, since: Time::from_millis(row.get(0)?), hash: row.get(1)? });
-            Ok(())
-        })?;
-        Ok(periods)
+        self.rows(sql, params![scope.as_str()], |row| {
+            Ok(RulePeriod { scope, since: row.get(0)?, hash: row.get(1)? })
+        })
     }
 
     /// The hash of the rule set that was in force then.
     pub fn rule_set_hash_at(&self, scope: RuleScope, time: Time) -> Result<Option<String>> {
         self.scalar(
             "SELECT hash FROM rule_periods WHERE scope = ?1 AND since <= ?2 ORDER BY since DESC, position DESC LIMIT 1",
-            params![scope.as_str(), time.millis()],
+            params![scope.as_str(), time],
         )
     }
 
@@ -82,7 +51,7 @@ impl ReadTx {
     pub(super) fn has_rule_period(&self, position: i64, period: &RulePeriod) -> Result<bool> {
         let sql =
             "SELECT 1 FROM rule_periods WHERE position = ?1 AND scope = ?2 AND since = ?3 AND hash = ?4";
-        self.exists(sql, params![position, period.scope.as_str(), period.since.millis(), period.hash])
+        self.exists(sql, params![position, period.scope.as_str(), period.since, period.hash])
     }
 
     pub(super) fn count_rule_periods(&self) -> Result<i64> {
@@ -135,7 +104,7 @@ impl WriteTx {
         self.execute(
             "INSERT INTO rule_periods (position, scope, since, hash) VALUES (?1, ?2, ?3, ?4)
              ON CONFLICT (position) DO UPDATE SET scope = ?2, since = ?3, hash = ?4",
-            params![position, scope.as_str(), at.millis(), hash],
+            params![position, scope.as_str(), at, hash],
         )?;
         Ok(false)
     }

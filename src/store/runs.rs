@@ -5,9 +5,8 @@ use super::values::params;
 use crate::base::error::Result;
 use crate::base::json;
 use crate::model::identity::WorkflowId;
-use crate::model::records::RunId;
-use crate::model::records::Time;
 use crate::model::records::run::{Checkpoint, Event, EventKind, PhaseOutput};
+use crate::model::records::{RunId, Time};
 
 impl ReadTx {
     pub fn checkpoint(&self, run: &RunId) -> Result<Option<Checkpoint>> {
@@ -54,7 +53,7 @@ impl ReadTx {
 
     pub fn spent_since(&self, since: Time) -> Result<f64> {
         Ok(self
-            .scalar("SELECT coalesce(sum(usd), 0.0) FROM spend WHERE time >= ?1", params![since.millis()])?
+            .scalar("SELECT coalesce(sum(usd), 0.0) FROM spend WHERE time >= ?1", params![since])?
             .unwrap_or_default())
     }
 }
@@ -64,7 +63,7 @@ impl WriteTx {
         if let Some(usd) = output.and_then(|output| output.cost_usd) {
             self.execute(
                 "INSERT INTO spend (time, run_id, usd) VALUES (?1, ?2, ?3)",
-                params![Time::now().millis(), *checkpoint.run_id, usd],
+                params![Time::now(), *checkpoint.run_id, usd],
             )?;
         }
         self.execute(
@@ -77,7 +76,6 @@ impl WriteTx {
                 output.map(json::text).transpose()?
             ],
         )
-        .map(drop)
     }
 
     pub fn add_event(&self, run: &RunId, kind: EventKind, text: String) -> Result<()> {
@@ -90,6 +88,5 @@ impl WriteTx {
             "INSERT INTO events (run_id, seq, record) VALUES (?1, ?2, ?3)",
             params![**run, event.seq, json::text(&event)?],
         )
-        .map(drop)
     }
 }

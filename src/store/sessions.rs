@@ -36,17 +36,10 @@ impl ReadTx {
     }
 
     pub fn session_signals(&self, after: i64) -> Result<Vec<SessionSignal>> {
-        let mut signals = Vec::new();
         let sql = "SELECT session, request, number FROM session_signals WHERE number > ?1 ORDER BY number";
-        self.each(sql, params![after], |row| {
-            signals.push(SessionSignal {
-                session: row.text(0)?.parse()?,
-                request: row.get(1)?,
-                number: row.get(2)?,
-            });
-            Ok(())
-        })?;
-        Ok(signals)
+        self.rows(sql, params![after], |row| {
+            Ok(SessionSignal { session: row.text(0)?.parse()?, request: row.get(1)?, number: row.get(2)? })
+        })
     }
 }
 
@@ -55,18 +48,18 @@ impl WriteTx {
     pub fn open_session(&self, key: &SessionKey, owner: &Account, lifetime: Duration) -> Result<()> {
         self.execute("DELETE FROM sessions WHERE until < now_millis()", &[])?;
         let sql = "INSERT INTO sessions (id, owner, until) VALUES (?1, ?2, now_millis() + ?3)";
-        self.execute(sql, params![**key, owner.key(), millis(lifetime)]).map(drop)
+        self.execute(sql, params![**key, owner.key(), millis(lifetime)])
     }
 
     /// Says whether there is such a session.
     pub fn extend_session(&self, key: &SessionKey, lifetime: Duration) -> Result<bool> {
         let sql = "UPDATE sessions SET until = now_millis() + ?2 WHERE id = ?1 AND until >= now_millis()";
-        Ok(self.execute(sql, params![**key, millis(lifetime)])? > 0)
+        Ok(self.count_changed(sql, params![**key, millis(lifetime)])? > 0)
     }
 
     /// A server that has the session in use goes on with it until its next renewal.
     pub fn forget_session(&self, key: &SessionKey) -> Result<()> {
-        self.execute("DELETE FROM sessions WHERE id = ?1", params![**key]).map(drop)
+        self.execute("DELETE FROM sessions WHERE id = ?1", params![**key])
     }
 
     pub fn end_session(&self, key: &SessionKey) -> Result<()> {
@@ -82,7 +75,7 @@ impl WriteTx {
             params![**key, request],
         )?;
         let sql = "DELETE FROM session_signals WHERE time < now_millis() - ?1";
-        self.execute(sql, params![SIGNAL_KEPT_MILLIS]).map(drop)
+        self.execute(sql, params![SIGNAL_KEPT_MILLIS])
     }
 }
 

@@ -24,11 +24,10 @@ impl WriteTx {
             "INSERT INTO sign_ins (id, owner, until, record) VALUES (?1, ?2, now_millis() + ?3, ?4)",
             params![id(cookie), partition(caller.account().as_ref()), millis, json::text(caller)?],
         )
-        .map(drop)
     }
 
     pub fn sign_out(&self, cookie: &Secret) -> Result<()> {
-        self.execute("DELETE FROM sign_ins WHERE id = ?1", params![id(cookie)]).map(drop)
+        self.execute("DELETE FROM sign_ins WHERE id = ?1", params![id(cookie)])
     }
 }
 

@@ -1,15 +1,16 @@
 //! Subjects. Every query is within one partition.
 
+use rusqlite::types::ValueRef;
 use serde::Deserialize;
 
 use super::reach::partition;
 use super::transaction::{ReadTx, WriteTx, decode};
-use super::values::{damaged, params};
+use super::values::params;
 use crate::base::error::{Error, Result};
 use crate::base::json;
 use crate::base::newtypes::ClosedSet;
 use crate::model::identity::Account;
-use crate::model::records::subject::{Kind, Labels, Subject, SubjectFacts, SubjectId, SubjectStatus};
+use crate::model::records::subject::{Kind, Subject, SubjectFacts, SubjectId, SubjectStatus};
 
 #[derive(Debug, Clone, Copy)]
 pub struct SubjectFilter<'a> {
@@ -70,14 +71,8 @@ impl ReadTx {
                 let facts = SubjectFacts {
                     owner: owner.cloned(),
                     kind: filter.kind.clone(),
-                    status: row.text(1)?.parse().map_err(damaged)?,
-                    priority: row
-                        .value(2)?
-                        .as_str_or_null()
-                        .map_err(damaged)?
-                        .map(str::parse)
-                        .transpose()
-                        .map_err(damaged)?,
+                    status: row.parse(1)?,
+                    priority: (row.value(2)? != ValueRef::Null).then(|| row.parse(2)).transpose()?,
                     labels: decode(row.text(3)?)?,
                 };
                 visit(row.get(0)?, facts).map(|()| true)
@@ -96,13 +91,7 @@ impl ReadTx {
             "SELECT facts FROM last_seen_subjects WHERE owner = ?1 AND id = ?2",
             params![partition(owner), **id],
         )?;
-        Ok(last_seen.unwrap_or_else(|| SubjectFacts {
-            owner: owner.cloned(),
-            kind,
-            status: SubjectStatus::default(),
-            priority: None,
-            labels: Labels::default(),
-        }))
+        Ok(last_seen.unwrap_or_else(|| SubjectFacts::plain(owner.cloned(), kind)))
     }
 
     /// The id that the next new subject will have. A deleted subject's is not given out again.
@@ -136,7 +125,6 @@ impl WriteTx {
              ON CONFLICT (owner, kind, number) DO UPDATE SET status = ?4, priority = ?5, labels = ?6, record = ?7",
             params![owner, kind, number, status, priority, json::text(&subject.labels)?, json::text(subject)?],
         )
-        .map(drop)
     }
 
     /// For a subject that this store does not keep, or is about not to.
@@ -146,7 +134,6 @@ impl WriteTx {
              ON CONFLICT (owner, id) DO UPDATE SET facts = ?3",
             params![partition(facts.owner.as_ref()), **id, json::text(facts)?],
         )
-        .map(drop)
     }
 
     pub fn delete_subject(&self, subject: &Subject) -> Result<()> {
@@ -156,7 +143,6 @@ impl WriteTx {
             "DELETE FROM subjects WHERE owner = ?1 AND kind = ?2 AND number = ?3",
             params![owner, kind, number],
         )
-        .map(drop)
     }
 }
 

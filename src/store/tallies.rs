@@ -14,14 +14,9 @@ impl ReadTx {
     /// window that another has begun.
     pub fn tally(&self, spender: &Spender, counter: &CounterName, now: Time) -> Result<Option<Tally>> {
         let (owner, conversation) = columns(spender);
-        let mut found = None;
         let sql = format!("SELECT total, until FROM tallies WHERE {ITS_ROW}");
-        self.each(&sql, params![owner, conversation, **counter], |row| {
-            found = Some(Tally {
-                total: Amount(row.get(0)?),
-                until: row.get::<Option<i64>>(1)?.map(Time::from_millis),
-            });
-            Ok(())
+        let found = self.row(&sql, params![owner, conversation, **counter], |row| {
+            Ok(Tally { total: Amount(row.get(0)?), until: row.get(1)? })
         })?;
         Ok(found.filter(|tally| tally.until.is_none_or(|until| now < until)))
     }
@@ -34,13 +29,12 @@ impl WriteTx {
         self.execute(
             "INSERT INTO tallies (owner, conversation, counter, total, until) VALUES (?1, ?2, ?3, ?4, ?5)
              ON CONFLICT (owner, conversation, counter) DO UPDATE SET total = ?4, until = ?5",
-            params![owner, conversation, **counter, tally.total.0, tally.until.map(Time::millis)],
+            params![owner, conversation, **counter, tally.total.0, tally.until],
         )
-        .map(drop)
     }
 
     pub fn remove_ended_tallies(&self, now: Time) -> Result<usize> {
-        self.execute("DELETE FROM tallies WHERE until <= ?1", params![now.millis()])
+        self.count_changed("DELETE FROM tallies WHERE until <= ?1", params![now])
     }
 }
 

@@ -6,16 +6,17 @@
 use std::cell::RefCell;
 use std::ops::Deref;
 
+use rusqlite::types::FromSql;
 use serde::de::DeserializeOwned;
 
-use super::audit::AuditRow;
-use super::pool::{Connection, Lent, Pool};
+use super::audit_row::AuditRow;
+use super::pool::{Connection, Pool, PooledConnection};
 use super::values::{Param, Row, damaged};
 use crate::base::error::{Error, Result};
 use crate::system::turns::Turn;
 
 /// One snapshot of the store.
-pub struct ReadTx(Lent);
+pub struct ReadTx(PooledConnection);
 
 /// Holds its lock. Dropping it without [`Self::commit`] rolls back.
 pub struct WriteTx {
@@ -27,7 +28,7 @@ pub struct WriteTx {
 }
 
 impl ReadTx {
-    pub(super) fn begin(lent: Lent) -> Result<Self> {
+    pub(super) fn begin(lent: PooledConnection) -> Result<Self> {
         match lent.get()? {
             Connection::Sqlite(sqlite) => sqlite.begin_read()?,
             Connection::Postgres(postgres) => postgres.begin_read(),
@@ -47,15 +48,32 @@ impl ReadTx {
         if matches!(self.connection(), Ok(Connection::Postgres(_))) { postgres } else { sqlite }
     }
 
-    /// The first column of a statement that gives one row at most.
-    pub(super) fn scalar<T: rusqlite::types::FromSql>(
+    /// For a statement that gives one row at most.
+    pub(super) fn row<T>(
         &self,
         sql: &str,
         params: &[Param<'_>],
+        read: impl Fn(Row<'_>) -> Result<T>,
     ) -> Result<Option<T>> {
         let mut found = None;
-        self.each(sql, params, |row| row.get(0).map(|value| found = Some(value)))?;
+        self.each(sql, params, |row| read(row).map(|value| found = Some(value)))?;
         Ok(found)
+    }
+
+    pub(super) fn rows<T>(
+        &self,
+        sql: &str,
+        params: &[Param<'_>],
+        read: impl Fn(Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut found = Vec::new();
+        self.each(sql, params, |row| read(row).map(|value| found.push(value)))?;
+        Ok(found)
+    }
+
+    /// The first column of a statement that gives one row at most.
+    pub(super) fn scalar<T: FromSql>(&self, sql: &str, params: &[Param<'_>]) -> Result<Option<T>> {
+        self.row(sql, params, |row| row.get(0))
     }
 
     pub(super) fn exists(&self, sql: &str, params: &[Param<'_>]) -> Result<bool> {
@@ -64,13 +82,11 @@ impl ReadTx {
 
     /// As [`Self::scalar`], for a column that holds a record.
     pub(super) fn record<T: DeserializeOwned>(&self, sql: &str, params: &[Param<'_>]) -> Result<Option<T>> {
-        Ok(self.records(sql, params)?.pop())
+        self.row(sql, params, |row| decode(row.text(0)?))
     }
 
     pub(super) fn records<T: DeserializeOwned>(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<T>> {
-        let mut records = Vec::new();
-        self.each(sql, params, |row| decode(row.text(0)?).map(|record| records.push(record)))?;
-        Ok(records)
+        self.rows(sql, params, |row| decode(row.text(0)?))
     }
 
     /// For a result that fits in memory.
@@ -117,7 +133,7 @@ impl ReadTx {
 
 impl WriteTx {
     /// The connection has begun a transaction, and holds its lock.
-    pub(super) fn begun(lent: Lent, turn: Option<Turn>) -> Self {
+    pub(super) fn begun(lent: PooledConnection, turn: Option<Turn>) -> Self {
         Self { read: ReadTx(lent), further_records: RefCell::default(), _turn: turn }
     }
 
@@ -128,8 +144,12 @@ impl WriteTx {
         }
     }
 
-    /// Gives the number of rows changed.
-    pub(super) fn execute(&self, sql: &str, params: &[Param<'_>]) -> Result<usize> {
+    pub(super) fn execute(&self, sql: &str, params: &[Param<'_>]) -> Result<()> {
+        self.count_changed(sql, params).map(drop)
+    }
+
+    /// As [`Self::execute`], and gives the number of rows changed.
+    pub(super) fn count_changed(&self, sql: &str, params: &[Param<'_>]) -> Result<usize> {
         match self.connection()? {
             Connection::Sqlite(sqlite) => sqlite.count(sql, params),
             Connection::Postgres(postgres) => postgres.count(sql, params),
@@ -139,7 +159,7 @@ impl WriteTx {
     /// For a change that may be made only once. The lock should already see to that; this is the
     /// second wall.
     pub(super) fn execute_once(&self, what: &str, sql: &str, params: &[Param<'_>]) -> Result<()> {
-        match self.execute(sql, params)? {
+        match self.count_changed(sql, params)? {
             1 => Ok(()),
             _ => Err(Error::conflict(format!("another call has just {what}")).fatal()),
         }

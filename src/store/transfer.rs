@@ -2,7 +2,7 @@
 
 use rusqlite::types::ValueRef;
 
-use super::marker::Marker;
+use super::marker::PostgresMarker;
 use super::postgres::{self, AdvisoryLock, DatabaseUrl};
 use super::values::{ColumnType, Param, Row, params};
 use super::{Lock, Store, WriteTx};
@@ -29,17 +29,16 @@ impl Store {
         let target = server.connect()?;
         self.seal_audit()?;
         let source = self.write(Lock::Project)?;
-        let mut tables = Vec::new();
         let sql =
             "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY name";
-        source.each(sql, &[], |row| row.get::<String>(0).map(|table| tables.push(table)))?;
+        let tables = source.rows(sql, &[], |row| row.get::<String>(0))?;
 
         target.begin_write(&[AdvisoryLock::FORMAT])?;
         target.run(&format!("LOCK TABLE {}", tables.join(", ")))?;
         let copy = |table: String| copy_table(&source, &target, &table).map(|rows| (table, rows));
         let copied = tables.into_iter().map(copy).collect::<Result<_>>()?;
         target.commit()?;
-        Marker::set(&self.pool.project)?;
+        PostgresMarker::set(&self.pool.project)?;
         self.pool.move_to(server);
         Ok(copied)
     }

@@ -1,12 +1,14 @@
 //! A statement's parameters and a result's rows, the same for both databases.
 
 use std::error::Error as StdError;
+use std::str::FromStr;
 
 use bytes::BytesMut;
-use rusqlite::types::{Assign, ValueRef};
+use rusqlite::types::{Assign, FromSqlResult, ValueRef};
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use crate::base::error::{Error, Result};
+use crate::model::records::Time;
 
 type Failure = Box<dyn StdError + Sync + Send>;
 
@@ -71,6 +73,7 @@ macro_rules! stored {
 stored! {
     i64: Integer, |number| *number;
     u32: Integer, |number| (*number).into();
+    Time: Integer, |time| time.millis();
     f64: Real, |number| *number;
     str: Text, |text| text.as_bytes();
     String: Text, |text| text.as_bytes();
@@ -91,6 +94,12 @@ impl<T: Stored> Stored for Option<T> {
 
     fn stored(&self) -> ValueRef<'_> {
         self.as_ref().map_or(ValueRef::Null, T::stored)
+    }
+}
+
+impl rusqlite::types::FromSql for Time {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        value.as_i64().map(Self::from_millis)
     }
 }
 
@@ -165,6 +174,10 @@ impl<'a> Row<'a> {
 
     pub fn text(self, column: usize) -> Result<&'a str> {
         std::str::from_utf8(self.value(column)?.as_bytes().map_err(damaged)?).map_err(damaged)
+    }
+
+    pub fn parse<T: FromStr<Err = Error>>(self, column: usize) -> Result<T> {
+        self.text(column)?.parse().map_err(damaged)
     }
 
     /// A column's bytes, whatever was done to them.

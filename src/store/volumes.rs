@@ -37,7 +37,7 @@ impl Store {
             self.change(Lock::Rows, |transaction| {
                 let (project, id) = (&self.pool.project, uuid::Uuid::now_v7().to_string());
                 let claim = "INSERT INTO volumes (folder, id) VALUES (?1, ?2) ON CONFLICT DO NOTHING";
-                if transaction.execute(claim, params![volume.folder(), id])? == 0 {
+                if transaction.count_changed(claim, params![volume.folder(), id])? == 0 {
                     return Ok(());
                 }
                 project.state_folder("")?;

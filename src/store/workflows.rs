@@ -36,16 +36,13 @@ impl ReadTx {
         let sql = format!(
             "SELECT record, coalesce(until, 0) > now_millis() FROM workflows LEFT JOIN leases ON name = id WHERE {condition} ORDER BY workflows.rowid"
         );
-        let mut workflows = Vec::new();
-        self.each(&sql, params, |row| {
+        self.rows(&sql, params, |row| {
             let mut workflow: Workflow = decode(row.text(0)?)?;
             if workflow.status.is_active() && !row.get::<bool>(1)? {
                 workflow.paused(Pause::RunnerDied);
             }
-            workflows.push(workflow);
-            Ok(())
-        })?;
-        Ok(workflows)
+            Ok(workflow)
+        })
     }
 }
 
@@ -60,7 +57,6 @@ impl WriteTx {
             "INSERT INTO workflows (id, owner, record) VALUES (?1, ?2, ?3)",
             params![*workflow.id, owner, json::text(workflow)?],
         )
-        .map(drop)
     }
 
     pub fn save_workflow(&self, workflow: &Workflow) -> Result<()> {
@@ -68,7 +64,6 @@ impl WriteTx {
             "UPDATE workflows SET record = ?2 WHERE id = ?1",
             params![*workflow.id, json::text(workflow)?],
         )
-        .map(drop)
     }
 
     pub fn add_decision(&self, id: &WorkflowId, decision: &WorkflowDecision) -> Result<()> {
@@ -76,6 +71,5 @@ impl WriteTx {
             "INSERT INTO decisions (workflow_id, record) VALUES (?1, ?2)",
             params![**id, json::text(decision)?],
         )
-        .map(drop)
     }
 }

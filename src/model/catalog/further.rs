@@ -188,11 +188,6 @@ impl Action {
         further.is_sight() && self.resources.iter().any(|record| read_action(*record).is_some())
     }
 
-    /// What its operation declares. That leaves out the checks of [`Self::sight`].
-    pub fn declared_further(&self) -> &'static [Further] {
-        self.declaration.map_or(&[], |declaration| declaration.further)
-    }
-
     /// The checks that the action's own record is visible, which the gate makes for every operation.
     pub fn sight(&self) -> impl Iterator<Item = Further> + use<> {
         let record = self.named_record();
@@ -203,7 +198,8 @@ impl Action {
 
     /// Every further action of a call.
     pub fn further(&self) -> impl Iterator<Item = Further> + use<> {
-        self.sight().chain(self.declared_further().iter().copied())
+        let declared = self.declaration.map_or(&[][..], |declaration| declaration.further);
+        self.sight().chain(declared.iter().copied())
     }
 }
 

@@ -69,7 +69,7 @@ pub struct PromptArgument {
 }
 
 /// All that a server says of a tool and that a model or a policy could act on.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Definition<Schema = Object> {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -150,15 +150,8 @@ impl Definition<Unparsed> {
     }
 
     pub fn bare(description: Option<&str>, input_schema: &Value) -> Result<Self> {
-        Ok(Self {
-            title: None,
-            description: description.map(str::to_owned),
-            input_schema: to_raw_value(input_schema).map_err(Error::internal)?,
-            output_schema: None,
-            annotations: None,
-            icons: None,
-            meta: None,
-        })
+        let input_schema = to_raw_value(input_schema).map_err(Error::internal)?;
+        Ok(Self { description: description.map(str::to_owned), input_schema, ..Self::default() })
     }
 }
 

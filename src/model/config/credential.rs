@@ -93,35 +93,24 @@ impl TryFrom<CredentialEntry> for CredentialSource {
         let kind = entry.kind;
         let needs = |what: &str| Error::invalid(format!("a credential of the kind `{kind}` needs {what}"));
         let token = |entry: CredentialEntry| {
-            let CredentialEntry {
-                issuer,
-                token_url,
-                authorize_url,
-                client_id,
-                client_secret,
-                audience,
-                resource,
-                scopes,
-                ..
-            } = entry;
-            if kind != CredentialKind::Oauth && audience.is_none() && resource.is_none() && scopes.is_empty()
-            {
+            let names_no_use =
+                entry.audience.is_none() && entry.resource.is_none() && entry.scopes.is_empty();
+            if kind != CredentialKind::Oauth && names_no_use {
                 return Err(needs("`audience`, `resource` or `scopes`, to say what the token is for"));
             }
-            let issuer = issuer.ok_or_else(|| needs("`issuer`"))?;
-            if token_url.is_none() {
+            let issuer = entry.issuer.ok_or_else(|| needs("`issuer`"))?;
+            if entry.token_url.is_none() {
                 secure_url("without `token_url`, `issuer`", &issuer)?;
             }
-            let client_id = client_id.ok_or_else(|| needs("`client_id`"))?;
             Ok(TokenSource {
                 issuer,
-                token_url,
-                authorize_url,
-                client_id,
-                client_secret,
-                audience,
-                resource,
-                scopes,
+                token_url: entry.token_url,
+                authorize_url: entry.authorize_url,
+                client_id: entry.client_id.ok_or_else(|| needs("`client_id`"))?,
+                client_secret: entry.client_secret,
+                audience: entry.audience,
+                resource: entry.resource,
+                scopes: entry.scopes,
             })
         };
         Ok(match kind {

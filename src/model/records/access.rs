@@ -6,8 +6,6 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::ActionName;
-use super::Time;
 use super::conversation::History;
 use super::destination::Destination;
 use super::grant::{Grant, GrantFacts};
@@ -15,6 +13,7 @@ use super::interaction::{Content, Interaction, InteractionFacts};
 use super::subject::{SubjectFacts, SubjectId};
 use super::usage::Usage;
 use super::workflow::{Workflow, WorkflowFacts};
+use super::{ActionName, Time};
 use crate::base::newtypes::closed_set;
 use crate::model::identity::{Account, Caller, TenantId};
 
@@ -129,6 +128,12 @@ pub enum Facts {
     Interaction(InteractionFacts),
     Grant(GrantFacts),
     SharedUpstream,
+}
+
+impl From<Vec<String>> for PathFacts {
+    fn from(segments: Vec<String>) -> Self {
+        Self { relative: segments.join("/"), name: segments.last().cloned().unwrap_or_default(), segments }
+    }
 }
 
 impl Resource {

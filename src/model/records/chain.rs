@@ -1,9 +1,8 @@
 //! The audit trail's hash chain: a place in it, its notes, and what checking it finds.
 
-use std::borrow::Cow;
 use std::fmt;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Time;
@@ -17,8 +16,9 @@ pub type Digest = [u8; 16];
 
 /// A link's position and hash, which stand for the whole chain up to it. It is both the head that
 /// an auditor keeps and a follower's cursor. The default is the start of every chain.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schemars(with = "String", inline, description = "")]
 pub struct Mark {
     pub position: i64,
     pub hash: Digest,
@@ -133,19 +133,5 @@ impl TryFrom<String> for Mark {
                 clip(&text, 64)
             ))
         })
-    }
-}
-
-impl JsonSchema for Mark {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        "Mark".into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        String::json_schema(generator)
     }
 }

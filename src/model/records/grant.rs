@@ -4,8 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::ActionName;
-use super::{Data, Time};
+use super::{ActionName, Data, Time};
 use crate::base::newtypes::text_type;
 use crate::model::identity::{Account, Caller, GrantScope};
 

@@ -7,12 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::ActionName;
 use super::conversation::Conversation;
 use super::destination::AddressPattern;
 use super::subject::SubjectId;
 use super::workflow::Workflow;
-use super::{Body, Data, Time, Title};
+use super::{ActionName, Body, Data, Time, Title};
 use crate::base::newtypes::{closed_set, text_type};
 use crate::model::identity::{
     Account, AgentName, Caller, ConversationId, GrantScope, Origin, TenantId, UserId, WorkflowId,
@@ -188,6 +187,21 @@ impl Reference {
             id.parse().map(Self::Subject).ok()
         } else {
             id.parse().map(Self::Workflow).ok()
+        }
+    }
+}
+
+impl Content {
+    /// What a question asks, as a list even if it is one. Empty for the other kinds.
+    pub fn prompts(&self) -> Vec<Prompt> {
+        match self {
+            Self::Question { questions, .. } if !questions.is_empty() => questions.clone(),
+            Self::Question { question, options, .. } => {
+                let options =
+                    options.iter().map(|label| Choice { label: label.clone(), description: None }).collect();
+                vec![Prompt { question: question.clone(), header: None, options, multi_select: None }]
+            }
+            _ => Vec::new(),
         }
     }
 }

@@ -7,8 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Body;
-use super::PhaseId;
+use super::{Body, PhaseId};
 use crate::base::newtypes::text_type;
 use crate::model::identity::AgentName;
 

@@ -3,9 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Time;
 use super::workflow::PhaseStatus;
-use super::{PhaseId, RunId};
+use super::{PhaseId, RunId, Time};
 use crate::base::newtypes::closed_set;
 use crate::model::identity::{Account, WorkflowId};
 

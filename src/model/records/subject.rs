@@ -137,6 +137,13 @@ pub struct SubjectFacts {
     pub labels: Labels,
 }
 
+impl SubjectFacts {
+    /// Those of a subject of which nothing else is known.
+    pub fn plain(owner: Option<Account>, kind: Kind) -> Self {
+        Self { owner, kind, status: SubjectStatus::default(), priority: None, labels: Labels::default() }
+    }
+}
+
 impl Subject {
     pub fn facts(&self) -> SubjectFacts {
         SubjectFacts {

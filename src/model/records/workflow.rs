@@ -3,11 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::PhaseId;
-use super::RunId;
 use super::plan::Plan;
 use super::subject::{SubjectId, SubjectStatus};
-use super::{Time, Title};
+use super::{PhaseId, RunId, Time, Title};
 use crate::base::error::{Error, Result};
 use crate::base::newtypes::{closed_set, text_type};
 use crate::model::identity::{Account, AgentName, Caller, StoredCaller, WorkflowId};

@@ -52,7 +52,7 @@ impl Operation for Follow {
         let sink = cx.record_sink();
         cx.commit_then_read_outside(|gate| {
             loop {
-                let mut followed = catch_up(gate, cursor, sink.as_deref())?;
+                let mut followed = read_to_end(gate, cursor, sink.as_deref())?;
                 let Some(sink) = sink.as_deref().filter(|_| !once) else { return Ok(followed) };
                 send(sink, &mut followed.records)?;
                 cursor = followed.cursor;
@@ -63,7 +63,7 @@ impl Operation for Follow {
 }
 
 /// Reads to the chain's present end, and gives the last page. Without a sink that is the first.
-fn catch_up(gate: &Outside, mut cursor: Mark, sink: Option<&dyn RecordSink>) -> Result<Followed> {
+fn read_to_end(gate: &Outside, mut cursor: Mark, sink: Option<&dyn RecordSink>) -> Result<Followed> {
     let end = gate.seal_audit()?;
     if !gate.read_store()?.chain_has(cursor)? {
         return Err(Error::conflict(

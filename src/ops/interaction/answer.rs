@@ -9,8 +9,7 @@ use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Lookup, Operation, ReadOnlyCall, Stop, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::records::interaction::{
-    Choice, Consent, Content, Interaction, InteractionAnswer, InteractionId, InteractionStatus, Prompt,
-    Selection,
+    Consent, Content, Interaction, InteractionAnswer, InteractionId, InteractionStatus, Prompt, Selection,
 };
 use crate::model::records::workflow::{Pause, Workflow};
 use crate::model::records::{Body, Title};
@@ -67,7 +66,7 @@ impl Operation for Respond {
             return Err(Error::conflict(format!("the interaction is already {}", target.status)).into());
         }
         let AnswerInput { text, answers, decision, message, answered_by, remember, trust, .. } = input;
-        let answer = fitted(&target.content, InteractionAnswer { text, answers, decision, message })?;
+        let answer = checked_answer(&target.content, InteractionAnswer { text, answers, decision, message })?;
         if remember {
             grant::remember(cx, &target, answer.decision)?;
         }
@@ -108,29 +107,27 @@ fn suspended_by(cx: &ReadOnlyCall, answered: &Interaction) -> Result<Option<Work
 }
 
 /// The answer, if it is of the kind that was asked for, with its choices keyed by question.
-fn fitted(content: &Content, answer: InteractionAnswer) -> Result<InteractionAnswer> {
+fn checked_answer(content: &Content, answer: InteractionAnswer) -> Result<InteractionAnswer> {
     let has_words = answer.text.as_ref().is_some_and(|text| !text.trim().is_empty())
         || answer.answers.as_ref().is_some_and(|chosen| !chosen.is_empty());
-    let Content::Question { question, options, questions } = content else {
+    let prompts = content.prompts();
+    if prompts.is_empty() {
         if answer.decision.is_none() || has_words {
             return Err(Error::invalid(
                 "this needs a `decision` (--allow or --deny), with a `message` if you like",
             ));
         }
         return Ok(answer);
-    };
+    }
     if !has_words || answer.decision.is_some() {
         return Err(Error::invalid(
             "a question needs `text` or `answers` (--text or --select), not a decision",
         ));
     }
-    let options = options.iter().map(|label| Choice { label: label.clone(), description: None }).collect();
-    let single = [Prompt { question: question.clone(), header: None, options, multi_select: None }];
-    let prompts = if questions.is_empty() { &single[..] } else { questions };
     let answers = answer
         .answers
         .clone()
-        .map(|chosen| chosen.into_iter().map(|(key, selection)| choose(prompts, &key, selection)).collect());
+        .map(|chosen| chosen.into_iter().map(|(key, selection)| choose(&prompts, &key, selection)).collect());
     Ok(InteractionAnswer { answers: answers.transpose()?, ..answer })
 }
 

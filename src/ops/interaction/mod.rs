@@ -46,16 +46,16 @@ struct ListInput {
     newest_first: bool,
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Inbox {
-    interactions: Vec<Interaction>,
-    count: usize,
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Inbox {
+    pub interactions: Vec<Interaction>,
+    pub count: usize,
     /// Present if later ones were left out to keep the answer small.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    truncated: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
     /// Present if there are more.
     #[serde(skip_serializing_if = "Option::is_none")]
-    next_cursor: Option<InteractionId>,
+    pub next_cursor: Option<InteractionId>,
 }
 
 impl Operation for List {

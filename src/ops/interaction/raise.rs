@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use crate::base::error::{Error, Result};
-use crate::base::json;
-use crate::base::limits;
 use crate::base::newtypes::closed_set;
+use crate::base::{json, limits};
 use crate::gate::{Lookup, Operation, ReadOnlyCall, RunningCall, Step, Stop, WritingCall};
 use crate::model::catalog::further::{Further, On, SUBJECT_GET, Unless, WORKFLOW_GET, WORKFLOW_PAUSE, When};
 use crate::model::identity::{AgentName, Caller, WorkflowId};

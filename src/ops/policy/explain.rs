@@ -14,9 +14,8 @@ use crate::model::catalog::Declaration;
 use crate::model::identity::{
     AgentName, Caller, ClientId, ConversationId, IdentityFlags, Origin, Surface, UserId,
 };
-use crate::model::records::ActionName;
-use crate::model::records::Moment;
 use crate::model::records::audit::AuditKind;
+use crate::model::records::{ActionName, Moment};
 use crate::policy::Rulebook;
 use crate::review::answer::Answer;
 use crate::review::caller::{self, Arrival};

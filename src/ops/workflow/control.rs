@@ -170,7 +170,7 @@ impl Operation for Resume {
             }
         } else {
             let paused = progress.workflow;
-            super::go_on(cx, paused)
+            super::start_runner(cx, paused)
         }?;
         View::if_visible(cx, resumed)
     }

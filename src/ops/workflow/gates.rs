@@ -8,11 +8,10 @@ use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Lookup, Operation, ReadOnlyCall, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::identity::WorkflowId;
-use crate::model::records::Body;
-use crate::model::records::PhaseId;
 use crate::model::records::run::DecisionKind;
 use crate::model::records::subject::SubjectStatus;
 use crate::model::records::workflow::{PhaseStatus, Workflow, WorkflowStatus};
+use crate::model::records::{Body, PhaseId};
 use crate::ops::runner::owner;
 use crate::ops::runner::progress::{Ending, Progress};
 
@@ -56,7 +55,7 @@ impl Operation for Approve {
             DecisionKind::Approve,
         )?;
         let approved = progress.workflow;
-        let approved = super::go_on(cx, approved)?;
+        let approved = super::start_runner(cx, approved)?;
         View::if_visible(cx, approved)
     }
 }

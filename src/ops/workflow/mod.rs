@@ -26,7 +26,7 @@ const MOVES_SUBJECT: Further = Further::new(SUBJECT_STATUS, On::SubjectBehind)
     .when(When::Stored("another identity started the workflow"))
     .if_denied(IfDenied::SubjectStays);
 
-/// What [`go_on`] decides.
+/// What [`start_runner`] decides.
 const MAY_MOVE_SUBJECT: Further =
     MOVES_SUBJECT.when(When::Stored("another identity started the workflow, which now begins or ends"));
 
@@ -54,7 +54,7 @@ fn progress(cx: &WritingCall, workflow: Workflow) -> Result<Progress<'_>> {
 }
 
 /// Saves the workflow as a new runner's, and starts that runner.
-fn go_on(cx: &mut WritingCall, mut workflow: Workflow) -> Result<Workflow> {
+fn start_runner(cx: &mut WritingCall, mut workflow: Workflow) -> Result<Workflow> {
     cx.use_volume(Volume::State)?;
     if let Some(status) = workflow.imminent_subject_status() {
         decide_subject_status(cx, &mut workflow, status)?;

@@ -183,7 +183,7 @@ impl Operation for RunMultiple {
         };
         let report = batch::run(cx, input.runs, input.on_error, target, |cx, run| {
             let (input, target) = cx.authorize::<Run>(run)?.into_parts();
-            Ok(enrol::<Run>(cx, &input, target, &mut leases)?.1)
+            Ok(store_workflow::<Run>(cx, &input, target, &mut leases)?.1)
         })?;
         launch(cx, &leases)?;
         Ok(report)
@@ -264,13 +264,13 @@ pub fn begin<O: Operation>(
     draft: Draft,
 ) -> Result<(Workflow, Option<View>)> {
     let mut leases = Vec::new();
-    let enrolled = enrol::<O>(cx, input, draft, &mut leases)?;
-    launch(cx, &leases).map(|()| enrolled)
+    let stored = store_workflow::<O>(cx, input, draft, &mut leases)?;
+    launch(cx, &leases).map(|()| stored)
 }
 
 /// Stores the workflow, once for each idempotency key. A repeat shows the first result only if
 /// the workflow is visible as it is now.
-fn enrol<O: Operation>(
+fn store_workflow<O: Operation>(
     cx: &mut WritingCall,
     input: &O::Input,
     draft: Draft,

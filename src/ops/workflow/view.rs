@@ -7,10 +7,9 @@ use crate::base::error::Result;
 use crate::base::newtypes::closed_set;
 use crate::gate::ReadOnlyCall;
 use crate::model::identity::{Account, AgentName, TenantId, UserId, WorkflowId};
-use crate::model::records::PhaseId;
 use crate::model::records::subject::SubjectId;
 use crate::model::records::workflow::{PhaseState, Workflow, WorkflowRef, WorkflowStatus};
-use crate::model::records::{Time, Title};
+use crate::model::records::{PhaseId, Time, Title};
 
 closed_set! {
     pub Visibility { Private = "private", Global = "global" }

@@ -26,9 +26,9 @@ use crate::review::sample;
 #[serde(default, deny_unknown_fields)]
 pub struct Suite {
     #[serde(deserialize_with = "or_default")]
-    pub actors: BTreeMap<String, Who>,
+    pub actors: BTreeMap<String, ActorEntry>,
     #[serde(deserialize_with = "or_default")]
-    pub records: BTreeMap<String, Stored>,
+    pub records: BTreeMap<String, RecordEntry>,
     #[serde(deserialize_with = "or_default")]
     pub cases: Vec<Case>,
 }
@@ -36,7 +36,7 @@ pub struct Suite {
 /// An actor or the operator, with the identity flags of a call.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Who {
+pub struct ActorEntry {
     operator: bool,
     user_id: Option<String>,
     tenant_id: Option<String>,
@@ -57,7 +57,7 @@ pub struct Who {
 /// The fields that are serialized are the attributes that policies read.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Stored {
+pub struct RecordEntry {
     #[serde(rename = "type", skip_serializing)]
     record_type: ResourceType,
     /// The name of one of the file's actors.
@@ -88,7 +88,7 @@ pub struct Case {
     /// Tools, or groups of them.
     #[serde(default, deserialize_with = "or_default")]
     pub tools: Vec<String>,
-    /// Who is tried; by default all the file's actors.
+    /// ActorEntry is tried; by default all the file's actors.
     pub actors: Option<Vec<String>>,
     pub record: Option<String>,
     #[serde(default, deserialize_with = "or_default")]
@@ -127,7 +127,7 @@ pub struct Case {
 #[serde(deny_unknown_fields)]
 pub struct Turn {
     pub tool: ActionName,
-    /// Who makes it, if not the actor who is being tried.
+    /// ActorEntry makes it, if not the actor who is being tried.
     pub actor: Option<String>,
     pub record: Option<String>,
     #[serde(default, deserialize_with = "or_default")]
@@ -164,7 +164,7 @@ impl Suite {
         self.resource(stored).map_err(|error| error.within(format!("record `{name}`")))
     }
 
-    fn resource(&self, stored: &Stored) -> Result<Resource> {
+    fn resource(&self, stored: &RecordEntry) -> Result<Resource> {
         let (kind, owner) =
             (stored.record_type, stored.owner.as_deref().map(|name| self.caller(name)).transpose()?);
         let plain = sample::facts(kind, owner.as_ref().and_then(Caller::account))?
@@ -190,7 +190,7 @@ fn find<'a, T>(named: &'a BTreeMap<String, T>, noun: &str, name: &str) -> Result
     })
 }
 
-impl Who {
+impl ActorEntry {
     fn caller(&self) -> Result<Caller> {
         let claims: Vec<_> = self.claims.iter().map(String::as_str).collect();
         let actor = match (&self.user_id, self.operator) {

@@ -66,7 +66,8 @@ pub fn run(gate: &ReadOnlyGate, folder: &Folder) -> Result<TestRun> {
         let suite: Suite = yaml::parse(&text, &shown)?;
         let file = shown.display().to_string();
         for case in &suite.cases {
-            run.case(gate, &judges, &suite, case, &file)
+            CaseRun { gate, judges: &judges, suite: &suite, case, file: &file, results: &mut run }
+                .all_checks()
                 .map_err(|error| error.within(format!("{file}: case `{}`", case.name)))?;
         }
     }
@@ -78,15 +79,19 @@ pub fn run(gate: &ReadOnlyGate, folder: &Folder) -> Result<TestRun> {
     Ok(run)
 }
 
-impl TestRun {
-    fn case(
-        &mut self,
-        gate: &ReadOnlyGate,
-        judges: &Judges<'_>,
-        suite: &Suite,
-        case: &Case,
-        file: &str,
-    ) -> Result<()> {
+/// One case of one file, while it runs.
+struct CaseRun<'a> {
+    gate: &'a ReadOnlyGate,
+    judges: &'a Judges<'a>,
+    suite: &'a Suite,
+    case: &'a Case,
+    file: &'a str,
+    results: &'a mut TestRun,
+}
+
+impl CaseRun<'_> {
+    fn all_checks(&mut self) -> Result<()> {
+        let Self { gate, judges, suite, case, .. } = *self;
         let tried: BTreeSet<_> = match &case.actors {
             Some(names) => names.iter().chain(case.expect.keys()).collect(),
             None => suite.actors.keys().chain(case.expect.keys()).collect(),
@@ -94,12 +99,10 @@ impl TestRun {
         if tried.is_empty() || (case.tools.is_empty() && case.calls.is_empty()) {
             return Err(Error::invalid("it checks nothing: it needs a tool and an actor"));
         }
-        self.cases += 1;
+        self.results.cases += 1;
         let scene = || Scene::new(gate, judges.site, suite, case);
         if !case.calls.is_empty() {
-            return tried
-                .into_iter()
-                .try_for_each(|actor| self.sequence(scene()?, judges, (suite, case), actor, file));
+            return tried.into_iter().try_for_each(|actor| self.sequence(scene()?, actor));
         }
         let record = case.record.as_deref().map(|name| suite.record(name)).transpose()?;
         for name in &case.tools {
@@ -114,21 +117,15 @@ impl TestRun {
                         approval: suite.approval(case.approved_by.as_ref(), case.standing)?,
                     };
                     let finding = scene()?.play(judges.of(&action.name), &attempt)?;
-                    self.check(finding, case.expect.get(actor), (file, &case.name), action, actor);
+                    self.check(finding, case.expect.get(actor), &case.name, action, actor);
                 }
             }
         }
         Ok(())
     }
 
-    fn sequence(
-        &mut self,
-        mut scene: Scene<'_>,
-        judges: &Judges<'_>,
-        (suite, case): (&Suite, &Case),
-        tried: &String,
-        file: &str,
-    ) -> Result<()> {
+    fn sequence(&mut self, mut scene: Scene<'_>, tried: &String) -> Result<()> {
+        let Self { judges, suite, case, .. } = *self;
         let describes_one_call = !(case.tools.is_empty() && case.expect.is_empty() && case.args.is_empty())
             || [&case.record, &case.path, &case.approved_by].iter().any(|given| given.is_some());
         if describes_one_call {
@@ -158,13 +155,8 @@ impl TestRun {
             };
             scene.now = turn.now.or(scene.now);
             let finding = scene.play(judges.of(&action.name), &attempt)?;
-            self.check(
-                finding,
-                Some(&turn.expect),
-                (file, &format!("{}, call {}", case.name, position + 1)),
-                action,
-                actor,
-            );
+            let name = format!("{}, call {}", case.name, position + 1);
+            self.check(finding, Some(&turn.expect), &name, action, actor);
         }
         Ok(())
     }
@@ -173,21 +165,21 @@ impl TestRun {
         &mut self,
         finding: Finding,
         expected: Option<&Expectation>,
-        (file, case): (&str, &str),
-        action: &Action,
+        case: &str,
+        tool: &Action,
         actor: &str,
     ) {
         let (got, policies) = (finding.answer, finding.verdict.names());
         let passed = expected.map_or(matches!(got, Answer::Deny | Answer::NotFound), |expected| {
             expected.answer == got && expected.policy.as_ref().is_none_or(|policy| policies.contains(policy))
         });
-        self.checks += 1;
-        self.exercised.extend(finding.deciding);
+        self.results.checks += 1;
+        self.results.exercised.extend(finding.deciding);
         if !passed {
-            self.failures.push(Failure {
-                file: file.to_owned(),
+            self.results.failures.push(Failure {
+                file: self.file.to_owned(),
                 case: case.to_owned(),
-                tool: action.name.clone(),
+                tool: tool.name.clone(),
                 actor: actor.to_owned(),
                 expected: expected
                     .map_or("deny or not-found, as it is not listed".to_owned(), ToString::to_string),
@@ -197,7 +189,9 @@ impl TestRun {
             });
         }
     }
+}
 
+impl TestRun {
     pub fn failure(&self) -> Option<Error> {
         let failed = self.failures.len();
         (failed > 0).then(|| Error::conflict(format!("{failed} of {} failed", count(self.checks, "check"))))

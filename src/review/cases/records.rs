@@ -12,7 +12,7 @@ use crate::model::records::usage::Usage;
 use crate::review::sample;
 use crate::review::steps::{Found, Records};
 
-pub struct Stated<'a> {
+pub struct SuiteRecords<'a> {
     pub gate: &'a ReadOnlyGate,
     pub suite: &'a Suite,
     /// The name of the call's own record.
@@ -21,7 +21,7 @@ pub struct Stated<'a> {
     pub caller: &'a Caller,
 }
 
-impl Stated<'_> {
+impl SuiteRecords<'_> {
     /// The record that states this id, or else the only one that has it by default.
     fn find(&self, is_it: impl Fn(&Resource) -> bool) -> Option<&String> {
         let names = self
@@ -35,7 +35,7 @@ impl Stated<'_> {
     }
 }
 
-impl Records for Stated<'_> {
+impl Records for SuiteRecords<'_> {
     fn named(&self, kind: ResourceType, id: &str) -> Option<Resource> {
         // Each partition numbers its own subjects, so their Cedar ids hold the owner.
         let wanted = sample::record(kind, self.caller.account(), Some(id)).ok()?;

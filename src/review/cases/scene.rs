@@ -1,9 +1,10 @@
 //! The calls of one case, each decided in the conversation that the earlier ones have left.
 
 use std::collections::HashMap;
+use std::ops::Deref;
 
 use super::format::{Case, Suite};
-use super::records::Stated;
+use super::records::SuiteRecords;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::json::Object;
 use crate::base::spelling::suggestion;
@@ -41,21 +42,9 @@ pub struct Attempt<'a> {
 impl<'a> Scene<'a> {
     pub fn new(gate: &'a ReadOnlyGate, site: &Rulebook, suite: &'a Suite, case: &'a Case) -> Result<Self> {
         let config = &site.config;
-        all_known(
-            "label",
-            case.labels.iter().map(|name| &**name),
-            config.labels.keys().map(|name| &**name).collect(),
-        )?;
-        all_known(
-            "counter",
-            case.usage.keys().map(|name| &**name),
-            config.counters.keys().map(|name| &**name).collect(),
-        )?;
-        all_known(
-            "tool",
-            case.called.iter().map(|name| &**name),
-            site.catalog.actions().map(|it| &*it.name).collect(),
-        )?;
+        all_known("label", &case.labels, config.labels.keys())?;
+        all_known("counter", case.usage.keys(), config.counters.keys())?;
+        all_known("tool", &case.called, site.catalog.actions().map(|action| &action.name))?;
         Ok(Self { gate, suite, case, now: case.now, histories: HashMap::new(), totals: HashMap::new() })
     }
 
@@ -68,7 +57,7 @@ impl<'a> Scene<'a> {
             return Ok(Finding::denied(verdict));
         }
         let record = attempt.record.map(|name| self.suite.record(name)).transpose()?;
-        let mut stated = Stated {
+        let mut stated = SuiteRecords {
             gate: self.gate,
             suite: self.suite,
             record: attempt.record,
@@ -79,7 +68,7 @@ impl<'a> Scene<'a> {
         let input = stated.parsed(action, (*plain.input).clone());
         let (key, now) = (ConversationKey::of(caller), self.now.unwrap_or(plain.now));
         let charges = action.charges(caller, &input);
-        let place = |name: &CounterName| {
+        let total_key = |name: &CounterName| {
             let rule = rules.config.counters.get(name)?;
             Some((name.clone(), rule.spender(&key)?, rule.window_end(now)))
         };
@@ -87,7 +76,7 @@ impl<'a> Scene<'a> {
             for (name, seen) in &self.case.usage {
                 let own =
                     charges.as_ref().ok().and_then(|charges| charges.get(name)).copied().unwrap_or_default();
-                self.totals.extend(place(name).map(|place| (place, seen.minus(own))));
+                self.totals.extend(total_key(name).map(|total_key| (total_key, seen.minus(own))));
             }
             self.histories.insert(
                 key.clone(),
@@ -98,7 +87,7 @@ impl<'a> Scene<'a> {
             .config
             .counters
             .keys()
-            .filter_map(|name| Some((name.clone(), *self.totals.get(&place(name)?)?)));
+            .filter_map(|name| Some((name.clone(), *self.totals.get(&total_key(name)?)?)));
         stated.used_before = before.collect();
         let history = self.histories.entry(key.clone()).or_default();
         let whole = AccessRequest {
@@ -134,10 +123,10 @@ impl<'a> Scene<'a> {
             history.tools.extend(action.joins_conversation().then(|| action.name.clone()));
             for Step { request, .. } in made.iter().filter(|step| !step.is_sight()) {
                 history.labels.extend(rules.labels_set_by(caller, request, &Default::default())?);
-                for (place, seen) in
-                    request.usage.iter().filter_map(|(name, seen)| Some((place(name)?, seen)))
+                for (total_key, seen) in
+                    request.usage.iter().filter_map(|(name, seen)| Some((total_key(name)?, seen)))
                 {
-                    let total = self.totals.entry(place).or_default();
+                    let total = self.totals.entry(total_key).or_default();
                     *total = *seen.max(total);
                 }
             }
@@ -162,8 +151,13 @@ fn paths(rules: &Rulebook, attempt: &Attempt<'_>) -> Result<Vec<PathFacts>> {
     texts.into_iter().map(|text| if is_remote { remote_path(text) } else { Ok(sample::path(text)) }).collect()
 }
 
-fn all_known<'a>(noun: &str, mut named: impl Iterator<Item = &'a str>, known: Vec<&str>) -> Result<()> {
-    named.find(|name| !known.contains(name)).map_or(Ok(()), |name| {
+fn all_known<'a, Name: Deref<Target = str> + 'a>(
+    noun: &str,
+    named: impl IntoIterator<Item = &'a Name>,
+    known: impl Iterator<Item = &'a Name>,
+) -> Result<()> {
+    let known: Vec<&str> = known.map(Deref::deref).collect();
+    named.into_iter().map(Deref::deref).find(|name| !known.contains(name)).map_or(Ok(()), |name| {
         Err(Error::invalid(format!("there is no {noun} `{name}`{}", suggestion(name, known))))
     })
 }

@@ -13,7 +13,7 @@ pub use render::MatrixFormat;
 use super::answer::{self, Answer};
 use super::candidate::Judges;
 use super::sample;
-use super::steps::{self, Records};
+use super::steps::{self, NoRecords};
 use crate::base::error::{Error, Result};
 use crate::base::json::Object;
 use crate::base::newtypes::{ClosedSet, closed_set};
@@ -151,7 +151,7 @@ impl Cell {
         let caller = role.caller(owner)?;
         let plain = sample::question(action, &caller, Some(resource), Object::new())?;
         let question = AccessRequest { path: action.takes_paths.then(|| sample::path("example")), ..plain };
-        let steps = steps::stated(rules, &caller, question.clone(), &mut PlainRecords)?;
+        let steps = steps::stated(rules, &caller, question.clone(), &mut NoRecords)?;
         let finding = answer::settle(rules, &caller, &steps)?
             .ok_or_else(|| Error::internal("a plain call has an answer"))?;
         Ok(Self {
@@ -164,11 +164,6 @@ impl Cell {
         })
     }
 }
-
-/// No record is about another.
-struct PlainRecords;
-
-impl Records for PlainRecords {}
 
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -9,11 +9,7 @@ use crate::model::records::audit::PolicyName;
 use crate::policy::Rulebook;
 use crate::policy::partial::{Outlook, Unknown};
 use crate::review::answer;
-use crate::review::steps::{self, Records, Step};
-
-struct AnyRecords;
-
-impl Records for AnyRecords {}
+use crate::review::steps::{self, NoRecords, Step};
 
 /// Empty if every call of this caller's on a record of this owner's gets the same answer.
 pub fn depends_on(rules: &Rulebook, caller: &Caller, plain: AccessRequest) -> Result<Vec<PolicyName>> {
@@ -26,7 +22,7 @@ pub fn depends_on(rules: &Rulebook, caller: &Caller, plain: AccessRequest) -> Re
     let mut is_held = false;
     // Whether only checks of what is visible have been open so far.
     let mut is_about_sight = true;
-    for step in steps::possible(rules, caller, Step::own(plain, unknown), &mut AnyRecords)? {
+    for step in steps::possible(rules, caller, Step::own(plain, unknown), &mut NoRecords)? {
         let known = open.len();
         let denial = match step.outlook(rules, caller)? {
             Outlook::Certain(verdict) if verdict.allowed => continue,

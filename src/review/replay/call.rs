@@ -147,29 +147,7 @@ impl Audited<'_> {
             .collect();
         Ok(answer::settle(rules, caller, &steps)?.map(|finding| (finding, failed)))
     }
-}
 
-fn has_no_amount(rules: &Rulebook, caller: &Caller, decided: &[Decided]) -> bool {
-    decided.iter().any(|Decided { request, .. }| {
-        !request.has_hashes()
-            && rules.action(&request.action).is_ok_and(|it| it.charges(caller, &request.input).is_err())
-    })
-}
-
-/// The own request of a call that was refused before it. Its arguments were not kept.
-fn never_asked(caller: &Caller, action: &Action, first: &AccessRequest) -> Result<Step> {
-    let is_its_record = action.named_record() == Some(first.resource.facts.resource_type());
-    let plain =
-        sample::question(action, caller, is_its_record.then(|| first.resource.clone()), Object::new())?;
-    let unknown =
-        Unknown { input: first.action != action.name, record: !is_its_record, ..Unknown::default() };
-    Ok(Step::own(
-        AccessRequest { now: first.now, history: first.history.clone(), usage: Usage::new(), ..plain },
-        unknown,
-    ))
-}
-
-impl Audited<'_> {
     /// An upstream's tool is decided once for each of its parts, up to the first that is denied. Its
     /// destinations and items are read again from its input, and its paths cannot be.
     fn of_upstream(
@@ -261,7 +239,7 @@ impl Records for Audited<'_> {
         None
     }
 
-    fn recall(&mut self, action: &str, given: &Object) -> Option<Decided> {
+    fn take_recorded(&mut self, action: &str, given: &Object) -> Option<Decided> {
         let has = |input: &Value| given.iter().all(|(name, value)| value.is_null() || input[name] == *value);
         let position = self
             .unclaimed
@@ -269,4 +247,24 @@ impl Records for Audited<'_> {
             .position(|then| *then.request.action == *action && has(&then.request.input))?;
         Some(self.unclaimed.remove(position))
     }
+}
+
+fn has_no_amount(rules: &Rulebook, caller: &Caller, decided: &[Decided]) -> bool {
+    decided.iter().any(|Decided { request, .. }| {
+        !request.has_hashes()
+            && rules.action(&request.action).is_ok_and(|it| it.charges(caller, &request.input).is_err())
+    })
+}
+
+/// The own request of a call that was refused before it. Its arguments were not kept.
+fn never_asked(caller: &Caller, action: &Action, first: &AccessRequest) -> Result<Step> {
+    let is_its_record = action.named_record() == Some(first.resource.facts.resource_type());
+    let plain =
+        sample::question(action, caller, is_its_record.then(|| first.resource.clone()), Object::new())?;
+    let unknown =
+        Unknown { input: first.action != action.name, record: !is_its_record, ..Unknown::default() };
+    Ok(Step::own(
+        AccessRequest { now: first.now, history: first.history.clone(), usage: Usage::new(), ..plain },
+        unknown,
+    ))
 }

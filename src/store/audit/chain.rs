@@ -119,11 +119,9 @@ impl ReadTx {
     }
 
     fn link_at_or_before(&self, position: i64) -> Result<Mark> {
-        let mut found = Mark::default();
         let sql =
             "SELECT position, hash FROM audit_chain WHERE position <= ?1 ORDER BY position DESC LIMIT 1";
-        self.each(sql, params![position], |row| mark(row).map(|mark| found = mark))?;
-        Ok(found)
+        Ok(self.row(sql, params![position], mark)?.unwrap_or_default())
     }
 }
 

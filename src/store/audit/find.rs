@@ -138,11 +138,6 @@ impl ReadTx {
         self.page(filter, size, "seq, record", record)
     }
 
-    /// As [`Self::audit_page`], with the numbers alone.
-    pub(super) fn audit_seq_page(&self, filter: AuditFilter<'_>, size: u32) -> Result<AuditPage<i64>> {
-        self.page(filter, size, "seq", |row| row.get(0))
-    }
-
     /// The numbers from the first record after `after`, as far as one snapshot should look. Both
     /// ends are left out.
     pub(super) fn window_after(&self, after: i64) -> Result<Option<(i64, i64)>> {
@@ -151,7 +146,8 @@ impl ReadTx {
         Ok(first.map(|first| (first - 1, first.saturating_add(WINDOW))))
     }
 
-    fn page<T>(
+    /// As [`Self::audit_page`], with these columns, of which `seq` is the first.
+    pub(super) fn page<T>(
         &self,
         filter: AuditFilter<'_>,
         size: u32,
@@ -246,11 +242,13 @@ impl ReadTx {
             self.with_records("audit_passed_over")
         );
         let [after, before, since, until] = filter.bounds();
-        self.each(&sql, params![after, before, since, until, after.max(self.sealed_through()?)], |row| {
-            filter.after_seq = Some(row.get::<Option<i64>>(0)?.map_or(0, |found| found.max(after)));
-            filter.before_seq = Some(row.get::<Option<i64>>(1)?.map_or(0, |found| found.min(before)));
-            Ok(())
+        let sealed = after.max(self.sealed_through()?);
+        let range = self.row(&sql, params![after, before, since, until, sealed], |row| {
+            Ok((row.get::<Option<i64>>(0)?, row.get::<Option<i64>>(1)?))
         })?;
+        let (first, beyond) = range.unwrap_or_default();
+        filter.after_seq = Some(first.map_or(0, |first| first.max(after)));
+        filter.before_seq = Some(beyond.map_or(0, |beyond| beyond.min(before)));
         Ok(filter)
     }
 }

@@ -10,4 +10,3 @@ mod verify;
 mod write;
 
 pub use find::{AuditFilter, AuditPage};
-pub use write::AuditRow;

@@ -34,7 +34,7 @@ impl Store {
         let none_from = self.read()?.narrowed(filter)?.before_seq.unwrap_or(by);
         let mut erased = 0;
         loop {
-            let page = self.read()?.audit_seq_page(filter, LARGEST_BATCH)?;
+            let page = self.read()?.page(filter, LARGEST_BATCH, "seq", |row| row.get(0))?;
             erased +=
                 pace.in_batches(self, &page.items, |transaction, seqs| transaction.erase(seqs, pruning, by))?;
             let Some(next) = page.next else { break };

@@ -5,7 +5,9 @@
 //! leaves out what another has sealed meanwhile.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
 use std::io::{BufReader, Read};
+use std::path::Path;
 
 use super::chain::{self, BLOCK_BITS, Link};
 use crate::base::error::{Error, Result};
@@ -13,7 +15,7 @@ use crate::model::records::Time;
 use crate::model::records::chain::{Digest, Note};
 use crate::store::pool::Connection;
 use crate::store::values::{Param, Row, params};
-use crate::store::{ReadTx, Store, WriteTx, sqlite};
+use crate::store::{ReadTx, Store, WriteTx};
 
 /// Bounds how long one batch holds the write lock.
 const LARGEST_BATCH: usize = 512;
@@ -113,7 +115,9 @@ impl ReadTx {
         under_way: &mut UnderWay,
     ) -> Result<Batch> {
         let mut batch = Batch::default();
-        let mut salts = BufReader::with_capacity(1024, sqlite::randomness()?);
+        let source = Path::new("/dev/urandom");
+        let mut salts =
+            BufReader::with_capacity(1024, File::open(source).map_err(Error::io("read", source))?);
         let after_sealed = self.sealed_through()?.max(after);
         let mut previous = after_sealed;
         let sql = format!(
@@ -196,9 +200,7 @@ impl WriteTx {
         let mut waiting = HashSet::<i64>::new();
         if let Some((first, last)) = earlier.first().zip(earlier.last()) {
             let sql = "SELECT seq FROM audit_passed_over WHERE seq >= ?1 AND seq <= ?2";
-            self.each(sql, params![first.seq, last.seq], |row| {
-                row.get(0).map(|seq| _ = waiting.insert(seq))
-            })?;
+            waiting.extend(self.rows(sql, params![first.seq, last.seq], |row| row.get::<i64>(0))?);
         }
         let mut unsealed: Vec<_> = earlier.iter().filter(|record| waiting.contains(&record.seq)).collect();
         let seqs: Vec<_> = unsealed.iter().map(|record| [Param::of(&record.seq)]).collect();

@@ -3,65 +3,14 @@
 use std::sync::Arc;
 
 use crate::base::error::{Error, Result};
-use crate::base::json;
-use crate::base::newtypes::ClosedSet;
 use crate::model::identity::Party;
-use crate::model::records::Time;
-use crate::model::records::audit::{AuditEntry, Decided, Outcome};
-use crate::model::records::rule_set::{LiveRules, RuleScope};
+use crate::store::audit_row::{AuditRow, DecidedBy};
 use crate::store::pool::Connection;
-use crate::store::rule_sets::DecidedBy;
-use crate::store::values::{Param, Row, params};
+use crate::store::values::{Row, params};
 use crate::store::{Durability, Lock, ReadTx, Store, WriteTx};
 
 /// The schema's function, which does for many records what [`WriteTx::save_on_sqlite`] does.
 const SAVE_ON_POSTGRES: &str = "SELECT * FROM save_audit(?1, ?2, ?3, ?4, ?5, ?6, ?7)";
-
-/// A record made ready to store, so that whoever holds the write lock has little left to do.
-pub struct AuditRow {
-    seq: Option<i64>,
-    time: i64,
-    is_final: bool,
-    record: String,
-    requests: String,
-    decided_by: Option<DecidedBy>,
-}
-
-impl AuditRow {
-    /// `seq` is the record's number, if its call has written it before.
-    pub fn new(seq: Option<i64>, entry: &AuditEntry, requests: &[Decided]) -> Result<Self> {
-        Ok(Self {
-            seq,
-            time: entry.time.millis(),
-            is_final: entry.outcome != Outcome::Unknown,
-            record: json::text(entry)?,
-            requests: json::text(&requests)?,
-            decided_by: None,
-        })
-    }
-
-    /// The rules are then kept in the same commit as the record.
-    pub fn decided_by(self, rules: Arc<dyn LiveRules>, scope: RuleScope, at: Time) -> Self {
-        Self { decided_by: Some(DecidedBy { rules, scope, at }), ..self }
-    }
-
-    pub fn is_final(&self) -> bool {
-        self.is_final
-    }
-
-    /// `unchecked` are its rules, if they may not be the latest that the store knows of.
-    fn for_postgres<'a>(&'a self, writer: &'a str, unchecked: Option<&'a DecidedBy>) -> [Param<'a>; 7] {
-        [
-            Param::of(&self.seq),
-            Param::of(&self.time),
-            Param::of(&self.record),
-            Param::of(&self.requests),
-            Param::optional((!self.is_final).then_some(writer)),
-            Param::optional(unchecked.map(|by| by.scope.as_str())),
-            Param::optional(unchecked.map(|by| by.rules.rule_set_hash())),
-        ]
-    }
-}
 
 impl Store {
     /// Commits records that have no transaction of their own, and gives their sequence numbers.
@@ -104,7 +53,7 @@ impl Store {
             let unused = -i64::from(getrandom::u32().map_err(Error::internal)?) - 1;
             transaction
                 .execute("INSERT INTO audit (seq, time, record) VALUES (?1, 0, '')", params![unused])?;
-            transaction.execute("DELETE FROM audit WHERE seq = ?1", params![unused]).map(drop)
+            transaction.execute("DELETE FROM audit WHERE seq = ?1", params![unused])
         })
     }
 
@@ -125,12 +74,12 @@ impl Store {
         let writer = server.writer_name()?;
         let params: Vec<_> = rows.iter().map(|row| row.for_postgres(writer, None)).collect();
         let saved = postgres.query_columns_and_commit(SAVE_ON_POSTGRES, &params)?;
-        new.inspect(|by| self.recently_kept.note(by));
+        new.inspect(|by| self.last_noted_rules.note(by));
         numbers(&saved)
     }
 
     fn rules_to_keep<'a>(&self, row: &'a AuditRow) -> Option<&'a DecidedBy> {
-        row.decided_by.as_ref().filter(|by| !self.recently_kept.includes(by))
+        row.decided_by.as_ref().filter(|by| !self.last_noted_rules.includes(by))
     }
 }
 
@@ -158,7 +107,7 @@ impl WriteTx {
             // A record that has been closed as cut off stays as it is, and the outcome gets a new one.
             if let Some(seq) = row.seq {
                 let sql = "UPDATE audit SET record = ?2, requests = ?3, writer = ?4 WHERE seq = ?1 AND writer IS NOT NULL";
-                if self.execute(sql, params![seq, row.record, row.requests, writer])? > 0 {
+                if self.count_changed(sql, params![seq, row.record, row.requests, writer])? > 0 {
                     return Ok(seq);
                 }
             }

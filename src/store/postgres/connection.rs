@@ -127,6 +127,11 @@ impl Connection {
         self.send(self.client.query(&statement, &erased(params)))
     }
 
+    /// The first column of the first row, or 0 if there is none.
+    pub(super) fn number(&self, sql: &str, params: &[Param<'_>]) -> Result<i64> {
+        self.query(sql, params)?.first().map_or(Ok(0), |row| Row::Postgres(row).get(0))
+    }
+
     pub fn count(&self, sql: &str, params: &[Param<'_>]) -> Result<usize> {
         let statement = self.prepare(sql, types(params))?;
         Ok(self.send(self.client.execute_raw(&statement, params))? as usize)

@@ -3,7 +3,6 @@
 use super::connection::Connection;
 use super::locks::AdvisoryLock;
 use crate::base::error::{Error, Result};
-use crate::store::values::Row;
 
 /// Each with the format that it makes. A released one is never edited.
 const MIGRATIONS: &[(i64, &str)] =
@@ -22,8 +21,7 @@ pub fn bring_up_to_date(connection: &Connection) -> Result<()> {
 }
 
 fn pending(connection: &Connection) -> Result<Vec<(i64, &'static str)>> {
-    let number =
-        |sql| connection.query(sql, &[])?.first().map_or(Ok(0), |row| Row::Postgres(row).get::<i64>(0));
+    let number = |sql| connection.number(sql, &[]);
     let is_made =
         "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'store_format'";
     let format = if number(is_made)? == 0 { 0 } else { number("SELECT number FROM store_format")? };

@@ -1,10 +1,7 @@
 //! Advisory locks. They are always taken in the order of [`Level`], so no two transactions can wait
 //! for each other.
 
-use super::connection::Connection;
-use crate::base::error::Result;
 use crate::store::Lock;
-use crate::store::values::{Row, params};
 
 #[derive(Clone, Copy)]
 pub struct AdvisoryLock {
@@ -64,10 +61,4 @@ impl AdvisoryLock {
     fn shared(self) -> Self {
         Self { is_shared: true, ..self }
     }
-}
-
-/// Whether nobody else holds the lock of this key. Outside a transaction it is let go at once.
-pub fn is_free(connection: &Connection, key: i64) -> Result<bool> {
-    let rows = connection.query("SELECT pg_try_advisory_xact_lock(?1)", params![key])?;
-    rows.first().map_or(Ok(false), |row| Row::Postgres(row).get(0))
 }

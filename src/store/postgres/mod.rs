@@ -22,7 +22,8 @@ pub use connection::Connection;
 pub use locks::AdvisoryLock;
 pub use url::DatabaseUrl;
 
-use super::marker::Marker;
+use super::marker::PostgresMarker;
+use super::values::params;
 use crate::base::error::{Error, Result};
 use crate::model::config::Project;
 use crate::system::turns::block_on;
@@ -56,7 +57,7 @@ impl Server {
     pub fn connect_for(&self, project: &Project) -> Result<Connection> {
         let connection = self.connect()?;
         if !self.is_marked.load(Ordering::Relaxed) {
-            Marker::set(project)?;
+            PostgresMarker::set(project)?;
             self.is_marked.store(true, Ordering::Relaxed);
         }
         Ok(connection)
@@ -89,14 +90,15 @@ impl Server {
     pub fn writer_is_gone(&self, connection: &Connection, name: &str) -> Result<bool> {
         match u64::from_str_radix(name, 16).map(u64::cast_signed) {
             Ok(key) if key == self.driver()?.presence => Ok(false),
-            Ok(key) => locks::is_free(connection, key),
+            // Outside a transaction the lock is let go at once.
+            Ok(key) => Ok(connection.number("SELECT pg_try_advisory_xact_lock(?1)", params![key])? != 0),
             Err(_) => Ok(true),
         }
     }
 
     fn connect_with(&self, notified: impl Fn(&str) + Send + 'static) -> Result<Connection> {
         let driver = self.driver()?;
-        let (config, tls) = (self.url.config().clone(), driver.tls.clone());
+        let (config, tls) = (self.url.config.clone(), driver.tls.clone());
         let connecting = driver.runtime.spawn(async move {
             let connected = tokio::time::timeout(CONNECTING, config.connect(tls)).await;
             let (client, mut socket) = connected.map_err(|_| connection::silent())?.map_err(refusal)?;
@@ -124,7 +126,7 @@ impl Server {
 
 impl Driver {
     fn start(url: &DatabaseUrl) -> Result<Self> {
-        let tls = tls::connector(url.tls()).map_err(|error| error.within("the store cannot be used"))?;
+        let tls = tls::connector(&url.tls).map_err(|error| error.within("the store cannot be used"))?;
         let presence = getrandom::u64().map_err(Error::internal)?;
         let runtime = Builder::new_current_thread().enable_all().build().map_err(Error::internal)?;
         let (handle, stop) = (runtime.handle().clone(), CancellationToken::new());

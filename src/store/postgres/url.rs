@@ -15,8 +15,8 @@ use crate::base::secret::Secret;
 #[derive(Clone)]
 pub struct DatabaseUrl {
     text: Secret,
-    config: Box<Config>,
-    tls: TlsSettings,
+    pub(super) config: Box<Config>,
+    pub(super) tls: TlsSettings,
 }
 
 impl DatabaseUrl {
@@ -81,14 +81,6 @@ impl DatabaseUrl {
     /// For another process of the same project.
     pub fn text(&self) -> &Secret {
         &self.text
-    }
-
-    pub(super) fn config(&self) -> &Config {
-        &self.config
-    }
-
-    pub(super) fn tls(&self) -> &TlsSettings {
-        &self.tls
     }
 }
 

@@ -13,7 +13,7 @@ use super::format;
 use crate::base::error::{Error, Result};
 use crate::model::config::Project;
 use crate::model::records::Time;
-use crate::store::marker::Marker;
+use crate::store::marker::PostgresMarker;
 use crate::store::values::{Param, Row};
 
 /// The next process to open the store reads the whole log, so a long one is folded in on close.
@@ -48,7 +48,7 @@ pub struct Connection {
 impl Connection {
     /// The process's first connection. It makes the store if there is none.
     pub fn open(project: &Project) -> Result<Self> {
-        let marker = Marker::of(project);
+        let marker = PostgresMarker::of(project);
         marker.refuse_sqlite()?;
         let shown = Path::new(Project::STATE).join(format::FILE);
         let open = || {
@@ -140,6 +140,24 @@ impl Connection {
         Ok(self.sqlite.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))?)
     }
 
+    pub fn compact(&self) -> Result<()> {
+        self.files.check()?;
+        Ok(self.sqlite.execute_batch("VACUUM")?)
+    }
+
+    /// The last step holds up writers while it waits for readers, so it waits for 20 ms at most.
+    pub fn try_to_empty_log(&mut self) -> Result<bool> {
+        self.files.check()?;
+        let is_blocked = |connection: &Self, mode: &str| -> Result<bool> {
+            Ok(connection
+                .sqlite
+                .query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| row.get(0))?)
+        };
+        is_blocked(self, "PASSIVE")?;
+        let briefly: fn(i32) -> bool = |attempts| wait_for_lock(attempts) && attempts < 28;
+        Ok(!self.waiting(Some(briefly), |connection| is_blocked(connection, "TRUNCATE"))?)
+    }
+
     fn failure(&self, error: rusqlite::Error) -> Error {
         if error.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt) {
             self.files.note_corruption();
@@ -148,7 +166,7 @@ impl Connection {
     }
 
     /// Does the work with another way of waiting for locks.
-    pub fn waiting<T>(
+    fn waiting<T>(
         &mut self,
         wait: Option<fn(i32) -> bool>,
         work: impl FnOnce(&Self) -> Result<T>,
@@ -184,7 +202,7 @@ fn connect(path: &Path) -> Result<rusqlite::Connection> {
 
 /// Locks are held for microseconds, and SQLite's own waits start at a millisecond and grow to a
 /// hundred. This gives up after about ten seconds.
-pub fn wait_for_lock(attempts: i32) -> bool {
+fn wait_for_lock(attempts: i32) -> bool {
     std::thread::sleep(Duration::from_micros(50) * attempts.unsigned_abs().saturating_add(1).min(40));
     attempts < 5000
 }

@@ -14,7 +14,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 
 use crate::base::error::{Error, Result};
-use crate::store::marker::Marker;
+use crate::store::marker::PostgresMarker;
 
 const LOG: &str = "-wal";
 const LOG_INDEX: &str = "-shm";
@@ -38,7 +38,7 @@ pub struct Files {
     log_index: Option<Inode>,
     /// The folder as it was when all three were last seen in it.
     checked: Mutex<Option<(Inode, SystemTime)>>,
-    marker: Marker,
+    marker: PostgresMarker,
     is_corrupt: AtomicBool,
 }
 
@@ -109,7 +109,7 @@ impl Database {
 
 impl Files {
     /// A connection has just read from the database, so its log and the log's index exist.
-    pub fn opened(database: Database, marker: Marker) -> Self {
+    pub fn opened(database: Database, marker: PostgresMarker) -> Self {
         let [log, log_index] = [LOG, LOG_INDEX].map(|suffix| Inode::at(&beside(&database.path, suffix)));
         Self { database, log, log_index, checked: Mutex::default(), marker, is_corrupt: false.into() }
     }

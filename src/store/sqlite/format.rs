@@ -1,7 +1,6 @@
 //! The store's format: making a new store, and telling what an existing one still needs.
 
 use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use rusqlite::Connection;
@@ -42,9 +41,8 @@ pub fn create(folder: &Path) -> Result<()> {
 /// The last step in making a new store or a backup. A schema counter of its own is what tells it
 /// from any other, and so keeps another's log from being applied to it.
 pub fn finish_new_file(sqlite: Connection) -> Result<()> {
-    let mut random = [0; 4];
-    randomness()?.read_exact(&mut random).map_err(Error::internal)?;
-    sqlite.pragma_update(None, "schema_version", (1 << 20) + (u32::from_be_bytes(random) >> 2))?;
+    let random = getrandom::u32().map_err(Error::internal)?;
+    sqlite.pragma_update(None, "schema_version", (1 << 20) + (random >> 2))?;
     use_log(&sqlite)?;
     sqlite.close().map_err(|(_, error)| error.into())
 }
@@ -86,9 +84,4 @@ pub fn number(sqlite: &Connection) -> Result<i64> {
 
 fn pragma(sqlite: &Connection, name: &str) -> Result<i64> {
     Ok(sqlite.pragma_query_value(None, name, |row| row.get(0))?)
-}
-
-pub fn randomness() -> Result<File> {
-    let source = Path::new("/dev/urandom");
-    File::open(source).map_err(Error::io("read", source))
 }

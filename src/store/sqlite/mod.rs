@@ -1,10 +1,9 @@
-//! What is particular to SQLite: its files, its one write lock, and its upkeep.
+//! What is particular to SQLite: its files and its one write lock.
 
 mod connection;
 mod files;
-mod format;
+pub mod format;
 mod presence;
-mod upkeep;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -12,7 +11,6 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 pub use connection::{Connection, Durability, WhenLocked};
-pub use format::randomness;
 
 use crate::base::error::{Error, Result};
 use crate::model::config::Project;

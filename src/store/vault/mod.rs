@@ -97,7 +97,7 @@ impl Vault {
         if self.uses_key_file() {
             self.add_key_to_file()?;
         }
-        let keys = self.read_keys()?.ok_or_else(|| self.no_key())?;
+        let keys = self.required_keys()?;
         for (place, secret, stored_at) in &opened {
             store.save_credential(place, &keys.seal(place, secret, *stored_at)?)?;
         }
@@ -106,10 +106,7 @@ impl Vault {
 
     fn open(&self, place: &CredentialPlace, sealed: &SealedCredential) -> Result<Secret> {
         let known = self.known.lock().clone().filter(|keys| keys.has(&sealed.key_id));
-        let keys = match known {
-            Some(keys) => keys,
-            None => self.read_keys()?.ok_or_else(|| self.no_key())?,
-        };
+        let keys = known.map_or_else(|| self.required_keys(), Ok)?;
         if !keys.has(&sealed.key_id) {
             return Err(self.wrong_key(&sealed.key_id));
         }
@@ -126,7 +123,7 @@ impl Vault {
         if used.is_empty() && self.uses_key_file() && self.read_keys()?.is_none() {
             self.add_key_to_file()?;
         }
-        let keys = self.read_keys()?.ok_or_else(|| self.no_key())?;
+        let keys = self.required_keys()?;
         used.iter().find(|id| !keys.has(id)).map_or(Ok(()), |id| Err(self.wrong_key(id)))?;
         Ok(keys)
     }
@@ -164,15 +161,17 @@ impl Vault {
         if self.uses_key_file() { key_file().display().to_string() } else { KEY_VARIABLE.to_owned() }
     }
 
-    fn no_key(&self) -> Error {
-        Error::unavailable(match self.uses_key_file() {
-            true => format!(
-                "the key of the stored credentials is missing: set {KEY_VARIABLE}, or put {} back",
-                self.source()
-            ),
-            false => {
-                format!("on PostgreSQL, credentials need a key in {KEY_VARIABLE}, the same on every replica")
-            }
+    fn required_keys(&self) -> Result<Arc<KeyRing>> {
+        self.read_keys()?.ok_or_else(|| {
+            Error::unavailable(match self.uses_key_file() {
+                true => format!(
+                    "the key of the stored credentials is missing: set {KEY_VARIABLE}, or put {} back",
+                    self.source()
+                ),
+                false => format!(
+                    "on PostgreSQL, credentials need a key in {KEY_VARIABLE}, the same on every replica"
+                ),
+            })
         })
     }
 

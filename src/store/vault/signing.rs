@@ -64,8 +64,8 @@ impl Vault {
     }
 
     fn stored_or_new(&self, store: &WriteTx, name: &str) -> Result<Secret> {
-        match store.credential(&place(name))? {
-            Some(sealed) => self.open(&place(name), &sealed),
+        match self.get_in(store, &place(name))? {
+            Some(key) => Ok(key),
             None => generate().and_then(|key| self.put(store, &place(name), &key).map(|()| key)),
         }
     }

@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::Console;
 use super::page::Failure;
-use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, Result};
 use crate::base::secret::Secret;
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; form-action 'self'; \
@@ -31,7 +31,7 @@ pub enum Cookie {
 pub async fn check(State(console): State<Arc<Console>>, request: Request, next: Next) -> Response {
     let mut response = match console.admit(&request) {
         Ok(()) => next.run(request).await,
-        Err(why) => Failure::from(Error::new(ErrorCode::Forbidden, why)).into_response(),
+        Err(why) => Failure::from(Error::forbidden(why)).into_response(),
     };
     let headers = [
         (CONTENT_SECURITY_POLICY, POLICY),

@@ -7,7 +7,6 @@ use axum::body::Bytes;
 use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::page::{Failure, Field, Frame, fields, moment, render, shown};
@@ -18,21 +17,17 @@ use crate::base::newtypes::clip;
 use crate::model::records::Time;
 use crate::model::records::conversation::Conversation;
 use crate::model::records::interaction::{
-    Choice, Consent, Content, HeldBy, HoldState, Interaction, InteractionId, InteractionStatus, Prompt,
+    Consent, Content, HeldBy, HoldState, Interaction, InteractionId, InteractionKind, InteractionStatus,
+    Prompt,
 };
+use crate::ops::Inbox;
 
 /// How long a page's request for changes is kept open, in looks a second apart.
 const LOOKS: u32 = 25;
 
-#[derive(Deserialize)]
-struct Listed {
-    interactions: Vec<Interaction>,
-    next_cursor: Option<InteractionId>,
-}
-
 #[derive(Template)]
 #[template(path = "inbox.html")]
-struct Inbox {
+struct InboxPage {
     frame: Frame,
     version: String,
     all: bool,
@@ -120,19 +115,15 @@ impl Summary {
 
 /// It is read before the page's own call, so that no change can fall between the two.
 async fn version(visit: &Visit) -> Result<String> {
-    let (store, account) = (visit.console.gate.store().clone(), visit.caller.account().cloned());
-    visit
-        .console
-        .gate
-        .on_handler_thread(&visit.caller, move || store.read()?.inbox_version(account.as_ref()))
-        .await?
+    let account = visit.caller.account().cloned();
+    visit.console.in_store(&visit.caller, move |store| store.read()?.inbox_version(account.as_ref())).await
 }
 
 pub async fn list(visit: Visit) -> Result<Response, Failure> {
     let (version, all) = (version(&visit).await?, visit.query.get("all").is_some());
     let arguments = json!({"all": all, "newest_first": true, "cursor": visit.query.get("cursor")});
-    let Listed { interactions, next_cursor } = visit.call("animus.interactions.list", arguments).await?;
-    render(&Inbox {
+    let Inbox { interactions, next_cursor, .. } = visit.call("animus.interactions.list", arguments).await?;
+    render(&InboxPage {
         frame: visit.frame(0),
         version,
         all,
@@ -150,13 +141,8 @@ pub async fn changes(visit: Visit) -> Result<StatusCode, Failure> {
         if Some(&*version(&visit).await?) != visit.query.get("version") {
             return Ok(StatusCode::OK);
         }
-        if visit
-            .console
-            .draining
-            .run_until_cancelled(tokio::time::sleep(Duration::from_secs(1)))
-            .await
-            .is_none()
-        {
+        let pause = tokio::time::sleep(Duration::from_secs(1));
+        if visit.console.draining.run_until_cancelled(pause).await.is_none() {
             break;
         }
     }
@@ -181,8 +167,8 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Response, Fail
         summary: Summary::of(&interaction),
         can_answer: user.is_none_or(|user| interaction.eligible_responder_user_ids.contains(user)),
         is_own: interaction.actor.as_ref() == visit.caller.account(),
-        is_question: false,
-        prompts: Vec::new(),
+        is_question: interaction.kind() == InteractionKind::Question,
+        prompts: interaction.content.prompts(),
         held: Held::default(),
         arguments: Vec::new(),
         answer: interaction
@@ -194,12 +180,7 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Response, Fail
     };
     detail.answer.retain(|field| field.text != "null");
     match detail.interaction.content.clone() {
-        Content::Question { question, options, questions } => {
-            let options = options.into_iter().map(|label| Choice { label, description: None }).collect();
-            let single = Prompt { question, header: None, options, multi_select: None };
-            (detail.is_question, detail.prompts) =
-                (true, if questions.is_empty() { vec![single] } else { questions });
-        }
+        Content::Question { .. } => {}
         Content::Approval { tool_name, input, .. } => {
             detail.arguments = [tool_name.map(|name| json!({"tool": name})), input.map(|input| json!(input))]
                 .iter()

@@ -3,23 +3,13 @@
 use askama::Template;
 use axum::body::Bytes;
 use axum::response::{IntoResponse, Redirect, Response};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::page::{Failure, Frame, moment, render, shown};
 use super::visit::Visit;
 use crate::model::catalog::Access;
-use crate::model::records::Time;
 use crate::model::records::audit::{Decision, Outcome};
-use crate::model::records::destination::AddressPattern;
-use crate::model::records::grant::{Grant, GrantId};
-use crate::ops::{Activity, Event};
-
-#[derive(Deserialize)]
-struct Grants {
-    grants: Vec<Grant>,
-    next_cursor: Option<GrantId>,
-}
+use crate::ops::{Activity, Event, Grants, KnownDestinations};
 
 #[derive(Template)]
 #[template(path = "approvals.html")]
@@ -47,22 +37,11 @@ pub async fn change_approvals(visit: Visit, body: Bytes) -> Result<Response, Fai
     Ok(Redirect::to("/console/approvals").into_response())
 }
 
-#[derive(Deserialize)]
-struct Known {
-    destinations: Vec<Destination>,
-}
-
-#[derive(Deserialize)]
-struct Destination {
-    address: AddressPattern,
-    added_at: Time,
-}
-
 #[derive(Template)]
 #[template(path = "destinations.html")]
 struct Destinations {
     frame: Frame,
-    known: Known,
+    known: KnownDestinations,
 }
 
 pub async fn destinations(visit: Visit) -> Result<Response, Failure> {
@@ -84,12 +63,12 @@ pub async fn change_destinations(visit: Visit, body: Bytes) -> Result<Response, 
 
 #[derive(Template)]
 #[template(path = "activity.html")]
-struct Past {
+struct ActivityPage {
     frame: Frame,
     activity: Activity,
 }
 
-impl Past {
+impl ActivityPage {
     /// The class of its badge, and the word on it.
     fn state(event: &Event) -> (&'static str, &'static str) {
         match (event.decision, event.outcome) {
@@ -112,5 +91,5 @@ pub async fn activity(visit: Visit) -> Result<Response, Failure> {
     activity
         .records
         .retain(|event| event.surface.speaks_mcp() || !event.agents.is_empty() || !reads(&event.action));
-    render(&Past { frame: visit.frame(4), activity })
+    render(&ActivityPage { frame: visit.frame(4), activity })
 }

@@ -12,11 +12,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::guard::{Cookie, random};
 use super::page::Failure;
-use super::sign_in::{Door, Link};
+use super::sign_in::{Link, SignInMethod};
 use super::visit::Fields;
 use super::{Console, HOME, routes};
-use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::secret::Secret;
+use crate::base::error::{Error, Result};
 use crate::gate::{Call, Gate};
 use crate::model::identity::Caller;
 use crate::model::records::audit::AuditKind;
@@ -42,9 +41,13 @@ pub fn serve_locally(
         let (origin, key, draining) =
             (format!("http://{}", listener.address), random()?, CancellationToken::new());
         let link = format!("{origin}/console/enter?key={}", key.expose());
-        let door =
-            Door::Link(Link { caller: Arc::new(caller), unused: Some(key).into(), session: None.into() });
-        let console = Console { gate: gate.share(), origin, door, limits: None, draining: draining.clone() };
+        let sign_in_method = SignInMethod::Link(Link {
+            caller: Arc::new(caller),
+            unused: Some(key).into(),
+            session: None.into(),
+        });
+        let console =
+            Console { gate: gate.share(), origin, sign_in_method, limits: None, draining: draining.clone() };
         let served = tokio::spawn(listener.serve(routes(console), draining.clone()));
         tokio::spawn(webhook_sender::keep_delivering(gate.share()));
         announce(&link)?;
@@ -60,16 +63,12 @@ pub(super) async fn enter(
     State(console): State<Arc<Console>>,
     RawQuery(query): RawQuery,
 ) -> Result<Response, Failure> {
-    let given = Fields::parse(query.unwrap_or_default().as_bytes())
-        .get("key")
-        .map(|key| Secret::from(key.to_owned()));
-    let Door::Link(link) = &console.door else { return Ok(Redirect::to(HOME).into_response()) };
+    let given = Fields::parse(query.unwrap_or_default().as_bytes()).secret("key");
+    let SignInMethod::Link(link) = &console.sign_in_method else {
+        return Ok(Redirect::to(HOME).into_response());
+    };
     if link.unused.lock().take_if(|key| given.as_ref() == Some(key)).is_none() {
-        return Err(Error::new(
-            ErrorCode::Forbidden,
-            "this link works once; run `animus console` again for a new one",
-        )
-        .into());
+        return Err(Error::forbidden("this link works once; run `animus console` again for a new one").into());
     }
     let session = random()?;
     let cookie = console.set_cookie(Cookie::Session, session.expose());

@@ -25,7 +25,7 @@ pub use local::serve_locally;
 use crate::base::error::Result;
 use crate::gate::Gate;
 use crate::surfaces::http::{Hosted, Limits};
-use sign_in::{Door, Provider};
+use sign_in::{Provider, SignInMethod};
 
 const HOME: &str = "/console";
 const STYLE: &str =
@@ -37,7 +37,7 @@ struct Console {
     gate: Gate,
     /// As a browser writes it.
     origin: String,
-    door: Door,
+    sign_in_method: SignInMethod,
     /// A console on loopback has one user, and needs none.
     limits: Option<Limits>,
     draining: CancellationToken,
@@ -49,7 +49,7 @@ pub fn hosted(hosted: &Hosted) -> Result<Router> {
     Ok(routes(Console {
         gate: hosted.gate.share(),
         origin: config.url.0.clone(),
-        door: Door::Provider(Box::new(Provider::new(hosted, config)?)),
+        sign_in_method: SignInMethod::Provider(Box::new(Provider::new(hosted, config)?)),
         limits: Some(hosted.limits.clone()),
         draining: hosted.draining.clone(),
     }))

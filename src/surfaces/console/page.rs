@@ -88,12 +88,6 @@ pub fn render(page: &impl Template) -> Result<Response, Failure> {
     Ok(Html(page.render().map_err(Error::internal)?).into_response())
 }
 
-impl Frame {
-    pub fn tabs(&self) -> [(&'static str, &'static str); 5] {
-        TABS
-    }
-}
-
 impl Message {
     pub fn new(title: &'static str, text: impl Display, link: Option<(String, &'static str)>) -> Self {
         Self { frame: Frame { title, tab: "", who: None, csrf: String::new() }, text: shown(text), link }

@@ -16,19 +16,19 @@ use super::guard::{Cookie, derived, random};
 use super::page::{Failure, Message, render};
 use super::visit::{Fields, Visit};
 use super::{Console, HOME};
-use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, Result};
 use crate::base::newtypes::clip;
 use crate::base::secret::Secret;
 use crate::model::config::Project;
 use crate::model::config::credential::TokenSource;
 use crate::model::config::people::ConsoleConfig;
 use crate::model::identity::{Caller, StoredCaller};
-use crate::store::Lock;
+use crate::store::{Lock, Store};
 use crate::surfaces::http::Hosted;
 use crate::surfaces::http::token::Verifier;
 use crate::system::oauth::code::CodeFlow;
 
-pub enum Door {
+pub enum SignInMethod {
     Provider(Box<Provider>),
     Link(Link),
 }
@@ -91,22 +91,19 @@ impl Provider {
 
 impl Console {
     pub(super) async fn signed_in(&self, session: &Secret) -> Result<Option<Arc<Caller>>> {
-        if let Door::Link(link) = &self.door {
+        if let SignInMethod::Link(link) = &self.sign_in_method {
             return Ok((link.session.lock().as_ref() == Some(session)).then(|| Arc::clone(&link.caller)));
         }
-        let (store, session) = (self.gate.store().clone(), session.clone());
-        let stored = self
-            .gate
-            .on_handler_thread(&Caller::operator(), move || store.read()?.signed_in(&session))
-            .await??;
+        let session = session.clone();
+        let stored =
+            self.in_store(&Caller::operator(), move |store| store.read()?.signed_in(&session)).await?;
         stored.map(|stored| stored.caller().map(Arc::new)).transpose()
     }
 
     /// Nothing is stored for a visitor who has not signed in: the flow's one secret is in a cookie.
     pub(super) async fn ask_to_sign_in(&self, parts: &Parts) -> Result<Failure> {
-        let ended =
-            |why: &str| Ok(Failure::Shown(StatusCode::UNAUTHORIZED, Error::new(ErrorCode::Forbidden, why)));
-        let Door::Provider(provider) = &self.door else {
+        let ended = |why: &str| Ok(Failure::Shown(StatusCode::UNAUTHORIZED, Error::forbidden(why)));
+        let SignInMethod::Provider(provider) = &self.sign_in_method else {
             return ended("open the link that `animus console` printed, or run it again for a new one");
         };
         let path = parts.uri.path();
@@ -143,7 +140,7 @@ fn is_own_page(path: &str) -> bool {
 
 /// The code that an issuer sent the person back with, if the flow is the one that they began.
 pub fn code_of(query: &Fields, state: &Secret) -> Result<Secret> {
-    if query.get("state").map(|sent| Secret::from(sent.to_owned())).as_ref() != Some(state) {
+    if query.secret("state").as_ref() != Some(state) {
         return Err(not_begun_here());
     }
     let refused = || {
@@ -152,12 +149,11 @@ pub fn code_of(query: &Fields, state: &Secret) -> Result<Secret> {
             clip(query.get("error").unwrap_or("no code"), 64)
         ))
     };
-    query.get("code").map(|code| code.to_owned().into()).ok_or_else(refused)
+    query.secret("code").ok_or_else(refused)
 }
 
 pub fn not_begun_here() -> Error {
-    Error::new(
-        ErrorCode::Forbidden,
+    Error::forbidden(
         "this was begun by someone else, in another browser or too long ago, so nothing was stored",
     )
 }
@@ -168,7 +164,8 @@ pub async fn callback(
     headers: HeaderMap,
 ) -> Result<Response, Failure> {
     let cookie = console.cookie(&headers, Cookie::SignIn).ok_or_else(not_begun_here)?;
-    let (Door::Provider(provider), Some((secret, back))) = (&console.door, cookie.expose().split_once(':'))
+    let (SignInMethod::Provider(provider), Some((secret, back))) =
+        (&console.sign_in_method, cookie.expose().split_once(':'))
     else {
         return Err(not_begun_here().into());
     };
@@ -181,28 +178,24 @@ pub async fn callback(
         Arc::new(provider.verifier.signed_in(id_token.expose(), issuer, client_id, nonce.expose()).await?);
     console.call(&caller, "animus.console", json!({})).await?;
 
-    let (session, store, lifetime) = (random()?, console.gate.store().clone(), provider.lifetime);
+    let (session, lifetime) = (random()?, provider.lifetime);
     let cookies =
         [console.set_cookie(Cookie::Session, session.expose()), console.set_cookie(Cookie::SignIn, "")];
     let stored = StoredCaller::of(&caller);
-    let keep = move || store.change(Lock::Sessions, |store| store.sign_in(&session, &stored, lifetime));
-    console.gate.on_handler_thread(&caller, keep).await??;
+    let keep =
+        move |store: &Store| store.change(Lock::Sessions, |store| store.sign_in(&session, &stored, lifetime));
+    console.in_store(&caller, keep).await?;
     Ok((AppendHeaders(cookies), Redirect::to(if is_own_page(back) { back } else { HOME })).into_response())
 }
 
 pub async fn sign_out(visit: Visit, body: Bytes) -> Result<Response, Failure> {
     visit.form(&body)?;
     let Visit { console, caller, session, .. } = visit;
-    let again = match &console.door {
-        Door::Link(link) => link.session.lock().take().and(None),
-        Door::Provider(_) => {
-            let store = console.gate.store().clone();
-            console
-                .gate
-                .on_handler_thread(&caller, move || {
-                    store.change(Lock::Rows, |store| store.sign_out(&session))
-                })
-                .await??;
+    let again = match &console.sign_in_method {
+        SignInMethod::Link(link) => link.session.lock().take().and(None),
+        SignInMethod::Provider(_) => {
+            let forget = move |store: &Store| store.change(Lock::Rows, |store| store.sign_out(&session));
+            console.in_store(&caller, forget).await?;
             Some((HOME.to_owned(), "Sign in again"))
         }
     };

@@ -11,12 +11,13 @@ use serde_json::Value;
 use super::Console;
 use super::guard::{Cookie, derived};
 use super::page::{Failure, Frame, TABS, shown};
-use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, Result};
 use crate::base::json;
 use crate::base::secret::Secret;
 use crate::gate::{Call, Presentation};
 use crate::model::identity::Caller;
 use crate::model::records::audit::AuditKind;
+use crate::store::Store;
 use crate::surfaces::http::{Activity, Busy};
 
 pub struct Visit {
@@ -65,9 +66,8 @@ impl Visit {
     /// A form that one of this session's own pages made.
     pub fn form(&self, body: &Bytes) -> Result<Fields> {
         let form = Fields::parse(body);
-        if form.get("csrf").map(|token| Secret::from(token.to_owned())) != Some(self.csrf()) {
-            return Err(Error::new(
-                ErrorCode::Forbidden,
+        if form.secret("csrf") != Some(self.csrf()) {
+            return Err(Error::forbidden(
                 "the form is from another sign-in, so nothing was changed; load its page again",
             ));
         }
@@ -91,6 +91,16 @@ impl Visit {
 }
 
 impl Console {
+    /// For the console's own rows, which no operation reads or writes.
+    pub(super) async fn in_store<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.gate.store().clone();
+        self.gate.on_handler_thread(caller, move || work(&store)).await?
+    }
+
     pub(super) async fn call(&self, caller: &Arc<Caller>, tool: &str, arguments: Value) -> Result<Value> {
         let call =
             Call { presentation: Presentation::Api, ..Call::new(AuditKind::Console, tool, Ok(arguments)) };
@@ -113,5 +123,9 @@ impl Fields {
 
     pub fn get(&self, name: &str) -> Option<&str> {
         self.all(name).next()
+    }
+
+    pub fn secret(&self, name: &str) -> Option<Secret> {
+        self.get(name).map(|text| text.to_owned().into())
     }
 }

@@ -109,11 +109,7 @@ pub fn remote_path(text: &str) -> Result<PathFacts> {
             name => segments.push(name.nfc().collect()),
         }
     }
-    Ok(PathFacts {
-        relative: segments.join("/"),
-        name: segments.last().cloned().unwrap_or_default(),
-        segments,
-    })
+    Ok(segments.into())
 }
 
 fn crossed<T: Clone>(

@@ -88,11 +88,7 @@ impl ResourceUri {
 
     /// For a file, its path from the root.
     pub fn path(&self) -> Option<PathFacts> {
-        (self.scheme() == FILE).then(|| PathFacts {
-            relative: self.segments.join("/"),
-            name: self.segments.last().cloned().unwrap_or_default(),
-            segments: self.segments.clone(),
-        })
+        (self.scheme() == FILE).then(|| self.segments.clone().into())
     }
 
     pub fn with_file(&self, file: &Path) -> Result<Self> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::file::{Definition, Mode, PhaseDefinition, WorkflowDefinition, WorkflowFile};
+use super::file::{CommandDefinition, Definition, Mode, PhaseDefinition, WorkflowDefinition, WorkflowFile};
 use crate::base::error::{Error, Result};
 use crate::model::identity::AgentName;
 use crate::model::records::PhaseId;
@@ -86,15 +86,9 @@ impl WorkflowFile {
                     phase.directive.clone(),
                 )?)),
                 Mode::Command => {
-                    let command = phase.command.clone().ok_or_else(|| needs("command"))?;
-                    Work::Command {
-                        program: Program {
-                            command: command.program,
-                            args: command.args,
-                            env: command.env,
-                            pass_env: command.pass_env,
-                        },
-                    }
+                    let CommandDefinition { program, args, env, pass_env, .. } =
+                        phase.command.clone().ok_or_else(|| needs("command"))?;
+                    Work::Command { program: Program { command: program, args, env, pass_env } }
                 }
                 Mode::Manual => {
                     Work::Manual { instructions: phase.manual.clone().and_then(|manual| manual.instructions) }
@@ -108,10 +102,7 @@ impl WorkflowFile {
         let profile = named("agent", agent, &self.agents)?;
         let servers =
             profile.mcp_servers.clone().map_or_else(|| "animus".parse().map(|name| vec![name]), Ok)?;
-        let server = |name| {
-            Ok((named("MCP server", &name, &self.mcp_servers)?.clone(), name))
-                .map(|(server, name)| (name, server))
-        };
+        let server = |name| named("MCP server", &name, &self.mcp_servers).map(|found| (name, found.clone()));
         Ok(AgentWork {
             agent: agent.clone(),
             directive,

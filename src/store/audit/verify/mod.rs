@@ -9,9 +9,7 @@ use crate::model::records::chain::{Fault, FaultKind, Mark, Verification};
 use crate::store::values::params;
 use crate::store::{ReadTx, Store};
 use links::Walk;
-
-/// The faults that are described. The rest are counted.
-const MOST_FAULTS: usize = 20;
+use records::MOST_FAULTS;
 
 impl Store {
     /// `kept_head` is a head that was taken earlier, which the chain must still hold.
@@ -25,10 +23,9 @@ impl Store {
         }
         let snapshot = self.read()?;
         let lost = "SELECT seq FROM audit_passed_over WHERE NOT EXISTS (SELECT 1 FROM audit WHERE audit.seq = audit_passed_over.seq)";
-        snapshot.each(lost, &[], |row| {
-            found.add(Fault::of_record(row.get(0)?, FaultKind::Removed));
-            Ok(())
-        })?;
+        for seq in snapshot.rows(lost, &[], |row| row.get(0))? {
+            found.add(Fault::of_record(seq, FaultKind::Removed));
+        }
         if let Some(head) = kept_head
             && !snapshot.chain_has(head)?
         {

@@ -1,11 +1,13 @@
 //! Checks a record against its link: it is as it was sealed, or a note in the chain erased it.
 
-use super::MOST_FAULTS;
 use crate::base::error::Result;
 use crate::model::records::chain::{Digest, Fault, FaultKind, Note, Pruning, Verification};
 use crate::store::ReadTx;
 use crate::store::audit::chain::{self, BLOCK_BITS, Link};
 use crate::store::values::{Param, Row, params};
+
+/// The faults that are described. The rest are counted.
+pub const MOST_FAULTS: usize = 20;
 
 /// A link, and whatever the trail now holds under its number.
 pub struct Sealed<'a> {
@@ -113,14 +115,8 @@ impl RecordCheck {
         let covers =
             |(block, earliest, latest)| block == wanted && (earliest..=latest).contains(&sealed.time);
         if !self.block.is_some_and(covers) {
-            snapshot.each(
-                "SELECT earliest, latest FROM audit_times WHERE block = ?1",
-                params![wanted],
-                |row| {
-                    self.block = Some((wanted, row.get(0)?, row.get(1)?));
-                    Ok(())
-                },
-            )?;
+            let sql = "SELECT earliest, latest FROM audit_times WHERE block = ?1";
+            self.block = snapshot.row(sql, params![wanted], |row| Ok((wanted, row.get(0)?, row.get(1)?)))?;
         }
         Ok(self.block.is_some_and(covers))
     }
@@ -131,12 +127,10 @@ impl RecordCheck {
             return Ok(false);
         };
         if self.erasure.as_ref().is_none_or(|(known, _)| *known != position) {
-            let mut note = None;
-            snapshot.each("SELECT note FROM audit_chain WHERE position = ?1", params![position], |row| {
-                note = row.bytes(0)?.and_then(|note| serde_json::from_slice(note).ok());
-                Ok(())
-            })?;
-            self.erasure = Some((position, note));
+            let read = |row: Row<'_>| Ok(row.bytes(0)?.and_then(|note| serde_json::from_slice(note).ok()));
+            let note =
+                snapshot.row("SELECT note FROM audit_chain WHERE position = ?1", params![position], read)?;
+            self.erasure = Some((position, note.flatten()));
         }
         let Some((_, Some(Note::Erasure { erased, ranges, .. }))) = &self.erasure else { return Ok(false) };
         let range = ranges.get(ranges.partition_point(|(_, last)| *last < sealed.seq));

@@ -5,18 +5,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::connection::{Connection, Durability, WhenLocked, wait_for_lock};
-use super::format;
+use super::handle::{Store, begin_on_sqlite};
+use super::pool::{self, PooledConnection};
+use super::sqlite::{Connection, Durability, WhenLocked, format};
 use crate::base::error::{Error, Result};
-use crate::store::pool::{self, Lent};
-use crate::store::{Store, begin_on_sqlite};
 
 /// How long to wait for readers to let go of the log.
 const LOG_WAIT: Duration = Duration::from_secs(10);
 
 impl Store {
     /// Brings the store to this release's format, in one transaction.
-    pub(in crate::store) fn migrate(&self, lent: Lent) -> Result<()> {
+    pub(super) fn migrate(&self, lent: PooledConnection) -> Result<()> {
         let transaction = begin_on_sqlite(lent, None, Durability::PowerCut, WhenLocked::Wait)?;
         let pool::Connection::Sqlite(connection) = transaction.connection()? else { return Ok(()) };
         let predates_chain = format::number(&connection.sqlite)? == 1;
@@ -78,25 +77,5 @@ impl Store {
             pool::Connection::Sqlite(connection) => work(connection),
             pool::Connection::Postgres(_) => Ok(()),
         }
-    }
-}
-
-impl Connection {
-    fn compact(&self) -> Result<()> {
-        self.files.check()?;
-        Ok(self.sqlite.execute_batch("VACUUM")?)
-    }
-
-    /// The last step holds up writers while it waits for readers, so it waits for 20 ms at most.
-    fn try_to_empty_log(&mut self) -> Result<bool> {
-        self.files.check()?;
-        let is_blocked = |connection: &Self, mode: &str| -> Result<bool> {
-            Ok(connection
-                .sqlite
-                .query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| row.get(0))?)
-        };
-        is_blocked(self, "PASSIVE")?;
-        let briefly: fn(i32) -> bool = |attempts| wait_for_lock(attempts) && attempts < 28;
-        Ok(!self.waiting(Some(briefly), |connection| is_blocked(connection, "TRUNCATE"))?)
     }
 }
