@@ -1,4 +1,4 @@
-//! How an upstream's questions and updates reach the client that they are for.
+//! How an upstream's elicitations and updates reach the client that they are for.
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -7,18 +7,18 @@ use crate::base::json::Object;
 use crate::system::rpc::Modes;
 
 /// The parameters of an elicitation, and where its result goes.
-pub struct Question {
+pub struct Elicitation {
     pub params: Object,
     pub answer: oneshot::Sender<Result<Object>>,
 }
 
-pub type Questions = mpsc::UnboundedReceiver<Question>;
+pub type Elicitations = mpsc::UnboundedReceiver<Elicitation>;
 
-/// Puts questions to the client of one call.
+/// Puts elicitations to the client of one call.
 #[derive(Clone)]
 pub struct Asker {
     pub modes: Modes,
-    questions: mpsc::UnboundedSender<Question>,
+    elicitations: mpsc::UnboundedSender<Elicitation>,
 }
 
 /// What has changed of a resource that a client has subscribed to.
@@ -32,15 +32,15 @@ pub enum Update {
 pub type Updates = mpsc::Sender<Update>;
 
 impl Asker {
-    pub fn new(modes: Modes) -> (Self, Questions) {
-        let (questions, asked) = mpsc::unbounded_channel();
-        (Self { modes, questions }, asked)
+    pub fn new(modes: Modes) -> (Self, Elicitations) {
+        let (elicitations, asked) = mpsc::unbounded_channel();
+        (Self { modes, elicitations }, asked)
     }
 
     pub async fn ask(&self, params: Object) -> Result<Object> {
         let (answer, answered) = oneshot::channel();
         let ended = || Error::unavailable("the call ended before its client answered");
-        self.questions.send(Question { params, answer }).map_err(|_| ended())?;
+        self.elicitations.send(Elicitation { params, answer }).map_err(|_| ended())?;
         answered.await.map_err(|_| ended())?
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::call::{Call, Reply, ReplyData};
-use super::channels::{Question, Questions};
+use super::channels::{Elicitation, Elicitations};
 use super::steps::Steps;
 use super::upstreams::{Cleared, Delivery, Reservation};
 use super::writing::WritingCall;
@@ -44,12 +44,12 @@ pub async fn attend(
     steps: &Steps,
     server: &UpstreamName,
     mut delivery: BoxFuture<'static, Delivery>,
-    mut questions: Questions,
+    mut elicitations: Elicitations,
 ) -> Delivery {
     loop {
-        let Question { params, mut answer } = tokio::select! {
+        let Elicitation { params, mut answer } = tokio::select! {
             delivery = &mut delivery => return delivery,
-            Some(question) = questions.recv() => question,
+            Some(elicitation) = elicitations.recv() => elicitation,
         };
         let call = call_to_ask(&steps.call, server, params);
         let _withdraw = call.cancel.clone().drop_guard();

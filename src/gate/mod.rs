@@ -49,7 +49,7 @@ mod must_not_compile;
 
 pub use authorize::perform;
 pub use call::{Call, ENVELOPE_SCHEMA, Presentation, RecordSink, Reply, ReplyData, ToolNames};
-pub use channels::{Asker, Question, Update, Updates};
+pub use channels::{Asker, Elicitation, Update, Updates};
 pub use judge::{Judged, Judgement, judge};
 pub use operation::{Authorized, Nothing, Operation, Step};
 pub use outside::Outside;

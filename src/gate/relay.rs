@@ -146,9 +146,9 @@ fn screen(call: &mut WritingCall) -> Result<Recorded<Arc<UpstreamTool>>, Stop> {
 
 async fn send(steps: &Steps, reservation: Box<dyn Reservation>, mut cleared: Cleared) -> Delivery {
     let (server, sent) = (cleared.tool().server.clone(), Instant::now());
-    let delivery = match cleared.open_to_questions(&steps.call) {
-        Some(questions) => {
-            Box::pin(elicitation::attend(steps, &server, reservation.send(cleared), questions)).await
+    let delivery = match cleared.open_to_elicitations(&steps.call) {
+        Some(elicitations) => {
+            Box::pin(elicitation::attend(steps, &server, reservation.send(cleared), elicitations)).await
         }
         None => reservation.send(cleared).await,
     };

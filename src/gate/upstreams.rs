@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::call::{Call, Presentation, Reply};
-use super::channels::{Asker, Questions, Updates};
+use super::channels::{Asker, Elicitations, Updates};
 use super::ledger::Admission;
 use super::progress::Progress;
 use crate::base::error::{Error, Result};
@@ -102,7 +102,7 @@ impl Outgoing {
         let mut meta = meta.collect();
         call.observe(|observation| observation.pass_on(&mut meta));
         Ok(Self {
-            // No upstream gets the client's own: its questions must be decided first.
+            // No upstream gets the client's own: its elicitations must be decided first.
             asker: call.asker.clone().filter(|_| tool.offer == Offer::Elicitation),
             updates: call.updates.clone(),
             tool,
@@ -124,12 +124,13 @@ impl Cleared {
         Self(outgoing)
     }
 
-    /// Lets the upstream ask questions, if its settings do, and gives where they arrive.
-    pub(super) fn open_to_questions(&mut self, call: &Call) -> Option<Questions> {
+    /// Lets the upstream elicit, if its settings do, and gives where they arrive.
+    pub(super) fn open_to_elicitations(&mut self, call: &Call) -> Option<Elicitations> {
         (self.0.tool.upstream.elicitation && self.0.tool.offer.may_elicit()).then(|| {
-            let (asker, questions) = Asker::new(call.asker.as_ref().map(|own| own.modes).unwrap_or_default());
+            let (asker, elicitations) =
+                Asker::new(call.asker.as_ref().map(|own| own.modes).unwrap_or_default());
             self.0.asker = Some(asker);
-            questions
+            elicitations
         })
     }
 

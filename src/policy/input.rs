@@ -1,7 +1,5 @@
 //! A call's input as the Cedar value that its shape promises.
 
-mod nulls;
-
 use cedar_policy::RestrictedExpression as Expression;
 use serde_json::Value;
 
@@ -9,8 +7,6 @@ use super::entities::{text, uid};
 use crate::base::error::{Error, Result};
 use crate::model::catalog::cedar_type::CedarType;
 use crate::model::records::access::HASH_KEY;
-
-pub use nulls::HiddenNulls;
 
 /// How to read `{"$hash": …}`, which audit records hold in place of some values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,7 +2,8 @@
 
 use super::context_use::ContextUse;
 use super::decide::evaluate;
-use super::input::{Hashes, HiddenNulls};
+use super::input::Hashes;
+use super::nulls::HiddenNulls;
 use super::request::SharedInput;
 use super::rulebook::Rulebook;
 use crate::base::error::Result;

@@ -9,8 +9,10 @@ pub mod entities;
 pub mod index;
 pub mod input;
 mod labels;
+mod nulls;
 pub mod overlooked;
 pub mod partial;
+mod problem;
 mod reasons;
 pub mod request;
 mod rulebook;
@@ -20,6 +22,9 @@ pub mod syntax;
 #[cfg(test)]
 mod tests;
 pub mod validate;
+mod verdict;
 
-pub use decide::{Approvers, Verdict, VisibilityCache};
+pub use decide::{Approvers, VisibilityCache};
+pub use problem::Problem;
 pub use rulebook::{Rulebook, Sources};
+pub use verdict::{Citation, Verdict};

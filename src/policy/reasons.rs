@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use cedar_policy::Effect;
 
 use super::context_use::context_paths;
-use super::decide::Verdict;
 use super::rulebook::Rulebook;
+use super::verdict::Verdict;
 use crate::base::error::Result;
 use crate::model::identity::Caller;
 use crate::model::records::access::AccessRequest;

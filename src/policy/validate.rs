@@ -8,10 +8,10 @@ use cedar_policy::{
     ActionConstraint, Policy, PolicyId, PolicySet, Schema, ValidationError, ValidationMode,
     ValidationWarning, Validator,
 };
-use miette::Diagnostic;
 
 use super::diagnosis::{self, Finding, Vocabulary};
 use super::index::{Entry, PolicyIndex, named};
+use super::problem::Problem;
 use super::source::PolicyFile;
 use super::{conditions, context_use};
 use crate::base::error::{Error, Result};
@@ -20,16 +20,6 @@ use crate::base::spelling::suggestion;
 use crate::model::catalog::cedar_type::CedarType;
 use crate::model::catalog::{Action, Catalog};
 use crate::model::config::Project;
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Problem {
-    pub file: String,
-    pub line: usize,
-    /// Bytes of the file's text.
-    pub span: Range<usize>,
-    pub message: String,
-    pub help: Option<String>,
-}
 
 pub struct Checked {
     /// The policies that parsed. Nothing may be decided with them unless there are no errors.
@@ -265,37 +255,6 @@ pub fn narrowed(file: &PolicyFile, policy: &Range<usize>, word: &str) -> Range<u
     };
     let found = text.match_indices(word).map(|(at, _)| at).find(is_code);
     found.map_or(policy.clone(), |at| policy.start + at..policy.start + at + word.len())
-}
-
-impl Problem {
-    pub fn new(file: &PolicyFile, span: Range<usize>, message: impl ToString) -> Self {
-        Self {
-            file: file.name.to_string(),
-            line: file.line_at(span.start),
-            span,
-            message: message.to_string(),
-            help: None,
-        }
-    }
-
-    fn from_cedar(file: &PolicyFile, diagnostic: &dyn Diagnostic, fallback: Range<usize>) -> Self {
-        let label = diagnostic.labels().and_then(|mut labels| labels.next());
-        let span = label.as_ref().map_or(fallback, |label| label.offset()..label.offset() + label.len());
-        let help =
-            diagnostic.help().map(|help| help.to_string()).or_else(|| label?.label().map(str::to_owned));
-        Self { help: help.as_deref().map(plainly), ..Self::new(file, span, plainly(&diagnostic.to_string())) }
-    }
-
-    pub fn overlaps(&self, other: &Self) -> bool {
-        self.file == other.file && self.span.start < other.span.end && other.span.start < self.span.end
-    }
-}
-
-/// Cedar's words without its internal names, and without the policy's id: the place says that.
-fn plainly(text: &str) -> String {
-    let rest = text.strip_prefix("for policy `").and_then(|rest| rest.split_once('`'));
-    let text = rest.map_or(text, |(_, rest)| rest.trim_start_matches([',', ':', ' ']));
-    text.replace("__cedar::internal::AnyEntity", "entity").replace("__cedar::internal::", "")
 }
 
 impl Checked {

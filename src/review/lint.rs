@@ -14,9 +14,10 @@ use super::{invariants, warnings};
 use crate::base::error::{Error, Result};
 use crate::gate::ReadOnlyGate;
 use crate::model::config::Project;
+use crate::policy::Problem;
 use crate::policy::overlooked::{self, Overlooked};
 use crate::policy::source::PolicyFile;
-use crate::policy::validate::{self, Checked, Problem};
+use crate::policy::validate::{self, Checked};
 use crate::policy::{Rulebook, Sources};
 
 #[derive(Default, Serialize, JsonSchema)]

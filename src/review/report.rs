@@ -22,8 +22,8 @@ use crate::base::newtypes::ClosedSet;
 use crate::base::visible;
 use crate::model::catalog::Gap;
 use crate::model::records::{ActionName, Time};
+use crate::policy::Citation;
 use crate::policy::Rulebook;
-use crate::policy::decide::Citation;
 
 /// The page refers to a policy by its position in `policies`, so that no id has to be made safe
 /// for a link or a script.

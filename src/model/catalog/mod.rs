@@ -10,6 +10,7 @@ pub mod further;
 mod json_schema;
 mod json_type;
 pub mod lock;
+mod offer;
 mod site;
 #[cfg(test)]
 mod tests;
@@ -23,10 +24,11 @@ use schemars::JsonSchema;
 
 pub use conform::looks_like;
 pub use declaration::{Access, Audience, Declaration, Gap, Hints};
+pub use offer::Offer;
 pub use site::{ActionMemory, Counter};
 #[cfg(any(test, fuzzing))]
 pub use upstream::with_one_tool;
-pub use upstream::{OWN_SCHEME, Offer, ResourceUri, Server, UpstreamTool, remote_path};
+pub use upstream::{OWN_SCHEME, ResourceUri, Server, UpstreamTool, remote_path};
 
 use crate::base::error::Result;
 use crate::base::json::Object;

@@ -2,7 +2,6 @@
 
 mod defaults;
 mod misnamed;
-mod offer;
 mod parts;
 mod routing;
 mod uri;
@@ -15,7 +14,7 @@ use serde_json::Value;
 use super::cedar_type::CedarType;
 use super::json_type::{JsonType, Kind};
 use super::lock::{Definition, Prompt, ServerPin, Tools, Unparsed};
-use super::{Access, Action, ActionMemory, Catalog, Hints, UPSTREAM_GROUP, lazy, validator};
+use super::{Access, Action, ActionMemory, Catalog, Hints, Offer, UPSTREAM_GROUP, lazy, validator};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::json::Object;
 use crate::base::newtypes::clip;
@@ -24,7 +23,6 @@ use crate::model::config::upstream::{Served, Tenancy, Upstream, UpstreamName};
 use crate::model::records::ActionName;
 use crate::model::records::access::ResourceType;
 use defaults::Defaults;
-pub use offer::Offer;
 pub use parts::remote_path;
 pub use routing::{OWN_SCHEME, Server};
 pub use uri::ResourceUri;

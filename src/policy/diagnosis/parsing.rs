@@ -1,7 +1,7 @@
 //! Says what was typed, where Cedar's parser says only that it was unexpected.
 
 use super::vocabulary::Vocabulary;
-use crate::policy::validate::Problem;
+use crate::policy::Problem;
 
 /// `text` is the file's. The vocabulary is made only if it is needed.
 pub fn of_parse_error(problem: Problem, text: &str, words: impl FnOnce() -> Vocabulary) -> Problem {

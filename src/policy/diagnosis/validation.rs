@@ -10,7 +10,7 @@ use super::parsing::between;
 use super::vocabulary::Vocabulary;
 use crate::base::spelling::suggestion;
 use crate::model::catalog::Catalog;
-use crate::policy::validate::Problem;
+use crate::policy::Problem;
 
 /// One of Cedar's errors, and where it points.
 pub type Finding<'a> = (&'a ValidationError, Problem);

@@ -11,9 +11,9 @@ pub use outlook::{Counted, Outlook, Unknown};
 pub use request::{AGENT_CHAIN, PartialRequest, RequestTypes};
 
 use super::context_use::ContextUse;
-use super::decide::{Citation, Verdict};
 use super::entities::{EntityBuilder, entity_type};
 use super::rulebook::Rulebook;
+use super::verdict::{Citation, Verdict};
 use crate::base::error::Result;
 use crate::base::newtypes::ClosedSet;
 use crate::model::catalog::Action;

@@ -11,9 +11,10 @@ use crate::model::identity::Caller;
 use crate::model::records::access::{AccessRequest, ResourceType};
 use crate::model::records::audit::PolicyName;
 use crate::policy::context_use::ContextUse;
-use crate::policy::decide::{self, Citation, Verdict};
-use crate::policy::input::{Hashes, HiddenNulls};
+use crate::policy::input::Hashes;
+use crate::policy::nulls::HiddenNulls;
 use crate::policy::syntax::{self, as_bool, get, has};
+use crate::policy::{Citation, Verdict, decide};
 use crate::policy::{Rulebook, request};
 
 /// The parts of a request that are only an example of what they could be.

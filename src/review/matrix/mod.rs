@@ -22,8 +22,8 @@ use crate::model::identity::{Account, Actor, Caller, IdentityFlags, Surface};
 use crate::model::records::ActionName;
 use crate::model::records::access::{AccessRequest, Resource, ResourceType};
 use crate::model::records::audit::PolicyName;
+use crate::policy::Citation;
 use crate::policy::Rulebook;
-use crate::policy::decide::Citation;
 
 closed_set! {
     pub Role {

@@ -5,9 +5,9 @@ use cedar_policy_core::ast::{BinaryOp, Expr, ExprKind, Literal, UnaryOp};
 
 use super::site_policy::{SiteFacts, SitePolicy, is_for_operator};
 use crate::base::spelling::suggestion;
+use crate::policy::Problem;
 use crate::policy::index::annotation;
 use crate::policy::syntax;
-use crate::policy::validate::Problem;
 
 const ANNOTATIONS: [&str; 2] = ["id", "reason"];
 

@@ -16,7 +16,7 @@ use crate::base::error::Result;
 use crate::policy::Rulebook;
 use crate::policy::index::PolicyIndex;
 use crate::policy::partial::RequestTypes;
-use crate::policy::validate::{self, Problem};
+use crate::policy::{Problem, validate};
 use permits::Permits;
 use site_policy::{SiteFacts, SitePolicy};
 

@@ -7,9 +7,9 @@ use cedar_policy::{ActionConstraint, Effect, Policy, PrincipalConstraint, Resour
 
 use super::site_policy::{SitePolicy, is_for_operator};
 use crate::base::error::Result;
+use crate::policy::Problem;
 use crate::policy::index::Entry;
 use crate::policy::partial::RequestTypes;
-use crate::policy::validate::Problem;
 use crate::policy::{Rulebook, syntax};
 use crate::review::symbolic::{self, RequestKind, Search};
 use crate::review::wording::list;

@@ -12,7 +12,7 @@ use crate::model::config::GateConfig;
 use crate::policy::diagnosis::Vocabulary;
 use crate::policy::index::{Entry, PolicyIndex};
 use crate::policy::source::PolicyFile;
-use crate::policy::validate::{self, Problem};
+use crate::policy::{Problem, validate};
 use crate::policy::{Rulebook, syntax};
 
 /// The policies that are not built in.

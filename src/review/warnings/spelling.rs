@@ -9,7 +9,7 @@ use crate::model::catalog::{Action, ResourceUri};
 use crate::model::identity::Account;
 use crate::model::records::access::ResourceType;
 use crate::model::records::subject::{Kind, SubjectId};
-use crate::policy::validate::Problem;
+use crate::policy::Problem;
 
 /// Text that an attribute, or a member of it, is compared with.
 enum Text {

@@ -14,7 +14,7 @@ use super::server::Server;
 use crate::base::error::{Error, Result};
 use crate::base::json::{self, Object};
 use crate::base::limits;
-use crate::gate::{Asker, Question};
+use crate::gate::{Asker, Elicitation};
 use crate::model::catalog::Offer;
 use crate::model::identity::Caller;
 use crate::system::rpc::{self, Id, Modes, RpcError};
@@ -46,7 +46,8 @@ pub async fn answer_in_session(
     let (caller, lines) = (Arc::clone(&incoming.caller), incoming.to_client.take());
     incoming.asker = lines.as_ref().map(|_| asker);
     let ask_each = async {
-        while let Some((Question { params, mut answer }, lines)) = questions.recv().await.zip(lines.as_ref())
+        while let Some((Elicitation { params, mut answer }, lines)) =
+            questions.recv().await.zip(lines.as_ref())
         {
             tokio::select! {
                 answered = ask_in_session(server, &caller, lines, params) => drop(answer.send(answered)),

@@ -18,7 +18,7 @@ use super::mailbox::{self, Address, Mailbox};
 use super::server::Server;
 use crate::base::error::{Error, Result};
 use crate::base::json::{self, Object, RawObject};
-use crate::gate::{Asker, Question};
+use crate::gate::{Asker, Elicitation};
 use crate::model::catalog::Offer;
 use crate::model::identity::Caller;
 use crate::system::rpc::{self, Id, Modes, RpcError};
@@ -86,7 +86,7 @@ impl Rounds {
         let mut from_client = None;
         let outcome = loop {
             let message = futures::future::OptionFuture::from(from_client.as_mut().map(Mailbox::next));
-            let Question { params, answer } = tokio::select! {
+            let Elicitation { params, answer } = tokio::select! {
                 outcome = &mut call => break outcome,
                 Some(question) = questions.recv() => question,
                 Some(message) = message => {

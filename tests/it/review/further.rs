@@ -253,7 +253,7 @@ fn prove_judges_a_whole_call() {
             @id("see") permit {} when {{ {own} }};
             @id("people") permit {} when {{ {own} && !context.via.model }};
             @id("update") forbid {} when {{ context.via has agent && context.input has status && context.input.status == SubjectStatus::"done" }};
-            @id("client") forbid {} when {{ context.via has client }};"#,
+            @id("client") forbid {} when {{ context.via has client && context.via.surface != Surface::"api" }};"#,
             of("workflow.execute"),
             of("workflow.get"),
             of("subject.batch-update"),
