@@ -1,8 +1,9 @@
 //! What one call costs: on a running server, as a whole process, and through to an upstream.
 
+use std::path::Path;
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Result;
 use crate::cerbos::Cerbos;
@@ -53,4 +54,38 @@ pub fn through_the_gateway() -> Result<Vec<Row>> {
         Row::ratio("An upstream's `echo`", "the direct call", measure(&["echo"])?, Target::AtMost(3.0)),
         Row::ratio("The same in the `write` group", "the direct call", measure(&[])?, Target::None),
     ])
+}
+
+/// A whole `animus call`, which starts the server. So each start also pays for trying bubblewrap.
+pub fn confined_start() -> Result<Vec<Row>> {
+    let program = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/shell_server.pl");
+    let site = |mut shell: Value| -> Result<Site> {
+        let site = Site::new()?;
+        (shell["command"], shell["shared"]) = (json!(program), json!(true));
+        site.write(".animus/gate.yaml", &json!({"upstreams": {"shell": shell}}).to_string())?;
+        site.write(
+            ".animus/policies/shell.cedar",
+            r#"permit (principal, action in Action::"shell", resource);"#,
+        )?;
+        run(&mut site.as_operator(&["upstream", "pin"]), "try")?;
+        Ok(site)
+    };
+    let call = |site: &Site| run(&mut site.as_caller(&["call", "shell.try"]), "worked");
+    let unconfined = site(json!({"sandbox": "off"}))?;
+    let row = |work, settings| {
+        let confined = site(settings)?;
+        let times = medians(50, 2, [&mut || call(&confined), &mut || call(&unconfined)])?;
+        let result = times[0].saturating_sub(times[1]).as_secs_f64() * 1000.0;
+        Ok(Row {
+            result,
+            unit: " ms more",
+            ..Row::ratio(work, "`sandbox: off`", times, Target::AtMost(30.0))
+        })
+    };
+    [
+        row("A call that starts a confined server", json!({})),
+        row("The same with a `sandbox`", json!({"sandbox": {}})),
+    ]
+    .into_iter()
+    .collect()
 }

@@ -31,6 +31,7 @@ const GROUPS: &[Group] = &[
     ("call", calls::against_cerbos),
     ("start", calls::short_processes),
     ("upstream", calls::through_the_gateway),
+    ("confine", calls::confined_start),
     ("race", race::against_nginx),
     ("postgres", hosted::against_sqlite),
     ("trips", hosted::round_trips),

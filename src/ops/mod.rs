@@ -39,6 +39,7 @@ pub use interaction::Inbox;
 use crate::base::error::Result;
 use crate::gate::{Gate, HostSecrets, Registry};
 use crate::model::config::Project;
+use crate::system::process::gateway_files::tls_files;
 use crate::upstream::Proxy;
 
 #[rustfmt::skip]
@@ -78,6 +79,7 @@ pub fn registry() -> Result<&'static Registry> {
 
 /// A project's gate with every operation. `program` is the `animus` binary.
 pub fn gate(project: Project, secrets: HostSecrets, program: &Path) -> Result<Gate> {
+    let project = project.with_host_files(secrets.database.iter().flat_map(|url| tls_files(url.text())));
     let proxy = |vault| Arc::new(Proxy::new(project.clone(), program, vault)) as _;
     Ok(Gate::new(project.clone(), secrets, registry()?, program, proxy))
 }

@@ -24,7 +24,7 @@ pub fn outside_the_proof(rules: &Rulebook) -> Vec<String> {
     let names = |wanted: fn(&Upstream) -> bool| {
         Vec::from_iter(apart().filter(|(_, each)| wanted(each)).map(|(name, _)| name))
     };
-    let unconfined = names(|upstream| upstream.program().is_some_and(|program| program.sandbox.is_none()));
+    let unconfined = Vec::from_iter(rules.config.unconfined_upstreams());
     let by_credential =
         names(|upstream| upstream.credential.as_ref().is_some_and(CredentialSource::names_the_owner));
     let backends = &rules.config.subject_backends;
@@ -37,7 +37,8 @@ pub fn outside_the_proof(rules: &Rulebook) -> Vec<String> {
         }),
         (!unconfined.is_empty()).then(|| {
             format!(
-                "Whether the servers of {} keep to each partition's own folder. With no `sandbox`, they are trusted to.",
+                "Whether the servers of {} keep to their own folders and leave the gateway's files alone. With \
+                 `sandbox: off`, they are trusted to.",
                 list(&unconfined)
             )
         }),

@@ -1,4 +1,4 @@
-//! Which paths a sandboxed program may reach. `process::confine` has the kernel hold it to them.
+//! What a local server may reach. `process::confine` has the kernel hold it to that.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use super::instance::UpstreamInstance;
 use crate::base::error::{Error, Result};
 use crate::model::config::Project;
-use crate::model::config::upstream::Sandbox;
-use crate::store::vault;
-use crate::system::process::confine::Confinement;
+use crate::model::config::upstream::{Program, Sandbox};
+use crate::system::process::confine::{Access, Confinement, Enforcer, FileRules, Network, real_path};
+use crate::system::process::gateway_files::{GatewayFiles, program_files};
 
 /// Programs, their libraries, and the public settings that they read. Not all of `/usr` or `/etc`:
 /// projects and secrets are kept there too.
@@ -17,59 +17,74 @@ const SYSTEM: &[&str] = &[
     "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store",
     "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib32", "/usr/lib64", "/usr/libexec", "/usr/share",
     "/usr/local/bin", "/usr/local/lib", "/usr/local/libexec", "/usr/local/share",
-    "/etc/ld.so.cache", "/etc/localtime", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/gitconfig",
+    "/etc/alternatives", "/etc/ld.so.cache", "/etc/localtime",
+    "/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/gitconfig",
     "/etc/hosts", "/etc/resolv.conf", "/etc/gai.conf", "/etc/mime.types",
     "/etc/ssl/certs", "/etc/ssl/openssl.cnf", "/etc/pki/ca-trust", "/etc/pki/tls/certs",
-    "/dev/zero", "/dev/random", "/dev/urandom", "/proc/cpuinfo", "/proc/meminfo", "/sys/devices/system/cpu",
+    "/proc/cpuinfo", "/proc/meminfo", "/sys/devices/system/cpu",
 ];
+const DEVICES: [&str; 4] = ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"];
 
-/// `path` is the program's own `PATH`.
+/// `file` is where the program was found, and `path` is its own `PATH`.
 pub fn confinement(
     instance: &UpstreamInstance,
-    sandbox: &Sandbox,
-    program: &Path,
+    program: &Program,
+    sandbox: Option<&Sandbox>,
+    file: &Path,
     path: Option<&OsStr>,
 ) -> Result<Confinement> {
     let project = instance.project();
-    project.state_folder("")?;
-    let real = |paths: &[PathBuf]| {
-        Vec::from_iter(paths.iter().filter_map(|path| project.path(path).canonicalize().ok()))
-    };
-    // Each may be a link to somewhere else.
-    let secret =
-        real(&[Project::STATE.into(), vault::key_file(), Path::new(Project::STATE).join("animus.db")]);
-    let settings = real(&[Project::FOLDER, Project::GATE_CONFIG, Project::POLICIES].map(PathBuf::from));
-    let touches = |guarded: &[PathBuf], path: &Path| {
-        guarded.iter().any(|it| it.starts_with(path) || path.starts_with(it))
-    };
-
-    let listed = |path: &PathBuf, is_written: bool| {
-        let found = project.path(path).canonicalize().map_err(Error::io("find the sandbox's path", path))?;
-        let fault = match () {
-            () if touches(&secret, &found) => "holds the state folder or the key, or is among them",
-            () if is_written && touches(&settings, &found) => {
-                "would let it change the gateway's settings or policies"
+    let mut gateway = GatewayFiles::find(project)?;
+    let mut files = FileRules::default();
+    let network = match sandbox {
+        None => {
+            files.allow("/".as_ref(), Access::Write);
+            Network::Unrestricted
+        }
+        Some(sandbox) => {
+            let on_path = path.into_iter().flat_map(std::env::split_paths);
+            let installed = on_path.chain(file.parent().map(Path::to_owned)).flat_map(|it| installation(&it));
+            let read = SYSTEM.iter().map(PathBuf::from).chain(installed).chain([file.to_owned()]);
+            read.for_each(|path| files.allow(&path, Access::Read));
+            DEVICES.iter().for_each(|device| files.allow(device.as_ref(), Access::Write));
+            for (listed, access) in [(&sandbox.read, Access::Read), (&sandbox.write, Access::Write)] {
+                for path in listed {
+                    files.allow(&checked(project, &gateway, path)?, access);
+                }
             }
-            () => return Ok(found),
-        };
-        Err(Error::unavailable(format!("the sandbox's path {} {fault}", path.display())))
+            if sandbox.network { Network::Internet } else { Network::Off }
+        }
     };
-    let system = SYSTEM.iter().map(PathBuf::from).filter(|path| path.exists());
-    let mut read = system
-        .chain(sandbox.read.iter().cloned())
-        .map(|path| listed(&path, false))
-        .collect::<Result<Vec<_>>>()?;
-    let mut write = sandbox.write.iter().map(|path| listed(path, true)).collect::<Result<Vec<_>>>()?;
 
-    let folders =
-        path.into_iter().flat_map(std::env::split_paths).chain(program.parent().map(Path::to_owned));
-    let installed: Vec<_> =
-        folders.flat_map(|folder| installation(&folder)).chain([program.to_owned()]).collect();
-    read.extend(real(&installed).into_iter().filter(|path| !touches(&secret, path)));
-    write.extend(
-        instance.upstream.has_folder().then(|| instance.folder()).into_iter().chain(["/dev/null".into()]),
-    );
-    Ok(Confinement { read, write, network: sandbox.network })
+    let own = program_files(project, &program.command, &program.args);
+    gateway.programs.extend(own.iter().cloned());
+    // npm's servers keep their data beside their script, and Landlock lets nothing be made beside
+    // a file that it protects.
+    let script = real_path(file);
+    if Enforcer::of_this_machine() == Enforcer::Landlock && script.iter().any(|name| name == "node_modules") {
+        gateway.programs.retain(|other| real_path(other) != script);
+    }
+    gateway.protect(&mut files);
+    // It may be kept in `.animus`. A link from elsewhere could have been put there to lead to a secret.
+    for kept in own.iter().filter(|it| it.starts_with(project.path(Project::FOLDER)) && real_path(it) == **it)
+    {
+        files.allow(kept, Access::Read);
+    }
+    if instance.upstream.has_folder() {
+        files.allow(&instance.folder(), Access::Write);
+    }
+    Ok(Confinement { files, hidden_names: gateway.names, network })
+}
+
+fn checked(project: &Project, gateway: &GatewayFiles, listed: &Path) -> Result<PathBuf> {
+    let path = project.path(listed);
+    if gateway.contains(&path.canonicalize().map_err(Error::io("find the sandbox's path", listed))?) {
+        let listed = listed.display();
+        return Err(Error::unavailable(format!(
+            "the sandbox's path {listed} is among the gateway's own files"
+        )));
+    }
+    Ok(path)
 }
 
 /// Where the programs of this folder are installed, as npm, conda and Python's environments lay it out.

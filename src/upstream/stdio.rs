@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,8 +22,8 @@ use super::sandbox;
 use crate::base::error::{Error, Result};
 use crate::base::newtypes::clip;
 use crate::gate::Delivery;
-use crate::model::config::upstream::Program;
-use crate::system::process::{Child, IfGatewayDies};
+use crate::model::config::upstream::{Program, SandboxSetting};
+use crate::system::process::{Child, IfGatewayDies, locate};
 use crate::system::rpc::Lines;
 
 const LONGEST_LOG_LINE: usize = 64 * 1024;
@@ -38,6 +36,7 @@ pub struct Pipe {
     stdin: tokio::sync::Mutex<Option<ChildStdin>>,
     /// The end of what the server wrote to stderr, masked.
     stderr_tail: Mutex<String>,
+    stderr_closed: CancellationToken,
 }
 
 impl Pipe {
@@ -55,7 +54,11 @@ impl Pipe {
             Ok((child, stdin, ChildStdout::from_std(pipes.stdout)?, ChildStderr::from_std(pipes.stderr)?))
         };
         let (child, stdin, stdout, stderr) = start().map_err(Error::io("run", program.command.as_ref()))?;
-        let pipe = Arc::new(Self { stdin: Some(stdin).into(), stderr_tail: Mutex::default() });
+        let pipe = Arc::new(Self {
+            stdin: Some(stdin).into(),
+            stderr_tail: Mutex::default(),
+            stderr_closed: CancellationToken::new(),
+        });
         scope.tasks.spawn(Arc::clone(&pipe).supervise(child, Arc::clone(&inbox), scope.stop.clone()));
         tokio::spawn(Arc::clone(&pipe).read_stdout(stdout, Arc::clone(&inbox)));
         tokio::spawn(Arc::clone(&pipe).read_stderr(stderr, Arc::clone(&inbox), instance.server.to_string()));
@@ -89,7 +92,7 @@ impl Pipe {
         stop.cancel();
         inbox.close();
         let _ = self.stdin.try_lock().map(|mut stdin| stdin.take());
-        child.stop().await;
+        child.stop(self.stderr_closed.cancelled()).await;
     }
 
     async fn read_stdout(self: Arc<Self>, stdout: ChildStdout, inbox: Arc<Inbox>) {
@@ -120,6 +123,7 @@ impl Pipe {
             tail.drain(..excess);
         }
         let _ = tokio::io::copy(&mut lines.into_inner(), &mut tokio::io::sink()).await;
+        self.stderr_closed.cancel();
     }
 }
 
@@ -129,17 +133,19 @@ fn command(instance: &UpstreamInstance, program: &Program, secrets: &mut Secrets
     for (name, template) in &program.env {
         environment.insert(name, secrets.expand(template, |text| instance.fill(text), str::to_owned)?.into());
     }
-    let file = locate(instance, &program.command)?;
-    let mut command = match &program.sandbox {
-        None => Command::new(file),
-        Some(sandbox) => {
-            let animus = instance.host.program.to_string_lossy();
-            let confinement =
-                sandbox::confinement(instance, sandbox, &file, environment.get("PATH").map(|path| &**path))?;
-            confinement.command(&locate(instance, &animus)?, &file)?
-        }
+    let project = instance.project();
+    let file = locate(project, program.command.as_ref())?;
+    let confined = |sandbox| {
+        let path = environment.get("PATH").map(|path| &**path);
+        let animus = locate(project, &instance.host.program);
+        sandbox::confinement(instance, program, sandbox, &file, path)?.command(animus, &file, project.root())
     };
-    command.env_clear().envs(environment).current_dir(instance.project().root());
+    let mut command = match &program.sandbox {
+        SandboxSetting::Off => Command::new(&file),
+        SandboxSetting::Unset => confined(None)?,
+        SandboxSetting::Only(sandbox) => confined(Some(sandbox))?,
+    };
+    command.env_clear().envs(environment).current_dir(project.root());
     for argument in &program.args {
         command.arg(match program.expand_args {
             true => secrets.expand(argument, |text| instance.fill(text), str::to_owned)?,
@@ -147,18 +153,4 @@ fn command(instance: &UpstreamInstance, program: &Program, secrets: &mut Secrets
         });
     }
     Ok(command)
-}
-
-/// A bare name is sought on the gateway's `PATH`, which the child need not have.
-fn locate(instance: &UpstreamInstance, command: &str) -> Result<PathBuf> {
-    if command.contains('/') {
-        return Ok(instance.project().path(command));
-    }
-    let runs = |file: &PathBuf| {
-        file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut candidates =
-        std::env::split_paths(&path).filter_map(|folder| std::path::absolute(folder.join(command)).ok());
-    candidates.find(runs).ok_or_else(|| Error::unavailable(format!("`{command}` is not on PATH")))
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::SubjectBackend;
 use super::history::{CounterRule, HistoryConfig, LabelRule, Members};
 use super::people::{ApiConfig, ConsoleConfig, Webhook};
-use super::upstream::Served;
+use super::upstream::{Program, SandboxSetting, Served, UpstreamName};
 use super::yaml::or_default;
 use crate::model::records::ActionName;
 use crate::model::records::conversation::LabelName;
@@ -54,6 +54,12 @@ pub struct GateConfig {
 impl GateConfig {
     pub fn serves(&self, part: Served) -> bool {
         self.upstreams.values().any(|upstream| upstream.serves(part))
+    }
+
+    /// The local servers that have `sandbox: off`.
+    pub fn unconfined_upstreams(&self) -> impl Iterator<Item = &UpstreamName> {
+        let is_off = |program: &Program| program.sandbox == SandboxSetting::Off;
+        self.upstreams.iter().filter(move |(_, it)| it.program().is_some_and(is_off)).map(|(name, _)| name)
     }
 
     pub fn has_builtin_tools(&self) -> bool {

@@ -10,6 +10,8 @@ use crate::base::files;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Project {
     root: PathBuf,
+    /// The gateway's files that the host named, and not the settings.
+    host_files: Vec<PathBuf>,
 }
 
 impl Project {
@@ -35,14 +37,24 @@ impl Project {
         if !resolved.is_dir() {
             return Err(unusable(&"is not a folder"));
         }
-        Ok(Self { root: resolved })
+        Ok(Self { root: resolved, host_files: Vec::new() })
     }
 
     /// The nearest folder at or above the current one that has `.animus`, else the current one.
     pub fn discover() -> Result<Self> {
         let here = Self::at(Path::new("."))?;
         let found = here.root.ancestors().find(|folder| folder.join(Self::FOLDER).is_dir());
-        Ok(found.map_or_else(|| here.clone(), |root| Self { root: root.to_owned() }))
+        Ok(found.map_or_else(|| here.clone(), |root| Self { root: root.to_owned(), ..here.clone() }))
+    }
+
+    /// Relative paths are from the current folder.
+    pub fn with_host_files(mut self, files: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
+        self.host_files.extend(files.into_iter().filter_map(|file| std::path::absolute(file).ok()));
+        self
+    }
+
+    pub fn host_files(&self) -> &[PathBuf] {
+        &self.host_files
     }
 
     pub fn root(&self) -> &Path {

@@ -1,6 +1,7 @@
 //! The `upstreams` section of the gateway's settings.
 
 mod entry;
+mod sandbox;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -16,6 +17,7 @@ use crate::base::error::{Error, Result};
 use crate::base::newtypes::{clip, closed_set, text_type};
 use crate::model::records::destination::AddressPattern;
 use entry::UpstreamEntry;
+pub use sandbox::{Sandbox, SandboxSetting};
 
 /// Stands for the folder of the caller's partition.
 pub const PARTITION_DIR: &str = "{partition_dir}";
@@ -67,22 +69,8 @@ pub struct Program {
     pub env: BTreeMap<VariableName, String>,
     pub pass_env: Vec<VariableName>,
     pub expand_args: bool,
-    pub sandbox: Option<Sandbox>,
+    pub sandbox: SandboxSetting,
     pub seed: Option<PathBuf>,
-}
-
-/// What a program may reach, beside the system's programs and its own folder.
-#[derive(Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Sandbox {
-    /// Files and folders that it may read and run, from the project root.
-    #[serde(deserialize_with = "or_default")]
-    pub read: Vec<PathBuf>,
-    /// Those that it may also change.
-    #[serde(deserialize_with = "or_default")]
-    pub write: Vec<PathBuf>,
-    /// Whether it may use the network.
-    pub network: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]

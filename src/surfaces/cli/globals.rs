@@ -175,7 +175,7 @@ impl Globals {
         }
         let project = named.or(pinned).map_or_else(Project::discover, Ok)?;
         ops::gate(
-            project,
+            project.with_host_files(self.one("database-url-file")),
             HostSecrets { database: self.database(inherited)?, keys: secret_keys(inherited)? },
             &std::env::current_exe()
                 .map_err(|error| Error::internal(error).within("cannot find this program"))?,

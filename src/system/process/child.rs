@@ -69,10 +69,11 @@ impl Child {
     }
 
     /// For a program whose stdin has been closed: it may finish, then it is asked to, then made to.
-    pub async fn stop(mut self) {
+    /// Bubblewrap ends as soon as it is asked, so the program in it has until its output is closed.
+    pub async fn stop(mut self, output_closed: impl Future<Output = ()>) {
         if timeout(AFTER_STDIN, self.exited()).await.is_err() {
             self.signal_group(Signal::TERM);
-            let _ = timeout(AFTER_TERM, self.exited()).await;
+            let _ = timeout(AFTER_TERM, futures::future::join(self.exited(), output_closed)).await;
         }
         // Dropping would wait too, but would block the thread meanwhile.
         let _ = self.program.kill();

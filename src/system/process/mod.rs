@@ -2,9 +2,12 @@
 
 mod child;
 pub mod confine;
+pub mod gateway_files;
 pub mod leftovers;
+mod locate;
 mod open_files;
 pub mod signals;
 
 pub use child::{Child, IfGatewayDies, Pipes};
+pub use locate::locate;
 pub use open_files::raise_open_file_limit;

@@ -1,6 +1,7 @@
 //! A temporary project, and ways to call the binary on it.
 
 mod client;
+pub mod machine;
 mod postgres;
 mod site;
 mod store;

@@ -49,8 +49,8 @@ fn the_review_commands_understand_a_tenants_upstream() {
 #[ignore = "needs cvc5"]
 fn upstreams_for_each_account_or_tenant_are_inside_the_proof_and_the_unconfined_are_named() {
     let mock = Mock::new([]);
-    let confined = mock.entry(json!({"sandbox": {"network": true}}));
-    let site = pinned(json!({"teams": mock.entry(json!({"per": "tenant"})), "confined": confined}));
+    let teams = mock.entry(json!({"per": "tenant", "sandbox": "off"}));
+    let site = pinned(json!({"teams": teams, "confined": mock.entry(json!({}))}));
     let proofs = site.policy(PERMIT_ALL).line(OPERATOR, "policy prove").ok();
     assert!(each(&proofs["invariants"], "id").contains(&"no-cross-tenant".to_owned()));
     let said = site.text(OPERATOR, &["policy", "prove"]);

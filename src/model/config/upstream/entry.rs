@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Destinations, Endpoint, PARTITION_DIR, Paths, Per, Program, Remote, Sandbox, Served, Tenancy, Upstream,
-    VariableName,
+    Destinations, Endpoint, PARTITION_DIR, Paths, Per, Program, Remote, SandboxSetting, Served, Tenancy,
+    Upstream, VariableName,
 };
 use crate::base::error::{Error, Result};
 use crate::model::config::credential::{CREDENTIAL, CredentialSource};
@@ -33,9 +33,8 @@ pub struct UpstreamEntry {
     /// Variables of the gateway's own that it also gets, such as `PATH`. Not for credentials.
     #[serde(deserialize_with = "or_default")]
     pass_env: Vec<VariableName>,
-    /// Confines the program, by the kernel.
-    #[serde(deserialize_with = "present")]
-    sandbox: Option<Sandbox>,
+    /// All that the program may reach, or `off`. By default it is kept only from the gateway's files.
+    sandbox: SandboxSetting,
     /// A folder, from the project root, that each new `{partition_dir}` starts as a copy of.
     seed: Option<PathBuf>,
     /// The address of a Streamable HTTP server. Its query may hold `${credential}` and `${NAME}`.
@@ -148,7 +147,7 @@ impl UpstreamEntry {
             env: take(&mut self.env),
             pass_env: take(&mut self.pass_env),
             expand_args: self.expand_args,
-            sandbox: self.sandbox.take(),
+            sandbox: take(&mut self.sandbox),
             seed: self.seed.take(),
         };
         let fault = match (self.command.take(), self.url.take()) {
@@ -232,9 +231,4 @@ fn remote(text: &str, headers: BTreeMap<String, String>) -> Result<Endpoint> {
         ));
     }
     Ok(Endpoint::Remote(Remote { url, query, headers }))
-}
-
-/// A `sandbox:` with nothing under it is the strictest one, and not none.
-fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Sandbox>, D::Error> {
-    or_default(deserializer).map(Some)
 }
