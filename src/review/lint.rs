@@ -67,6 +67,9 @@ pub fn validate(gate: &ReadOnlyGate, policies: &Folder, original: &Folder) -> Re
             validation.warnings.push(Remark::of_setting(&message, Severity::Warning, &sources)?);
         }
     }
+    validation.notes.extend(config.unconfined_upstreams().map(|name| {
+        format!("The upstream `{name}` has `sandbox: off`, so it can read the store and change the policies.")
+    }));
     let Checked { policy_index, errors, mut warnings, impossible } =
         validate::check(sources.with_guardrails_of(&catalog).policies, &catalog)?;
     validation.policies = warnings::site(&policy_index).count();

@@ -10,6 +10,7 @@ use super::client::{Server, Text};
 use super::secrets::{MovedSecrets, may_hold_secret};
 use crate::base::error::{Error, Result};
 use crate::model::config::upstream::Served;
+use crate::system::process::confine::real_path;
 
 /// They fetch and start the real server, and write wherever they keep it.
 const LAUNCHERS: [&str; 11] =
@@ -126,7 +127,7 @@ impl UpstreamDraft {
         for path in named.filter_map(on_disk) {
             if crate::base::files::has_extension(&path, &["js", "mjs", "cjs", "ts", "py"]) {
                 sandbox.read.extend(package_of(&path).map(Path::to_owned));
-            } else if path.is_dir() {
+            } else if path.is_dir() || path.parent().is_some_and(holds_home_folder) {
                 sandbox.write.insert(path);
             } else {
                 // Programs replace a file by renaming another beside it.
@@ -168,6 +169,10 @@ fn on_disk(text: &str) -> Option<PathBuf> {
         None => PathBuf::from(text),
     };
     (path.is_absolute() && path.parent()?.is_dir()).then_some(path)
+}
+
+fn holds_home_folder(folder: &Path) -> bool {
+    std::env::home_dir().is_some_and(|home| real_path(&home).starts_with(real_path(folder)))
 }
 
 /// The folder that holds a script and what it loads.

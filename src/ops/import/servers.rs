@@ -81,6 +81,13 @@ impl<'a> ImportedServers<'a> {
             notes.push(format!("not pinned: {error}. Fix that, and run `animus upstream pin {name}`"));
             Survey::default()
         });
+        for file in draft.sandbox.iter().flat_map(|sandbox| &sandbox.write).filter(|path| path.is_file()) {
+            notes.push(format!(
+                "it may write {}, and not the folder around it. If it saves by renaming a new file, as the \
+                 memory server does, move the file to a folder of its own and list that in `sandbox.write`",
+                file.display()
+            ));
+        }
         notes.extend(skipped.iter().map(|(tool, why)| format!("skipped {tool:?}: {why}")));
         if self.lock.servers.values().any(|other| !other.schemes.is_disjoint(&pin.schemes)) {
             notes.push(

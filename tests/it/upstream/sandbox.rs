@@ -259,6 +259,22 @@ fn a_filesystem_server_imported_for_the_project_neither_writes_a_policy_nor_read
 }
 
 #[test]
+#[ignore = "needs bubblewrap, Landlock, iproute2, Node.js and `npm ci` in tests/node"]
+fn an_imported_server_whose_file_is_in_the_home_folder_may_write_only_that_file() {
+    in_own_network(|| {
+        for machine in as_root_each_way() {
+            let file = machine.home.write("memory.jsonl", "").path("memory.jsonl");
+            let (imported, call) = import(&machine, "memory", json!({"env": {"MEMORY_FILE_PATH": file}}));
+            assert!(imported["notes"].to_string().contains("a folder of its own"), "{imported}");
+            let settings: Value =
+                serde_saphyr::from_str(&machine.home.read("project/.animus/gate.yaml")).unwrap();
+            assert_eq!(settings["upstreams"]["memory"]["sandbox"]["write"], json!([file]));
+            call("memory.read_graph", json!({})).ok();
+        }
+    });
+}
+
+#[test]
 #[ignore = "needs bubblewrap, Landlock and iproute2"]
 fn a_server_from_npm_can_keep_its_data_beside_its_script() {
     in_own_network(|| {
@@ -305,6 +321,32 @@ fn a_server_does_not_start_if_its_sandbox_or_a_hard_link_leads_to_the_gateways_f
     std::fs::hard_link(site.path(".animus/policies/site.cedar"), site.path("copy")).unwrap();
     site.call(OPERATOR, "mock.look", json!({})).fails("unavailable", "site.cedar has a second name");
     assert_eq!(mock.state.lock().starts, 0);
+}
+
+#[test]
+fn validate_names_each_server_whose_sandbox_is_off_and_no_other_word_switches_it_off() {
+    let validate = |setting: &str| {
+        let site = Site::new();
+        site.write(
+            ".animus/gate.yaml",
+            format!("upstreams:\n  loose:\n    command: x\n    shared: true\n    {setting}\n"),
+        );
+        site.line(OPERATOR, "policy validate")
+            .0
+            .map(|said| said["notes"].to_string().contains("`loose` has `sandbox: off`"))
+    };
+    for (setting, is_off) in [
+        ("sandbox: off", true),
+        ("sandbox: 'off'", true),
+        ("sandbox:", false),
+        ("sandbox: {}", false),
+        ("", false),
+    ] {
+        assert_eq!(validate(setting), Ok(is_off), "{setting}");
+    }
+    for setting in ["sandbox: on", "sandbox: none", "sandbox: []"] {
+        assert!(validate(setting).unwrap_err().to_string().contains("`off`, or a map"), "{setting}");
+    }
 }
 
 #[test]
