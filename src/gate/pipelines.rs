@@ -99,7 +99,8 @@ async fn run(registry: &'static Registry, arrival: Arrival) -> Result<Reply> {
     let steps = Steps::new(RunningCall::new(call));
     let result = match builtin {
         Some((action, functions)) => call_builtin(&steps, action, functions.handler).await,
-        None => relay(&steps).await,
+        // Boxed, so that a built-in call does not carry its large state.
+        None => Box::pin(relay(&steps)).await,
     };
     match steps.peek(approvers_message) {
         Some(message) => with_message(result, message),

@@ -165,6 +165,8 @@ impl PolicyIndex {
     }
 
     pub fn slice(&self, account: Option<&Account>, action: &Action) -> Result<Arc<Slice>> {
+        // Most sites name no tenant or account in a scope.
+        let account = account.filter(|_| self.by_principal.keys().any(|named| *named != Principal::Any));
         let scopes = [
             Some(Principal::Any),
             account.map(|account| Principal::Tenant(account.tenant_id().unwrap_or_default().to_owned())),

@@ -1,5 +1,6 @@
 //! What a call's audit record says.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -147,7 +148,15 @@ fn millis_since(began: Instant) -> f64 {
 }
 
 /// The requests as the audit trail may keep them. An input that several share is stored with the first.
-fn redacted(requests: &[Decided], private: &[String]) -> Vec<Decided> {
+fn redacted<'a>(requests: &'a [Decided], private: &[String]) -> Cow<'a, [Decided]> {
+    // Most calls make one request, with nothing to leave out.
+    if let [Decided { request, .. }] = requests
+        && private.is_empty()
+        && request.destination.is_none()
+        && !has_long_string(&request.input)
+    {
+        return Cow::Borrowed(requests);
+    }
     let mut requests = requests.to_vec();
     let mut previous = None;
     for Decided { request, .. } in &mut requests {
@@ -160,7 +169,16 @@ fn redacted(requests: &[Decided], private: &[String]) -> Vec<Decided> {
         redact(&mut request.item, private);
         request.destination.iter_mut().for_each(|destination| redact_destination(destination, private));
     }
-    requests
+    Cow::Owned(requests)
+}
+
+fn has_long_string(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.len() > LONGEST_KEPT_STRING,
+        Value::Array(items) => items.iter().any(has_long_string),
+        Value::Object(members) => members.values().any(has_long_string),
+        _ => false,
+    }
 }
 
 fn redact_destination(

@@ -56,6 +56,9 @@ pub fn list(gate: &Gate, caller: &Caller, names: ToolNames, id: &Id, revision: R
 
 /// The one tool that is served under this name.
 pub fn resolve<'a>(catalog: &'a Catalog, names: ToolNames, served: &str) -> Option<&'a Action> {
+    if names == ToolNames::Dotted {
+        return catalog.find(served).filter(|action| action.is_tool());
+    }
     let mut matching =
         catalog.actions().filter(|action| action.is_tool() && names.spells(&action.name, served));
     matching.next().filter(|_| matching.next().is_none())
