@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
@@ -27,6 +28,9 @@ use crate::store::vault::Vault;
 use crate::store::{Awaited, DatabaseUrl, ReadTx, Store};
 use crate::system::telemetry::{Gauges, Metrics, Telemetry};
 use crate::system::turns::block_on;
+
+/// How long cancelled calls get to record their outcome before a process ends.
+const TIME_TO_RECORD: Duration = Duration::from_secs(3);
 
 /// A project's gateway. It can be shared between threads.
 pub struct Gate(pub(super) Arc<Shared>);
@@ -211,6 +215,27 @@ impl Gate {
         self.0.executor.close().await;
         self.0.telemetry.close();
         self.0.audit.flush();
+    }
+
+    /// For a process that is ending, and whose calls have been cancelled: does both of those. It blocks.
+    pub(crate) fn shut_down(&self) -> Result<()> {
+        let (gate, (done, finished)) = (self.share(), tokio::sync::oneshot::channel());
+        self.spawn_service(async move {
+            let _ = tokio::time::timeout(TIME_TO_RECORD, gate.calls_ended()).await;
+            gate.close().await;
+            let _ = done.send(());
+        })?;
+        block_on(finished).map_err(Error::internal)
+    }
+
+    /// Starts a task on the gate's runtime that is not a call, so that nothing waits for its end.
+    pub(crate) fn spawn_service(&self, task: impl Future<Output = ()> + Send + 'static) -> Result<()> {
+        let started = self.0.executor.spawn(async {
+            tokio::spawn(task);
+            Ok(())
+        });
+        // The only failure, a runtime that did not start, is known at once.
+        started.now_or_never().unwrap_or(Ok(()))
     }
 
     /// Does a surface's slow work away from the async workers, in the caller's tenant's turn.

@@ -14,6 +14,7 @@ use super::{invariants, warnings};
 use crate::base::error::{Error, Result};
 use crate::gate::ReadOnlyGate;
 use crate::model::config::Project;
+use crate::model::config::workflows::WorkflowConfig;
 use crate::policy::Problem;
 use crate::policy::overlooked::{self, Overlooked};
 use crate::policy::source::PolicyFile;
@@ -69,6 +70,9 @@ pub fn validate(gate: &ReadOnlyGate, policies: &Folder, original: &Folder) -> Re
     }
     validation.notes.extend(config.unconfined_upstreams().map(|name| {
         format!("The upstream `{name}` has `sandbox: off`, so it can read the store and change the policies.")
+    }));
+    validation.notes.extend(WorkflowConfig::all(gate.project()).flat_map(|it| it.unconfined()).map(|name| {
+        format!("The {name} has `sandbox: off`, so it can read the store and change the policies.")
     }));
     let Checked { policy_index, errors, mut warnings, impossible } =
         validate::check(sources.with_guardrails_of(&catalog).policies, &catalog)?;

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::wording::list;
+use crate::model::config::Project;
 use crate::model::config::credential::CredentialSource;
 use crate::model::config::upstream::{Tenancy, Upstream};
+use crate::model::config::workflows::WorkflowConfig;
 use crate::model::records::access::ResourceType;
 use crate::policy::Rulebook;
 
@@ -18,7 +20,7 @@ const ALWAYS: [&str; 5] = [
 ];
 
 /// One or two sentences for each thing that is outside the proof of these rules. It needs no solver.
-pub fn outside_the_proof(rules: &Rulebook) -> Vec<String> {
+pub fn outside_the_proof(rules: &Rulebook, project: &Project) -> Vec<String> {
     let shared = shared_upstreams(rules);
     let apart = || rules.config.upstreams.iter().filter(|(_, upstream)| upstream.tenancy != Tenancy::Shared);
     let names = |wanted: fn(&Upstream) -> bool| {
@@ -59,7 +61,10 @@ pub fn outside_the_proof(rules: &Rulebook) -> Vec<String> {
             format!("Whether the backends of {} state each subject's owner truly.", list(backends.keys()))
         }),
     ];
-    configured.into_iter().flatten().chain(ALWAYS.map(str::to_owned)).collect()
+    let phases = WorkflowConfig::all(project).flat_map(|config| config.unconfined()).map(|name| {
+        format!("Whether the {name} leaves the gateway's files alone. With `sandbox: off`, it is trusted to.")
+    });
+    configured.into_iter().flatten().chain(phases).chain(ALWAYS.map(str::to_owned)).collect()
 }
 
 /// The upstream servers whose data the gateway does not partition.

@@ -11,9 +11,15 @@ use super::symbolic::{Among, RequestKind, Search, covering, permit_all, slots};
 use super::{invariants, listing, outside, warnings};
 use crate::base::error::{Error, Result};
 use crate::model::catalog::Catalog;
+use crate::model::config::Project;
 use crate::policy::{Rulebook, validate};
 
-pub fn prove(rules: &Rulebook, site_invariants: &Folder, timeout: Duration) -> Result<Proofs> {
+pub fn prove(
+    rules: &Rulebook,
+    project: &Project,
+    site_invariants: &Folder,
+    timeout: Duration,
+) -> Result<Proofs> {
     let (policy_index, schema) = (&rules.policy_index, validate::schema(&rules.catalog)?);
     let invariants = invariants::read(site_invariants, &rules.catalog)?;
     if let Some(problem) = warnings::absent_entities(&invariants, &schema)?.first() {
@@ -74,7 +80,7 @@ pub fn prove(rules: &Rulebook, site_invariants: &Folder, timeout: Duration) -> R
         invariants: proofs,
         request_types: RequestKind::all(&rules.catalog).count(),
         outside_isolation_proof: outside::shared_upstreams(rules),
-        outside: outside::outside_the_proof(rules),
+        outside: outside::outside_the_proof(rules, project),
     })
 }
 

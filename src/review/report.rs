@@ -21,6 +21,7 @@ use crate::base::error::{Error, Result};
 use crate::base::newtypes::ClosedSet;
 use crate::base::visible;
 use crate::model::catalog::Gap;
+use crate::model::config::Project;
 use crate::model::records::{ActionName, Time};
 use crate::policy::Citation;
 use crate::policy::Rulebook;
@@ -34,6 +35,7 @@ pub struct Report<'a> {
     /// The folder of policies that was tried in place of the site's.
     pub candidate: Option<&'a Path>,
     pub rules: &'a Rulebook,
+    pub project: &'a Project,
     /// In the order of the rules' index.
     pub policies: &'a [Listed],
     pub grid: &'a Grid,
@@ -67,7 +69,7 @@ impl Report<'_> {
     }
 
     fn outside_the_proof(&self) -> Vec<String> {
-        outside_the_proof(self.rules)
+        outside_the_proof(self.rules, self.project)
     }
 
     fn roles(&self) -> &'static [Role] {

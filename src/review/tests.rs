@@ -148,9 +148,15 @@ fn proofs_without(guardrail: &str) -> Value {
     sources.policies.push(PolicyFile { name: "all.cedar".into(), text, builtin: false });
     let empty = tempfile::tempdir().unwrap();
     let none = Folder::named(empty.path()).unwrap();
+    let project = crate::model::config::Project::at(empty.path()).unwrap();
     json!(
-        prove::prove(&Rulebook::new(sources, actions(), None).unwrap(), &none, Duration::from_secs(600))
-            .unwrap()
+        prove::prove(
+            &Rulebook::new(sources, actions(), None).unwrap(),
+            &project,
+            &none,
+            Duration::from_secs(600)
+        )
+        .unwrap()
     )
 }
 

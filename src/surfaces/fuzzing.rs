@@ -11,7 +11,7 @@ use super::cli;
 use crate::base::json;
 use crate::model::catalog;
 use crate::model::catalog::cedar_type::CedarType;
-use crate::model::identity::{Actor, IdentityFlags, Inherited, Surface};
+use crate::model::identity::{Actor, IdentityFlags, PIN_VARIABLE, Surface};
 use crate::model::records::plan::McpServer;
 use crate::ops::runner::contract::Binding;
 use crate::policy::input::{Hashes, expression};
@@ -32,8 +32,8 @@ pub fn actor(text: &str) -> bool {
     true
 }
 
-/// Whatever an agent's MCP entry says, the server that it starts has the workflow's identity, by
-/// its flags alone and by its pin alone. Each line is an argument, or with `$` before it a variable.
+/// Whatever an agent's MCP entry says, the server that it starts has the workflow's pin, and flags
+/// that repeat its identity. Each line is an argument, or with `$` before it a variable.
 pub fn runtime_contract(text: &str) -> bool {
     let mut entry = McpServer { command: "animus".to_owned(), args: Vec::new(), env: Default::default() };
     for line in text.lines() {
@@ -48,19 +48,11 @@ pub fn runtime_contract(text: &str) -> bool {
         let flags = IdentityFlags { actor, agent_id, workflow_id, ..IdentityFlags::default() };
         let caller = flags.caller(Surface::Mcp, None).unwrap();
         let (project_root, program) = (Path::new("/project"), Path::new("/bin/animus"));
-        let config = Binding {
-            caller: &caller,
-            project_root,
-            program,
-            database_url_file: None,
-            secret_key_file: None,
-        }
-        .assemble(&servers)
-        .unwrap();
+        let config =
+            Binding { caller: &caller, project_root, program, pin: "/pin" }.assemble(&servers).unwrap();
         let bound = config.servers.values().next().unwrap();
 
-        let pin: Inherited = serde_json::from_str(&bound.env[Inherited::VARIABLE]).unwrap();
-        assert_eq!(IdentityFlags::default().caller(Surface::Mcp, Some(&pin.identity)).unwrap(), caller);
+        assert_eq!(bound.env[PIN_VARIABLE], "/pin");
         let Some(read) = cli::served_identity(&bound.args) else { return false };
         assert_eq!(read.caller(Surface::Mcp, None).unwrap(), caller, "{:?}", bound.args);
         true

@@ -7,3 +7,4 @@ pub mod console;
 pub mod fuzzing;
 pub mod http;
 pub mod mcp;
+pub mod socket;

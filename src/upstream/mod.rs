@@ -20,7 +20,6 @@ pub mod pinning;
 mod pool;
 mod proxy;
 mod remote;
-mod sandbox;
 mod seed;
 mod serial_lock;
 mod stdio;

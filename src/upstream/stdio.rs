@@ -18,11 +18,13 @@ use super::failure::Failed;
 use super::inbox::Inbox;
 use super::instance::{ProcessScope, UpstreamInstance};
 use super::masks::Secrets;
-use super::sandbox;
 use crate::base::error::{Error, Result};
 use crate::base::newtypes::clip;
 use crate::gate::Delivery;
 use crate::model::config::upstream::{Program, SandboxSetting};
+use crate::system::process::confine::Access;
+use crate::system::process::gateway_files::program_files;
+use crate::system::process::sandbox::LocalProgram;
 use crate::system::process::{Child, IfGatewayDies, locate};
 use crate::system::rpc::Lines;
 
@@ -137,8 +139,12 @@ fn command(instance: &UpstreamInstance, program: &Program, secrets: &mut Secrets
     let file = locate(project, program.command.as_ref())?;
     let confined = |sandbox| {
         let path = environment.get("PATH").map(|path| &**path);
-        let animus = locate(project, &instance.host.program);
-        sandbox::confinement(instance, program, sandbox, &file, path)?.command(animus, &file, project.root())
+        let own = program_files(project, &program.command, &program.args);
+        let mut confinement = LocalProgram { project, file: &file, own, path, sandbox }.confinement()?;
+        if instance.upstream.has_folder() {
+            confinement.files.allow(&instance.folder(), Access::Write);
+        }
+        confinement.command(locate(project, &instance.host.program), &file, project.root())
     };
     let mut command = match &program.sandbox {
         SandboxSetting::Off => Command::new(&file),

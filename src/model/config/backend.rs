@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::upstream::SandboxSetting;
 use crate::model::records::plan::{Environment, Program};
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -31,6 +32,6 @@ fn default_timeout() -> NonZeroU32 {
 impl SubjectBackend {
     pub fn program(&self) -> Program {
         let Self { command, args, env, pass_env, .. } = self.clone();
-        Program { command, args, env, pass_env }
+        Program { command, args, env, pass_env, sandbox: SandboxSetting::Off }
     }
 }

@@ -16,6 +16,6 @@ pub use acting::ActingIdentity;
 pub use caller::{Caller, ClientId, ConversationId, Surface, WorkflowId};
 pub use flags::IdentityFlags;
 pub use party::Party;
-pub use stored::{Inherited, StoredCaller};
+pub use stored::{PIN_VARIABLE, StoredCaller};
 pub use token::BearerToken;
 pub use via::{AgentName, GrantScope, Origin};

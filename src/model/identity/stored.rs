@@ -1,7 +1,5 @@
-//! A caller written down by the gateway itself: in a workflow, an audit record or a phase's
-//! environment. Reading one back goes through the same checks as making an identity.
-
-use std::path::PathBuf;
+//! A caller written down by the gateway itself: in a workflow, an audit record or a socket's
+//! pin. Reading one back goes through the same checks as making an identity.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,8 +7,10 @@ use super::account::{Account, Actor, ActorFields, UserId};
 use super::acting::{ActingIdentity, Holder};
 use super::caller::{Caller, ClientId, ConversationId, Surface, Who, WorkflowId};
 use super::via::{AgentName, GrantScope, Origin, Via};
-use crate::base::error::{Error, Result};
-use crate::base::json;
+use crate::base::error::Result;
+
+/// Leads a confined program to its socket, which stands for the identity that it inherits.
+pub const PIN_VARIABLE: &str = "ANIMUS_PIN";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -78,35 +78,5 @@ impl StoredCaller {
             is_blocked: pin.blocked,
             token: None,
         })
-    }
-}
-
-/// What a phase's processes inherit, so that `animus` run there acts as the workflow's owner.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Inherited {
-    pub identity: StoredCaller,
-    pub project_root: PathBuf,
-    /// Holds the URL of the runner's store, if that is PostgreSQL.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub database_url_file: Option<PathBuf>,
-    /// Holds the runner's `ANIMUS_SECRET_KEY`, if it has one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub secret_key_file: Option<PathBuf>,
-}
-
-impl Inherited {
-    pub const VARIABLE: &'static str = "ANIMUS_PIN";
-
-    /// A pin that is set but unreadable is an error, never "no pin".
-    pub fn from_environment() -> Result<Option<Self>> {
-        let Some(text) = std::env::var_os(Self::VARIABLE) else {
-            return Ok(None);
-        };
-        let text = text.to_str().ok_or_else(|| Error::invalid("it is not UTF-8"));
-        text.and_then(json::parse)
-            .and_then(json::typed)
-            .map(Some)
-            .map_err(|error| error.within(Self::VARIABLE))
     }
 }

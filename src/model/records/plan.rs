@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{Body, PhaseId};
 use crate::base::newtypes::text_type;
+use crate::model::config::upstream::SandboxSetting;
 use crate::model::identity::AgentName;
 
 text_type!(pub ProviderName, "a provider name");
@@ -60,6 +61,9 @@ pub struct Program {
     /// Variables to take from the gateway's environment, for secrets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pass_env: Vec<String>,
+    /// All that the program may reach, or `off`. By default it is kept only from the gateway's files.
+    #[serde(default, skip_serializing_if = "SandboxSetting::is_unset")]
+    pub sandbox: SandboxSetting,
 }
 
 /// An MCP server that an agent is given.

@@ -68,7 +68,7 @@ impl Operation for Prove {
                 Folder::or_own(input.invariants.as_deref(), gate.project(), Project::INVARIANTS)?;
             lint::require_nothing_overlooked(gate.project(), &policies, &invariants)?;
             let rules = policies.rules(gate)?;
-            let proofs = prove::prove(&rules, &invariants, seconds(input.timeout_secs))?;
+            let proofs = prove::prove(&rules, gate.project(), &invariants, seconds(input.timeout_secs))?;
             Ok(Proved { proofs, warnings: lint::unmatchable(&rules, &invariants)? })
         })
     }

@@ -77,12 +77,13 @@ impl Operation for WriteReport {
                 Folder::or_own(input.invariants.as_deref(), gate.project(), Project::INVARIANTS)?;
             let proofs = match input.skip_proofs {
                 true => Err(Error::unavailable("the proofs were skipped")),
-                false => prove::prove(&rules, &invariants, seconds(input.timeout_secs)),
+                false => prove::prove(&rules, gate.project(), &invariants, seconds(input.timeout_secs)),
             };
             let report = Report {
                 written,
                 candidate: input.policies.as_deref(),
                 rules: &rules,
+                project: gate.project(),
                 policies: &policies,
                 grid: &grid,
                 proofs: &proofs,

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::base::error::Result;
 use crate::base::json;
-use crate::model::identity::{Caller, IdentityFlags, Inherited, StoredCaller};
+use crate::model::identity::{Caller, IdentityFlags, PIN_VARIABLE};
 use crate::model::records::plan::{McpServer, ServerName};
 
 const FLAGS_WITH_VALUES: &[&str] = &[
@@ -37,24 +37,13 @@ pub struct Binding<'a> {
     /// The workflow's stored identity, with the phase as one more hop.
     pub caller: &'a Caller,
     pub project_root: &'a Path,
-    pub database_url_file: Option<&'a Path>,
-    pub secret_key_file: Option<&'a Path>,
+    /// The value of the variable that leads `animus` to the phase's socket.
+    pub pin: &'a str,
     /// This binary.
     pub program: &'a Path,
 }
 
 impl Binding<'_> {
-    /// The value of the variable through which `animus` inherits the identity.
-    pub fn pin(&self) -> Result<String> {
-        let pin = Inherited {
-            identity: StoredCaller::of(self.caller),
-            project_root: self.project_root.to_owned(),
-            database_url_file: self.database_url_file.map(Path::to_owned),
-            secret_key_file: self.secret_key_file.map(Path::to_owned),
-        };
-        Ok(without_dollars(&json::text(&pin)?))
-    }
-
     pub fn assemble(&self, servers: &BTreeMap<ServerName, McpServer>) -> Result<McpConfig> {
         let servers = servers.iter().map(|(name, server)| Ok((name.clone(), self.bind(server.clone())?)));
         Ok(McpConfig { servers: servers.collect::<Result<_>>()? })
@@ -63,8 +52,8 @@ impl Binding<'_> {
     fn bind(&self, mut server: McpServer) -> Result<McpServer> {
         // Every entry gets the pin, because a wrapper such as `sh -c` may start this binary too,
         // and MCP clients pass on little of their own environment.
-        server.env.retain(|name, _| !name.to_ascii_uppercase().starts_with(Inherited::VARIABLE));
-        server.env.insert(Inherited::VARIABLE.to_owned(), self.pin()?);
+        server.env.retain(|name, _| !name.to_ascii_uppercase().starts_with(PIN_VARIABLE));
+        server.env.insert(PIN_VARIABLE.to_owned(), self.pin.to_owned());
         if self.launches_us(&server.command) {
             server.command = self.program.display().to_string();
             server.args = without_identity(server.args);

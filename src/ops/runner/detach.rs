@@ -1,14 +1,17 @@
 //! Processes that outlive the call that starts them: a workflow's runner, and the daemon.
 
 use std::io::{Read, Write};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::base::error::{Error, Result};
 use crate::base::{files, json, limits};
 use crate::gate::Gate;
-use crate::model::identity::Inherited;
+use crate::model::identity::PIN_VARIABLE;
 use crate::model::records::log::{LogLevel, LogSource};
 use crate::store::vault::KEY_VARIABLE;
 use crate::store::{DatabaseUrl, Lease, Lock};
@@ -19,10 +22,21 @@ use crate::system::process::leftovers::RUN_VARIABLE;
 pub const COMMAND: &str = "hold-lease";
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
+/// What such a process is told on its stdin.
+#[derive(Serialize, Deserialize)]
+pub struct Handover {
+    #[serde(flatten)]
+    pub lease: Lease,
+    /// It is not given the flags that named these, but must keep its programs from them too.
+    #[serde(default)]
+    pub host_files: Vec<PathBuf>,
+}
+
 /// Starts the lease's holder, and returns once it has left this process's session. If it does not
 /// start, the lease is given up.
 pub fn spawn(gate: &Gate, lease: &Lease) -> Result<()> {
-    let text = json::text(lease)?;
+    let text =
+        json::text(&Handover { lease: lease.clone(), host_files: gate.project().host_files().to_vec() })?;
     let start = || -> std::io::Result<()> {
         let mut command = Command::new(gate.program());
         command
@@ -31,7 +45,7 @@ pub fn spawn(gate: &Gate, lease: &Lease) -> Result<()> {
             .arg(gate.project().root())
             .current_dir(gate.project().root());
         // Started from within a phase, it must not count as one of that phase's processes.
-        command.env_remove(Inherited::VARIABLE).env_remove(RUN_VARIABLE);
+        command.env_remove(PIN_VARIABLE).env_remove(RUN_VARIABLE);
         match gate.store().database_url() {
             Some(url) => command.env(DatabaseUrl::VARIABLE, url.text().expose()),
             None => command.env_remove(DatabaseUrl::VARIABLE),
@@ -52,13 +66,13 @@ pub fn spawn(gate: &Gate, lease: &Lease) -> Result<()> {
 }
 
 /// The started process's side of [`spawn`].
-pub fn accept() -> Result<Lease> {
-    let text = files::read_from(std::io::stdin().lock(), 0, "stdin".as_ref(), limits::TITLE)?;
-    let lease = json::typed(json::parse(&text)?)?;
+pub fn accept() -> Result<Handover> {
+    let text = files::read_from(std::io::stdin().lock(), 0, "stdin".as_ref(), limits::BODY)?;
+    let handover = json::typed(json::parse(&text)?)?;
     rustix::process::setsid().map_err(Error::internal)?;
     // The starter may be gone already; the work goes on without it.
     let _ = std::io::stdout().write_all(b"\n");
-    Ok(lease)
+    Ok(handover)
 }
 
 /// Does the work while a heartbeat renews the lease, and gives the lease up after.

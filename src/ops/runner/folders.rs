@@ -27,7 +27,11 @@ pub fn provider_state(project: &Project, id: &WorkflowId, run: &RunId) -> PathBu
 
 pub fn prepare(project: &Project, id: &WorkflowId, run: &RunId) -> Result<()> {
     project.state_folder(WORK)?;
-    std::fs::create_dir_all(artifacts(project, id, run))
+    let artifacts = artifacts(project, id, run);
+    // An earlier phase could have left a link, to have a folder made where it cannot write.
+    let link = artifacts.parent().filter(|all| all.is_symlink());
+    link.map_or(Ok(()), std::fs::remove_file)
+        .and_then(|()| std::fs::create_dir_all(&artifacts))
         .map_err(Error::io("create", "the work folder".as_ref()))
 }
 

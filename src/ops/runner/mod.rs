@@ -20,22 +20,25 @@ use crate::model::records::subject::SubjectStatus;
 use crate::model::records::workflow::{Pause, PhaseStatus, Workflow, WorkflowStatus};
 use crate::store::{Lease, Lock, Reach};
 use crate::system::process::leftovers;
+use launch::OpenSocket;
 use progress::{Ending, Progress};
 
 /// The body of a detached process: the daemon, or a workflow's runner, which returns when the
 /// workflow pauses or ends, or the lease is lost.
-pub fn run(gate: &Gate, lease: &Lease) -> Result<()> {
+pub fn run(gate: &Gate, lease: &Lease, open_socket: OpenSocket) -> Result<()> {
     if lease.name == daemon::LEASE {
         return daemon::run(gate, lease);
     }
-    detach::holding(gate, lease, LogSource::Runner, || {
+    let ran = detach::holding(gate, lease, LogSource::Runner, || {
         let id: WorkflowId = lease.name.parse()?;
         let snapshot = gate.store().read()?;
         let owner = snapshot.workflow(Reach::Everything, &id)?.and_then(|workflow| workflow.owner());
         let plan = snapshot.plan(&id)?;
         drop(snapshot);
-        Runner { gate, lease, owner, plan, id }.run()
-    })
+        Runner { gate, lease, owner, plan, id, open_socket }.run()
+    });
+    // The phases' calls were made here, and may have started upstreams.
+    ran.and(gate.shut_down())
 }
 
 struct Runner<'a> {
@@ -44,6 +47,7 @@ struct Runner<'a> {
     id: WorkflowId,
     owner: Option<Account>,
     plan: Plan,
+    open_socket: OpenSocket,
 }
 
 impl Runner<'_> {
@@ -95,7 +99,7 @@ impl Runner<'_> {
 
     /// How the phase ended, or none if the lease was lost first.
     fn work(&self, workflow: &Workflow, phase: &Phase) -> Result<Option<Ending>> {
-        let started = launch::start(self.gate, workflow, &self.plan, phase);
+        let started = launch::start(self.gate, workflow, &self.plan, phase, self.open_socket);
         let running = match started {
             Ok(running) => running,
             Err(error) => return Ok(Some(Ending::failed(PhaseStatus::Failed, error))),

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
+use super::launch::PhaseSocket;
 use super::progress::Ending;
 use crate::base::error::{Error, Result};
 use crate::base::limits;
@@ -31,7 +32,13 @@ pub struct Running {
     group: ProcessGroup,
     run: RunId,
     chunks: Receiver<Chunk>,
-    _files: Vec<NamedTempFile>,
+    _provided: Provided,
+}
+
+/// What a program has been given, and is kept for as long as it runs.
+pub struct Provided {
+    pub _mcp_config: Option<NamedTempFile>,
+    pub _socket: Box<dyn PhaseSocket>,
 }
 
 struct Chunk {
@@ -49,13 +56,7 @@ struct Transcript {
 }
 
 impl Running {
-    /// The files are kept for as long as the program runs.
-    pub fn start(
-        command: Command,
-        input: String,
-        run: RunId,
-        files: Vec<NamedTempFile>,
-    ) -> std::io::Result<Self> {
+    pub fn start(command: Command, input: String, run: RunId, provided: Provided) -> std::io::Result<Self> {
         let (child, Pipes { mut stdin, stdout, stderr }) = Child::start(command, IfGatewayDies::LeaveIt)?;
         let (sender, chunks) = sync_channel(16);
         let other = sender.clone();
@@ -68,7 +69,7 @@ impl Running {
             child: Some(child),
             run,
             chunks,
-            _files: files,
+            _provided: provided,
         })
     }
 
@@ -193,6 +194,10 @@ fn forward(mut pipe: impl Read, kind: EventKind, chunks: &SyncSender<Chunk>) -> 
 
 fn describe(exit: ExitStatus) -> String {
     match exit.code() {
+        // Bubblewrap reports a signal as a shell does.
+        Some(code @ 129..=192) => {
+            format!("it was ended by signal {}, or exited with code {code}", code - 128)
+        }
         Some(code) => format!("it exited with code {code}"),
         None => format!("it was ended by signal {}", exit.signal().unwrap_or_default()),
     }

@@ -3,23 +3,23 @@
 //! clap's own global flags let a later value replace an earlier one in silence, which would lose
 //! a hop or swap an actor. So each level has its own copy, and they are gathered here.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use tracing_subscriber::filter::LevelFilter;
 
+use super::connection::Connection;
 use super::logging::{self, LogFormat};
 use super::output::Format;
 use crate::base::error::{Error, Result};
-use crate::base::files;
-use crate::base::secret::Secret;
 use crate::gate::{Gate, HostSecrets};
 use crate::model::config::Project;
-use crate::model::identity::{Actor, Caller, IdentityFlags, Inherited, Surface};
+use crate::model::identity::{Actor, IdentityFlags, Surface};
 use crate::model::records::audit::RequestIds;
 use crate::ops;
 use crate::store::DatabaseUrl;
 use crate::store::vault;
+use crate::surfaces::socket::{self, SocketClient};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Takes {
@@ -158,42 +158,60 @@ impl Globals {
         RequestIds::read(|name| Ok(self.one(&name.replace('_', "-")).map(str::to_owned)))
     }
 
-    /// The gate and the caller. Who is calling is settled before anything is opened.
-    pub fn open(&self, identity: IdentityFlags, surface: Surface) -> Result<(Gate, Caller)> {
-        let inherited = Inherited::from_environment()?;
-        let caller = identity.caller(surface, inherited.as_ref().map(|inherited| &inherited.identity))?;
-        Ok((self.gate(inherited.as_ref())?, caller))
+    /// Whether this process is part of a phase or a run, whose identity it then has.
+    pub fn is_pinned() -> bool {
+        socket::is_pinned()
     }
 
-    pub fn gate(&self, inherited: Option<&Inherited>) -> Result<Gate> {
-        let named = self.one("project-root").map(|root| Project::at(Path::new(root))).transpose()?;
-        let pinned = inherited.map(|inherited| Project::at(&inherited.project_root)).transpose()?;
-        if named.is_some() && pinned.is_some() && named != pinned {
+    /// The way to the gate for a command's calls.
+    pub fn connect(&self, identity: IdentityFlags) -> Result<Connection> {
+        self.connect_on(identity, Surface::Cli)
+    }
+
+    /// Who is calling is settled before anything is opened.
+    pub fn connect_on(&self, identity: IdentityFlags, surface: Surface) -> Result<Connection> {
+        let Some(client) = SocketClient::from_environment()? else {
+            let caller = identity.caller(surface, None)?;
+            return Ok(Connection::Direct(self.gate()?, Box::new(caller)));
+        };
+        // The socket takes no notice of flags, so one that would be ignored is refused.
+        identity.caller(surface, Some(client.identity()))?;
+        if self.named_project()?.is_some_and(|named| named.root() != client.project_root()) {
             return Err(Error::invalid(
                 "--project-root differs from the project of this workflow phase; leave the flag out",
             ));
         }
-        let project = named.or(pinned).map_or_else(Project::discover, Ok)?;
+        if self.one("database-url-file").is_some() {
+            return Err(Error::invalid(
+                "--database-url-file is refused inside a workflow phase, which uses its runner's store",
+            ));
+        }
+        Ok(Connection::Socket(Box::new(client)))
+    }
+
+    /// A gate in this process, which a phase or a run cannot have.
+    pub fn gate(&self) -> Result<Gate> {
+        self.gate_with(Vec::new())
+    }
+
+    /// `host_files` are those of the gateway's files that were named to whoever started this process.
+    pub fn gate_with(&self, host_files: Vec<PathBuf>) -> Result<Gate> {
+        let project = self.named_project()?.map_or_else(Project::discover, Ok)?;
+        let url_file = self.one("database-url-file");
+        let database = match url_file {
+            Some(file) => Some(DatabaseUrl::from_file(file.as_ref())?),
+            None => DatabaseUrl::from_environment()?,
+        };
         ops::gate(
-            project.with_host_files(self.one("database-url-file")),
-            HostSecrets { database: self.database(inherited)?, keys: secret_keys(inherited)? },
+            project.with_host_files(host_files).with_host_files(url_file),
+            HostSecrets { database, keys: vault::keys_from_environment() },
             &std::env::current_exe()
                 .map_err(|error| Error::internal(error).within("cannot find this program"))?,
         )
     }
 
-    /// A phase has its runner's store, whatever its own environment says.
-    fn database(&self, inherited: Option<&Inherited>) -> Result<Option<DatabaseUrl>> {
-        match (inherited, self.one("database-url-file")) {
-            (Some(_), Some(_)) => Err(Error::invalid(
-                "--database-url-file is refused inside a workflow phase, which uses its runner's store",
-            )),
-            (Some(inherited), None) => {
-                inherited.database_url_file.as_deref().map(DatabaseUrl::from_file).transpose()
-            }
-            (None, Some(file)) => DatabaseUrl::from_file(file.as_ref()).map(Some),
-            (None, None) => DatabaseUrl::from_environment(),
-        }
+    fn named_project(&self) -> Result<Option<Project>> {
+        self.one("project-root").map(|root| Project::at(Path::new(root))).transpose()
     }
 
     fn all(&self, name: &str) -> impl Iterator<Item = &str> {
@@ -207,13 +225,4 @@ impl Globals {
     fn parsed<T: std::str::FromStr<Err = Error>>(&self, name: &str) -> Result<Vec<T>> {
         self.all(name).map(str::parse).collect::<Result<_>>().map_err(|error| error.within(id(name)))
     }
-}
-
-fn secret_keys(inherited: Option<&Inherited>) -> Result<Option<Secret>> {
-    let Some(inherited) = inherited else { return Ok(vault::keys_from_environment()) };
-    let read = |file| {
-        files::read(file, Path::new("the runner's keys"))?
-            .ok_or_else(|| Error::unavailable("the phase has ended"))
-    };
-    inherited.secret_key_file.as_deref().map(|file| read(file).map(Secret::from)).transpose()
 }

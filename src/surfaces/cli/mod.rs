@@ -2,6 +2,7 @@
 
 mod answer;
 mod arguments;
+mod connection;
 mod globals;
 mod logging;
 mod output;
@@ -22,10 +23,10 @@ use crate::base::error::{Error, Result};
 use crate::base::json::Object;
 use crate::gate::{Call, Presentation};
 use crate::model::catalog::Action;
-use crate::model::identity::Surface;
 use crate::model::records::audit::AuditKind;
 use crate::ops;
 use crate::ops::runner::{self, detach};
+use crate::surfaces::socket;
 use crate::system::process::confine;
 use crate::system::rpc;
 use globals::Globals;
@@ -69,7 +70,10 @@ fn run(words: Vec<OsString>, format: &mut Format) -> Result<()> {
     match path.as_slice() {
         ["completions"] => completions(leaf, actions),
         ["mcp", "serve"] => serve::run(&globals, leaf),
-        [detach::COMMAND] => runner::run(&globals.gate(None)?, &detach::accept()?),
+        [detach::COMMAND] => {
+            let detach::Handover { lease, host_files } = detach::accept()?;
+            runner::run(&globals.gate_with(host_files)?, &lease, socket::open_for_phase)
+        }
         ["call"] => {
             let tool = leaf.get_one::<String>("tool").map_or("", String::as_str);
             let action = actions.iter().find(|action| *action.name == *tool);
@@ -102,7 +106,7 @@ fn call(
     action: Option<&Action>,
     arguments: Result<serde_json::Value>,
 ) -> Result<()> {
-    let (gate, caller) = globals.open(globals.identity()?, Surface::Cli)?;
+    let connection = globals.connect(globals.identity()?)?;
     let format = globals.format();
     let columns =
         action.and_then(|action| action.declaration).map_or(&[][..], |declaration| declaration.columns);
@@ -114,7 +118,7 @@ fn call(
         presentation: if format == Format::Text { Presentation::Text } else { Presentation::Json },
         ..Call::new(AuditKind::Cli, tool, arguments)
     };
-    stream.finish(gate.invoke(&caller, call)?)
+    stream.finish(connection.invoke(call)?)
 }
 
 /// `TRACEPARENT` and `TRACESTATE`, by which one program hands its trace to the next.

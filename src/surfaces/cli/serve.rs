@@ -4,12 +4,14 @@ use std::net::SocketAddr;
 
 use clap::{ArgMatches, Args, FromArgMatches};
 
+use super::connection::Connection;
 use super::globals::Globals;
 use super::output;
 use crate::base::error::{Error, Result};
 use crate::base::json;
-use crate::gate::{Reply, ReplyData, ToolNames};
-use crate::model::identity::{AgentName, IdentityFlags, Inherited, Surface, WorkflowId};
+use crate::gate::{Call, Reply, ReplyData, ToolNames};
+use crate::model::identity::{AgentName, IdentityFlags, Surface, WorkflowId};
+use crate::model::records::audit::AuditKind;
 use crate::surfaces::http::Hosted;
 use crate::surfaces::{api, console, mcp};
 
@@ -44,7 +46,7 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<()> {
     if let Some(address) = http {
         check_http(identity)?;
         let beside = |hosted: &Hosted| Ok(api::routes(hosted).merge(console::hosted(hosted)?));
-        return mcp::http::serve(globals.gate(None)?, address, metrics, tool_names, beside, |listening| {
+        return mcp::http::serve(globals.gate()?, address, metrics, tool_names, beside, |listening| {
             let metrics = listening.metrics.map(|address| format!(", with metrics on {address}"));
             let text = Some(format!(
                 "Listening on {} for {}{}",
@@ -59,13 +61,25 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<()> {
             )
         });
     }
-    let (gate, caller) = globals.open(identity, Surface::Mcp)?;
-    mcp::stdio::serve(gate, caller, metrics, tool_names)
+    match globals.connect_on(identity, Surface::Mcp)? {
+        Connection::Direct(gate, caller) => mcp::stdio::serve(gate, *caller, metrics, tool_names),
+        Connection::Socket(_) if metrics.is_some() => Err(Error::invalid(
+            "--metrics is refused inside a phase or a run, whose calls another process makes",
+        )),
+        Connection::Socket(client) => client.serve_mcp(tool_names),
+    }
 }
 
 /// `animus console`.
 pub fn console(globals: &Globals, arguments: Result<serde_json::Value>) -> Result<()> {
-    let (gate, caller) = globals.open(globals.identity()?, Surface::Cli)?;
+    let (gate, caller) = match globals.connect(globals.identity()?)? {
+        Connection::Direct(gate, caller) => (gate, *caller),
+        Connection::Socket(client) => {
+            // The guardrails deny it to a caller with a hop, and the attempt is audited.
+            client.invoke(Call::new(AuditKind::Cli, "animus.console", arguments))?;
+            return Err(Error::invalid("the console is not served inside a phase or a run"));
+        }
+    };
     console::serve_locally(gate, caller, arguments, |url| {
         let text = Some(format!("Open this link. It works once.\n{url}"));
         let data = ReplyData::Builtin(serde_json::json!({"url": url}));
@@ -96,7 +110,7 @@ fn check_http(identity: IdentityFlags) -> Result<()> {
     // --require-actor only says what is so anyway.
     let refusal = if (IdentityFlags { require_actor: false, ..identity }) != IdentityFlags::default() {
         "--http takes each caller from a token, so it is refused with identity flags and --management"
-    } else if Inherited::from_environment()?.is_some() {
+    } else if Globals::is_pinned() {
         "--http is refused inside a workflow phase, which acts with one inherited identity"
     } else {
         return Ok(());

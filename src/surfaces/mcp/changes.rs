@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::{Stream, stream};
 use tokio::sync::{Mutex, watch};
+use tokio_util::sync::CancellationToken;
 
 use crate::gate::Gate;
 
@@ -14,12 +15,12 @@ const BETWEEN_READINGS: Duration = Duration::from_millis(300);
 #[derive(Clone)]
 pub struct Changes(Arc<Mutex<watch::Receiver<()>>>);
 
-/// Reads the project's files between calls, so that calls need not, until the runtime ends.
-pub fn watch_rules(gate: Gate) -> watch::Sender<()> {
+/// Reads the project's files between calls, so that calls need not, until it is stopped.
+pub fn watch_rules(gate: Gate, stop: CancellationToken) -> watch::Sender<()> {
     let changed = watch::Sender::new(());
     let announce = changed.clone();
     let mut seen = gate.rules().ok();
-    tokio::spawn(async move {
+    tokio::spawn(stop.run_until_cancelled_owned(async move {
         loop {
             tokio::time::sleep(BETWEEN_READINGS).await;
             let gate = gate.share();
@@ -29,7 +30,7 @@ pub fn watch_rules(gate: Gate) -> watch::Sender<()> {
                 announce.send_replace(());
             }
         }
-    });
+    }));
     changed
 }
 

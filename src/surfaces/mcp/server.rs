@@ -40,7 +40,6 @@ pub struct Server {
 
 impl Server {
     /// Serves on a runtime that the gate's calls share. `serve` must end by calling [`Self::stop`].
-    /// A broken policy file does not keep a server from starting: its calls say so until it is fixed.
     pub fn run(
         gate: Gate,
         names: ToolNames,
@@ -48,23 +47,9 @@ impl Server {
         builder: Builder,
         serve: impl AsyncFnOnce(Arc<Self>) -> Result<()>,
     ) -> Result<()> {
-        if let Ok(rules) = gate.rules() {
-            tools::check_names(&rules.catalog, names)?;
-        }
         let runtime = gate.server_runtime(builder)?;
         let served = runtime.block_on(async {
-            tokio::spawn(webhook_sender::keep_delivering(gate.share()));
-            let server = Self {
-                gate: gate.share(),
-                names,
-                mailboxes: Mailboxes::new(gate.share()),
-                subscriptions: AccountLimit::new(SUBSCRIPTIONS),
-                waiting_calls: AccountLimit::new(WAITING),
-                revisions,
-                rule_changes: changes::watch_rules(gate.share()),
-                stopping: CancellationToken::new(),
-            };
-            let served = serve(Arc::new(server)).await;
+            let served = serve(Self::start(&gate, names, revisions, CancellationToken::new())?).await;
             gate.close().await;
             served
         });
@@ -72,11 +57,43 @@ impl Server {
         served
     }
 
+    /// Starts on the current runtime. `stopping` cancels its calls and ends its own tasks.
+    /// A broken policy file does not keep a server from starting: its calls say so until it is fixed.
+    pub fn start(
+        gate: &Gate,
+        names: ToolNames,
+        revisions: &'static [Revision],
+        stopping: CancellationToken,
+    ) -> Result<Arc<Self>> {
+        if let Ok(rules) = gate.rules() {
+            tools::check_names(&rules.catalog, names)?;
+        }
+        tokio::spawn(
+            stopping.clone().run_until_cancelled_owned(webhook_sender::keep_delivering(gate.share())),
+        );
+        Ok(Arc::new(Self {
+            gate: gate.share(),
+            names,
+            mailboxes: Mailboxes::new(gate.share()),
+            subscriptions: AccountLimit::new(SUBSCRIPTIONS),
+            waiting_calls: AccountLimit::new(WAITING),
+            revisions,
+            rule_changes: changes::watch_rules(gate.share(), stopping.clone()),
+            stopping,
+        }))
+    }
+
     /// Cancels every call, and waits until each is on record and its client is `answered`.
     pub async fn stop(&self, answered: impl Future) {
         self.stopping.cancel();
         let ended = async { tokio::join!(self.gate.calls_ended(), answered) };
         let _ = tokio::time::timeout(TIME_TO_RECORD + Duration::from_secs(1), ended).await;
+    }
+
+    /// As [`Self::stop`], where the gate goes on serving others.
+    pub async fn stop_alone(&self, answered: impl Future) {
+        self.stopping.cancel();
+        let _ = tokio::time::timeout(TIME_TO_RECORD + Duration::from_secs(1), answered).await;
     }
 
     /// What cancels one request.

@@ -1,4 +1,5 @@
-//! Serves one caller on stdin and stdout, until the client closes them or a signal comes.
+//! Serves one caller on stdin and stdout, until the client closes them or a signal comes. A confined
+//! program's are passed on by a socket.
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -9,6 +10,7 @@ use futures::{Stream, StreamExt};
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Builder;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::answer::{Answer, Reports};
@@ -17,7 +19,7 @@ use super::incoming::{Incoming, Peer};
 use super::message::{self, Message, Method, Rejected, Request};
 use super::respond::respond;
 use super::server::{Server, missing_from_meta};
-use super::standard_streams::{self, Output};
+use super::standard_streams::{self, Input, Output};
 use super::{elicitation, notices};
 use crate::base::error::{Error, Result};
 use crate::base::json::RepeatedKeys;
@@ -53,16 +55,9 @@ pub fn serve(gate: Gate, caller: Caller, metrics: Option<SocketAddr>, names: Too
     Server::run(gate, names, Revision::ALL, Builder::new_current_thread(), async |server| {
         let mut signals = Signals::new()?;
         metrics.map(|address| http::metrics::serve(address, &server.gate, None)).transpose()?;
-        let client = Arc::new(Client {
-            server,
-            caller: Arc::new(caller),
-            output: Mutex::new(standard_streams::output()),
-            room: Arc::new(Semaphore::new(IN_FLIGHT.max)),
-            requests: InFlight::default(),
-            answering: TaskTracker::new(),
-        });
+        let client = Client::new(server, Arc::new(caller), standard_streams::output());
         // As a task it is woken without a system call.
-        let mut reading = tokio::spawn(Arc::clone(&client).read());
+        let mut reading = tokio::spawn(Arc::clone(&client).read(standard_streams::input()));
         tokio::select! {
             _ = &mut reading => {}
             () = signals.next() => reading.abort(),
@@ -73,9 +68,36 @@ pub fn serve(gate: Gate, caller: Caller, metrics: Option<SocketAddr>, names: Too
     })
 }
 
+/// A server for one client, on a gate that has others.
+pub struct StreamServer(Arc<Server>);
+
+impl StreamServer {
+    /// `ended` stops it, and cancels its calls.
+    pub fn start(gate: &Gate, names: ToolNames, ended: &CancellationToken) -> Result<Self> {
+        Server::start(gate, names, Revision::ALL, ended.child_token()).map(Self)
+    }
+
+    pub async fn serve(self, caller: Arc<Caller>, input: Input, output: Output) {
+        let client = Client::new(self.0, caller, output);
+        Arc::clone(&client).read(input).await;
+        client.server.stop_alone(client.answering.wait()).await;
+    }
+}
+
 impl Client {
-    async fn read(self: Arc<Self>) {
-        let mut lines = Lines::new(standard_streams::input());
+    fn new(server: Arc<Server>, caller: Arc<Caller>, output: Output) -> Arc<Self> {
+        Arc::new(Self {
+            server,
+            caller,
+            output: Mutex::new(output),
+            room: Arc::new(Semaphore::new(IN_FLIGHT.max)),
+            requests: InFlight::default(),
+            answering: TaskTracker::new(),
+        })
+    }
+
+    async fn read(self: Arc<Self>, input: Input) {
+        let mut lines = Lines::new(input);
         let mut peer = None;
         while let Ok(Some(line)) = lines.next().await {
             let accepted = match self.parse(line).await {
@@ -182,7 +204,7 @@ impl Client {
     }
 
     async fn forward(self: Arc<Self>, notices: impl Stream<Item = Vec<u8>>) {
-        let mut notices = pin!(notices);
+        let mut notices = pin!(notices.take_until(self.server.cancellation().cancelled_owned()));
         while let Some(notice) = notices.next().await {
             self.send(&notice).await;
         }

@@ -1,5 +1,6 @@
 //! The gateway's own files, from which every confined program is kept.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -100,14 +101,17 @@ pub fn tls_files(url: &Secret) -> impl Iterator<Item = String> {
 
 fn named_programs(project: &Project, config: &GateConfig) -> Vec<PathBuf> {
     // Workflows whose files cannot be read run nothing, and must not stop the upstreams.
-    let workflows = WorkflowConfig::load(project, None).map(|it| it.merged).unwrap_or_default();
+    let workflows = Vec::from_iter(WorkflowConfig::all(project).map(|config| config.merged));
+    let providers = workflows.iter().flat_map(|it| it.providers.values());
+    let phases = workflows.iter().flat_map(|it| it.phases.values());
     let backends = Vec::from_iter(config.subject_backends.values().map(|it| it.program()));
     let commands =
         (config.upstreams.values().filter_map(|it| it.program()).map(|it| (&it.command, &it.args)))
-            .chain(backends.iter().chain(workflows.providers.values()).map(|it| (&it.command, &it.args)))
-            .chain(workflows.mcp_servers.values().map(|it| (&it.command, &it.args)))
-            .chain(workflows.phases.values().flat_map(|it| &it.command).map(|it| (&it.program, &it.args)));
-    commands.flat_map(|(command, arguments)| program_files(project, command, arguments)).collect()
+            .chain(backends.iter().chain(providers).map(|it| (&it.command, &it.args)))
+            .chain(workflows.iter().flat_map(|it| it.mcp_servers.values()).map(|it| (&it.command, &it.args)))
+            .chain(phases.flat_map(|it| &it.command).map(|it| (&it.program, &it.args)));
+    let commands = BTreeSet::from_iter(commands);
+    commands.into_iter().flat_map(|(command, arguments)| program_files(project, command, arguments)).collect()
 }
 
 /// The other names of a file cannot be found, so they cannot be hidden.

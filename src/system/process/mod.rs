@@ -6,8 +6,9 @@ pub mod gateway_files;
 pub mod leftovers;
 mod locate;
 mod open_files;
+pub mod sandbox;
 pub mod signals;
 
 pub use child::{Child, IfGatewayDies, Pipes};
-pub use locate::locate;
+pub use locate::{locate, locate_on};
 pub use open_files::raise_open_file_limit;

@@ -1,4 +1,4 @@
-//! The `sandbox` of a local server.
+//! The `sandbox` of a local server, a command phase or a provider.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Unexpected, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::model::config::yaml::or_default;
 
-#[derive(Debug, Default, PartialEq, Eq, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, JsonSchema)]
 #[schemars(rename_all = "lowercase", inline)]
 pub enum SandboxSetting {
     /// It is kept from the gateway's files, and keeps its other access.
@@ -24,7 +24,7 @@ pub enum SandboxSetting {
 }
 
 /// What a program may reach, beside the system's programs and its own folder.
-#[derive(Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sandbox {
     /// Files and folders that it may read and run, from the project root.
@@ -35,6 +35,22 @@ pub struct Sandbox {
     pub write: Vec<PathBuf>,
     /// Whether it may use the network.
     pub network: bool,
+}
+
+impl SandboxSetting {
+    pub fn is_unset(&self) -> bool {
+        *self == Self::Unset
+    }
+}
+
+impl Serialize for SandboxSetting {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Unset => Err(serde::ser::Error::custom("a sandbox that is not set must be left out")),
+            Self::Off => serializer.serialize_str("off"),
+            Self::Only(sandbox) => sandbox.serialize(serializer),
+        }
+    }
 }
 
 impl<'de> Deserialize<'de> for SandboxSetting {

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::newtypes::closed_set;
+use crate::model::config::upstream::SandboxSetting;
 use crate::model::config::yaml::or_default;
 use crate::model::identity::AgentName;
 use crate::model::records::PhaseId;
@@ -78,6 +79,9 @@ pub struct CommandDefinition {
     /// Variables to take from the gateway's environment, for secrets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pass_env: Vec<String>,
+    /// All that the program may reach, or `off`. By default it is kept only from the gateway's files.
+    #[serde(default, skip_serializing_if = "SandboxSetting::is_unset")]
+    pub sandbox: SandboxSetting,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_secs: Option<NonZeroU32>,
 }

@@ -3,13 +3,14 @@
 pub mod file;
 mod resolve;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Project;
+use super::upstream::SandboxSetting;
 use super::yaml::{self, Lines};
 use crate::base::error::{Error, Result};
 use crate::base::files;
@@ -18,7 +19,9 @@ use file::{Definition, WorkflowFile};
 
 /// The file that config writes go to, so that hand-written files keep their comments.
 pub const MANAGED: &str = ".animus/workflows.managed.yaml";
+const PARTITIONS: &str = ".animus/partitions";
 
+#[derive(Default)]
 pub struct WorkflowConfig {
     pub merged: WorkflowFile,
     /// Whether it is an account's own partition, and not the global config.
@@ -41,7 +44,7 @@ pub struct Finding {
 
 /// An account's config folder, within the project. It has the layout of `.animus` itself.
 pub fn partition_folder(account: &Account) -> PathBuf {
-    Path::new(Project::FOLDER).join("partitions").join(account.folder_name())
+    Path::new(PARTITIONS).join(account.folder_name())
 }
 
 impl WorkflowConfig {
@@ -57,6 +60,32 @@ impl WorkflowConfig {
             config.add_folder(project, &folder)?;
         }
         Ok(config.checked())
+    }
+
+    /// The global config, and then what each account's own adds. None is checked, and one that
+    /// cannot be read is left out.
+    pub fn all(project: &Project) -> impl Iterator<Item = Self> {
+        let global = project.read(MANAGED).and_then(|managed| Self::global(project, managed.as_deref()));
+        let entries = project.path(PARTITIONS).read_dir().into_iter().flatten().flatten();
+        let folders = BTreeSet::from_iter(entries.map(|entry| Path::new(PARTITIONS).join(entry.file_name())));
+        global.into_iter().chain(folders.into_iter().filter_map(|folder| {
+            let mut own = Self { is_partition: true, ..Self::default() };
+            own.add_folder(project, &folder).ok().map(|()| own)
+        }))
+    }
+
+    /// Each phase and provider that has `sandbox: off`, as "phase `build` (FILE:LINE)".
+    pub fn unconfined(&self) -> Vec<String> {
+        let WorkflowFile { phases, providers, .. } = &self.merged;
+        let phases =
+            phases.iter().filter_map(|(id, it)| Some(("phases", &**id, &it.command.as_ref()?.sandbox)));
+        let providers = providers.iter().map(|(id, provider)| ("providers", &**id, &provider.sandbox));
+        let off = phases.chain(providers).filter(|(.., sandbox)| **sandbox == SandboxSetting::Off);
+        off.map(|(section, id, _)| {
+            let (file, line) = self.places.get(&(section, id.to_owned())).cloned().unwrap_or_default();
+            format!("{} `{id}` ({file}:{line})", section.trim_end_matches('s'))
+        })
+        .collect()
     }
 
     /// The global config as it would be with this text in the managed file.
@@ -82,13 +111,7 @@ impl WorkflowConfig {
 
     fn global(project: &Project, managed: Option<&str>) -> Result<Self> {
         let merged = yaml::parse(include_str!("builtin.yaml"), Path::new("built-in"))?;
-        let mut config = Self {
-            merged,
-            is_partition: false,
-            errors: Vec::new(),
-            warnings: Vec::new(),
-            places: BTreeMap::new(),
-        };
+        let mut config = Self { merged, ..Self::default() };
         config.add_folder(project, Path::new(Project::FOLDER))?;
         config.add(MANAGED, managed.unwrap_or_default());
         Ok(config)

@@ -86,9 +86,9 @@ impl WorkflowFile {
                     phase.directive.clone(),
                 )?)),
                 Mode::Command => {
-                    let CommandDefinition { program, args, env, pass_env, .. } =
+                    let CommandDefinition { program, args, env, pass_env, sandbox, .. } =
                         phase.command.clone().ok_or_else(|| needs("command"))?;
-                    Work::Command { program: Program { command: program, args, env, pass_env } }
+                    Work::Command { program: Program { command: program, args, env, pass_env, sandbox } }
                 }
                 Mode::Manual => {
                     Work::Manual { instructions: phase.manual.clone().and_then(|manual| manual.instructions) }

@@ -8,9 +8,9 @@ use std::path::Path;
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
+use super::confined::Launcher;
 use crate::base::error::{Error, Result};
 use crate::base::limits;
-use crate::gate::Gate;
 use crate::model::records::plan::Program;
 use crate::system::process::{Child, IfGatewayDies, Pipes};
 
@@ -80,8 +80,8 @@ pub fn plain_prompt(prompt: &str) -> String {
 }
 
 /// Fails unless the installed program's help lists every flag that the isolation rests on.
-pub fn check_flags(gate: &Gate, program: &Program, folder: &Path) -> Result<()> {
-    let help = help(gate, program, folder)?;
+pub fn check_flags(launcher: &Launcher<'_>, program: &Program) -> Result<()> {
+    let help = help(launcher, program)?;
     let listed = |flag: &str| help.split([' ', ',', '=', '\n']).any(|word| word.trim() == flag);
     match FLAGS.iter().chain([&TOOLS]).find(|(flag, _)| !listed(flag)) {
         Some((flag, exposed)) => Err(Error::unavailable(format!(
@@ -92,11 +92,10 @@ pub fn check_flags(gate: &Gate, program: &Program, folder: &Path) -> Result<()> 
     }
 }
 
-fn help(gate: &Gate, program: &Program, folder: &Path) -> Result<String> {
+fn help(launcher: &Launcher<'_>, program: &Program) -> Result<String> {
     let mut asking = program.clone();
     asking.args.insert(0, "--help".to_owned());
-    let mut command = super::command(gate.project(), &asking, gate.program().parent())?;
-    command.current_dir(folder);
+    let command = launcher.command(&asking)?;
     let (_child, Pipes { stdin, stdout, stderr: _stderr }) =
         Child::start(command, IfGatewayDies::LeaveIt).map_err(|error| super::not_started(program, &error))?;
     drop(stdin);
