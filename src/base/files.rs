@@ -90,6 +90,14 @@ pub fn is_hidden(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b".")
 }
 
+/// The mode of a file or folder that is there only so that a confined program cannot make it.
+pub const PLACEHOLDER_MODE: u32 = 0o1755;
+
+pub fn is_placeholder(path: &Path) -> bool {
+    let has_mode = |found: fs::Metadata| std::os::unix::fs::MetadataExt::mode(&found) & 0o7777 == PLACEHOLDER_MODE;
+    path.symlink_metadata().is_ok_and(has_mode) && path.read_dir().into_iter().flatten().next().is_none()
+}
+
 /// In any letter case.
 pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|own| extensions.iter().any(|wanted| own.eq_ignore_ascii_case(wanted)))

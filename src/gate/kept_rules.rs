@@ -46,6 +46,8 @@ fn settings(config: &GateConfig) -> Value {
         api: _,
         console: _,
         webhooks: _,
+        protect: _,
+        run: _,
     } = config;
     let upstreams: Object = upstreams.iter().map(|(name, each)| (name.to_string(), upstream(each))).collect();
     json!({"upstreams": upstreams, "builtin_tools": builtin_tools, "audit": audit, "groups": groups, "labels": labels, "counters": counters, "history": history, "api": config.has_api().then(|| json!({"audience": "-", "clients": []}))})

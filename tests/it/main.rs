@@ -30,6 +30,7 @@ mod people;
 mod public_api;
 mod review;
 mod rules_in_force;
+mod run;
 mod site_policies;
 mod spending;
 mod store_files;

@@ -49,6 +49,10 @@ pub struct GateConfig {
     /// Where to tell the host of holds, questions and answers.
     #[serde(deserialize_with = "or_default")]
     pub webhooks: Vec<Webhook>,
+    #[serde(deserialize_with = "or_default")]
+    pub protect: super::run::Protect,
+    #[serde(deserialize_with = "or_default")]
+    pub run: super::run::RunConfig,
 }
 
 impl GateConfig {

@@ -43,7 +43,10 @@ impl Project {
     /// The nearest folder at or above the current one that has `.animus`, else the current one.
     pub fn discover() -> Result<Self> {
         let here = Self::at(Path::new("."))?;
-        let found = here.root.ancestors().find(|folder| folder.join(Self::FOLDER).is_dir());
+        let found = here.root.ancestors().find(|folder| {
+            let own = folder.join(Self::FOLDER);
+            own.is_dir() && !files::is_placeholder(&own)
+        });
         Ok(found.map_or_else(|| here.clone(), |root| Self { root: root.to_owned(), ..here.clone() }))
     }
 

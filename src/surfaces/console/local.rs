@@ -8,6 +8,7 @@ use axum::extract::{RawQuery, State};
 use axum::response::{IntoResponse, Redirect, Response};
 use serde_json::Value;
 use tokio::runtime::Builder;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::guard::{Cookie, random};
@@ -32,24 +33,10 @@ pub fn serve_locally(
     arguments: Result<Value>,
     announce: impl FnOnce(&str) -> Result<()>,
 ) -> Result<()> {
-    let port = arguments.as_ref().ok().and_then(|arguments| u16::try_from(arguments["port"].as_u64()?).ok());
-    gate.invoke(&caller, Call::new(AuditKind::Cli, "animus.console", arguments))?;
+    let console = LocalConsole::open(&gate, caller, arguments)?;
     gate.server_runtime(Builder::new_current_thread())?.block_on(async {
-        let mut signals = Signals::new()?;
-        let listener =
-            Listener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port.unwrap_or(0))), CONNECTIONS)?;
-        let (origin, key, draining) =
-            (format!("http://{}", listener.address), random()?, CancellationToken::new());
-        let link = format!("{origin}/console/enter?key={}", key.expose());
-        let sign_in_method = SignInMethod::Link(Link {
-            caller: Arc::new(caller),
-            unused: Some(key).into(),
-            session: None.into(),
-        });
-        let console =
-            Console { gate: gate.share(), origin, sign_in_method, limits: None, draining: draining.clone() };
-        let served = tokio::spawn(listener.serve(routes(console), draining.clone()));
-        tokio::spawn(webhook_sender::keep_delivering(gate.share()));
+        let (mut signals, draining) = (Signals::new()?, CancellationToken::new());
+        let (link, served) = console.serve(draining.clone())?;
         announce(&link)?;
         signals.next().await;
         draining.cancel();
@@ -57,6 +44,38 @@ pub fn serve_locally(
         gate.close().await;
         Ok(())
     })
+}
+
+/// A console that the policies have let this caller open.
+pub struct LocalConsole {
+    gate: Gate,
+    caller: Caller,
+    port: Option<u16>,
+}
+
+impl LocalConsole {
+    pub fn open(gate: &Gate, caller: Caller, arguments: Result<Value>) -> Result<Self> {
+        let port = arguments.as_ref().ok().and_then(|arguments| u16::try_from(arguments["port"].as_u64()?).ok());
+        gate.invoke(&caller, Call::new(AuditKind::Cli, "animus.console", arguments))?;
+        Ok(Self { gate: gate.share(), caller, port })
+    }
+
+    /// Gives the link that enters it, and the task that serves it on the current runtime.
+    pub fn serve(self, draining: CancellationToken) -> Result<(String, JoinHandle<()>)> {
+        let Self { gate, caller, port } = self;
+        let listener =
+            Listener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port.unwrap_or(0))), CONNECTIONS)?;
+        let (origin, key) = (format!("http://{}", listener.address), random()?);
+        let link = format!("{origin}/console/enter?key={}", key.expose());
+        let sign_in_method = SignInMethod::Link(Link {
+            caller: Arc::new(caller),
+            unused: Some(key).into(),
+            session: None.into(),
+        });
+        tokio::spawn(webhook_sender::keep_delivering(gate.share()));
+        let console = Console { gate, origin, sign_in_method, limits: None, draining: draining.clone() };
+        Ok((link, tokio::spawn(listener.serve(routes(console), draining))))
+    }
 }
 
 pub(super) async fn enter(

@@ -20,7 +20,7 @@ use axum::response::Redirect;
 use axum::routing::{get, post};
 use tokio_util::sync::CancellationToken;
 
-pub use local::serve_locally;
+pub use local::{LocalConsole, serve_locally};
 
 use crate::base::error::Result;
 use crate::gate::Gate;

@@ -7,6 +7,7 @@ pub mod leftovers;
 mod locate;
 mod open_files;
 pub mod sandbox;
+pub mod protect;
 pub mod signals;
 
 pub use child::{Child, IfGatewayDies, Pipes};

@@ -12,19 +12,34 @@ const PLACES: [&str; 3] = ["/usr/bin/bwrap", "/usr/local/bin/bwrap", "/run/curre
 /// From its own user namespace, a program can read no outside process's memory or environment.
 const ALWAYS: [&str; 3] = ["--unshare-user", "--cap-drop", "ALL"];
 
+/// No device can be opened through a read-only mount.
+const NULL: &str = "/dev/null";
+
 enum Mount {
     Bind(Access),
     /// A folder that holds only what is mounted in it.
     Empty,
-    /// A file that cannot be opened.
-    Unreadable,
+    /// A file that cannot be opened, mounted from this path.
+    Unreadable(PathBuf),
     Link(PathBuf),
-    /// A new `/proc` or `/dev`, by bubblewrap's flag for it.
+    /// A new `/proc`, `/dev` or writable folder, by bubblewrap's flag for it.
     Private(&'static str),
 }
 
-pub fn installed() -> Option<&'static Path> {
+fn installed() -> Option<&'static Path> {
     PLACES.into_iter().map(Path::new).find(|path| path.is_file())
+}
+
+/// What is wrong where it is not [`usable`], and the command that fixes that.
+pub fn how_to_get_it() -> &'static str {
+    match installed() {
+        None => "no bubblewrap. Install that: `sudo apt install bubblewrap`",
+        Some(_) => {
+            "a bubblewrap that is older than 0.5 or may not make namespaces. Allow those: on Ubuntu with \
+             `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`, elsewhere with `sudo sysctl \
+             user.max_user_namespaces=15000`"
+        }
+    }
 }
 
 /// Containers and AppArmor often refuse what it needs, so it is tried once.
@@ -49,12 +64,16 @@ pub fn command(bwrap: &Path, confinement: &Confinement, folder: &Path) -> Comman
         mounts.retain(|path, _| !path.starts_with("/proc"));
         mounts.insert("/proc".into(), Mount::Private("--proc"));
         mounts.entry("/dev".into()).or_insert(Mount::Private("--dev"));
+    }
+    if matches!(confinement.network, Network::Internet | Network::Off) {
         // It would be the terminal of whoever started the gateway.
-        mounts.insert("/dev/tty".into(), Mount::Unreadable);
+        mounts.insert("/dev/tty".into(), Mount::Unreadable(NULL.into()));
     }
-    if confinement.network == Network::Off {
-        command.arg("--unshare-net");
-    }
+    command.args(match confinement.network {
+        Network::Unrestricted | Network::Internet => &[][..],
+        Network::Off => &["--unshare-net"],
+        Network::Private => &["--unshare-net", "--new-session", "--die-with-parent"],
+    });
     for (path, mount) in &mounts {
         match mount {
             Mount::Bind(Access::Write) => command.arg("--dev-bind-try").arg(path),
@@ -64,7 +83,7 @@ pub fn command(bwrap: &Path, confinement: &Confinement, folder: &Path) -> Comman
                 command.args(["--perms", "0444", "--tmpfs"])
             }
             Mount::Empty => command.arg("--tmpfs"),
-            Mount::Unreadable => command.args(["--ro-bind", "/dev/null"]),
+            Mount::Unreadable(cover) => command.arg("--ro-bind").arg(cover),
             Mount::Link(target) => command.arg("--symlink").arg(target),
             Mount::Private(flag) => command.arg(flag),
         }
@@ -97,7 +116,7 @@ fn mounts(files: &FileRules) -> BTreeMap<PathBuf, Mount> {
                 continue;
             }
             Access::Hidden if path.is_dir() => Mount::Empty,
-            Access::Hidden => Mount::Unreadable,
+            Access::Hidden => Mount::Unreadable(files.covers.get(path).cloned().unwrap_or_else(|| NULL.into())),
         };
         mounts.insert(path.clone(), mount);
     }
@@ -108,6 +127,18 @@ fn mounts(files: &FileRules) -> BTreeMap<PathBuf, Mount> {
             mounts.entry(entry).or_insert(Mount::Bind(Access::Write));
         }
     }
+    // The folders on the way from a scratch folder to a mount are mounts too, so none can be moved away.
+    let is_scratch = |path: &&Path| {
+        files.access(path) == Access::Hidden && files.scratch.iter().any(|scratch| path.starts_with(scratch))
+    };
+    let on_the_way = mounts.keys().flat_map(|path| path.ancestors().skip(1)).filter(is_scratch);
+    let is_in_a_mount = |path: &Path| {
+        let mut below_scratch = path.ancestors().take_while(|step| !files.scratch.contains(*step));
+        below_scratch.any(|step| mounts.contains_key(step))
+    };
+    let pinned = Vec::from_iter(on_the_way.filter(|path| !is_in_a_mount(path)).map(Path::to_owned));
+    let scratch = files.scratch.iter().filter(|path| files.access(path) == Access::Hidden).cloned();
+    mounts.extend(pinned.into_iter().chain(scratch).map(|path| (path, Mount::Private("--tmpfs"))));
     let unseen = files.links.iter().filter(|link| files.access_around(link) == Access::Hidden);
     mounts.extend(unseen.filter_map(|link| Some((link.clone(), Mount::Link(link.read_link().ok()?)))));
     mounts

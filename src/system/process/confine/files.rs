@@ -24,6 +24,12 @@ pub struct FileRules {
     pub(super) rules: BTreeMap<PathBuf, Access>,
     /// The links on the way to what is allowed.
     pub(super) links: BTreeSet<PathBuf>,
+    /// Hidden folders in whose place bubblewrap puts an empty, writable one.
+    #[serde(skip)]
+    pub(super) scratch: BTreeSet<PathBuf>,
+    /// For a hidden file, the unreadable file that bubblewrap shows in its place.
+    #[serde(skip)]
+    pub(super) covers: BTreeMap<PathBuf, PathBuf>,
 }
 
 impl FileRules {
@@ -44,6 +50,19 @@ impl FileRules {
     pub fn hide(&mut self, path: &Path) {
         let (real, links) = resolve(path);
         links.into_iter().chain([real]).for_each(|path| self.adjust(path, |_| Access::Hidden));
+    }
+
+    pub fn hide_behind(&mut self, real: &Path, cover: PathBuf) {
+        self.hide(real);
+        self.covers.insert(real.to_owned(), cover);
+    }
+
+    /// Gives the program an empty folder of its own at the path.
+    pub fn replace_with_scratch(&mut self, path: &Path) {
+        let (real, links) = resolve(path);
+        self.links.extend(links);
+        self.hide(&real);
+        self.scratch.insert(real);
     }
 
     /// Makes a program read-only. A `bin` folder is protected whole, for the links in it.

@@ -32,9 +32,9 @@ pub fn restrict(confinement: &Confinement, enforcer: Enforcer) -> Result<UnixSoc
         apply(confinement, enforcer).map_err(|error| Error::unavailable(error).within("Landlock"))?;
     if enforcer == Enforcer::Landlock && version < OLDEST {
         return Err(Error::unavailable(format!(
-            "this machine cannot confine a program: it has no Landlock of Linux 6.2 or later, and {}. To \
+            "this machine cannot confine a program: it has no Landlock of Linux 6.2 or later, and it has {}. To \
              run the program unconfined, set `sandbox: off`",
-            how_to_get_bubblewrap()
+            bubblewrap::how_to_get_it()
         )));
     }
     // Landlock lets a process with root's capabilities read any process's environment.
@@ -55,17 +55,6 @@ pub fn restrict(confinement: &Confinement, enforcer: Enforcer) -> Result<UnixSoc
              bubblewrap (`sudo apt install bubblewrap`) with `network: false` or Linux 6.12",
             socket.display()
         ))),
-    }
-}
-
-fn how_to_get_bubblewrap() -> &'static str {
-    match bubblewrap::installed() {
-        None => "no bubblewrap. Install that: `sudo apt install bubblewrap`",
-        Some(_) => {
-            "its bubblewrap is older than 0.5 or may not make namespaces. Allow those: on Ubuntu with `sudo \
-             sysctl kernel.apparmor_restrict_unprivileged_userns=0`, elsewhere with `sudo sysctl \
-             user.max_user_namespaces=15000`"
-        }
     }
 }
 

@@ -48,6 +48,8 @@ pub enum Network {
     Internet,
     /// Only those Unix sockets.
     Off,
+    /// A network and a terminal session of its own, which end with the gateway. It takes bubblewrap.
+    Private,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +81,10 @@ impl Confinement {
                 command.arg(animus).args([COMMAND, &json::text(&(Enforcer::Bubblewrap, &self))?]);
                 command
             }
+            None if self.network == Network::Private => {
+                let fix = bubblewrap::how_to_get_it();
+                return Err(Error::unavailable(format!("this machine cannot confine an agent: it has {fix}")));
+            }
             None => {
                 let mut command = Command::new(animus?);
                 command.args([COMMAND, &json::text(&(Enforcer::Landlock, &self))?]);
@@ -91,7 +97,11 @@ impl Confinement {
 
     #[cfg(target_os = "linux")]
     fn apply(&self, enforcer: Enforcer) -> Result<()> {
-        let unix_sockets = landlock::restrict(self, enforcer)?;
+        let unix_sockets = match self.network {
+            // Landlock would keep an agent from starting a sandbox of its own.
+            Network::Private => seccomp::UnixSockets::Allowed,
+            _ => landlock::restrict(self, enforcer)?,
+        };
         seccomp::restrict(self.network, unix_sockets)
     }
 

@@ -32,14 +32,20 @@ pub fn restrict(network: Network, unix_sockets: UnixSockets) -> Result<()> {
 }
 
 fn filter(network: Network, unix_sockets: UnixSockets) -> seccompiler::Result<BpfProgram> {
-    let when = |argument, comparison, value: i32| {
-        let value = value.unsigned_abs().into();
-        SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, comparison, value)?])
+    let condition = |argument, comparison, value: i32| {
+        SeccompCondition::new(argument, SeccompCmpArgLen::Dword, comparison, value.unsigned_abs().into())
     };
+    let when = |argument, comparison, value| SeccompRule::new(vec![condition(argument, comparison, value)?]);
     let (mut socket, mut pair) = (Vec::new(), Vec::new());
     if network == Network::Off {
         socket.push(when(0, Ne, libc::AF_UNIX)?);
         pair.push(when(0, Ne, libc::AF_UNIX)?);
+    }
+    if network == Network::Private {
+        // Other families, such as a virtual machine's sockets to its host, ignore network namespaces.
+        let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+        let other = families.into_iter().map(|family| condition(0, Ne, family));
+        socket.push(SeccompRule::new(other.collect::<Result<_, _>>()?)?);
     }
     if unix_sockets == UnixSockets::Refused {
         socket.push(when(0, Eq, libc::AF_UNIX)?);
