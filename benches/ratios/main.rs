@@ -13,6 +13,7 @@ mod people;
 mod postgres;
 mod race;
 mod rig;
+mod run;
 mod scale;
 mod session;
 mod site;
@@ -32,6 +33,7 @@ const GROUPS: &[Group] = &[
     ("start", calls::short_processes),
     ("upstream", calls::through_the_gateway),
     ("confine", calls::confined_start),
+    ("run", run::hook_and_download),
     ("race", race::against_nginx),
     ("postgres", hosted::against_sqlite),
     ("trips", hosted::round_trips),
