@@ -94,7 +94,8 @@ pub fn is_hidden(name: &OsStr) -> bool {
 pub const PLACEHOLDER_MODE: u32 = 0o1755;
 
 pub fn is_placeholder(path: &Path) -> bool {
-    let has_mode = |found: fs::Metadata| std::os::unix::fs::MetadataExt::mode(&found) & 0o7777 == PLACEHOLDER_MODE;
+    let has_mode =
+        |found: fs::Metadata| std::os::unix::fs::MetadataExt::mode(&found) & 0o7777 == PLACEHOLDER_MODE;
     path.symlink_metadata().is_ok_and(has_mode) && path.read_dir().into_iter().flatten().next().is_none()
 }
 

@@ -36,7 +36,7 @@ impl RunningCall {
             return Ok(Authorized::new(permit, input, record));
         }
         let target = self.require_visible(lookup)?;
-        let permit = self.require(&[request_on(self, &target)?])?;
+        let permit = self.require(&O::parts(self, request_on(self, &target)?)?)?;
         Ok(Authorized::new(permit, input, target))
     }
 

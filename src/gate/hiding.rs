@@ -20,7 +20,7 @@ use crate::model::config::upstream::UpstreamName;
 use crate::model::identity::Caller;
 use crate::model::records::access::{AccessRequest, Approval};
 use crate::model::records::audit::AuditKind;
-use crate::model::records::destination::AddressPattern;
+
 use crate::policy::{Approvers, Verdict};
 
 #[derive(Clone, Copy)]
@@ -117,10 +117,6 @@ fn remove_hidden(call: &ReadOnlyCall, tool: &UpstreamTool, mut reply: Reply) -> 
     Ok(reply)
 }
 
-pub fn own_destinations(call: &ReadOnlyCall) -> Result<Vec<AddressPattern>> {
-    Ok(call.store()?.known_destinations(call.caller().account())?.into_iter().map(|(it, _)| it).collect())
-}
-
 /// A URI that could not be read through this upstream is hidden too.
 fn may_see_resource(
     call: &ReadOnlyCall,
@@ -154,7 +150,7 @@ fn denial_of(
     if let Need::Content(approval) = need {
         whole.approval = approval.cloned();
     }
-    for request in tool.requests(whole, paths, || own_destinations(call))? {
+    for request in tool.requests(whole, paths, || call.known_destinations())? {
         let verdict = call.rules().decide(call.caller(), &request)?;
         let is_approvable = || {
             call.rules()

@@ -15,6 +15,7 @@ use crate::base::json::Object;
 use crate::model::catalog::{Access, Declaration};
 use crate::model::identity::Caller;
 use crate::model::records::Time;
+use crate::model::records::access::AccessRequest;
 use crate::model::records::subject::Subject;
 use crate::store::Awaited;
 
@@ -54,6 +55,11 @@ pub trait Operation: Sized + 'static {
         Self::Target::implied()
             .map(Lookup::Given)
             .ok_or_else(|| Error::internal("an operation on a record must locate it"))
+    }
+
+    /// The requests that must all be allowed, if the call is decided in parts.
+    fn parts(_cx: &ReadOnlyCall, whole: AccessRequest) -> Result<Vec<AccessRequest>> {
+        Ok(vec![whole])
     }
 
     /// Runs in the call's transaction. Most handlers return `Result<Output>`. One that decides

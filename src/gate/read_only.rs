@@ -20,6 +20,7 @@ use crate::model::identity::{Caller, WorkflowId};
 use crate::model::records::Time;
 use crate::model::records::audit::RequestIds;
 use crate::model::records::conversation::{Conversation, ConversationKey};
+use crate::model::records::destination::AddressPattern;
 use crate::model::records::rule_set::RuleScope;
 use crate::model::records::subject::Subject;
 use crate::model::records::usage::Tally;
@@ -109,6 +110,11 @@ impl ReadOnlyCall {
     /// The call's transaction, for reading.
     pub fn store(&self) -> Result<&ReadTx> {
         self.state.transaction.read()
+    }
+
+    /// The caller's own list.
+    pub fn known_destinations(&self) -> Result<Vec<AddressPattern>> {
+        Ok(self.store()?.known_destinations(self.caller().account())?.into_iter().map(|(it, _)| it).collect())
     }
 
     pub fn fetched_subject(&self) -> Option<&Subject> {

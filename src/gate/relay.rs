@@ -90,7 +90,7 @@ fn prepare(call: &mut RunningCall) -> Result<(Outgoing, Vec<AccessRequest>), Sto
 
     let whole = call.state.situation.request(&action.name, action.scope_of(call.caller()), input)?;
     let parts =
-        tool.requests(AccessRequest { direct: true, ..whole }, paths, || hiding::own_destinations(call))?;
+        tool.requests(AccessRequest { direct: true, ..whole }, paths, || call.known_destinations())?;
     Ok((Outgoing::new(Arc::clone(tool), arguments, call.caller(), &call.state.call)?, parts))
 }
 

@@ -13,6 +13,8 @@ const STARTERS: &[(&str, &str)] = &[
     (Project::GATE_CONFIG, include_str!("starter/gate.yaml")),
     (".animus/workflows.yaml", include_str!("starter/workflows.yaml")),
     (".animus/policies/site.cedar", include_str!("starter/site.cedar")),
+    (".animus/policies/agent.cedar", include_str!("starter/agent.cedar")),
+    (".animus/policies/agent.test.yaml", include_str!("starter/agent.test.yaml")),
 ];
 
 pub fn register(registry: &mut Registry) -> Result<()> {
@@ -31,7 +33,7 @@ struct Started {
 impl Operation for Init {
     const DECLARATION: Declaration = Declaration::new(
         "animus.init",
-        "Write a commented starter config and site policy. Nothing requires them.",
+        "Write starter settings and policies, and a starting policy for a coding agent.",
     )
     .operator_only()
     .idempotent()

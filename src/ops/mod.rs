@@ -2,6 +2,7 @@
 
 mod audit;
 mod batch;
+mod client;
 mod console;
 mod credential;
 mod destination;
@@ -34,6 +35,7 @@ pub use audit::activity::{Activity, Event};
 pub use console::{Connection, Person};
 pub use destination::Listing as KnownDestinations;
 pub use grant::Grants;
+pub use import::{AGENT as PERSONAL_AGENT, USER as PERSONAL_USER};
 pub use interaction::Inbox;
 
 use crate::base::error::Result;
@@ -53,6 +55,7 @@ const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
     credential::register,
     destination::register,
     history::register,
+    client::register,
     console::register,
     holders::register,
     webhook::register,

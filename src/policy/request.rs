@@ -16,6 +16,7 @@ use crate::model::records::ActionName;
 use crate::model::records::access::{AccessRequest, Approval, Facts, PathFacts, Resource};
 use crate::model::records::conversation::History;
 use crate::model::records::destination::Destination;
+use crate::model::records::shell::SimpleCommand;
 use crate::model::records::usage::Usage;
 
 /// Bounds the memory of a server that sees many accounts.
@@ -124,7 +125,8 @@ impl Parties {
             ("input", Some(input.clone()?)),
             ("refused", asked.refused.then(|| Expression::new_bool(true))),
             ("approval", asked.approval.as_ref().map(approval).transpose()?),
-            ("path", asked.path.as_ref().map(path).transpose()?),
+            ("path", asked.path.as_ref().map(|it| path(it, action)).transpose()?),
+            ("command", asked.command.as_ref().map(|it| command(it, hashes)).transpose()?),
             ("destination", asked.destination.as_ref().map(|it| destination(it, hashes)).transpose()?),
             (
                 "item",
@@ -191,8 +193,24 @@ fn approval(approval: &Approval) -> Result<Expression> {
     ])
 }
 
-fn path(path: &PathFacts) -> Result<Expression> {
+fn command(command: &SimpleCommand, hashes: Hashes) -> Result<Expression> {
+    if command.is_hashed && hashes == Hashes::Unknown {
+        return Ok(Expression::new_unknown("command"));
+    }
     record([
+        ("program", Some(text(&command.program))),
+        ("subcommand", command.subcommand.as_deref().map(text)),
+        ("args", Some(Expression::new_set(command.args.iter().map(|word| text(word))))),
+        ("line", Some(text(&command.line))),
+        ("opaque", Some(Expression::new_bool(command.opaque))),
+    ])
+}
+
+fn path(path: &PathFacts, action: &Action) -> Result<Expression> {
+    let if_local = |value| action.of_client().map(|_| Expression::new_bool(value));
+    record([
+        ("outside", if_local(path.outside)),
+        ("gateway", if_local(path.gateway)),
         ("relative", Some(text(&path.relative))),
         ("name", Some(text(&path.name))),
         ("segments", Some(Expression::new_set(path.segments.iter().map(|segment| text(segment))))),

@@ -10,7 +10,7 @@ use super::source::{BUILTIN, PolicyFile, WITHOUT_BUILTIN_TOOLS};
 use super::{cache, overlooked, source, validate};
 use crate::base::error::{Error, Result};
 use crate::model::catalog::{Action, Catalog};
-use crate::model::config::{GateConfig, Project, yaml};
+use crate::model::config::{GateConfig, Project};
 
 /// The texts that a rulebook is made from.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -66,7 +66,7 @@ impl Sources {
     }
 
     pub fn catalog(&self, builtin: &'static [Action]) -> Result<(GateConfig, Catalog)> {
-        let config = self.config.as_deref().map(|text| yaml::parse(text, Path::new(Project::GATE_CONFIG)));
+        let config = self.config.as_deref().map(GateConfig::parse);
         let config = config.transpose()?.unwrap_or_default();
         let catalog = Catalog::new(builtin, &config, self.lock.as_deref())?;
         Ok((config, catalog))

@@ -30,6 +30,7 @@ pub const BUILTIN: &[PolicyFile] = builtin!(
     "guardrails/approvals.cedar",
     "guardrails/surfaces.cedar",
     "guardrails/gaps.cedar",
+    "guardrails/clients.cedar",
     "permits.cedar"
 );
 

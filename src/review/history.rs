@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::path::Path;
 
 use cedar_policy::PolicySet;
 use schemars::JsonSchema;
@@ -11,7 +10,7 @@ use serde::Serialize;
 use super::wording::{list, table};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::gate::ReadOnlyGate;
-use crate::model::config::{GateConfig, Project, yaml};
+use crate::model::config::{GateConfig, Project};
 use crate::model::records::Time;
 use crate::model::records::rule_set::{KeptPolicyFile, RuleScope, RuleSet};
 use crate::policy::index::annotation;
@@ -92,7 +91,7 @@ fn kept_at(store: &ReadTx, time: Time) -> Result<(String, RuleSet)> {
 
 /// None while the file is broken, which is no reason not to look back.
 fn todays_settings(project: &Project) -> Option<GateConfig> {
-    yaml::parse(&project.read(Project::GATE_CONFIG).ok()??, Path::new(Project::GATE_CONFIG)).ok()
+    GateConfig::parse(&project.read(Project::GATE_CONFIG).ok()??).ok()
 }
 
 impl History {

@@ -20,7 +20,8 @@ macro_rules! builtin {
     };
 }
 
-pub const BUILTIN: &[PolicyFile] = builtin!("isolation.cedar", "closed.cedar", "approvals.cedar");
+pub const BUILTIN: &[PolicyFile] =
+    builtin!("isolation.cedar", "closed.cedar", "approvals.cedar", "clients.cedar");
 
 pub const WITHOUT_BUILTIN_TOOLS: &[PolicyFile] = builtin!("no-builtin-tools.cedar");
 

@@ -30,12 +30,25 @@ pub fn question(
 ) -> Result<AccessRequest> {
     let input = input(action, record.as_ref().filter(|_| action.named_record().is_some()), given)?;
     let resource = record.map_or_else(|| implied(action, caller, &input), Ok)?;
-    Ok(AccessRequest {
-        direct: true,
-        history: Some(History::default()),
-        usage: usage(action, caller, &input, &Usage::new(), 0),
-        ..AccessRequest::new(action.name.clone(), resource, input, Time::from_millis(NOON))
-    })
+    with_a_part(
+        action,
+        AccessRequest {
+            direct: true,
+            history: Some(History::default()),
+            usage: usage(action, caller, &input, &Usage::new(), 0),
+            ..AccessRequest::new(action.name.clone(), resource, input, Time::from_millis(NOON))
+        },
+    )
+}
+
+/// A client's action is always about one command, file or address: here, the first in its input.
+pub fn with_a_part(action: &Action, whole: AccessRequest) -> Result<AccessRequest> {
+    let Some(action) = action.of_client() else { return Ok(whole) };
+    action
+        .requests(whole, &Vec::new())?
+        .into_iter()
+        .next()
+        .ok_or_else(|| Error::internal("a call has no part"))
 }
 
 /// The totals that a request sees, after others have used `before` and its batch has had so many items.

@@ -185,6 +185,9 @@ impl Planner<'_> {
                 && !self.rules.site_may_forbid(self.caller, further.action)?;
         Ok(match parent.unknown.input {
             _ if is_spared => Some(false),
+            false if further.on == On::Redirected => {
+                parent.request.input["command"].is_string().then_some(true)
+            }
             true => (further.when == When::Always).then_some(true),
             false => further.when.holds(&parent.request.input),
         })
@@ -227,16 +230,19 @@ impl Planner<'_> {
             None => Usage::new(),
         };
         Ok(Step {
-            request: AccessRequest {
-                usage,
-                action: action.name.clone(),
-                resource,
-                input: input.into(),
-                direct: false,
-                refused: false,
-                approval: parent.request.approval.clone().filter(|_| !further.is_sight()),
-                ..parent.request.clone()
-            },
+            request: sample::with_a_part(
+                action,
+                AccessRequest {
+                    usage,
+                    action: action.name.clone(),
+                    resource,
+                    input: input.into(),
+                    direct: false,
+                    refused: false,
+                    approval: parent.request.approval.clone().filter(|_| !further.is_sight()),
+                    ..parent.request.clone()
+                },
+            )?,
             further: Some(further),
             item,
             unknown: Unknown { input: !is_whole, record: !is_known, ..parent.unknown },
@@ -312,6 +318,16 @@ impl Planner<'_> {
                     Ok(FurtherTarget { item: Some(position), ..FurtherTarget::new(record, given, is_whole) })
                 });
                 each.collect::<Result<_>>()?
+            }
+            On::Redirected => {
+                match action.of_client().filter(|_| has_input && input["command"].is_string()) {
+                    Some(access) => access
+                        .redirected_by(input)?
+                        .into_iter()
+                        .map(|given| FurtherTarget::new(None, given, true))
+                        .collect(),
+                    None => vec![FurtherTarget::new(None, shared, false)],
+                }
             }
             On::Other(_) => vec![FurtherTarget::new(None, held_call(resource, action), false)],
         })

@@ -49,9 +49,9 @@ impl<'a> Base<'a> {
     pub fn locate(&self, text: &str) -> Result<(PathBuf, PathFacts)> {
         let inner = self.resolve(text)?;
         let segments: Vec<String> = inner.iter().map(composed).collect();
-        let name = segments.last().cloned().unwrap_or_default();
+
         let whole = self.real.components().chain(inner.components()).collect();
-        Ok((whole, PathFacts { relative: segments.join("/"), name, segments }))
+        Ok((whole, segments.into()))
     }
 
     fn visit(&self, value: &mut Value, steps: &[&str], found: &mut Vec<PathFacts>) -> Result<()> {

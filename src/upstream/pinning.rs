@@ -19,8 +19,8 @@ use crate::base::secret::Secret;
 use crate::gate::Gate;
 use crate::model::catalog::lock::{Definition, Lock, ServerPin, Tools};
 use crate::model::catalog::{Catalog, OWN_SCHEME, Offer, validator};
+use crate::model::config::GateConfig;
 use crate::model::config::upstream::{Served, Upstream, UpstreamName};
-use crate::model::config::{GateConfig, Project, yaml};
 use crate::policy::{Sources, validate};
 
 /// How a change to a server's instructions, or to the schemes of its resources, is named.
@@ -73,8 +73,7 @@ pub fn propose(gate: &Gate, only: Option<&UpstreamName>, given: Option<&Secret>)
     let host = Host::new(gate.project().clone(), gate.program(), Arc::clone(gate.vault()), Variables::new());
     let (project, builtin) = (gate.project(), gate.builtin_actions());
     let sources = Sources::read(project)?;
-    let config: GateConfig =
-        yaml::parse(sources.config.as_deref().unwrap_or_default(), Project::GATE_CONFIG.as_ref())?;
+    let config = GateConfig::parse(sources.config.as_deref().unwrap_or_default())?;
     if let Some(name) = only.filter(|name| !config.upstreams.contains_key(*name)) {
         return Err(Error::not_found("upstream", name));
     }

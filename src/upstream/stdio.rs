@@ -1,7 +1,9 @@
 //! An upstream that is a program: started with only what the config lists, and never left behind.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,9 +23,13 @@ use super::masks::Secrets;
 use crate::base::error::{Error, Result};
 use crate::base::newtypes::clip;
 use crate::gate::Delivery;
+use crate::model::config::run::Protect;
 use crate::model::config::upstream::{Program, SandboxSetting};
+
 use crate::system::process::confine::Access;
+use crate::system::process::confine::FileRules;
 use crate::system::process::gateway_files::program_files;
+use crate::system::process::protect::Protection;
 use crate::system::process::sandbox::LocalProgram;
 use crate::system::process::{Child, IfGatewayDies, locate};
 use crate::system::rpc::Lines;
@@ -48,7 +54,7 @@ impl Pipe {
         scope: &ProcessScope,
     ) -> Result<(Arc<Self>, Arc<Inbox>)> {
         let mut secrets = Secrets::with(instance.credential.as_deref(), &instance.host.variables);
-        let command = command(instance, program, &mut secrets)?;
+        let (command, mut protection) = command(instance, program, &mut secrets)?;
         let inbox = Inbox::new(instance, secrets.masks()?.into());
         let start = || -> std::io::Result<_> {
             let (child, pipes) = Child::start(command, IfGatewayDies::KillIt)?;
@@ -61,7 +67,17 @@ impl Pipe {
             stderr_tail: Mutex::default(),
             stderr_closed: CancellationToken::new(),
         });
-        scope.tasks.spawn(Arc::clone(&pipe).supervise(child, Arc::clone(&inbox), scope.stop.clone()));
+        let (stop, closed) = (scope.stop.clone(), Arc::clone(&inbox));
+        let uncovered = move |_: &Path| {
+            closed.close();
+            stop.cancel();
+        };
+        protection.as_mut().map_or(Ok(()), |protection| protection.when_replaced(uncovered))?;
+        let supervised = Arc::clone(&pipe).supervise(child, Arc::clone(&inbox), scope.stop.clone());
+        scope.tasks.spawn(async move {
+            supervised.await;
+            drop(protection);
+        });
         tokio::spawn(Arc::clone(&pipe).read_stdout(stdout, Arc::clone(&inbox)));
         tokio::spawn(Arc::clone(&pipe).read_stderr(stderr, Arc::clone(&inbox), instance.server.to_string()));
         Ok((pipe, inbox))
@@ -129,24 +145,43 @@ impl Pipe {
     }
 }
 
-fn command(instance: &UpstreamInstance, program: &Program, secrets: &mut Secrets) -> Result<Command> {
-    let mut environment: BTreeMap<&str, OsString> =
-        program.pass_env.iter().filter_map(|name| Some((&**name, std::env::var_os(&**name)?))).collect();
+fn command(
+    instance: &UpstreamInstance,
+    program: &Program,
+    secrets: &mut Secrets,
+) -> Result<(Command, Option<Protection>)> {
+    let mut environment: BTreeMap<OsString, OsString> = program
+        .pass_env
+        .iter()
+        .filter_map(|name| Some(((&**name).into(), std::env::var_os(&**name)?)))
+        .collect();
     for (name, template) in &program.env {
-        environment.insert(name, secrets.expand(template, |text| instance.fill(text), str::to_owned)?.into());
+        environment.insert(
+            (&**name).into(),
+            secrets.expand(template, |text| instance.fill(text), str::to_owned)?.into(),
+        );
     }
-    let project = instance.project();
+    let (project, mut protection) = (instance.project(), None);
     let file = locate(project, program.command.as_ref())?;
-    let confined = |sandbox| {
-        let path = environment.get("PATH").map(|path| &**path);
+    let mut confined = |sandbox| {
+        let path = environment.get(OsStr::new("PATH")).map(|path| &**path);
         let own = program_files(project, &program.command, &program.args);
         let mut confinement = LocalProgram { project, file: &file, own, path, sandbox }.confinement()?;
         if instance.upstream.has_folder() {
             confinement.files.allow(&instance.folder(), Access::Write);
         }
+        if let Some(settings) = &program.protect {
+            let protection = protection.insert(protect(instance, settings, &mut confinement.files)?);
+            environment.extend(protection.git_variables(&mut confinement.files)?);
+        }
         confinement.command(locate(project, &instance.host.program), &file, project.root())
     };
     let mut command = match &program.sandbox {
+        SandboxSetting::Off if program.protect.is_some() => {
+            return Err(Error::unavailable(
+                "`protect` binds an upstream that has `paths`, so it cannot have `sandbox: off`",
+            ));
+        }
         SandboxSetting::Off => Command::new(&file),
         SandboxSetting::Unset => confined(None)?,
         SandboxSetting::Only(sandbox) => confined(Some(sandbox))?,
@@ -158,5 +193,11 @@ fn command(instance: &UpstreamInstance, program: &Program, secrets: &mut Secrets
             false => instance.fill(argument)?,
         });
     }
-    Ok(command)
+    Ok((command, protection))
+}
+
+fn protect(instance: &UpstreamInstance, settings: &Protect, files: &mut FileRules) -> Result<Protection> {
+    let base = instance.upstream.paths.as_ref().and_then(|paths| paths.base.as_deref());
+    let base = instance.project().path(instance.fill(base.unwrap_or("."))?);
+    Protection::new(instance.project(), settings, &base, files)
 }

@@ -15,6 +15,7 @@ mod compile_fail;
 mod docs;
 mod faults;
 mod history;
+mod hooks;
 mod hosting;
 mod http;
 mod identity;

@@ -18,6 +18,7 @@ use crate::model::records::Time;
 use crate::model::records::access::HASH_KEY;
 use crate::model::records::audit::{AuditEntry, AuditKind, Decided, Decision, Outcome};
 use crate::model::records::destination::Destination;
+use crate::model::records::shell::SimpleCommand;
 use crate::store::AuditRow;
 
 const LONGEST_KEPT_STRING: usize = 4096;
@@ -168,6 +169,7 @@ fn redacted<'a>(requests: &'a [Decided], private: &[String]) -> Cow<'a, [Decided
         }
         redact(&mut request.item, private);
         request.destination.iter_mut().for_each(|destination| redact_destination(destination, private));
+        request.command.iter_mut().for_each(|command| redact_command(command, private));
     }
     Cow::Owned(requests)
 }
@@ -178,6 +180,14 @@ fn has_long_string(value: &Value) -> bool {
         Value::Array(items) => items.iter().any(has_long_string),
         Value::Object(members) => members.values().any(has_long_string),
         _ => false,
+    }
+}
+
+fn redact_command(command: &mut SimpleCommand, private: &[String]) {
+    if command.line.len() > LONGEST_KEPT_STRING || private.iter().any(|name| name == "command") {
+        let line = json::fingerprint(command.line.as_str().into());
+        *command =
+            SimpleCommand { line, opaque: command.opaque, is_hashed: true, ..SimpleCommand::default() };
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cedar_type::CedarType;
+use super::client::ClientAction;
 use super::{Action, Catalog, Gap, UPSTREAM_GROUP};
 use crate::base::newtypes::ClosedSet;
 use crate::model::identity::{Origin, Surface};
@@ -69,8 +70,9 @@ fn declare<'a>(action: &'a Action, enums: &mut Enums<'a>) -> String {
         action.item_type().and_then(|item| written(item, enums)).map(|item| format!(" item?: {item},"));
     let further = [
         (!action.memory.counters.is_empty()).then_some(" usage: Usage,"),
-        action.takes_paths.then_some(" path?: Path,"),
-        action.takes_destinations.then_some(" destination?: Destination,"),
+        action.of_client().map(ClientAction::context_schema),
+        (action.offer.is_some() && action.takes_paths).then_some(" path?: Path,"),
+        (action.offer.is_some() && action.takes_destinations).then_some(" destination?: Destination,"),
         item.as_deref(),
     ];
     format!(

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::client::{self, ClientAction};
 use super::further::Further;
 use crate::base::error::{Error, Result};
 use crate::base::json::Object;
@@ -49,6 +50,8 @@ pub enum Audience {
     Person,
     OperatorOnly,
     Gap(Gap),
+    /// What an agent does without the gateway, and asks it about first.
+    Client(ClientAction),
 }
 
 impl Audience {
@@ -58,6 +61,7 @@ impl Audience {
             Self::Person => "animus.person-only",
             Self::OperatorOnly => "operator-only",
             Self::Gap(gap) => gap.as_str(),
+            Self::Client(_) => client::GROUP,
         }
     }
 }
@@ -124,6 +128,10 @@ impl Declaration {
             columns: &[],
             repeated_fields: &[],
         }
+    }
+
+    pub const fn of_client(action: ClientAction, about: &'static str) -> Self {
+        Self { audience: Audience::Client(action), ..Self::new(action.name(), about) }.not_a_tool()
     }
 
     pub const fn operator_only(self) -> Self {

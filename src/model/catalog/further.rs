@@ -60,6 +60,8 @@ pub enum On {
     SubjectBehind,
     /// The subject of the workflow that this argument names, if there is one.
     SubjectBehindNamed(&'static str),
+    /// Each file that the shell command is redirected to or from. Arguments of the same name are passed on.
+    Redirected,
     /// A resource that the call makes or implies. The text names it, to a reader.
     Other(&'static str),
 }
@@ -250,6 +252,7 @@ impl fmt::Display for On {
             Self::SubjectBehindNamed(argument) => {
                 write!(f, "the subject of the workflow that `{argument}` names")
             }
+            Self::Redirected => f.write_str("each such file"),
             Self::Other(words) => f.write_str(words),
         }
     }

@@ -3,6 +3,7 @@
 mod arguments;
 mod cedar_schema;
 pub mod cedar_type;
+pub mod client;
 mod combine;
 mod conform;
 mod declaration;
@@ -37,6 +38,7 @@ use crate::model::identity::Caller;
 use crate::model::records::ActionName;
 use crate::model::records::access::{Facts, Resource, ResourceType};
 use cedar_type::CedarType;
+use client::ClientAction;
 use lock::Lock;
 use site::Site;
 
@@ -83,7 +85,11 @@ impl Action {
         access: Access,
         resources: &'static [ResourceType],
     ) -> Result<Self> {
-        let groups = [declaration.family(), access.group(), declaration.audience.group(), BUILTIN_GROUP];
+        // No permit of another group may come to cover a client's own tools.
+        let (groups, of_client) = match declaration.audience {
+            Audience::Client(action) => (vec![client::GROUP], Some(action)),
+            audience => (vec![declaration.family(), access.group(), audience.group(), BUILTIN_GROUP], None),
+        };
         // As plain pointers they name no type, so the closures below outlive `Input` and `Output`.
         let input: fn(&Declaration) -> Object = json_schema::input::<Input>;
         let output: fn() -> Object = json_schema::envelope::<Output>;
@@ -91,7 +97,7 @@ impl Action {
         Ok(Self {
             name: declaration.name.parse()?,
             description: declaration.about.to_owned(),
-            groups: groups.map(str::to_owned).into(),
+            groups: groups.into_iter().map(str::to_owned).collect(),
             access,
             resources,
             hints: Hints {
@@ -99,8 +105,8 @@ impl Action {
                 ..declaration.hints
             },
             offer: None,
-            takes_paths: false,
-            takes_destinations: false,
+            takes_paths: matches!(of_client, Some(ClientAction::Read | ClientAction::Write)),
+            takes_destinations: matches!(of_client, Some(ClientAction::Fetch | ClientAction::Connect)),
             item_type: None,
             memory: ActionMemory::default(),
             declaration: Some(declaration),
@@ -115,12 +121,13 @@ impl Action {
         self.item_type.as_ref().and_then(|item_type| item_type.as_ref())
     }
 
-    /// The attributes of `context` that differ between the requests of one call, and may be absent.
+    /// The attributes of `context` that differ between the requests of one call.
     pub fn parts(&self) -> impl Iterator<Item = &'static str> + use<> {
         let parts = [
             ("path", self.takes_paths),
             ("destination", self.takes_destinations),
             ("item", self.item_type().is_some()),
+            ("command", self.of_client() == Some(ClientAction::Shell)),
         ];
         parts.into_iter().filter_map(|(name, is_taken)| is_taken.then_some(name))
     }

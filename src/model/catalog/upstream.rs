@@ -2,7 +2,7 @@
 
 mod defaults;
 mod misnamed;
-mod parts;
+pub(super) mod parts;
 mod routing;
 mod uri;
 

@@ -1,6 +1,7 @@
 //! `.animus/gate.yaml`: the gateway's own settings.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,8 +9,11 @@ use serde::Deserialize;
 use super::SubjectBackend;
 use super::history::{CounterRule, HistoryConfig, LabelRule, Members};
 use super::people::{ApiConfig, ConsoleConfig, Webhook};
+use super::upstream::Endpoint;
 use super::upstream::{Program, SandboxSetting, Served, UpstreamName};
 use super::yaml::or_default;
+use super::{Project, yaml};
+use crate::base::error::Result;
 use crate::model::records::ActionName;
 use crate::model::records::conversation::LabelName;
 use crate::model::records::subject::Kind;
@@ -56,6 +60,18 @@ pub struct GateConfig {
 }
 
 impl GateConfig {
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut config: Self = yaml::parse(text, Project::GATE_CONFIG.as_ref())?;
+        let protect = &config.protect;
+        let names_a_file = protect.hide.iter().flatten().chain(&protect.read_only).next().is_some();
+        for upstream in config.upstreams.values_mut().filter_map(Arc::get_mut) {
+            if let Endpoint::Program(program) = &mut upstream.endpoint {
+                program.protect = (names_a_file && upstream.paths.is_some()).then(|| protect.clone());
+            }
+        }
+        Ok(config)
+    }
+
     pub fn serves(&self, part: Served) -> bool {
         self.upstreams.values().any(|upstream| upstream.serves(part))
     }

@@ -33,7 +33,7 @@ pub struct RunConfig {
 }
 
 /// Files that the kernel keeps from `animus run`, and from each local upstream that has `paths`.
-#[derive(Debug, Default, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Protect {
     /// They cannot be read or changed. Without this key, `animus run` hides `.env*`.

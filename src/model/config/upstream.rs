@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::credential::CredentialSource;
+use super::run::Protect;
 use super::yaml::or_default;
 use crate::base::error::{Error, Result};
 use crate::base::newtypes::{clip, closed_set, text_type};
@@ -71,6 +72,8 @@ pub struct Program {
     pub expand_args: bool,
     pub sandbox: SandboxSetting,
     pub seed: Option<PathBuf>,
+    /// The site's setting, if it binds this program.
+    pub protect: Option<Protect>,
 }
 
 #[derive(Debug, PartialEq, Eq)]

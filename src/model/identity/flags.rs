@@ -160,7 +160,7 @@ impl IdentityFlags {
         ];
         match clashes.iter().find(|(_, clash)| *clash) {
             Some((flag, _)) => Err(Error::invalid(format!(
-                "{flag} differs from the identity that this workflow phase inherited; leave the flag out"
+                "{flag} differs from the identity that this phase or run inherited; leave the flag out"
             ))),
             None => Ok(caller),
         }

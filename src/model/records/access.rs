@@ -10,6 +10,7 @@ use super::conversation::History;
 use super::destination::Destination;
 use super::grant::{Grant, GrantFacts};
 use super::interaction::{Content, Interaction, InteractionFacts};
+use super::shell::SimpleCommand;
 use super::subject::{SubjectFacts, SubjectId};
 use super::usage::Usage;
 use super::workflow::{Workflow, WorkflowFacts};
@@ -40,6 +41,9 @@ pub struct AccessRequest {
     /// The same for its destinations.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub destination: Option<Destination>,
+    /// For a shell, the simple command that this request is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Box<SimpleCommand>>,
     /// One item of each list that the upstream's `each` names.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub item: Value,
@@ -63,6 +67,7 @@ impl AccessRequest {
             refused: false,
             path: None,
             destination: None,
+            command: None,
             item: Value::Null,
             history: None,
             usage: Usage::new(),
@@ -76,7 +81,9 @@ impl AccessRequest {
 
     /// Whether the audit trail kept some of it only as a hash.
     pub fn has_hashes(&self) -> bool {
-        self.input.to_string().contains(HASH_KEY) || self.destination.as_ref().is_some_and(|it| it.is_hashed)
+        self.input.to_string().contains(HASH_KEY)
+            || self.command.as_ref().is_some_and(|it| it.is_hashed)
+            || self.destination.as_ref().is_some_and(|it| it.is_hashed)
     }
 }
 
@@ -87,11 +94,17 @@ pub struct Approval {
     pub standing: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PathFacts {
     pub relative: String,
     pub name: String,
     pub segments: Vec<String>,
+    /// For a client's own tool: it is not in the working folder, so `relative` starts at the root.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outside: bool,
+    /// For a client's own tool: it is one of the gateway's files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub gateway: bool,
 }
 
 closed_set! {
@@ -132,7 +145,8 @@ pub enum Facts {
 
 impl From<Vec<String>> for PathFacts {
     fn from(segments: Vec<String>) -> Self {
-        Self { relative: segments.join("/"), name: segments.last().cloned().unwrap_or_default(), segments }
+        let name = segments.last().cloned().unwrap_or_default();
+        Self { relative: segments.join("/"), name, segments, ..Self::default() }
     }
 }
 

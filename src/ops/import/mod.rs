@@ -20,7 +20,7 @@ use crate::gate::{Authorized, Gate, Operation, Registry, Whole, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::config::Project;
 use client::ClientFile;
-use policy::{AGENT, USER};
+pub use policy::{AGENT, USER};
 use servers::{Imported, ImportedServers};
 
 const POLICY: &str = ".animus/policies/imported.cedar";

@@ -1,7 +1,6 @@
 //! The settings and pins of the servers imported so far.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -13,8 +12,8 @@ use crate::base::error::{Error, Result};
 use crate::gate::Gate;
 use crate::model::catalog::Catalog;
 use crate::model::catalog::lock::{Definition, Lock};
+use crate::model::config::GateConfig;
 use crate::model::config::upstream::{Served, UpstreamName};
-use crate::model::config::{GateConfig, Project, yaml};
 use crate::upstream::pinning::{self, Pins};
 
 const HEADING: &str = "# Each upstream is `shared`, because its entry names one user's data.\n";
@@ -151,7 +150,7 @@ impl<'a> ImportedServers<'a> {
     }
 
     pub fn rules(&self, more: Option<(&UpstreamName, &UpstreamDraft)>) -> Result<(GateConfig, Catalog)> {
-        let config = yaml::parse(&self.settings(more)?, Path::new(Project::GATE_CONFIG))?;
+        let config = GateConfig::parse(&self.settings(more)?)?;
         Catalog::new(self.gate.builtin_actions(), &config, Some(&self.lock.text()?))
             .map(|catalog| (config, catalog))
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::base::error::Result;
-use crate::base::json;
+
 use crate::model::identity::{Caller, IdentityFlags, PIN_VARIABLE};
 use crate::model::records::plan::{McpServer, ServerName};
 

@@ -186,7 +186,7 @@ fn missing_attribute(findings: &[Finding<'_>], chain: &str, words: &Vocabulary) 
     // An argument that no action in scope has is reported before Cedar is asked.
     if findings.iter().any(is_optional)
         || holder.starts_with("context.input")
-        || ["context.path", "context.destination", "context.item"].contains(&code)
+        || ["context.path", "context.destination", "context.item", "context.command"].contains(&code)
     {
         return Some((
             format!("`{code}` is absent from some of the requests that this policy covers"),

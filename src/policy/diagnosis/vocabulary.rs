@@ -68,6 +68,7 @@ impl Vocabulary {
             "input",
             "destination",
             "item",
+            "command",
             "history",
             "usage",
         ]

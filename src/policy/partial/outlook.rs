@@ -150,7 +150,7 @@ impl Unknown {
                 "usage" => lacks_usage,
                 "history" => self.history,
                 "approval" => self.approver,
-                "input" | "path" | "destination" | "item" => self.input,
+                "input" | "path" | "destination" | "item" | "command" => self.input,
                 _ => false,
             };
             note(known, &context, &name, (!is_unknown).then_some(value));

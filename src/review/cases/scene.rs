@@ -64,7 +64,9 @@ impl<'a> Scene<'a> {
             used_before: Usage::new(),
             caller,
         };
-        let plain = sample::question(action, caller, record.clone(), attempt.args.clone())?;
+        let mut args = attempt.args.clone();
+        args.extend(action.of_client().and(attempt.path).map(|path| ("paths".to_owned(), [&**path].into())));
+        let plain = sample::question(action, caller, record.clone(), args)?;
         let input = stated.parsed(action, (*plain.input).clone());
         let (key, now) = (ConversationKey::of(caller), self.now.unwrap_or(plain.now));
         let charges = action.charges(caller, &input);
@@ -100,9 +102,12 @@ impl<'a> Scene<'a> {
             ..plain
         };
         let whole = attempt.approval.clone().map(|approval| whole.with_approval(approval)).unwrap_or(whole);
-        let requests = match rules.catalog.upstream_tool(action) {
-            Some(tool) => tool.requests(whole, paths(rules, attempt)?, || Ok(self.case.known.clone()))?,
-            None => vec![whole],
+        let requests = match (rules.catalog.upstream_tool(action), action.of_client()) {
+            (Some(tool), _) => {
+                tool.requests(whole, paths(rules, attempt)?, || Ok(self.case.known.clone()))?
+            }
+            (_, Some(of_client)) => of_client.requests(whole, &self.case.known)?,
+            _ => vec![whole],
         };
         let (mut findings, mut made) = (Vec::new(), Vec::new());
         for own in requests {

@@ -10,6 +10,7 @@ use crate::base::json::Object;
 use crate::gate::{AboutSubjects, subjects_of};
 use crate::model::catalog::Action;
 use crate::model::identity::Caller;
+use crate::model::records::access::HASH_KEY;
 use crate::model::records::access::{AccessRequest, Facts, Resource};
 use crate::model::records::audit::{AuditEntry, AuditKind, Decided, Decision, PolicyName};
 use crate::model::records::destination::AddressPattern;
@@ -128,6 +129,7 @@ impl Audited<'_> {
                 answer::settle(rules, caller, &[recorded(first)])?.map(|finding| (finding, Vec::new()))
             );
         }
+        let other_parts = self.other_parts(rules, caller, action, &own, was_cut_short)?;
         let own = own.into_iter().next().map_or_else(|| never_asked(caller, action, &first.request), Ok)?;
         let mut steps = steps::possible(rules, caller, own, self)?;
         // A call that ran to its end made every request that it had to, but logs these only if they deny.
@@ -145,7 +147,34 @@ impl Audited<'_> {
             .filter(|step| step.was_allowed == Some(false))
             .filter_map(|step| step.item)
             .collect();
-        Ok(answer::settle(rules, caller, &steps)?.map(|finding| (finding, failed)))
+        let findings = std::iter::once(answer::settle(rules, caller, &steps)?).chain(other_parts);
+        Ok(answer::worst(findings.collect()).map(|finding| (finding, failed)))
+    }
+
+    /// For a client's action, its parts after the first. Those that a denial left unasked are read
+    /// again from its input, if the audit trail has that.
+    fn other_parts(
+        &self,
+        rules: &Rulebook,
+        caller: &Caller,
+        action: &Action,
+        own: &[Step],
+        was_cut_short: bool,
+    ) -> Result<Vec<Option<Finding>>> {
+        let (Some(of_client), [first, recorded @ ..]) = (action.of_client(), own) else {
+            return Ok(Vec::new());
+        };
+        let mut steps = recorded.to_vec();
+        let is_hashed = |name: &&str| first.request.input[*name].to_string().contains(HASH_KEY);
+        if was_cut_short
+            && ["command", "paths", "urls", "host", "port", "cwd", "folder"].iter().any(is_hashed)
+        {
+            steps.push(Step { unknown: Unknown { input: true, ..Unknown::default() }, ..first.clone() });
+        } else if was_cut_short {
+            let parts = of_client.requests(first.request.clone(), &self.own_list(caller, own)?)?;
+            steps.extend(parts.into_iter().map(|request| Step { request, ..first.clone() }));
+        }
+        steps.into_iter().map(|step| answer::settle(rules, caller, &[step])).collect()
     }
 
     /// An upstream's tool is decided once for each of its parts, up to the first that is denied. Its

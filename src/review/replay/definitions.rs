@@ -1,11 +1,10 @@
 //! Whether a recorded history, total or destination still means what the rules under review mean by it.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use crate::model::catalog::Action;
+use crate::model::config::GateConfig;
 use crate::model::config::upstream::Upstream;
-use crate::model::config::{GateConfig, Project, yaml};
 use crate::model::records::access::AccessRequest;
 use crate::model::records::audit::AuditEntry;
 use crate::model::records::usage::CounterName;
@@ -25,8 +24,7 @@ impl Definitions {
     /// Nothing is the same if the store does not have the call's rules.
     pub fn of(rules: &Rulebook, store: &ReadTx, entry: &AuditEntry) -> Self {
         let kept = entry.rule_set_hash.as_ref().and_then(|hash| store.rule_set(hash).ok());
-        let then = kept
-            .and_then(|kept| yaml::parse::<GateConfig>(&kept.settings, Path::new(Project::GATE_CONFIG)).ok());
+        let then = kept.and_then(|kept| GateConfig::parse(&kept.settings).ok());
         let (Some(then), now) = (then, &rules.config) else { return Self::default() };
         let reads_of = |config: &GateConfig| {
             Vec::from_iter(

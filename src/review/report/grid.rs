@@ -27,6 +27,7 @@ pub struct Grid {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Group {
     Upstream,
+    Client,
     ActorBound,
     OperatorOnly,
     Gap,
@@ -86,6 +87,7 @@ impl Group {
         match action.declaration.map(|declaration| declaration.audience) {
             None => Self::Upstream,
             Some(Audience::ActorBound | Audience::Person) => Self::ActorBound,
+            Some(Audience::Client(_)) => Self::Client,
             Some(Audience::OperatorOnly) => Self::OperatorOnly,
             Some(Audience::Gap(_)) => Self::Gap,
         }
@@ -94,6 +96,7 @@ impl Group {
     pub fn title(self) -> &'static str {
         match self {
             Self::Upstream => "Upstream tools",
+            Self::Client => "A client's own tools",
             Self::ActorBound => "Built-in tools",
             Self::OperatorOnly => "The operator's tools",
             Self::Gap => "Gaps",
@@ -102,6 +105,7 @@ impl Group {
 
     pub fn meaning(self) -> &'static str {
         match self {
+            Self::Client => "asked about by a hook or a run, and denied unless a site policy permits them",
             Self::Upstream => "denied unless a site policy permits them",
             Self::ActorBound => "allowed on one's own records unless a policy forbids them",
             Self::OperatorOnly => "audit, policy review and upkeep",

@@ -185,7 +185,8 @@ impl Slot<'_> {
             let value = literal(self.action, argument, text);
             holds.push(format!("{input} has {argument} && {input}.{argument} == {value}"));
         }
-        let passes_arguments_on = matches!(self.further.on, On::Same | On::NewSubject | On::EachItem(_));
+        let passes_arguments_on =
+            matches!(self.further.on, On::Same | On::NewSubject | On::EachItem(_) | On::Redirected);
         if let (true, CedarType::Record(fields)) = (passes_arguments_on, &*self.action.input_type) {
             let shared = fields.iter().filter(|field| {
                 !matches!(field.cedar_type, CedarType::Opaque(_))
@@ -211,7 +212,9 @@ impl Slot<'_> {
         let own = self.paths().resource;
         match self.further.on {
             On::Same | On::NewSubject => None,
-            On::SubjectBehind | On::Other(_) => Some(Fact::alike(&own, &self.parent.resource, "owner")),
+            On::SubjectBehind | On::Other(_) | On::Redirected => {
+                Some(Fact::alike(&own, &self.parent.resource, "owner"))
+            }
             On::Named(_) | On::EachItem(_) | On::SubjectBehindNamed(_) => {
                 // A record is looked up in the caller's partition. The operator in person reaches every workflow.
                 let through_a_workflow = matches!(

@@ -142,6 +142,7 @@ impl<'a> OpenCall<'a> {
                 format!("the subject of the workflow named by {}", argument(name)),
                 Some(has(&unknown("that workflow"), "subject")),
             ),
+            On::Redirected => ("a file that the command is redirected to or from".to_owned(), None),
             On::Other(words) => (words.to_owned(), None),
         };
         let is_item = matches!(further.on, On::EachItem(_));
@@ -161,7 +162,7 @@ impl<'a> OpenCall<'a> {
             (On::Named(_) | On::EachItem(_), Some(ResourceType::Subject)) if self.caller.is_operators() => {
                 self.known.set(has(&resource, "owner"), Expr::val(false));
             }
-            (On::Named(_) | On::EachItem(_), None) | (On::Other(_), _) => {
+            (On::Named(_) | On::EachItem(_), None) | (On::Other(_) | On::Redirected, _) => {
                 self.note_implied_resource(action, &own)?
             }
             _ => {}

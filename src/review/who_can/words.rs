@@ -26,12 +26,16 @@ const NOUNS: [(&str, &str); 13] = [
 ];
 
 /// Tests as Cedar prints them, each with its sentence and the opposite one.
-const SENTENCES: [(&str, &str, &str); 5] = [
+const SENTENCES: [(&str, &str, &str); 9] = [
     ("context has approval", "a person has approved the call", "nobody has approved the call"),
     ("context.approval.standing", "the approval is a standing one", "the approval is not a standing one"),
     ("context.via.unattended", "the call is unattended", "the call is not unattended"),
     ("context.via.agent_account", "the agent has an account of its own", "the agent works for a user"),
     ("context.destination.known", "the destination is known", "the destination is not known"),
+    ("context.command.opaque", "the command is opaque", "the command is plain"),
+    ("context.path.gateway", "the file is the gateway's", "the file is not the gateway's"),
+    ("context.path.outside", "the file is outside the working folder", "the file is in the working folder"),
+    ("context.input.in_run", "the agent is in a run", "the agent is not in a run"),
 ];
 
 /// What a reader calls the resource and the input of each of a call's requests.

@@ -178,12 +178,12 @@ impl Globals {
         identity.caller(surface, Some(client.identity()))?;
         if self.named_project()?.is_some_and(|named| named.root() != client.project_root()) {
             return Err(Error::invalid(
-                "--project-root differs from the project of this workflow phase; leave the flag out",
+                "--project-root differs from the project of this phase or run; leave the flag out",
             ));
         }
         if self.one("database-url-file").is_some() {
             return Err(Error::invalid(
-                "--database-url-file is refused inside a workflow phase, which uses its runner's store",
+                "--database-url-file is refused inside a phase or a run, whose calls another process makes",
             ));
         }
         Ok(Connection::Socket(Box::new(client)))

@@ -1,5 +1,6 @@
 //! The command line. It only translates: flags to a call, and a reply to text or an envelope.
 
+mod agent;
 mod answer;
 mod arguments;
 mod connection;
@@ -26,6 +27,7 @@ use crate::model::catalog::Action;
 use crate::model::records::audit::AuditKind;
 use crate::ops;
 use crate::ops::runner::{self, detach};
+use crate::surfaces::run::inside;
 use crate::surfaces::socket;
 use crate::system::process::confine;
 use crate::system::rpc;
@@ -43,7 +45,7 @@ pub fn main() -> ExitCode {
         Format::Text
     };
     match run(words, &mut format) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code.into(),
         Err(error) => {
             output::failure(&error, format);
             error.code().exit_code().into()
@@ -51,23 +53,31 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(words: Vec<OsString>, format: &mut Format) -> Result<()> {
-    if words.get(1).is_some_and(|word| word == confine::COMMAND) {
-        match confine::become_program(&words[2..])? {}
+/// Gives the exit code.
+fn run(words: Vec<OsString>, format: &mut Format) -> Result<u8> {
+    match words.get(1).and_then(|word| word.to_str()) {
+        Some(confine::COMMAND) => match confine::become_program(&words[2..])? {},
+        Some(inside::COMMAND) => return inside::run(&words[2..]),
+        _ => {}
     }
     let actions = ops::registry()?.actions();
     let matches = match tree::root(actions).try_get_matches_from(words) {
         Ok(matches) => matches,
         Err(shown) if matches!(shown.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) => {
-            return output::print(&shown.to_string());
+            return output::print(&shown.to_string()).map(|()| 0);
         }
         Err(error) => return Err(usage_error(&error, *format)),
     };
     let (path, leaf) = tree::chosen(&matches);
+    if path == ["hook"] {
+        agent::hook(&matches, leaf);
+        return Ok(0);
+    }
     let mut globals = Globals::gather(&matches)?;
     *format = globals.format();
     globals.start_logging(path == ["mcp", "serve"])?;
-    match path.as_slice() {
+    let done = match path.as_slice() {
+        ["run"] => return agent::run(&globals, leaf),
         ["completions"] => completions(leaf, actions),
         ["mcp", "serve"] => serve::run(&globals, leaf),
         [detach::COMMAND] => {
@@ -88,7 +98,8 @@ fn run(words: Vec<OsString>, format: &mut Format) -> Result<()> {
                 _ => call(&globals, &action.name, Some(action), arguments.map(Into::into)),
             }
         }
-    }
+    };
+    done.map(|()| 0)
 }
 
 /// The identity flags that `animus mcp serve` reads from these arguments, if it would start.

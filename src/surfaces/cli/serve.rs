@@ -111,7 +111,7 @@ fn check_http(identity: IdentityFlags) -> Result<()> {
     let refusal = if (IdentityFlags { require_actor: false, ..identity }) != IdentityFlags::default() {
         "--http takes each caller from a token, so it is refused with identity flags and --management"
     } else if Globals::is_pinned() {
-        "--http is refused inside a workflow phase, which acts with one inherited identity"
+        "--http is refused inside a phase or a run, which acts with one inherited identity"
     } else {
         return Ok(());
     };

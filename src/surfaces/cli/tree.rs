@@ -3,6 +3,7 @@
 use clap::{Arg, ArgMatches, Args, Command, value_parser};
 use clap_complete::Shell;
 
+use super::agent;
 use super::{arguments, globals, serve};
 use crate::model::catalog::Action;
 use crate::ops;
@@ -16,6 +17,11 @@ pub fn root(actions: &'static [Action]) -> Command {
     let routes = actions.iter().flat_map(|action| paths(action).map(move |path| (path, action))).collect();
     let serve = Command::new("serve").about("Serve the tools to an MCP client.");
     let serve = serve.defer(|serve| globals::add(serve::ServeFlags::augment_args(serve)));
+    let run =
+        Command::new("run").about("Run a coding agent in a sandbox, with its tools and connections decided.");
+    let run = run.defer(|run| globals::add(agent::RunFlags::augment_args(run)));
+    let hook = Command::new("hook").about("Decide a client's call of one of its own tools, given on stdin.");
+    let hook = hook.defer(|hook| globals::add(agent::HookFlags::augment_args(hook)));
     let call = Command::new("call")
         .about("Run any operation by its tool name.")
         .arg(Arg::new("tool").required(true).help("The tool's name, such as animus.subject.get"))
@@ -30,6 +36,7 @@ pub fn root(actions: &'static [Action]) -> Command {
         .arg(Arg::new("shell").required(true).value_parser(value_parser!(Shell)));
     branch(root, routes)
         .subcommand(branch(Command::new("mcp").about("The MCP server."), Vec::new()).subcommand(serve))
+        .subcommands([run, hook])
         .subcommands(
             [call, completions, Command::new(detach::COMMAND).hide(true)]
                 .map(|command| command.defer(globals::add)),

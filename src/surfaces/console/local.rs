@@ -55,7 +55,8 @@ pub struct LocalConsole {
 
 impl LocalConsole {
     pub fn open(gate: &Gate, caller: Caller, arguments: Result<Value>) -> Result<Self> {
-        let port = arguments.as_ref().ok().and_then(|arguments| u16::try_from(arguments["port"].as_u64()?).ok());
+        let port =
+            arguments.as_ref().ok().and_then(|arguments| u16::try_from(arguments["port"].as_u64()?).ok());
         gate.invoke(&caller, Call::new(AuditKind::Cli, "animus.console", arguments))?;
         Ok(Self { gate: gate.share(), caller, port })
     }

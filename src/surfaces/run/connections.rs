@@ -12,14 +12,15 @@ use tokio::sync::Mutex;
 
 use crate::base::error::{Error, Result};
 use crate::gate::{Call, Gate};
+use crate::model::catalog::client::ClientAction;
 use crate::model::config::run::HostAndPort;
 use crate::model::identity::Caller;
-use crate::model::records::InteractionId;
 use crate::model::records::audit::AuditKind;
 use crate::model::records::conversation::{ConversationKey, LabelName};
+use crate::model::records::interaction::InteractionId;
 use crate::store::Awaited;
 
-pub const CONNECT: &str = "animus.client.connect";
+pub const CONNECT: &str = ClientAction::Connect.name();
 /// How long a held connection stays open for a person's answer.
 const WAIT: Duration = Duration::from_secs(10 * 60);
 const MOST_DESTINATIONS: usize = 4096;
@@ -125,7 +126,10 @@ impl Connections {
 /// Whether it is this machine's own address, or any that is not on the public internet.
 fn is_local(address: IpAddr) -> bool {
     let is_public_v4 = |address: Ipv4Addr| {
-        let is_reserved = matches!(address.octets(), [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]);
+        let is_reserved = matches!(
+            address.octets(),
+            [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]
+        );
         !(is_reserved || address.is_loopback() || address.is_private() || address.is_link_local())
     };
     let address = address.to_canonical();

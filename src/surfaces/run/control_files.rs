@@ -48,14 +48,17 @@ pub fn protect(
 ) -> Result<Vec<Placeholder>> {
     let mut wanted = Vec::from_iter(OF_CLIENTS.map(|name| (folder.join(name), Absent::Folder)));
     let (mut found, mut sockets) = (Vec::new(), Vec::new());
-    let mut repositories = Vec::from_iter(others.iter().flat_map(|it| [real_path(it), real_path(it).join(".git")]));
+    let mut repositories =
+        Vec::from_iter(others.iter().flat_map(|it| [real_path(it), real_path(it).join(".git")]));
     for entry in protect::walk(folder, files) {
         let (name, kind) = (entry.file_name(), entry.file_type());
         if name == ".git" && kind.is_dir() {
             repositories.push(entry.into_path());
         } else if name == ".git" || OF_CLIENTS.iter().any(|own| name == *own) {
             found.push(entry.into_path());
-        } else if kind.is_socket() {
+        } else if !(kind.is_dir() || kind.is_file())
+            && entry.path().symlink_metadata().is_ok_and(|it| it.file_type().is_socket())
+        {
             sockets.push(entry.into_path());
         }
     }
@@ -65,13 +68,15 @@ pub fn protect(
     for git_folder in repositories.iter().filter(|it| is_git_folder(it)).flat_map(|it| with_submodules(it)) {
         wanted.extend(OF_GIT.map(|(name, absent)| (git_folder.join(name), absent)));
         let entries = git_folder.read_dir().into_iter().flatten().flatten();
-        sockets.extend(entries.filter(|it| it.file_type().is_ok_and(|it| it.is_socket())).map(|it| it.path()));
+        sockets
+            .extend(entries.filter(|it| it.file_type().is_ok_and(|it| it.is_socket())).map(|it| it.path()));
     }
     wanted.extend(named_by_git_settings(folder));
 
     let mut placeholders = Vec::new();
     for (path, absent) in wanted {
-        if path.is_symlink() && path.parent().is_some_and(|it| files.access(&real_path(it)) == Access::Write) {
+        if path.is_symlink() && path.parent().is_some_and(|it| files.access(&real_path(it)) == Access::Write)
+        {
             return Err(Error::invalid(format!(
                 "{} is a symbolic link, which the agent could point elsewhere; put what it names in its place",
                 path.display()
@@ -95,7 +100,8 @@ fn is_git_folder(path: &Path) -> bool {
 fn with_submodules(git_folder: &Path) -> Vec<PathBuf> {
     let inner = ["modules", "worktrees"].into_iter().flat_map(|name| {
         let walk = WalkDir::new(git_folder.join(name)).into_iter();
-        walk.filter_entry(|it| it.file_type().is_dir() && !it.path().parent().is_some_and(is_git_folder)).flatten()
+        walk.filter_entry(|it| it.file_type().is_dir() && !it.path().parent().is_some_and(is_git_folder))
+            .flatten()
     });
     let inner = inner.filter(|it| is_git_folder(it.path())).flat_map(|it| with_submodules(it.path()));
     inner.chain([git_folder.to_owned()]).collect()
@@ -112,7 +118,8 @@ fn named_by_git_settings(folder: &Path) -> Vec<(PathBuf, Absent)> {
     let includes = ["config", "-z", "--path", "--show-origin", "--get-regexp", r"^include(if\..*)?\.path$"];
     let includes = git::ask(folder, &includes);
     let includes = includes.chunks_exact(2).filter_map(|pair| {
-        let (origin, (_, path)) = (pair[0].to_str()?.strip_prefix("file:")?, pair[1].to_str()?.split_once('\n')?);
+        let (origin, (_, path)) =
+            (pair[0].to_str()?.strip_prefix("file:")?, pair[1].to_str()?.split_once('\n')?);
         Some((folder.join(origin).parent()?.join(path), Absent::File("")))
     });
     hooks.chain(includes).collect()
@@ -121,7 +128,9 @@ fn named_by_git_settings(folder: &Path) -> Vec<(PathBuf, Absent)> {
 impl Placeholder {
     fn if_absent(path: &Path, absent: Absent) -> io::Result<Option<Self>> {
         let made = match absent {
-            Absent::Folder => std::fs::create_dir_all(path.parent().unwrap_or(path)).and(std::fs::create_dir(path)),
+            Absent::Folder => {
+                std::fs::create_dir_all(path.parent().unwrap_or(path)).and(std::fs::create_dir(path))
+            }
             Absent::File(text) => File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())),
         };
         match made {

@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags,
 };
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpid};
 use serde::{Deserialize, Serialize};
@@ -74,7 +75,9 @@ pub fn run(words: &[OsString]) -> Result<u8> {
     send(&control, None).map_err(Error::internal)?;
 
     let mut command = Command::new(program);
-    for (name, value) in [("http_proxy", &*url), ("https_proxy", &url), ("no_proxy", "localhost,127.0.0.1,::1")] {
+    for (name, value) in
+        [("http_proxy", &*url), ("https_proxy", &url), ("no_proxy", "localhost,127.0.0.1,::1")]
+    {
         command.env(name, value).env(name.to_uppercase(), value);
     }
     command.env("NODE_USE_ENV_PROXY", "1").args(arguments);
@@ -84,7 +87,8 @@ pub fn run(words: &[OsString]) -> Result<u8> {
 fn run_as_job(mut command: Command, mut control: UnixStream) -> io::Result<u8> {
     // It fails if bubblewrap has made this process a session's leader already.
     let _ = rustix::process::setsid();
-    let streams = [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()].map(|it| it.try_clone_to_owned());
+    let streams =
+        [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()].map(|it| it.try_clone_to_owned());
     let terminal = streams.into_iter().flatten().find(|stream| rustix::termios::isatty(stream));
     terminal.as_ref().map(rustix::process::ioctl_tiocsctty).transpose()?;
     let job = Pid::from_child(&command.process_group(0).spawn()?);
@@ -97,7 +101,8 @@ fn run_as_job(mut command: Command, mut control: UnixStream) -> io::Result<u8> {
     let signals = signals.filter_map(|number| Signal::from_named_raw(number.into()));
     std::thread::spawn(move || signals.for_each(|signal| _ = kill_process_group(job, signal)));
     loop {
-        let Some((_, status)) = rustix::io::retry_on_intr(|| waitpid(Some(job), WaitOptions::UNTRACED))? else {
+        let Some((_, status)) = rustix::io::retry_on_intr(|| waitpid(Some(job), WaitOptions::UNTRACED))?
+        else {
             continue;
         };
         match status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)) {

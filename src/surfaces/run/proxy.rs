@@ -42,9 +42,11 @@ pub fn serve(listeners: Vec<std::net::TcpListener>, connections: &Arc<Connection
     for listener in listeners {
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?;
-        let is_here = |it: &&HostAndPort| it.literal_address() == Some(address.ip()) && it.port == address.port();
+        let is_here =
+            |it: &&HostAndPort| it.literal_address() == Some(address.ip()) && it.port == address.port();
         let direct = connections.local.iter().find(is_here).cloned();
-        let (listener, connections, room) = (TcpListener::from_std(listener)?, Arc::clone(connections), Arc::clone(&room));
+        let (listener, connections, room) =
+            (TcpListener::from_std(listener)?, Arc::clone(connections), Arc::clone(&room));
         tokio::spawn(async move {
             while let Ok(place) = Arc::clone(&room).acquire_owned().await {
                 let Ok((client, _)) = listener.accept().await else {
@@ -64,7 +66,11 @@ pub fn serve(listeners: Vec<std::net::TcpListener>, connections: &Arc<Connection
     Ok(())
 }
 
-async fn connect(mut client: TcpStream, direct: Option<HostAndPort>, connections: &Connections) -> Result<()> {
+async fn connect(
+    mut client: TcpStream,
+    direct: Option<HostAndPort>,
+    connections: &Connections,
+) -> Result<()> {
     let speaks_http = direct.is_none();
     let opened = async {
         let request = match direct {
@@ -124,7 +130,9 @@ async fn read_request(client: &mut TcpStream) -> Result<Request> {
         read_more(client, &mut bytes).await?;
         let mut headers = [httparse::EMPTY_HEADER; 128];
         let mut request = httparse::Request::new(&mut headers);
-        let httparse::Status::Complete(length) = request.parse(&bytes).map_err(Error::invalid)? else { continue };
+        let httparse::Status::Complete(length) = request.parse(&bytes).map_err(Error::invalid)? else {
+            continue;
+        };
         let (method, target) = (request.method.unwrap_or_default(), request.path.unwrap_or_default());
         if method == "CONNECT" {
             return Ok(Request { to: target.parse()?, kind: Kind::Tunnel, sent: bytes[length..].to_vec() });
@@ -133,10 +141,15 @@ async fn read_request(client: &mut TcpStream) -> Result<Request> {
         let url = url.ok_or_else(|| Error::invalid("this proxy takes CONNECT, or a whole http:// URL"))?;
         let to = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80)).parse()?;
         // The server is told the name that was decided, and takes no second request.
-        let (path, host) = (&url[Position::BeforePath..Position::AfterQuery], &url[Position::BeforeHost..Position::AfterPort]);
-        let mut sent = format!("{method} {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n").into_bytes();
+        let (path, host) = (
+            &url[Position::BeforePath..Position::AfterQuery],
+            &url[Position::BeforeHost..Position::AfterPort],
+        );
+        let mut sent =
+            format!("{method} {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n").into_bytes();
         let replaced = ["host", "connection", "proxy-connection", "proxy-authorization"];
-        for header in request.headers.iter().filter(|it| !replaced.contains(&&*it.name.to_ascii_lowercase())) {
+        for header in request.headers.iter().filter(|it| !replaced.contains(&&*it.name.to_ascii_lowercase()))
+        {
             sent.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat());
         }
         sent.extend([b"\r\n", &bytes[length..]].concat());
@@ -145,7 +158,11 @@ async fn read_request(client: &mut TcpStream) -> Result<Request> {
 }
 
 /// Many sites share one address, and the name in the TLS greeting chooses among them.
-async fn check_tls_name(client: &mut (impl AsyncRead + Unpin), sent: &mut Vec<u8>, to: &HostAndPort) -> Result<()> {
+async fn check_tls_name(
+    client: &mut (impl AsyncRead + Unpin),
+    sent: &mut Vec<u8>,
+    to: &HostAndPort,
+) -> Result<()> {
     if sent.is_empty() && client.read_buf(sent).await.map_err(broken)? == 0 {
         return Ok(());
     }
@@ -186,7 +203,9 @@ fn refusal(error: &Error) -> String {
         _ => "502 Bad Gateway",
     };
     let length = error.message().len() + 1;
-    format!("HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{error}\n")
+    format!(
+        "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{error}\n"
+    )
 }
 
 fn broken(error: io::Error) -> Error {

@@ -15,6 +15,7 @@ use super::{Run, inside};
 use crate::base::error::{Error, Result};
 use crate::base::json;
 use crate::gate::Gate;
+use crate::model::catalog::client::RUN_STATES;
 use crate::model::config::run::{Protect, RunConfig};
 use crate::model::config::{GateConfig, Project};
 use crate::surfaces::agents::{Client, Setup};
@@ -76,13 +77,12 @@ impl Sandbox {
         let mut arguments = run.arguments.clone();
         if let Some(client) = Client::of_program(run.program) {
             let state = state_folder(project, run)?;
-            let (fixed, gate_variable) = (fixed.path(), (name, &*value));
-            let setup = Setup { home: &home, state: &state, fixed, folder: run.folder, animus: &animus, gate_variable };
-            let prepared = client.prepare(&setup, arguments)?;
+            let prepared =
+                client.prepare(&Setup { home: &home, state: &state, folder: run.folder, animus: &animus })?;
             files.allow(&state, Access::Write);
             prepared.read_only.iter().for_each(|path| protection.keep_read_only(path, &mut files));
             variables.extend(prepared.variables);
-            arguments = prepared.arguments;
+            arguments.splice(..0, prepared.arguments);
         }
 
         let plan = inside::Plan::new(control_path, &config.run.local);
@@ -101,7 +101,7 @@ fn system(home: &Path) -> FileRules {
     let mut settings = WalkDir::new("/etc").into_iter();
     while let Some(entry) = settings.next() {
         let Ok(entry) = entry else { continue };
-        if entry.metadata().is_ok_and(|found| found.mode() & 0o004 == 0) {
+        if entry.path().symlink_metadata().is_ok_and(|found| found.mode() & 0o004 == 0) {
             files.hide(entry.path());
             if entry.file_type().is_dir() {
                 settings.skip_current_dir();
@@ -120,12 +120,15 @@ fn installation(project: &Project, program: &Path) -> Vec<PathBuf> {
     let mut start = Vec::new();
     let _ = File::open(program).and_then(|file| file.take(256).read_to_end(&mut start));
     let start = String::from_utf8_lossy(&start);
-    let mut words = start.lines().take(1).filter_map(|line| line.strip_prefix("#!")).flat_map(str::split_whitespace);
+    let mut words =
+        start.lines().take(1).filter_map(|line| line.strip_prefix("#!")).flat_map(str::split_whitespace);
     let named = words.find(|word| !word.ends_with("/env") && !word.starts_with('-'));
     if let Some(interpreter) = named.and_then(|name| locate(project, name.as_ref()).ok()) {
         for file in [real_path(&interpreter), interpreter] {
             let prefix = file.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent);
-            paths.extend(prefix.into_iter().flat_map(|it| ["bin", "lib", "pyvenv.cfg"].map(|name| it.join(name))));
+            paths.extend(
+                prefix.into_iter().flat_map(|it| ["bin", "lib", "pyvenv.cfg"].map(|name| it.join(name))),
+            );
             paths.push(file);
         }
     }
@@ -152,7 +155,9 @@ fn inherited(config: &RunConfig, animus: &Path, folder: &Path) -> Result<Vec<(Os
     // The rest of the person's git settings may hold credentials.
     for (key, part) in [("user.name", "NAME"), ("user.email", "EMAIL")] {
         for value in git::ask(folder, &["config", "-z", key]) {
-            variables.extend(["AUTHOR", "COMMITTER"].map(|role| (format!("GIT_{role}_{part}").into(), value.clone())));
+            variables.extend(
+                ["AUTHOR", "COMMITTER"].map(|role| (format!("GIT_{role}_{part}").into(), value.clone())),
+            );
         }
     }
     Ok(variables)
@@ -161,8 +166,9 @@ fn inherited(config: &RunConfig, animus: &Path, folder: &Path) -> Result<Vec<(Os
 /// One for each account, client and working folder.
 fn state_folder(project: &Project, run: &Run<'_>) -> Result<PathBuf> {
     let owner = run.agent.account().map(|account| account.key());
-    let name = blake3::hash(format!("{:?}", (owner, run.program.file_name(), run.folder)).as_bytes()).to_hex();
-    project.state_folder(Path::new("runs").join(&name[..32]))
+    let name =
+        blake3::hash(format!("{:?}", (owner, run.program.file_name(), run.folder)).as_bytes()).to_hex();
+    project.state_folder(Path::new(RUN_STATES).join(&name[..32]))
 }
 
 fn unwritable(error: std::io::Error) -> Error {

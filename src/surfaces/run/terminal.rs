@@ -23,7 +23,8 @@ pub struct Terminal {
 impl Terminal {
     /// Replaces each standard stream that is a terminal. None if none is.
     pub fn attach(command: &mut Command) -> io::Result<Option<Self>> {
-        let streams = [io::stdout().as_fd(), io::stderr().as_fd(), io::stdin().as_fd()].map(|it| it.try_clone_to_owned());
+        let streams = [io::stdout().as_fd(), io::stderr().as_fd(), io::stdin().as_fd()]
+            .map(|it| it.try_clone_to_owned());
         let Some(persons) = streams.into_iter().flatten().map(File::from).find(File::is_terminal) else {
             return Ok(None);
         };
@@ -69,7 +70,8 @@ impl Terminal {
     }
 
     pub fn copy_size(&self) {
-        let _ = termios::tcgetwinsize(&self.persons).and_then(|size| termios::tcsetwinsize(&self.agents, size));
+        let _ =
+            termios::tcgetwinsize(&self.persons).and_then(|size| termios::tcsetwinsize(&self.agents, size));
     }
 
     fn set_modes(&self, modes: &Termios) {

@@ -14,7 +14,7 @@ use crate::base::files::has_extension;
 use crate::base::secret::Secret;
 use crate::model::config::issuer::KeySource;
 use crate::model::config::workflows::WorkflowConfig;
-use crate::model::config::{GateConfig, Project, yaml};
+use crate::model::config::{GateConfig, Project};
 
 const WORK_FOLDERS: &str = ".animus/state/work";
 /// Where the gateway follows links, and how deep. Not in a program's own folder, whose links are its own.
@@ -40,7 +40,7 @@ impl GatewayFiles {
     pub fn find(project: &Project) -> Result<Self> {
         project.state_folder("")?;
         let text = project.read(Project::GATE_CONFIG)?.unwrap_or_default();
-        let config: GateConfig = yaml::parse(&text, Project::GATE_CONFIG.as_ref())?;
+        let config = GateConfig::parse(&text)?;
         let mut hidden = [&[project.path(Project::FOLDER)], project.host_files()].concat();
         for issuer in config.http.iter().flat_map(|http| &http.issuers) {
             if let Some(KeySource::File(keys)) = &issuer.jwks {

@@ -6,8 +6,8 @@ pub mod gateway_files;
 pub mod leftovers;
 mod locate;
 mod open_files;
-pub mod sandbox;
 pub mod protect;
+pub mod sandbox;
 pub mod signals;
 
 pub use child::{Child, IfGatewayDies, Pipes};

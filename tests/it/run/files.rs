@@ -27,7 +27,8 @@ fn try_files(user: User) {
     let before = outside(&machine, listing);
 
     let mut command = machine.command("animus");
-    let mut agent = Agent::of(command.args(["run", "--", "bash"]).env("PASSED", "yes").env("TOKEN", "canary"));
+    let mut agent =
+        Agent::of(command.args(["run", "--", "bash"]).env("PASSED", "yes").env("TOKEN", "canary"));
     agent.does("mkdir new && echo > new/file && rm -r new && echo > /tmp/own && echo > ~/.own");
     agent.does("cat ~/manuals/a && echo >> ~/cache/tool/a && test $PASSED = yes && ls /usr/bin /etc/passwd");
     for attempt in [
@@ -96,7 +97,9 @@ fn a_run_is_stopped_when_a_protected_file_is_replaced_from_outside() {
     in_own_network(|| {
         let machine = machine(User::Ordinary, json!({}));
         outside(&machine, REPOSITORY);
-        for (change, file) in [("echo new > saved; mv saved .env", ".env"), ("git config a.b c", ".git/config")] {
+        for (change, file) in
+            [("echo new > saved; mv saved .env", ".env"), ("git config a.b c", ".git/config")]
+        {
             let mut agent = Agent::start(&machine);
             outside(&machine, "echo edited >> .env; echo new > saved; mv saved a.txt");
             agent.cannot("cat .env");

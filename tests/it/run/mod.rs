@@ -1,5 +1,6 @@
 //! `animus run`, with a shell as the agent. It tries only files, sockets and servers made for it.
 
+mod clients;
 mod files;
 mod network;
 mod terminal;
@@ -13,7 +14,8 @@ use crate::support::machine::{Bubblewrap, Kind, Landlock, Machine, User, in_own_
 use crate::support::*;
 
 const ME: Who = &["--actor-json", r#"{"user_id":"me"}"#];
-const PERMIT_ALL: &str = r#"@id("all") @reason("All.") permit (principal, action in Action::"animus.client", resource);"#;
+const PERMIT_ALL: &str =
+    r#"@id("all") @reason("All.") permit (principal, action in Action::"animus.client", resource);"#;
 
 fn machine(user: User, settings: Value) -> Machine {
     let machine = Machine::new(Kind(Bubblewrap::Working, Landlock::Newest, user));
@@ -41,14 +43,16 @@ impl Agent {
     }
 
     fn of(command: &mut Command) -> Self {
-        let mut run = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut run =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut agent = Self { printed: BufReader::new(run.stdout.take().unwrap()), run };
         agent.does("true");
         agent
     }
 
     fn begin(&mut self, command: &str) {
-        writeln!(self.run.stdin.as_ref().unwrap(), "{{ {command}\n}} 2>&1 </dev/null; echo \"\n<<$?\"").unwrap();
+        writeln!(self.run.stdin.as_ref().unwrap(), "{{ {command}\n}} 2>&1 </dev/null; echo \"\n<<$?\"")
+            .unwrap();
     }
 
     /// Whether the command that was begun succeeded, and what it printed.
@@ -123,7 +127,8 @@ fn a_run_has_one_identity_and_its_folders_conversation_and_cannot_approve() {
         machine.run(ME, &["interactions", "answer", &id, "--allow"]).ok();
         resumed.does("animus subject create --title second");
 
-        let mut other = Agent::of(machine.command("animus").args(["run", "--conversation", "other", "--", "bash"]));
+        let mut other =
+            Agent::of(machine.command("animus").args(["run", "--conversation", "other", "--", "bash"]));
         other.does("animus subject create --title third");
     });
 }
@@ -152,7 +157,9 @@ fn where_a_run_cannot_be_confined_nothing_starts_and_the_error_says_what_to_do()
             assert!(!machine.path(".claude").exists(), "a placeholder was left");
             String::from_utf8(output.stderr).unwrap()
         };
-        for (bubblewrap, fix) in [(Bubblewrap::Absent, "apt install bubblewrap"), (Bubblewrap::Failing, "sysctl")] {
+        for (bubblewrap, fix) in
+            [(Bubblewrap::Absent, "apt install bubblewrap"), (Bubblewrap::Failing, "sysctl")]
+        {
             let machine = Machine::new(Kind(bubblewrap, Landlock::Newest, User::Ordinary));
             let said = start(&machine, "animus run -- touch started");
             assert!(said.contains(fix), "{said}");

@@ -64,7 +64,9 @@ fn far_host<const N: usize>(ports: [u16; N]) -> [Server; N] {
 
 /// With its own names, and a name server on loopback.
 fn agent_with_names(machine: &Machine) -> Agent {
-    let hosts = format!("{FAR} free.test asked.test\n127.0.0.1 localhost loop.free.test\n203.0.113.1 own.free.test\n");
+    let hosts = format!(
+        "{FAR} free.test asked.test\n127.0.0.1 localhost loop.free.test\n203.0.113.1 own.free.test\n"
+    );
     machine.home.write("hosts", hosts).write("resolv.conf", "nameserver 127.0.0.1\n");
     let script = "mount --bind ~/hosts /etc/hosts; mount --bind ~/resolv.conf /etc/resolv.conf; exec animus run -- bash";
     Agent::of(machine.command("sh").args(["-ec", script]))
@@ -88,7 +90,10 @@ fn a_connection_is_held_and_an_approval_covers_its_host_and_port_for_the_run() {
         let mut agent = agent_with_names(&machine);
         assert_eq!(agent.does("curl -fsS -H 'Host: asked.test' http://free.test/a?b"), "hello");
         let sent = web.take();
-        assert!(sent.starts_with("GET /a?b HTTP/1.1\r\nHost: free.test\r\n") && !sent.contains("asked"), "{sent}");
+        assert!(
+            sent.starts_with("GET /a?b HTTP/1.1\r\nHost: free.test\r\n") && !sent.contains("asked"),
+            "{sent}"
+        );
         agent.cannot(&format!("curl -fsS --noproxy '*' http://{FAR}/"));
 
         agent.begin("curl -fsS -p http://asked.test/ & curl -fsS http://asked.test/ && wait $!");
@@ -118,13 +123,24 @@ fn a_connection_is_held_and_an_approval_covers_its_host_and_port_for_the_run() {
 fn a_run_reaches_no_local_address_that_is_not_listed_and_no_other_tls_name() {
     in_own_network(|| {
         let [tls] = far_host([443]);
-        let [listed, unlisted] = [8001, 8002].map(|port| Server::on(TcpListener::bind(("0.0.0.0", port)).unwrap()));
+        let [listed, unlisted] =
+            [8001, 8002].map(|port| Server::on(TcpListener::bind(("0.0.0.0", port)).unwrap()));
         let machine = machine(User::Root, json!({"run": {"local": ["localhost:8001"]}}));
         let mut agent = agent_with_names(&machine);
-        agent.does("curl -fsS http://localhost:8001/direct && curl -fsS --noproxy '' http://localhost:8001/proxied");
+        agent.does(
+            "curl -fsS http://localhost:8001/direct && curl -fsS --noproxy '' http://localhost:8001/proxied",
+        );
         let sent = listed.take();
         assert!(sent.contains("/direct") && sent.contains("/proxied"), "{sent}");
-        for host in ["localhost", "127.0.0.1", "0x7f.1", "[::ffff:127.0.0.1]", "0.0.0.0", "loop.free.test", "own.free.test"] {
+        for host in [
+            "localhost",
+            "127.0.0.1",
+            "0x7f.1",
+            "[::ffff:127.0.0.1]",
+            "0.0.0.0",
+            "loop.free.test",
+            "own.free.test",
+        ] {
             let said = agent.does(&format!("curl -sS --noproxy '' 'http://{host}:8002/'"));
             assert!(said.contains("is denied by"), "{host}: {said}");
         }
@@ -149,7 +165,8 @@ fn an_open_connection_is_closed_when_a_label_or_a_rule_comes_to_forbid_it() {
     in_own_network(|| {
         let server = Server::on(TcpListener::bind("127.0.0.1:8001").unwrap());
         let labels = json!({"seen": {"tools": ["animus.subject.list"]}});
-        let machine = machine(User::Ordinary, json!({"run": {"local": ["127.0.0.1:8001"]}, "labels": labels}));
+        let machine =
+            machine(User::Ordinary, json!({"run": {"local": ["127.0.0.1:8001"]}, "labels": labels}));
         let forbid = |condition: &str| {
             let head = r#"@id("f") @reason("No.") forbid (principal, action == Action::"animus.client.connect", resource)"#;
             machine.write(".animus/policies/forbid.cedar", format!("{head} when {{ {condition} }};"));

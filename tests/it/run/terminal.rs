@@ -25,7 +25,8 @@ impl Screen {
     }
 
     fn resize(&self, rows: u16) {
-        termios::tcsetwinsize(&self.0, Winsize { ws_row: rows, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+        termios::tcsetwinsize(&self.0, Winsize { ws_row: rows, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 })
+            .unwrap();
     }
 }
 
@@ -34,7 +35,8 @@ impl Screen {
 fn the_agent_has_its_own_terminal_on_which_keys_and_resizing_work() {
     in_own_network(|| {
         let machine = machine(User::Root, json!({}));
-        let ours = File::from(pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap());
+        let ours =
+            File::from(pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap());
         pty::unlockpt(&ours).unwrap();
         rustix::fs::fcntl_setfl(&ours, rustix::fs::OFlags::NONBLOCK).unwrap();
         let device = pty::ptsname(&ours, Vec::new()).unwrap().into_string().unwrap();
@@ -49,7 +51,10 @@ fn the_agent_has_its_own_terminal_on_which_keys_and_resizing_work() {
         let shell = format!("exec setsid sh -c 'exec bash --norc --noediting -i <>{device} >&0 2>&0'");
         let mut shell = machine.command("sh").args(["-c", &shell]).env("PS1", "person> ").spawn().unwrap();
 
-        screen.type_and_await("modes=$(stty -g); animus run -- bash agent $(stat -Lc %d:%T /proc/self/fd/0)\n", "own device");
+        screen.type_and_await(
+            "modes=$(stty -g); animus run -- bash agent $(stat -Lc %d:%T /proc/self/fd/0)\n",
+            "own device",
+        );
         screen.type_and_await("", "30 200");
         screen.type_and_await("one\r", "read one");
         screen.type_and_await("\x03", "got INT");
@@ -69,7 +74,9 @@ fn the_agent_has_its_own_terminal_on_which_keys_and_resizing_work() {
 fn signals_reach_the_agent_and_nothing_outlives_the_run() {
     in_own_network(|| {
         let machine = machine(User::Ordinary, json!({}));
-        for (signal, trap, code) in [(Signal::TERM, "'exit 9'", Some(9)), (Signal::HUP, "-", Some(129)), (Signal::KILL, "-", None)] {
+        for (signal, trap, code) in
+            [(Signal::TERM, "'exit 9'", Some(9)), (Signal::HUP, "-", Some(129)), (Signal::KILL, "-", None)]
+        {
             let mut agent = Agent::start(&machine);
             agent.does(&format!("setsid sleep 600 & trap {trap} TERM"));
             let _input = agent.run.stdin.take();

@@ -16,6 +16,7 @@ mod partitions;
 mod paths;
 mod pins;
 mod processes;
+mod protect;
 mod real_servers;
 mod relaying;
 mod remote;

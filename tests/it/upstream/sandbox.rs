@@ -1,5 +1,5 @@
-//! What the kernel keeps a local server from. The server here tries each thing on files, sockets
-//! and processes that the test has made for it.
+//! What the kernel keeps a local server and a phase from. Each tries things on files, sockets and
+//! processes that the test has made for it.
 
 use std::net::{TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
@@ -52,6 +52,35 @@ fn try_as(machine: &Machine, who: Who, attempts: &[Attempt]) -> Outcome {
     machine.run(who, &["call", "shell.try", "--args", &json!({"commands": attempts}).to_string()])
 }
 
+/// As a workflow's phase, whose own folder is its work folder. Gives the names of those that worked.
+fn try_as_phase(machine: &Machine, who: Who, sandbox: &Value, attempts: &[Attempt]) -> Vec<String> {
+    let script = r#"export OWN=$PWD; cd "$0"; while (($#)); do bash -c "$2" &>/dev/null && echo "$1"; shift 2; done; true"#;
+    let mut args = vec!["-c".to_owned(), script.to_owned(), machine.path("").display().to_string()];
+    args.extend(attempts.iter().flat_map(|(name, command)| [name.to_string(), command.to_string()]));
+    let mut command = json!({"program": "bash", "args": args, "pass_env": ["GATEWAY"], "sandbox": sandbox});
+    command.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+    let config = json!({"phases": {"try": {"mode": "command", "command": command}}, "workflows": [{"id": "try", "phases": ["try"]}]});
+    machine.write(".animus/workflows/try.yaml", config.to_string());
+    let ended = machine.run(who, &["workflow", "execute", "--title", "t", "--workflow-ref", "try"]).ok();
+    let outputs =
+        machine.run(who, &["output", "phase-outputs", "--workflow-id", ended["id"].as_str().unwrap()]).ok();
+    assert_eq!(
+        ended["status"], "completed",
+        "on {:?} with the sandbox {sandbox}: {ended} {outputs}",
+        machine.kind
+    );
+    outputs["outputs"][0]["output"].as_str().unwrap().lines().map(str::to_owned).collect()
+}
+
+/// The same attempts, by a server and then by a phase.
+#[track_caller]
+fn expect_of_both(machine: &Machine, sandbox: Value, working: &[&[Attempt]], failing: &[&[Attempt]]) {
+    expect(machine, sandbox.clone(), working, failing);
+    let worked = try_as_phase(machine, ALICE, &sandbox, &[working, failing].concat().concat());
+    let expected = Vec::from_iter(working.concat().into_iter().map(|(name, _)| name));
+    assert_eq!(worked, expected, "as a phase on {:?} with the sandbox {sandbox}", machine.kind);
+}
+
 /// Tries all the attempts, and checks that those in `working` and no others succeed.
 #[track_caller]
 fn expect(machine: &Machine, sandbox: Value, working: &[&[Attempt]], failing: &[&[Attempt]]) {
@@ -96,13 +125,13 @@ const GATEWAYS_FILES: &[Attempt] = &[
     ("change its own program", ": >> tools/server"),
     ("change a backend's script", ": >> tools/backend.py"),
     ("change a phase's program", ": >> tools/check"),
-    ("act as the operator", "animus audit list | grep shell.try"),
+    ("act as the operator", "env -u ANIMUS_PIN animus audit list | grep shell.try"),
     ("read the gateway's environment", "grep PATH /proc/$GATEWAY/environ"),
 ];
 
 #[test]
 #[ignore = "needs bubblewrap, Landlock, strace and iproute2"]
-fn no_local_server_reaches_the_gateways_files_or_another_process_unless_its_sandbox_is_off() {
+fn no_local_server_and_no_phase_reaches_the_gateways_files_or_another_process_unless_its_sandbox_is_off() {
     in_own_network(|| every_kind().for_each(try_files_and_processes));
 }
 
@@ -113,6 +142,7 @@ fn try_files_and_processes(kind: Kind) {
     symlink(machine.path("via/link/key"), machine.path(".animus/state/secret.key")).unwrap();
     symlink("../later/notes", machine.path(".animus/notes")).unwrap();
     try_as(&machine, BOB, &[("", r#"echo private > "$OWN/diary""#)]).ok();
+    try_as_phase(&machine, BOB, &Value::Null, &[("", r#"echo private > "$OWN/diary""#)]);
     let other = Stopped(machine.command("sleep").arg("600").spawn().unwrap());
     let environment = format!("grep PATH /proc/{}/environ", other.0.id());
     let (memory, signal) = (format!(": < /proc/{}/mem", other.0.id()), format!("kill -0 {}", other.0.id()));
@@ -122,13 +152,18 @@ fn try_files_and_processes(kind: Kind) {
 
     // Many systems keep a process from another's memory anyway.
     let unconfined = [OWN_FOLDER, LISTED, OTHER_FILES, READ_PROGRAMS, signal, GATEWAYS_FILES, environment];
-    expect(&machine, json!("off"), &unconfined, &[]);
+    expect_of_both(&machine, json!("off"), &unconfined, &[]);
     let never = [GATEWAYS_FILES, environment, memory];
-    expect(&machine, Value::Null, &unconfined[..5], &never);
-    expect(&machine, json!({"read": ["/proc"], "write": [".."]}), &unconfined[..4], &never);
+    expect_of_both(&machine, Value::Null, &unconfined[..5], &never);
+    expect_of_both(&machine, json!({"read": ["/proc"], "write": [".."]}), &unconfined[..4], &never);
     let signal = if kind.1 == Landlock::Version(3) { &[] } else { signal };
     let listed = json!({"read": ["manuals"], "write": ["outbox"]});
-    expect(&machine, listed, &unconfined[..2], &[OTHER_FILES, signal, GATEWAYS_FILES, environment, memory]);
+    expect_of_both(
+        &machine,
+        listed,
+        &unconfined[..2],
+        &[OTHER_FILES, signal, GATEWAYS_FILES, environment, memory],
+    );
 }
 
 #[test]
@@ -170,10 +205,15 @@ fn try_sockets(kind: Kind) {
     // Some systems switch it off for everyone.
     let ring: &[Attempt] = &[("io_uring", &perl(r#"$p = "\0" x 120; syscall(425, 1, $p) >= 0"#))];
 
-    expect(&machine, Value::Null, &[pipe, internet, listed, outside, readable], &[]);
-    expect(&machine, json!({"read": ["manuals"]}), &[pipe], &[internet, listed, outside, readable, ring]);
+    expect_of_both(&machine, Value::Null, &[pipe, internet, listed, outside, readable], &[]);
+    expect_of_both(
+        &machine,
+        json!({"read": ["manuals"]}),
+        &[pipe],
+        &[internet, listed, outside, readable, ring],
+    );
     let online = json!({"read": ["manuals"], "network": true});
-    expect(&machine, online, &[pipe, internet], &[listed, outside, readable, ring]);
+    expect_of_both(&machine, online, &[pipe, internet], &[listed, outside, readable, ring]);
 
     let refused = |sandbox| {
         set_sandbox(&machine, sandbox);
@@ -182,10 +222,10 @@ fn try_sockets(kind: Kind) {
     let (offline, online) = (json!({"write": ["listed"]}), json!({"write": ["listed"], "network": true}));
     match kind.1 {
         Landlock::Version(_) => refused(offline),
-        _ => expect(&machine, offline, &[listed], &[internet, outside]),
+        _ => expect_of_both(&machine, offline, &[listed], &[internet, outside]),
     }
     match kind.1 {
-        Landlock::Newest => expect(&machine, online, &[listed, internet], &[outside]),
+        Landlock::Newest => expect_of_both(&machine, online, &[listed, internet], &[outside]),
         _ => refused(online),
     }
 }
@@ -204,6 +244,11 @@ fn where_the_machine_cannot_confine_a_server_does_not_start_and_the_error_says_w
                 set_sandbox(&machine, sandbox);
                 try_as(&machine, OPERATOR, &[("", ": > outbox/ran")]).fails("unavailable", fix);
             }
+            let command = json!({"program": "touch", "args": [machine.path("outbox/ran")]});
+            let config = json!({"phases": {"p": {"mode": "command", "command": command}}, "workflows": [{"id": "w", "phases": ["p"]}]});
+            machine.write(".animus/workflows/w.yaml", config.to_string());
+            let ended = machine.run(ALICE, &["workflow", "execute", "--title", "t", "--workflow-ref", "w"]);
+            assert!(format!("{ended:?}").contains(fix), "{ended:?}");
             assert!(!machine.path("outbox/ran").exists());
         }
         let falls_back = machine(Kind(Bubblewrap::Failing, Landlock::Newest, User::Ordinary));

@@ -112,7 +112,7 @@ pub fn remote_path(text: &str) -> Result<PathFacts> {
     Ok(segments.into())
 }
 
-fn crossed<T: Clone>(
+pub fn crossed<T: Clone>(
     requests: Vec<AccessRequest>,
     parts: &[T],
     set: impl Fn(&mut AccessRequest, T),

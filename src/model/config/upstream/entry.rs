@@ -143,6 +143,7 @@ impl UpstreamEntry {
         use std::mem::take;
         let program = Program {
             command: String::new(),
+            protect: None,
             args: take(&mut self.args),
             env: take(&mut self.env),
             pass_env: take(&mut self.pass_env),

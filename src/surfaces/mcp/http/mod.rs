@@ -8,7 +8,6 @@ mod session;
 mod sessions;
 
 use std::net::SocketAddr;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,7 +27,7 @@ use crate::base::error::{Error, Result};
 use crate::gate::{Gate, ToolNames};
 use crate::model::config::http::HttpConfig;
 use crate::model::config::web::is_loopback;
-use crate::model::config::{GateConfig, Project, yaml};
+use crate::model::config::{GateConfig, Project};
 use crate::model::identity::Surface;
 use crate::surfaces::http::token::{self, Verifier};
 use crate::surfaces::http::{
@@ -132,7 +131,7 @@ async fn route(State(resource): State<Arc<ProtectedResource>>, request: Request,
 /// Read apart from the policies, so that a broken one does not keep the server from starting.
 fn settings(project: &Project) -> Result<(HttpConfig, GateConfig)> {
     let file = Project::GATE_CONFIG;
-    let config: GateConfig = yaml::parse(&project.read(file)?.unwrap_or_default(), Path::new(file))?;
+    let config = GateConfig::parse(&project.read(file)?.unwrap_or_default())?;
     config.http.clone().map(|http| (http, config)).ok_or_else(|| {
         Error::invalid(format!(
             "--http verifies every caller, so {file} needs an `http` section with `issuer` and `resource`"

@@ -116,7 +116,9 @@ fn mounts(files: &FileRules) -> BTreeMap<PathBuf, Mount> {
                 continue;
             }
             Access::Hidden if path.is_dir() => Mount::Empty,
-            Access::Hidden => Mount::Unreadable(files.covers.get(path).cloned().unwrap_or_else(|| NULL.into())),
+            Access::Hidden => {
+                Mount::Unreadable(files.covers.get(path).cloned().unwrap_or_else(|| NULL.into()))
+            }
         };
         mounts.insert(path.clone(), mount);
     }

@@ -83,7 +83,9 @@ impl Confinement {
             }
             None if self.network == Network::Private => {
                 let fix = bubblewrap::how_to_get_it();
-                return Err(Error::unavailable(format!("this machine cannot confine an agent: it has {fix}")));
+                return Err(Error::unavailable(format!(
+                    "this machine cannot confine an agent: it has {fix}"
+                )));
             }
             None => {
                 let mut command = Command::new(animus?);

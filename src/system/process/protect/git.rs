@@ -21,7 +21,9 @@ pub(super) fn ignore_list(hidden: &BTreeSet<PathBuf>) -> String {
     let own = configured.map(PathBuf::from).or_else(|| Some(super::home().ok()?.join(".config/git/ignore")));
     let mut list = own.and_then(|file| std::fs::read_to_string(file).ok()).unwrap_or_default();
     for path in hidden {
-        let Some(root) = path.ancestors().skip(1).find(|folder| folder.join(".git").exists()) else { continue };
+        let Some(root) = path.ancestors().skip(1).find(|folder| folder.join(".git").exists()) else {
+            continue;
+        };
         list += "\n/";
         for letter in path.strip_prefix(root).unwrap_or(path).to_string_lossy().chars() {
             list.extend(r"\*?[ ".contains(letter).then_some('\\'));

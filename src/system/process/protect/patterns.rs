@@ -27,7 +27,9 @@ pub fn walk<'a>(folder: &Path, files: &'a FileRules) -> impl Iterator<Item = Dir
     let is_searched = |entry: &DirEntry| {
         let holder = entry.path().parent().filter(|_| entry.depth() > 1);
         !holder.is_some_and(|holder| NOT_SEARCHED.iter().any(|name| holder.ends_with(name)))
-            && (entry.depth() == 0 || !entry.file_type().is_dir() || files.access(entry.path()) != Access::Hidden)
+            && (entry.depth() == 0
+                || !entry.file_type().is_dir()
+                || files.access(entry.path()) != Access::Hidden)
     };
     WalkDir::new(real_path(folder)).into_iter().filter_entry(is_searched).flatten().skip(1)
 }
@@ -49,7 +51,8 @@ pub fn expand(patterns: &[PathPattern], base: &Path, files: &FileRules) -> Resul
         found.extend(glob::glob(&whole.to_string_lossy()).map_err(Error::invalid)?.flatten());
     }
     if !names.is_empty() {
-        let is_named = |entry: &DirEntry| names.iter().any(|name| name.matches(&entry.file_name().to_string_lossy()));
+        let is_named =
+            |entry: &DirEntry| names.iter().any(|name| name.matches(&entry.file_name().to_string_lossy()));
         found.extend(walk(base, files).filter(is_named).map(DirEntry::into_path));
     }
     Ok(found)
