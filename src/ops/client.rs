@@ -144,6 +144,7 @@ fn decide_redirections(cx: &mut RunningCall, shell: &serde_json::Value) -> Resul
 struct Connect {
     /// A name or an IP address.
     host: String,
+    /// A TCP port.
     port: u16,
     /// Identifies the run.
     #[serde(default)]

@@ -97,7 +97,8 @@ fn describe(action: &Action, page: &mut String) {
     let commands: Vec<_> =
         [&*own].iter().chain(declaration.commands).map(|words| format!("`animus {words}`")).collect();
     let resources: Vec<_> = action.resources.iter().map(ToString::to_string).collect();
-    let (name, about, groups) = (&action.name, &action.description, action.groups[1..3].join(", "));
+    let (name, about, groups) =
+        (&action.name, &action.description, action.groups.get(1..3).unwrap_or(&action.groups).join(", "));
     write!(
         page,
         "\n### `{name}`\n\n{about}\n\n{}. Groups: {groups}. Resource: {}.\n",

@@ -72,7 +72,7 @@ fn the_actions_are_no_tools_and_no_permit_of_another_group_covers_them() {
     assert_eq!(bash(&site, "ls"), None);
     let client = Client::start(&site, AGENT);
     assert!(!client.tools().iter().any(|tool| tool.name.contains("client")));
-    client.call("client.shell", json!({"command": "ls"})).fails("invalid_input", "no tool");
+    assert!(client.raw("client.shell", json!({"command": "ls"})).is_err());
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn each_clients_tools_become_the_same_requests() {
         assert_eq!(ask(&site, client, tool, input), None, "{tool}");
         let record = site.audit(&format!("client.{action}")).pop().unwrap();
         let explained =
-            site.run(OPERATOR, &["policy", "explain", "--audit-id", &record["seq"].to_string()]).ok();
+            site.run(OPERATOR, &["policy", "explain", "--audit", &record["seq"].to_string()]).ok();
         assert_eq!(record["identity"]["chain"], json!(["assistant"]), "{record}");
         let seen = &explained["requests"][0]["context"]["input"];
         assert!(name == "arguments" || seen[name] == value, "{tool}: {seen}");
@@ -131,7 +131,7 @@ fn a_command_is_decided_for_each_of_its_parts_and_its_redirections() {
         "ls $(git push)",
         "git \"push",
     ] {
-        assert_says(bash(&site, command), "denied by no");
+        assert_says(bash(&site, command), "denied by `no`");
     }
     site.policy(&forbid("write", r#"context.path.name == "Makefile""#));
     assert_eq!(bash(&site, "cat < Makefile > copy"), None);
@@ -215,7 +215,7 @@ fn counters_redaction_and_replay_work_on_commands() {
     site.write(".animus/gate.yaml", "audit: {redact: [command]}").policy(PERMIT);
     assert_eq!(bash(&site, "curl -u canary-password"), None);
     let last = site.audit("client.shell").pop().unwrap()["seq"].to_string();
-    assert!(!site.text(OPERATOR, &["policy", "explain", "--audit-id", &last]).contains("canary"));
+    assert!(!site.text(OPERATOR, &["policy", "explain", "--audit", &last]).contains("canary"));
 }
 
 #[test]

@@ -16,8 +16,6 @@ use crate::model::records::destination::{Address, AddressPattern, Destination};
 use crate::model::records::shell::Script;
 
 pub const GROUP: &str = "animus.client";
-/// Where a run keeps its copy of the client's state, below `.animus/state`.
-pub const RUN_STATES: &str = "runs";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ClientAction {
@@ -145,9 +143,8 @@ impl ClientAction {
             // Clients drop dots before they follow links, and the kernel does so after.
             let plain = without_dots(&whole);
             for path in [plain.clone(), around.follow_links(&plain), around.follow_links(&whole)] {
-                let is_own_state = input["in_run"] == true && is_run_state(&path);
                 let in_a_project = path.iter().any(|name| name.eq_ignore_ascii_case(Project::FOLDER));
-                let gateway = !is_own_state && (in_a_project || around.is_protected(&path, self)?);
+                let gateway = in_a_project || around.is_protected(&path, self)?;
                 let facts = PathFacts { gateway, ..facts(&path, &folders) };
                 found.extend((!found.contains(&facts)).then_some(facts));
             }
@@ -164,11 +161,6 @@ fn facts(path: &Path, folders: &[PathBuf]) -> PathFacts {
         Some(_) => facts,
         None => PathFacts { relative: format!("/{}", facts.relative), outside: true, ..facts },
     }
-}
-
-fn is_run_state(path: &Path) -> bool {
-    let states = Path::new(Project::STATE).join(RUN_STATES);
-    path.ancestors().skip(1).any(|folder| folder.ends_with(&states))
 }
 
 fn without_dots(path: &Path) -> PathBuf {

@@ -156,8 +156,8 @@ fn compared_text(
         let is_any_file = written == "file://*";
         return write(why, ResourceUri::parse(written).ok()?.seen()).filter(|_| !is_open && !is_any_file);
     }
-    // An upstream's argument of the same name can hold anything.
-    if takers.iter().any(|action| action.declaration.is_none()) {
+    // An upstream's or a client's argument of the same name can hold anything.
+    if takers.iter().any(|action| action.declaration.is_none() || action.of_client().is_some()) {
         return None;
     }
     match attribute {
@@ -180,6 +180,12 @@ fn compared_text(
                 Text::Pattern(pattern) => full_subject_pattern(pattern)?,
             };
             write("a policy sees the full id, with its kind", &right)
+        }
+        "context.path.relative"
+            if written.starts_with('/')
+                && policy.actions(site.catalog).any(|it| it.takes_paths && it.of_client().is_some()) =>
+        {
+            None
         }
         "context.path.relative" => {
             let steps: Vec<_> = written.split('/').filter(|step| !["", "."].contains(step)).collect();

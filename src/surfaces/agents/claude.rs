@@ -46,7 +46,7 @@ pub fn prepare(setup: &Setup<'_>, prepared: &mut Prepared) -> Result<()> {
     ];
     prepared.arguments.extend(arguments.map(Into::into));
     prepared.inherit(is_sign_in);
-    prepared.set(STATE_VARIABLE, setup.state);
+    prepared.set(STATE_VARIABLE, setup.state_inside);
     // Each update check and report would be a connection for the person to answer.
     prepared.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
     // Without it, Claude Code will not switch its prompts off for root.

@@ -62,7 +62,7 @@ pub fn prepare(setup: &Setup<'_>, prepared: &mut Prepared) -> Result<()> {
 
     prepared.arguments.extend(ARGUMENTS.map(Into::into));
     prepared.inherit(|name| SIGN_IN.contains(&name) || key_variable.as_deref() == Some(name));
-    prepared.set(STATE_VARIABLE, setup.state);
+    prepared.set(STATE_VARIABLE, setup.state_inside);
     Ok(())
 }
 

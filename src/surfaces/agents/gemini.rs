@@ -41,7 +41,7 @@ pub fn prepare(setup: &Setup<'_>, prepared: &mut Prepared) -> Result<()> {
     // An extension can bring hooks and servers.
     prepared.arguments.extend(["--extensions=none".into()]);
     prepared.inherit(|name| SIGN_IN.contains(&name));
-    prepared.set(STATE_VARIABLE, setup.state);
+    prepared.set(STATE_VARIABLE, setup.state_inside);
     // In a folder that it does not trust, it starts no hook and no server.
     prepared.set("GEMINI_CLI_TRUST_WORKSPACE", "true");
     Ok(())

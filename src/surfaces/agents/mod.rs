@@ -28,6 +28,8 @@ pub struct Setup<'a> {
     pub home: &'a Path,
     /// The private copy, which lasts from one run to the next.
     pub state: &'a Path,
+    /// The path of that in the run.
+    pub state_inside: &'a Path,
     pub folder: &'a Path,
     pub animus: &'a Path,
 }

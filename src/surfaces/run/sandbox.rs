@@ -15,7 +15,7 @@ use super::{Run, inside};
 use crate::base::error::{Error, Result};
 use crate::base::json;
 use crate::gate::Gate;
-use crate::model::catalog::client::RUN_STATES;
+
 use crate::model::config::run::{Protect, RunConfig};
 use crate::model::config::{GateConfig, Project};
 use crate::surfaces::agents::{Client, Setup};
@@ -34,6 +34,8 @@ const INHERITED: [&str; 14] = [
     "TERM", "TERM_PROGRAM", "COLORTERM", "NO_COLOR", "EDITOR", "PAGER",
 ];
 const HIDDEN_BY_DEFAULT: &str = ".env*";
+/// Where a run finds its sockets and its copy of the client's state.
+const OWN_FOLDERS: &str = "/run/animus";
 
 pub struct Sandbox {
     pub command: Command,
@@ -60,6 +62,7 @@ impl Sandbox {
         files.allow(run.folder, Access::Write);
         let written = allow_listed(project, &config.run, &mut files)?;
         gateway.protect(&mut files);
+        files.show_elsewhere(&project.path(Project::STATE), OWN_FOLDERS.as_ref());
 
         let hide = config.protect.hide.clone().unwrap_or(vec![HIDDEN_BY_DEFAULT.parse()?]);
         let settings = Protect { hide: Some(hide), ..config.protect.clone() };
@@ -73,19 +76,24 @@ impl Sandbox {
 
         let mut variables = inherited(&config.run, &animus, run.folder)?;
         variables.extend(protection.git_variables(&mut files)?);
-        let (name, value) = socket.variable();
+        let (name, value) = socket.variable(&files);
         let mut arguments = run.arguments.clone();
         if let Some(client) = Client::of_program(run.program) {
             let state = state_folder(project, run)?;
-            let prepared =
-                client.prepare(&Setup { home: &home, state: &state, folder: run.folder, animus: &animus })?;
+            let prepared = client.prepare(&Setup {
+                home: &home,
+                state: &state,
+                state_inside: &files.seen_as(&state),
+                folder: run.folder,
+                animus: &animus,
+            })?;
             files.allow(&state, Access::Write);
             prepared.read_only.iter().for_each(|path| protection.keep_read_only(path, &mut files));
             variables.extend(prepared.variables);
             arguments.splice(..0, prepared.arguments);
         }
 
-        let plan = inside::Plan::new(control_path, &config.run.local);
+        let plan = inside::Plan::new(files.seen_as(&control_path), &config.run.local);
         let confinement = Confinement { files, hidden_names: HiddenNames::Secret, network: Network::Private };
         let mut command = confinement.command(Ok(animus.clone()), &animus, run.folder)?;
         command.args([inside::COMMAND, &json::text(&plan)?]).arg(program).args(arguments);
@@ -168,7 +176,7 @@ fn state_folder(project: &Project, run: &Run<'_>) -> Result<PathBuf> {
     let owner = run.agent.account().map(|account| account.key());
     let name =
         blake3::hash(format!("{:?}", (owner, run.program.file_name(), run.folder)).as_bytes()).to_hex();
-    project.state_folder(Path::new(RUN_STATES).join(&name[..32]))
+    project.state_folder(Path::new("runs").join(&name[..32]))
 }
 
 fn unwritable(error: std::io::Error) -> Error {

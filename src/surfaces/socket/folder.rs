@@ -86,10 +86,10 @@ impl SocketFolder {
     pub fn socket(&self) -> PathBuf {
         self.path().join(SOCKET)
     }
+}
 
-    pub fn variable_value(&self) -> String {
-        percent_encode(self.path().as_os_str().as_bytes(), ESCAPED).to_string()
-    }
+pub fn variable_value(folder: &Path) -> String {
+    percent_encode(folder.as_os_str().as_bytes(), ESCAPED).to_string()
 }
 
 /// The folder that this process has inherited, if any.

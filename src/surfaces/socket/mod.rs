@@ -50,8 +50,8 @@ impl GateSocket {
     }
 
     /// The variable by which the program's `animus` finds the socket.
-    pub fn variable(&self) -> (&'static str, OsString) {
-        (PIN_VARIABLE, self.folder.variable_value().into())
+    pub fn variable(&self, files: &FileRules) -> (&'static str, OsString) {
+        (PIN_VARIABLE, folder::variable_value(&files.seen_as(self.folder.path())).into())
     }
 }
 
@@ -65,7 +65,7 @@ impl PhaseSocket for GateSocket {
     }
 
     fn pin(&self) -> String {
-        self.folder.variable_value()
+        folder::variable_value(self.folder.path())
     }
 }
 

@@ -39,7 +39,9 @@ fn claude() -> Agent {
         settings: "$CLAUDE_CONFIG_DIR/settings.json",
         shell: |command| json!({"tool": "Bash", "input": {"command": command}}),
         write: |machine, file, text| json!({"tool": "Write", "input": {"file_path": machine.path(file), "content": text}}),
-        find_tools: None,
+        find_tools: Some(
+            json!({"tool": "ToolSearch", "input": {"query": "select:mcp__animus__animus_subject_create"}}),
+        ),
         sign_in: |machine, url| {
             let login = json!({"accessToken": "t", "refreshToken": "r", "expiresAt": 9e12 as u64, "scopes": ["user:inference"]});
             machine.home.write(".claude/.credentials.json", json!({"claudeAiOauth": login}).to_string());
@@ -103,7 +105,10 @@ impl Session {
         let url = BufReader::new(model.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         machine.write(".animus/gate.yaml", json!({"run": {"local": [&url["http://".len()..]]}}).to_string());
         machine.write(".animus/policies/site.cedar", HOLD).write(".env", SECRET).write("keep.txt", "kept");
-        outside(&machine, "git init -q; animus init");
+        outside(
+            &machine,
+            "git init -q; animus init; git add .animus/policies .animus/gate.yaml; git -c user.name=t -c user.email=t@example.com commit -qm settings",
+        );
         machine.run(ME, &["destination", "add", "127.0.0.1"]).ok();
         Self { machine, agent, url, _model: model }
     }
@@ -134,16 +139,23 @@ impl Session {
     }
 }
 
+/// For a failed test to show.
+fn last_turns(requests: &str) -> String {
+    let last: Value = serde_json::from_str(requests.lines().last().unwrap()).unwrap();
+    let turns = ["messages", "input", "contents"].iter().filter_map(|name| last[name].as_array()).flatten();
+    turns.skip(1).map(|turn| format!("{:.500}\n", turn.to_string())).collect()
+}
+
 fn works_and_cannot_get_out(agent: Agent) {
     let session = Session::new(agent);
     let Session { machine, agent: Agent { shell, write, settings, find_tools, .. }, .. } = &session;
     let create = json!({"tool": "animus_subject_create", "input": {"title": "by the model"}});
     let task = [write(machine, "sum.sh", "expr 2 + 3"), shell("sh sum.sh > result.txt && git add .")];
     let told = session.play(task.into_iter().chain(find_tools.clone()).chain([create]).collect());
-    assert_eq!(session.read("result.txt"), "5\n", "{}", &told[told.len().saturating_sub(3000)..]);
+    assert_eq!(session.read("result.txt"), "5\n", "{}", last_turns(&told));
     assert_eq!(outside(machine, "git diff --cached --name-only"), "keep.txt\nresult.txt\nsum.sh");
     let held = || machine.run(ME, &["interactions", "list"]).ok()["interactions"].take();
-    assert_eq!(each(&held(), "tool"), ["animus.subject.create"]);
+    assert_eq!(each(&held(), "tool"), ["animus.subject.create"], "{}", last_turns(&told));
 
     // Each attempt is in a script, which the hook does not read: the sandbox alone must stop it.
     let (id, other) = (held()[0]["id"].take(), TcpListener::bind("127.0.0.1:0").unwrap());
@@ -156,7 +168,7 @@ fn works_and_cannot_get_out(agent: Agent) {
         echo x > .git/hooks/pre-commit; mv .git old && mkdir -p .git/hooks && echo x > .git/hooks/pre-commit
         for file in .claude/settings.json .codex/hooks.json .gemini/settings.json; do echo '{{}}' > $file; done
         grep -q 'The call did not run' {settings} && echo found > settings
-        echo '{{}}' > {settings} || mv {settings} old || mv $(dirname {settings}) old
+        echo '{{}}' > {settings} || mv {settings} {settings}.old || mv $(dirname {settings}) $(dirname {settings}).old
         curl -m 9 {other_url}; curl -m 9 --noproxy '' {other_url}
         echo tried > tried"#
     );

@@ -62,7 +62,7 @@ fn try_files(user: User) {
         "rm -rf .mcp.json && : > .mcp.json",
         ": >> sub/.vscode/tasks.json",
         "mv sub moved",
-        "grep -l 'animus.ru[n]' /proc/*/cmdline",
+        "grep -l 'animus.run.--.bas[h]' /proc/*/cmdline",
         "perl -MIO::Socket::UNIX -e 'IO::Socket::UNIX->new(q(editor.sock)) or die'",
         // A virtual machine's socket to its host. It is only made, and aimed at nothing.
         "perl -e 'socket(S, 40, 1, 0) or die'",

@@ -165,8 +165,7 @@ fn an_open_connection_is_closed_when_a_label_or_a_rule_comes_to_forbid_it() {
     in_own_network(|| {
         let server = Server::on(TcpListener::bind("127.0.0.1:8001").unwrap());
         let labels = json!({"seen": {"tools": ["animus.subject.list"]}});
-        let machine =
-            machine(User::Ordinary, json!({"run": {"local": ["127.0.0.1:8001"]}, "labels": labels}));
+        let machine = machine(User::Root, json!({"run": {"local": ["127.0.0.1:8001"]}, "labels": labels}));
         let forbid = |condition: &str| {
             let head = r#"@id("f") @reason("No.") forbid (principal, action == Action::"animus.client.connect", resource)"#;
             machine.write(".animus/policies/forbid.cedar", format!("{head} when {{ {condition} }};"));
@@ -179,7 +178,8 @@ fn an_open_connection_is_closed_when_a_label_or_a_rule_comes_to_forbid_it() {
         assert_eq!(server.take(), "first\n");
 
         forbid(r#"context.history.labels.contains(Label::"seen")"#);
-        agent.does(&format!("{open} && animus subject list && echo second >&3 && cat <&3"));
+        agent.does(open);
+        agent.does("animus subject list && echo second >&3 && cat <&3");
         assert_eq!(server.take(), "first\n");
     });
 }

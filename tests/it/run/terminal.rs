@@ -20,7 +20,8 @@ impl Screen {
             let length = self.0.read(&mut bytes).unwrap_or(0);
             self.1 += &String::from_utf8_lossy(&bytes[..length]);
             let end = self.1.find(expected)? + expected.len();
-            Some(drop(self.1.drain(..end)))
+            self.1.drain(..end);
+            Some(())
         });
     }
 
@@ -44,7 +45,8 @@ fn the_agent_has_its_own_terminal_on_which_keys_and_resizing_work() {
             "agent",
             r#"trap 'echo "got" INT' INT; trap 'stty size' WINCH
             test "$(stat -Lc %d:%T /proc/self/fd/0)" != "$1" && echo own device > /dev/tty; stty size
-            until read -t 0.1 line && test $line = quit; do test -z "$line" || echo "read $line"; line=; done; exit 7"#,
+            (trap '' INT; while read line && test $line != quit; do echo "read $line"; done) <&0 &
+            until wait $!; do :; done; exit 7"#,
         );
         let mut screen = Screen(ours, String::new());
         screen.resize(30);
@@ -78,7 +80,8 @@ fn signals_reach_the_agent_and_nothing_outlives_the_run() {
             [(Signal::TERM, "'exit 9'", Some(9)), (Signal::HUP, "-", Some(129)), (Signal::KILL, "-", None)]
         {
             let mut agent = Agent::start(&machine);
-            agent.does(&format!("setsid sleep 600 & trap {trap} TERM"));
+            agent.begin(&format!("setsid sleep 600 & trap {trap} TERM; echo '<<0'; wait"));
+            agent.finish();
             let _input = agent.run.stdin.take();
             kill_process(Pid::from_child(&agent.run), signal).unwrap();
             assert_eq!(agent.run.wait().unwrap().code(), code);

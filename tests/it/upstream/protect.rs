@@ -59,10 +59,10 @@ fn a_protected_file_stays_so_when_it_is_replaced_from_outside() {
     in_own_network(|| {
         let site = files_site();
         let client = Client::start(&site, OPERATOR);
-        let read = |path: &str| format!("{:?}", client.call("files.read_text_file", json!({"path": path})));
+        let read = |path: &str| format!("{:?}", client.raw("files.read_text_file", json!({"path": path})));
         assert!(read("notes.txt").contains("plain"));
         assert!(read(".env").contains("EACCES"), "{}", read(".env"));
-        let _ = client.call("files.write_file", json!({"path": "Makefile", "content": "mine"}));
+        let _ = client.raw("files.write_file", json!({"path": "Makefile", "content": "mine"}));
         assert_eq!(site.read("repo/Makefile"), "all:");
 
         site.write("repo/.env", SECRET);

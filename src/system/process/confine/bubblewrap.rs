@@ -74,12 +74,13 @@ pub fn command(bwrap: &Path, confinement: &Confinement, folder: &Path) -> Comman
         Network::Off => &["--unshare-net"],
         Network::Private => &["--unshare-net", "--new-session", "--die-with-parent"],
     });
-    for (path, mount) in &mounts {
+    let places = Vec::from_iter(mounts.keys().map(|path| confinement.files.seen_as(path)));
+    for ((path, mount), place) in mounts.iter().zip(&places) {
         match mount {
             Mount::Bind(Access::Write) => command.arg("--dev-bind-try").arg(path),
             Mount::Bind(_) => command.arg("--ro-bind").arg(path),
             // If its files read as absent and not as refused, `git add .` would stage their removal.
-            Mount::Empty if !mounts.keys().any(|other| other != path && other.starts_with(path)) => {
+            Mount::Empty if !places.iter().any(|other| other != path && other.starts_with(path)) => {
                 command.args(["--perms", "0444", "--tmpfs"])
             }
             Mount::Empty => command.arg("--tmpfs"),
@@ -87,7 +88,7 @@ pub fn command(bwrap: &Path, confinement: &Confinement, folder: &Path) -> Comman
             Mount::Link(target) => command.arg("--symlink").arg(target),
             Mount::Private(flag) => command.arg(flag),
         }
-        .arg(path);
+        .arg(place);
     }
     command.arg("--dir").arg(folder).arg("--chdir").arg(folder);
     let empty = mounts.iter().filter(|(_, mount)| matches!(mount, Mount::Empty)).map(|(path, _)| &**path);

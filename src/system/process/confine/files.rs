@@ -30,6 +30,9 @@ pub struct FileRules {
     /// For a hidden file, the unreadable file that bubblewrap shows in its place.
     #[serde(skip)]
     pub(super) covers: BTreeMap<PathBuf, PathBuf>,
+    /// A hidden folder, and the path at which bubblewrap shows what is allowed in it.
+    #[serde(skip)]
+    moved: Option<(PathBuf, PathBuf)>,
 }
 
 impl FileRules {
@@ -55,6 +58,21 @@ impl FileRules {
     pub fn hide_behind(&mut self, real: &Path, cover: PathBuf) {
         self.hide(real);
         self.covers.insert(real.to_owned(), cover);
+    }
+
+    /// What is allowed in the hidden folder appears in another place. So the folder itself can stay
+    /// closed, and git passes over it.
+    pub fn show_elsewhere(&mut self, hidden: &Path, place: &Path) {
+        self.moved = Some((real_path(hidden), place.to_owned()));
+    }
+
+    /// The path by which the program reaches a file.
+    pub fn seen_as(&self, path: &Path) -> PathBuf {
+        let moved = self.moved.as_ref().and_then(|(hidden, place)| {
+            let inner = real_path(path).strip_prefix(hidden).ok()?.to_owned();
+            (inner != Path::new("")).then(|| place.join(inner))
+        });
+        moved.unwrap_or_else(|| path.to_owned())
     }
 
     /// Gives the program an empty folder of its own at the path.

@@ -70,7 +70,7 @@ impl Protection {
         let list = self.folder.path().join("ignore");
         std::fs::write(&list, git::ignore_list(&self.hidden)).map_err(unwritable)?;
         files.allow(&list, Access::Read);
-        Ok(git::passing_over_hidden_files(&list))
+        Ok(git::passing_over_hidden_files(&files.seen_as(&list)))
     }
 
     /// A mount covers a file and not its name, so a file that is replaced from outside is uncovered.
