@@ -142,3 +142,18 @@ cases:
     approved_by: alice
     standing: true
     expect: {agent: needs-approval by refused-by-a-person}
+  - name: no file tool opens the gateway's files
+    tools: [animus.client.read, animus.client.write]
+    args: {paths: [.animus/gate.yaml]}
+    actors: [alice]
+    expect: {alice: deny by gateway-files}
+  - name: a run does not reach this machine
+    tools: [animus.client.connect]
+    args: {host: localhost, port: 5432, local: true}
+    actors: [alice]
+    expect: {alice: deny by no-local-network}
+  - name: a remote caller cannot ask about the gateway's disk
+    tools: [animus.client.read]
+    args: {paths: [README.md]}
+    actors: [remote]
+    expect: {remote: deny by clients-are-local}

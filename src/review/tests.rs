@@ -163,7 +163,10 @@ fn proofs_without(guardrail: &str) -> Value {
 #[test]
 #[ignore = "needs cvc5"]
 fn removing_any_isolation_guardrail_gives_a_counterexample() {
-    let removals: [(&str, &[&str]); 13] = [
+    let removals: [(&str, &[&str]); 16] = [
+        ("gateway-files", &["gateway-files-closed"]),
+        ("no-local-network", &["local-network-closed"]),
+        ("clients-are-local", &["no-remote-client-tools"]),
         ("owner-only", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
         ("interaction-audience", &["no-cross-tenant", "no-cross-user", "no-unowned-record"]),
         ("tenant-members-only", &["no-cross-tenant"]),

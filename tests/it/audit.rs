@@ -123,20 +123,14 @@ fn the_trail_is_filtered_by_agent_policy_and_outcome() {
 
 #[test]
 fn a_record_names_the_oauth_client() {
-    let site = Site::new();
-    let url_file = site.database_url().map(|url| site.write("url", url).path("url"));
-    let identity = json!({
-        "actor": {"user_id": "alice", "tenant_id": "acme"}, "agent_account": false, "chain": ["writer"], "origin": "external_mcp",
-        "grant_scope": null, "responders": [], "surface": "http", "management": false, "workflow_id": null, "client": "desktop",
-    });
-    // As a phase inherits it from a workflow that was started over HTTP.
-    let pin =
-        json!({"identity": identity, "project_root": site.root(), "database_url_file": url_file}).to_string();
-    Outcome::of(site.command(&[], &["subject", "list", "--json"]).env("ANIMUS_PIN", pin).output().unwrap())
-        .ok();
+    let served = crate::http::served::Served::start(json!({}));
+    served
+        .call(&served.key.token(json!({"client_id": "desktop"})), "animus.subject.list", json!({}))
+        .result();
+    let site = &served.site;
     site.line(ALICE, "subject list").ok();
     assert_eq!(each(&site.audit("subject.list").into(), "client"), ["desktop", "null"]);
-    assert_eq!(seqs(&site, "--client desktop"), ["1"]);
+    assert_eq!(seqs(site, "--client desktop --action animus.subject.list").len(), 1);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::cedar_type::CedarType;
-use super::client::ClientAction;
+use super::client_action::ClientAction;
 use super::{Action, Catalog, Gap, UPSTREAM_GROUP};
 use crate::base::newtypes::ClosedSet;
 use crate::model::identity::{Origin, Surface};

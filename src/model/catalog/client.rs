@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
+use super::client_action::ClientAction;
 use super::upstream::parts::crossed;
 use super::{Action, Audience};
 use crate::base::error::Result;
@@ -14,18 +15,6 @@ use crate::model::config::Project;
 use crate::model::records::access::{AccessRequest, PathFacts};
 use crate::model::records::destination::{Address, AddressPattern, Destination};
 use crate::model::records::shell::Script;
-
-pub const GROUP: &str = "animus.client";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ClientAction {
-    Shell,
-    Read,
-    Write,
-    Fetch,
-    Other,
-    Connect,
-}
 
 /// What a call's text does not say. A review has no disk, and knows only a list of destinations.
 pub trait Surroundings {
@@ -58,17 +47,6 @@ impl Action {
 }
 
 impl ClientAction {
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Shell => "animus.client.shell",
-            Self::Read => "animus.client.read",
-            Self::Write => "animus.client.write",
-            Self::Fetch => "animus.client.fetch",
-            Self::Other => "animus.client.other",
-            Self::Connect => "animus.client.connect",
-        }
-    }
-
     /// What its context has beyond that of any action, as a Cedar schema says it.
     pub(super) fn context_schema(self) -> &'static str {
         match self {

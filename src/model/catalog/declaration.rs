@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::client::{self, ClientAction};
+use super::client_action::{self, ClientAction};
 use super::further::Further;
 use crate::base::error::{Error, Result};
 use crate::base::json::Object;
@@ -61,7 +61,7 @@ impl Audience {
             Self::Person => "animus.person-only",
             Self::OperatorOnly => "operator-only",
             Self::Gap(gap) => gap.as_str(),
-            Self::Client(_) => client::GROUP,
+            Self::Client(_) => client_action::GROUP,
         }
     }
 }

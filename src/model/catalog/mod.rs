@@ -4,6 +4,7 @@ mod arguments;
 mod cedar_schema;
 pub mod cedar_type;
 pub mod client;
+pub mod client_action;
 mod combine;
 mod conform;
 mod declaration;
@@ -38,7 +39,7 @@ use crate::model::identity::Caller;
 use crate::model::records::ActionName;
 use crate::model::records::access::{Facts, Resource, ResourceType};
 use cedar_type::CedarType;
-use client::ClientAction;
+use client_action::ClientAction;
 use lock::Lock;
 use site::Site;
 
@@ -87,7 +88,7 @@ impl Action {
     ) -> Result<Self> {
         // No permit of another group may come to cover a client's own tools.
         let (groups, of_client) = match declaration.audience {
-            Audience::Client(action) => (vec![client::GROUP], Some(action)),
+            Audience::Client(action) => (vec![client_action::GROUP], Some(action)),
             audience => (vec![declaration.family(), access.group(), audience.group(), BUILTIN_GROUP], None),
         };
         // As plain pointers they name no type, so the closures below outlive `Input` and `Output`.

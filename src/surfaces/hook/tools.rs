@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::base::error::{Error, Result};
 use crate::base::json::Object;
-use crate::model::catalog::client::ClientAction;
+use crate::model::catalog::client_action::ClientAction;
 use crate::model::records::destination::links::links;
 use crate::surfaces::agents::Client;
 

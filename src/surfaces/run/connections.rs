@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 
 use crate::base::error::{Error, Result};
 use crate::gate::{Call, Gate};
-use crate::model::catalog::client::ClientAction;
+use crate::model::catalog::client_action::ClientAction;
 use crate::model::config::run::HostAndPort;
 use crate::model::identity::Caller;
 use crate::model::records::audit::AuditKind;

@@ -24,11 +24,9 @@ fn http_is_refused_with_any_identity_but_a_tokens() {
     ] {
         site.line(OPERATOR, &format!("{SERVE} {flag}")).fails("invalid_input", "identity flags");
     }
-    site.task(ALICE, "leaves an identity in the audit trail");
-    let pin = json!({"identity": site.audit("subject.create")[0]["identity"], "project_root": site.root()});
     let mut in_phase = site.command(&["mcp", "serve"], &["--http", "127.0.0.1:0", "--json"]);
-    Outcome::of(in_phase.env("ANIMUS_PIN", pin.to_string()).output().unwrap())
-        .fails("invalid_input", "workflow phase");
+    Outcome::of(in_phase.env("ANIMUS_PIN", "/nowhere").output().unwrap())
+        .fails("invalid_input", "inside a phase");
 }
 
 #[test]

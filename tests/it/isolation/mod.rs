@@ -56,7 +56,10 @@ impl Case {
 #[test]
 fn every_operation_has_a_case() {
     let tried: BTreeSet<_> = cases::all().iter().map(|case| format!("animus.{}", case.tool)).collect();
-    assert_eq!(tried, each(&catalog().into(), "name").into_iter().collect());
+    // A client's own tools name no record, and only answer.
+    let names =
+        each(&catalog().into(), "name").into_iter().filter(|name| !name.starts_with("animus.client."));
+    assert_eq!(tried, names.collect());
 }
 
 #[test]

@@ -82,7 +82,10 @@ fn an_export_holds_one_tenant_and_an_erase_leaves_nothing_of_it() {
         "upstreams:\n",
         "upstreams:\n  notes: {command: x, env: {KEY: '${credential}'}, credential: {kind: secret}}\n",
     );
-    site.scripts("leave", &["leave: echo $ANIMUS_PIN | tee $WORK/left.txt $ANIMUS_ARTIFACTS/left.txt"]);
+    site.scripts(
+        "leave",
+        &["leave: animus subject list --json | tee $WORK/left.txt $ANIMUS_ARTIFACTS/left.txt"],
+    );
     leave_traces(&site, "acme", "canary");
     leave_traces(&site, "acme-2", "bystander");
     let export = |tenant: &str| {

@@ -152,7 +152,9 @@ fn try_files_and_processes(kind: Kind) {
 
     // Many systems keep a process from another's memory anyway.
     let unconfined = [OWN_FOLDER, LISTED, OTHER_FILES, READ_PROGRAMS, signal, GATEWAYS_FILES, environment];
-    expect_of_both(&machine, json!("off"), &unconfined, &[]);
+    expect(&machine, json!("off"), &unconfined, &[]);
+    // A runner stops if its store is moved.
+    assert_eq!(try_as_phase(&machine, ALICE, &json!("off"), &GATEWAYS_FILES[..5]).len(), 5);
     let never = [GATEWAYS_FILES, environment, memory];
     expect_of_both(&machine, Value::Null, &unconfined[..5], &never);
     expect_of_both(&machine, json!({"read": ["/proc"], "write": [".."]}), &unconfined[..4], &never);
@@ -206,14 +208,18 @@ fn try_sockets(kind: Kind) {
     let ring: &[Attempt] = &[("io_uring", &perl(r#"$p = "\0" x 120; syscall(425, 1, $p) >= 0"#))];
 
     expect_of_both(&machine, Value::Null, &[pipe, internet, listed, outside, readable], &[]);
-    expect_of_both(
-        &machine,
-        json!({"read": ["manuals"]}),
-        &[pipe],
-        &[internet, listed, outside, readable, ring],
-    );
-    let online = json!({"read": ["manuals"], "network": true});
-    expect_of_both(&machine, online, &[pipe, internet], &[listed, outside, readable, ring]);
+    let (offline, online) = (json!({"read": ["manuals"]}), json!({"read": ["manuals"], "network": true}));
+    expect(&machine, offline.clone(), &[pipe], &[internet, listed, outside, readable, ring]);
+    expect(&machine, online.clone(), &[pipe, internet], &[listed, outside, readable, ring]);
+    // A phase's socket to the gate is a listed one, which on an older kernel opens those that it can see.
+    let readable = if kind.1 == Landlock::Newest { readable } else { &[] };
+    for (sandbox, working, failing) in [
+        (offline, pipe.to_vec(), [internet, listed, outside, readable, ring].concat()),
+        (online, [pipe, internet].concat(), [listed, outside, readable, ring].concat()),
+    ] {
+        let worked = try_as_phase(&machine, ALICE, &sandbox, &[&working[..], &failing].concat());
+        assert_eq!(worked, Vec::from_iter(working.iter().map(|(name, _)| *name)), "{kind:?} {sandbox}");
+    }
 
     let refused = |sandbox| {
         set_sandbox(&machine, sandbox);

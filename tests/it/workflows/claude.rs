@@ -280,7 +280,8 @@ fn without_the_protections_the_canaries_arrive_and_the_agent_is_someone_else() {
     execute(&host.site, &["--actor-json", &actor], NAMES_FILES);
     assert_eq!(
         canaries(&host.take_requests()),
-        BTreeSet::from(["env", "tenant", "project", "memory", "hook", "git"])
+        // The kernel still keeps git from finding the project above the work folder.
+        BTreeSet::from(["env", "tenant", "project", "memory", "hook"])
     );
     assert_eq!(host.site.audit("subject.create").pop().unwrap()["user_id"], "bob");
 }

@@ -104,7 +104,7 @@ fn a_killed_runner_is_resumed_without_repeating_a_finished_phase() {
         "two",
         &[
             "one: echo one >> runs",
-            "two: echo two >> runs; [ -e runner ] && exit; echo $$ > phase; echo $PPID > runner; sleep 300",
+            "two: echo two >> runs; [ -e runner ] && exit; echo $$ > phase; p=$PPID; grep -qs bwrap /proc/$p/comm && p=$(ps -o ppid= -p $p); echo $p > runner; sleep 300",
         ],
     );
     let id = site.start(ALICE, "two");

@@ -82,10 +82,13 @@ fn a_resume_after_the_last_phase_moves_the_subject_only_if_its_caller_may() {
     // Another agent's question holds the workflow up, but does not make its one phase run again.
     let store = site.database_url().map(|url| format!("'ANIMUS_DATABASE_URL={url}'")).unwrap_or_default();
     let ask = format!(
-        "last: env -u ANIMUS_PIN {store} animus {} '{}' agent ask --question Go? --wait suspend --workflow-id $ANIMUS_WORKFLOW_ID",
+        "env -u ANIMUS_PIN {store} animus {} '{}' agent ask --question Go? --wait suspend --workflow-id $ANIMUS_WORKFLOW_ID",
         ALICE[0], ALICE[1]
     );
-    site.scripts("asks", &[&ask]);
+    let script = format!("cd '{}'; {ask}", site.root().display());
+    let command = json!({"program": "sh", "args": ["-c", script], "sandbox": "off"});
+    let phases = json!({"last": {"mode": "command", "command": command}});
+    site.configure("asks", json!({"phases": phases, "workflows": [{"id": "asks", "phases": ["last"]}]}));
     check_control(&site, "asks", "completed", "done", |id| {
         site.line(ALICE, &format!("workflow pause {id} --confirm {id}")).ok();
         site.line(ALICE, &format!("interactions answer {} --text yes", pending(&site, ALICE))).ok();
