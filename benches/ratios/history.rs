@@ -57,7 +57,7 @@ pub fn labels_and_counters() -> Result<Vec<Row>> {
         ("That `write` tool, 32 at once", Work::ProxiedWrite),
     ] {
         let [with, without] = side_by_side([(&servers[0], &users[0]), (&servers[1], &users[1])], work, 8)?;
-        rows.push(with.throughput_row(name, "without", &without, Target::AtLeast(0.77)));
+        rows.push(with.throughput_row(name, "without", &without, Target::AtLeast(0.8)));
     }
     let mut call = caller(0, Work::ProxiedRead)?;
     (0..100_000).try_for_each(|_| call().map(drop))?;

@@ -4,8 +4,10 @@
 mod calls;
 mod cerbos;
 mod credentials;
+mod envoy;
 mod history;
 mod hosted;
+mod large_sites;
 mod load;
 mod measure;
 mod nginx;
@@ -34,7 +36,8 @@ const GROUPS: &[Group] = &[
     ("upstream", calls::through_the_gateway),
     ("confine", calls::confined_start),
     ("run", run::hook_and_download),
-    ("race", race::against_nginx),
+    ("race", race::against_proxies),
+    ("pause", race::after_a_pause),
     ("postgres", hosted::against_sqlite),
     ("trips", hosted::round_trips),
     ("metrics", hosted::with_metrics),
@@ -47,6 +50,7 @@ const GROUPS: &[Group] = &[
     ("wait-person", waiting::on_a_person),
     ("kills", writers::killed),
     ("policies", scale::many_policies),
+    ("large", large_sites::check_and_reload),
     ("subjects", scale::many_subjects),
     ("list", scale::filtered_list),
     ("trail", trail::long_trail),

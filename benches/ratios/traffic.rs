@@ -1,6 +1,7 @@
 //! Keeping HTTP connections busy for a while, and what they got done.
 
 use std::net::SocketAddr;
+use std::process::Child;
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
@@ -9,6 +10,9 @@ use crate::Result;
 use crate::measure::{Row, Target};
 use crate::rig::client::{Connection, Work};
 use crate::rig::project::User;
+use crate::usage;
+
+const SEALED: Duration = Duration::from_millis(320);
 
 /// Connections that each make one call after another, and the figures of each round so far.
 pub struct Lane {
@@ -18,6 +22,8 @@ pub struct Lane {
     pause: Option<Duration>,
     rounds: Vec<Round>,
     pub calls: usize,
+    /// The process whose CPU time is counted, and what it has used for this lane.
+    timed: Option<(u32, Duration)>,
 }
 
 struct Round {
@@ -32,7 +38,15 @@ impl Lane {
         for user in users {
             connections.push(Connection::open(address, &user.token).await?);
         }
-        Ok(Self { connections, work, pause: None, rounds: Vec::new(), calls: 0 })
+        Ok(Self { connections, work, pause: None, rounds: Vec::new(), calls: 0, timed: None })
+    }
+
+    pub fn timing(self, process: &Child) -> Self {
+        Self { timed: Some((process.id(), Duration::ZERO)), ..self }
+    }
+
+    pub fn cpu_per_call(&self) -> Duration {
+        self.timed.map(|(_, used)| used / self.calls as u32).unwrap_or_default()
     }
 
     pub fn pausing(self, pause: Duration) -> Self {
@@ -41,6 +55,7 @@ impl Lane {
 
     /// The round ends when the last call that began within `spell` has been answered.
     pub async fn round(&mut self, spell: Duration) -> Result<()> {
+        let cpu_before = self.timed.map(|(process, _)| usage::cpu_of(process)).transpose()?;
         let start = Instant::now();
         let Self { work, pause, .. } = *self;
         let keep_calling = async |(number, connection): (usize, &mut Connection)| -> Result<_> {
@@ -58,6 +73,11 @@ impl Lane {
         };
         let times = try_join_all(self.connections.iter_mut().enumerate().map(&keep_calling)).await?;
         let elapsed = start.elapsed();
+        if let Some(((process, used), before)) = self.timed.as_mut().zip(cpu_before) {
+            // Sealing the round's last records is part of its cost, and no other lane's.
+            tokio::time::sleep(SEALED).await;
+            *used += usage::cpu_of(*process)? - before;
+        }
         let times = times.concat();
         self.calls += times.len();
         let calls_a_second = times.len() as f64 / elapsed.as_secs_f64();
@@ -91,7 +111,7 @@ impl Lane {
     }
 }
 
-fn median<T: Copy>(mut values: Vec<T>, order: fn(&T, &T) -> std::cmp::Ordering) -> T {
+pub fn median<T: Copy>(mut values: Vec<T>, order: fn(&T, &T) -> std::cmp::Ordering) -> T {
     let middle = values.len() / 2;
     *values.select_nth_unstable_by(middle, order).1
 }

@@ -27,15 +27,12 @@ impl Usage {
             let found = status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
             Ok(found.ok_or_else(|| format!("the process has no {name}"))?.parse()?)
         };
-        let stat = read("stat")?;
-        let (_, after_name) = stat.rsplit_once(')').ok_or("the process has no name")?;
-        let ticks = after_name.split_whitespace().skip(11).take(2).map(str::parse::<u32>);
         Ok(Self {
             at: Instant::now(),
             threads: number("Threads:")?,
             resident_mib: number("VmRSS:")? / 1024.0,
             peak_mib: number("VmHWM:")? / 1024.0,
-            cpu: TICK * ticks.sum::<std::result::Result<u32, _>>()?,
+            cpu: cpu_of(process.id())?,
         })
     }
 }
@@ -51,4 +48,11 @@ pub fn cpu_of_threads(process: &Child, is_counted: impl Fn(&str) -> bool) -> Res
         }
     }
     Ok(total)
+}
+
+pub fn cpu_of(process: u32) -> Result<Duration> {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat"))?;
+    let (_, after_name) = stat.rsplit_once(')').ok_or("the process has no name")?;
+    let ticks = after_name.split_whitespace().skip(11).take(2).map(str::parse::<u32>);
+    Ok(TICK * ticks.sum::<std::result::Result<u32, _>>()?)
 }

@@ -257,3 +257,10 @@ impl<'de> Visitor<'de> for Builder<'_> {
         Ok(Value::Object(object))
     }
 }
+
+/// For `deserialize_with`: a key with nothing under it means the same as no key.
+pub fn or_default<'de, D: serde::Deserializer<'de>, T: serde::Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    <Option<T> as serde::Deserialize>::deserialize(deserializer).map(Option::unwrap_or_default)
+}

@@ -1,8 +1,10 @@
 //! Where calls run: as tasks of one runtime, with their blocking steps on a few threads.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -11,6 +13,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::base::error::{Error, Result};
 use crate::model::identity::Party;
+use crate::system::run_to_end::RunToEnd;
 use crate::system::turns::{Turn, Turns};
 
 /// How many calls may be at blocking work at once. It is all CPU or SQLite, so more would not help.
@@ -64,6 +67,12 @@ impl Executor {
         let runtime = self.runtime.get_or_init(|| self.start()).as_ref().map_err(Clone::clone);
         let spawned = runtime.map(|runtime| self.calls.spawn_on(task, runtime));
         async move { spawned?.await.map_err(Error::internal)? }
+    }
+
+    /// As [`Self::spawn`], within the current task of one of a server's runtimes.
+    pub async fn run_here<T: Send + 'static>(&self, task: BoxFuture<'static, Result<T>>) -> Result<T> {
+        let caught = RunToEnd::new(self.calls.track_future(AssertUnwindSafe(task).catch_unwind()));
+        caught.await.map_err(|_| Error::internal("the call panicked"))?
     }
 
     /// The calls that have not ended.

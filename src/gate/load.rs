@@ -86,14 +86,19 @@ fn take_lock_if_needed(state: &mut CallState, ledger: &Ledger) -> Result<()> {
     let has_tenant = caller.account().is_some_and(|account| account.tenant_id().is_some());
     let is_tenant_wide = action.declaration.is_some_and(|it| it.changes_colleagues_records)
         || (has_tenant && action.memory.counts_for_tenant);
-    let is_to_count = action.is_counted_for(caller) && ledger.spent().is_none();
-    let durability = match action.access {
+    state.transaction.scope = if is_tenant_wide { LockScope::Tenant } else { LockScope::Account };
+    lock_needed(state, ledger).map_or(Ok(()), |durability| state.transaction.take_write_lock(durability))
+}
+
+/// How durable a write lock the call must have before it is decided, if any.
+pub fn lock_needed(state: &CallState, ledger: &Ledger) -> Option<Durability> {
+    let action = state.action()?;
+    let is_to_count = action.is_counted_for(&state.situation.caller) && ledger.spent().is_none();
+    match action.access {
         Access::Write => (is_to_count || action.declaration.is_some()).then_some(Durability::PowerCut),
         // A read that only adds to a counter does not wait for the disk.
         Access::Read => is_to_count.then_some(Durability::Crash),
-    };
-    state.transaction.scope = if is_tenant_wide { LockScope::Tenant } else { LockScope::Account };
-    durability.map_or(Ok(()), |durability| state.transaction.take_write_lock(durability))
+    }
 }
 
 /// A total is read, decided on and added to under one lock.

@@ -30,6 +30,10 @@ impl Pipelines for Registry {
         self.actions()
     }
 
+    fn builtin_action(&self, tool: &str) -> Option<&Action> {
+        self.find(tool).map(|(action, _)| action)
+    }
+
     fn run(&'static self, arrival: Arrival) -> BoxFuture<'static, Result<Reply>> {
         Box::pin(run_and_observe(self, arrival))
     }

@@ -45,7 +45,11 @@ impl Registry {
     }
 
     pub(super) fn find(&self, name: &str) -> Option<(&Action, Functions)> {
-        self.actions.iter().zip(self.functions.iter().copied()).find(|(action, _)| *action.name == *name)
+        // No upstream's tool has a name that begins so.
+        let place = name
+            .starts_with("animus.")
+            .then(|| self.actions.iter().position(|action| *action.name == *name))??;
+        Some((&self.actions[place], self.functions[place]))
     }
 }
 

@@ -33,7 +33,9 @@ pub async fn relay(steps: &Steps) -> Result<Reply> {
         let (tool, reservation) = reserve(steps).await?;
         // Load, judge and commit. A call that is held or denied ends here.
         let reserved_for = Arc::clone(&tool);
-        let Some(cleared) = steps.record(move |call| admit(call, &reserved_for)).await? else { continue };
+        let Some(cleared) = steps.record_together(move |call| admit(call, &reserved_for)).await? else {
+            continue;
+        };
         if steps.run(is_outdated).await.unwrap_or(true) {
             refund_to_decide_again(steps).await?;
             continue;

@@ -54,6 +54,7 @@ pub(super) struct Shared {
 /// The built-in operations, and the pipelines that take a call from end to end.
 pub trait Pipelines: Sync {
     fn builtin_actions(&self) -> &[Action];
+    fn builtin_action(&self, tool: &str) -> Option<&Action>;
 
     fn run(&'static self, arrival: Arrival) -> BoxFuture<'static, Result<Reply>>;
 
@@ -140,6 +141,11 @@ impl Gate {
         self.0.executor.spawn(self.0.pipelines.run(self.arrival(caller, call, RunKind::Task)))
     }
 
+    /// As [`Self::submit`], for a server's own task. The call needs no other while that task lasts.
+    pub(crate) async fn submit_here(&self, caller: Arc<Caller>, call: Call) -> Result<Reply> {
+        self.0.executor.run_here(self.0.pipelines.run(self.arrival(caller, call, RunKind::Task))).await
+    }
+
     /// Makes the call and blocks. A built-in one runs on this thread, and starts no runtime.
     pub(crate) fn invoke(&self, caller: &Caller, call: Call) -> Result<Reply> {
         let caller = Arc::new(caller.clone());
@@ -176,7 +182,7 @@ impl Gate {
     }
 
     pub(super) fn builtin_action(&self, tool: &str) -> Option<&'static Action> {
-        self.builtin_actions().iter().find(|action| *action.name == *tool)
+        self.0.pipelines.builtin_action(tool)
     }
 
     pub(super) fn builtin_rules(&self) -> Result<Arc<Rulebook>> {

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::call::{Call, RunKind};
 use super::ledger::Recorded;
+use super::load;
 use super::refusal::refuse;
 use super::running::RunningCall;
 use super::shared::Gate;
@@ -41,15 +42,35 @@ impl Steps {
     /// stops, the call is recorded as held, denied or failed. A stale step is taken again.
     pub async fn record<T: Send + 'static>(
         &self,
-        mut step: impl FnMut(&mut WritingCall) -> Result<Recorded<T>, Stop> + Send + 'static,
+        step: impl FnMut(&mut WritingCall) -> Result<Recorded<T>, Stop> + Send + 'static,
     ) -> Result<T> {
-        let until_current = move |call: &mut WritingCall| loop {
-            match step(call).or_else(|stop| refuse(call, stop)) {
-                Err(error) if error.severity() == Severity::Stale => {}
-                recorded => return recorded,
+        self.run(until_current(step)).await?.wait().await
+    }
+
+    /// As [`Self::record`], for a step that changes nothing itself. Counted calls must be decided one
+    /// at a time, and where the store has one lock they then share one commit.
+    pub async fn record_together<T: Send + 'static>(
+        &self,
+        step: impl FnMut(&mut WritingCall) -> Result<Recorded<T>, Stop> + Clone + Send + 'static,
+    ) -> Result<T> {
+        let audit = &self.gate.0.audit;
+        let is_shared =
+            self.kind == RunKind::Task && audit.shared.store.has_one_lock() && !audit.shared.has_one_call();
+        if let Some(durability) =
+            is_shared.then(|| self.peek(|call| load::lock_needed(&call.state, &call.ledger))).flatten()
+        {
+            let (running, mut step) = (Arc::clone(&self.running), until_current(step.clone()));
+            let borrowing = move |transaction| {
+                running.lock().state.transaction.borrow(transaction, durability);
+                let recorded = take(&running, Thread::AsyncWorker, None, &mut step);
+                (running.lock().state.transaction.give_back(), recorded)
+            };
+            match audit.in_group(durability, borrowing).await {
+                Err(error) if error.severity() == Severity::WouldBlock => {}
+                result => return result,
             }
-        };
-        self.run(until_current).await?.wait().await
+        }
+        self.record(step).await
     }
 
     /// Records the error as the call's outcome, and gives it back.
@@ -80,6 +101,17 @@ impl Steps {
     /// For after a wait, so that the next step is decided by the files as they are now.
     pub async fn await_rules(&self) -> Result<()> {
         self.gate.await_rules(&self.call.tool, self.kind).await
+    }
+}
+
+fn until_current<T>(
+    mut step: impl FnMut(&mut WritingCall) -> Result<Recorded<T>, Stop>,
+) -> impl FnMut(&mut WritingCall) -> Result<Recorded<T>> {
+    move |call| loop {
+        match step(call).or_else(|stop| refuse(call, stop)) {
+            Err(error) if error.severity() == Severity::Stale => {}
+            recorded => return recorded,
+        }
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Transaction {
     pub scope: LockScope,
     pub thread: Thread,
     open: OnceCell<Open>,
+    /// It is a group's, in which the call only reads. The group commits what the call comes to.
+    is_borrowed: bool,
 }
 
 enum Open {
@@ -73,6 +75,7 @@ impl Transaction {
             scope: LockScope::Account,
             thread: Thread::MayWait,
             open: OnceCell::new(),
+            is_borrowed: false,
         }
     }
 
@@ -122,7 +125,26 @@ impl Transaction {
     }
 
     pub fn roll_back(&mut self) {
-        self.open.take();
+        if !self.is_borrowed {
+            self.open.take();
+        }
+    }
+
+    pub fn borrow(&mut self, transaction: WriteTx, durability: Durability) {
+        (self.open, self.is_borrowed) = (Open::Write(transaction, durability).into(), true);
+    }
+
+    pub fn give_back(&mut self) -> Option<WriteTx> {
+        self.is_borrowed = false;
+        self.end().map(|(transaction, _)| transaction)
+    }
+
+    pub fn is_borrowed(&self) -> bool {
+        self.is_borrowed
+    }
+
+    pub fn is_borrowed_for(&self, durability: Durability) -> bool {
+        self.is_borrowed && matches!(self.open.get(), Some(Open::Write(_, own)) if *own == durability)
     }
 
     /// Ends it. If it is a write, the ledger gets it to commit.

@@ -14,6 +14,7 @@ use super::request::PartiesCache;
 use super::source::PolicyFile;
 use crate::base::error::{Error, Result};
 use crate::model::catalog::Action;
+use crate::model::catalog::Catalog;
 use crate::model::identity::Account;
 use crate::model::records::ActionName;
 
@@ -94,6 +95,27 @@ impl Entry {
             context_use: ContextUse::of(&policy),
             parsed: Box::new(policy).into(),
         }
+    }
+
+    /// The same policy in another place. It is parsed again there, since its id may be its place.
+    pub fn moved_to(&self, file: usize, span: Range<usize>) -> Self {
+        let (principal, actions) = (self.principal.clone(), self.actions.clone());
+        Self { file, span, principal, actions, context_use: self.context_use, parsed: OnceLock::new() }
+    }
+
+    /// The actions and groups in its scope. None for any action.
+    pub fn named_actions(&self) -> Option<&[String]> {
+        self.actions.as_deref()
+    }
+
+    /// The actions in its scope.
+    pub fn actions<'a>(&self, catalog: &'a Catalog) -> impl Iterator<Item = &'a Action> {
+        let only = match self.named_actions() {
+            Some([name]) => catalog.find(name),
+            _ => None,
+        };
+        let others = only.is_none().then(|| catalog.actions().filter(|action| self.covers(action)));
+        only.into_iter().chain(others.into_iter().flatten())
     }
 
     pub fn covers(&self, action: &Action) -> bool {

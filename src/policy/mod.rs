@@ -6,6 +6,7 @@ pub mod context_use;
 pub mod decide;
 pub mod diagnosis;
 pub mod entities;
+mod incremental;
 pub mod index;
 pub mod input;
 mod labels;
@@ -16,11 +17,14 @@ mod problem;
 mod reasons;
 pub mod request;
 mod rulebook;
+mod scoped;
 pub mod source;
 pub mod stamps;
 pub mod syntax;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod tests_of_loading;
 pub mod validate;
 mod verdict;
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use blake3::{Hash, Hasher};
 
 use super::conditions::Conditions;
+use super::incremental::Validated;
 use super::index::PolicyIndex;
 use super::source::{BUILTIN, PolicyFile, WITHOUT_BUILTIN_TOOLS};
 use super::{cache, overlooked, source, validate};
@@ -82,8 +83,8 @@ impl Sources {
         self
     }
 
-    /// A hash of the policies' text, and one of all that their validity depends on.
-    fn hashes(&self) -> (Hash, Hash) {
+    /// Hashes of the policies' text, of all else that their validity depends on, and of both.
+    fn hashes(&self) -> [Hash; 3] {
         fn add<'a>(hasher: &mut Hasher, texts: impl IntoIterator<Item = &'a str>) -> Hash {
             for text in texts {
                 hasher.update(&(text.len() as u64).to_le_bytes()).update(text.as_bytes());
@@ -95,7 +96,8 @@ impl Sources {
         let mut hasher = Hasher::new();
         let policies = add(&mut hasher, self.policies.iter().map(|file| &*file.text));
         let settings = [&self.config, &self.lock].map(|text| text.as_deref().unwrap_or_default());
-        (policies, add(&mut hasher, settings.into_iter().chain(BINARY)))
+        let rest = || settings.into_iter().chain(BINARY);
+        [policies, add(&mut Hasher::new(), rest()), add(&mut hasher, rest())]
     }
 }
 
@@ -105,18 +107,17 @@ impl Rulebook {
     pub fn new(sources: Sources, builtin: &'static [Action], cache: Option<&Project>) -> Result<Self> {
         let (config, catalog) = sources.catalog(builtin)?;
         let sources = sources.with_guardrails_of(&catalog);
-        let (policies, everything) = sources.hashes();
-        let policy_index = match cache.and_then(|project| cache::load(project, &everything)) {
+        let [policies, settings, everything] = sources.hashes();
+        let policy_index = match cache.and_then(|project| cache::load(project, cache::INDEX, &everything)) {
             Some(entries) => PolicyIndex::new(sources.policies, entries),
             None => {
                 validate::settings(&catalog)?.into_iter().next().map_or(Ok(()), Err)?;
-                let policy_index = validate::check(sources.policies, &catalog)?.valid()?;
-                if let Some(Err(error)) =
-                    cache.map(|project| cache::save(project, &everything, &policy_index.entries))
-                {
-                    tracing::warn!("the policy index was not saved: {error}");
+                match cache {
+                    Some(project) => {
+                        load_and_remember(project, sources.policies, &catalog, [settings, everything])?
+                    }
+                    None => validate::check(sources.policies, &catalog)?.valid()?,
                 }
-                policy_index
             }
         };
         let [hash, rule_set_hash] = [policies, everything].map(|hash| hash.to_hex()[..32].to_owned());
@@ -144,4 +145,20 @@ impl Rulebook {
     pub fn action(&self, name: &str) -> Result<&Action> {
         self.catalog.find(name).ok_or_else(|| Error::internal(format!("`{name}` is not in the catalog")))
     }
+}
+
+fn load_and_remember(
+    project: &Project,
+    files: Vec<PolicyFile>,
+    catalog: &Catalog,
+    [settings, everything]: [Hash; 2],
+) -> Result<PolicyIndex> {
+    let known: Validated = cache::load(project, cache::VALIDATED, &settings).unwrap_or_default();
+    let (index, validated) = known.load(files, catalog)?;
+    let saved = cache::save(project, cache::VALIDATED, &settings, &validated)
+        .and_then(|()| cache::save(project, cache::INDEX, &everything, &index.entries));
+    if let Err(error) = saved {
+        tracing::warn!("the policy index was not saved: {error}");
+    }
+    Ok(index)
 }

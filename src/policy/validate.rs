@@ -12,6 +12,7 @@ use cedar_policy::{
 use super::diagnosis::{self, Finding, Vocabulary};
 use super::index::{Entry, PolicyIndex, named};
 use super::problem::Problem;
+use super::scoped;
 use super::source::PolicyFile;
 use super::{conditions, context_use};
 use crate::base::error::{Error, Result};
@@ -87,6 +88,9 @@ pub fn check(files: Vec<PolicyFile>, catalog: &Catalog) -> Result<Checked> {
 
     let mut warnings = Vec::new();
     let mut impossible = Vec::new();
+    if !site.is_empty() {
+        site = scoped::doubtful(&policy_index, &site, catalog)?;
+    }
     if !site.is_empty() {
         let result =
             Validator::new(schema(catalog)?).validate(&policy_index.set_of(site)?, ValidationMode::Strict);
@@ -180,8 +184,11 @@ fn unreadable_input(
         ActionConstraint::Eq(uid) => vec![uid],
         ActionConstraint::In(uids) => uids,
     };
-    let is_known =
-        |name: &str| catalog.actions().any(|action| action.is_in(name)) || catalog.groups().contains(name);
+    let is_known = |name: &str| {
+        catalog.find(name).is_some()
+            || catalog.actions().any(|action| action.is_in(name))
+            || catalog.groups().contains(name)
+    };
     if !named.iter().all(|uid| is_known(uid.id().unescaped())) {
         return Ok(Vec::new());
     }
@@ -210,7 +217,7 @@ fn unreadable_input(
         };
         let shown = format!("`context.{}`", path.join("."));
         let (mut known, mut others) = (false, Vec::new());
-        for action in catalog.actions().filter(|action| entry.covers(action)) {
+        for action in entry.actions(catalog) {
             let Some(cedar_type) = type_of(action) else { continue };
             match cedar_type.at(arguments) {
                 Some(CedarType::Opaque(why)) => {

@@ -13,6 +13,7 @@ pub mod lint;
 pub mod listing;
 pub mod matrix;
 pub mod outside;
+mod progress;
 pub mod proofs;
 pub mod prove;
 pub mod replay;

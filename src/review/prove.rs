@@ -5,6 +5,7 @@ use std::time::Duration;
 use cedar_policy::{Effect, Policy, Schema};
 
 use super::candidate::Folder;
+use super::progress;
 use super::proofs::{Counterexample, Proof, ProofStatus, Proofs};
 use super::symbolic::call::{ALL_FURTHER, CallPolicies, CallVerdict};
 use super::symbolic::{Among, RequestKind, Search, covering, permit_all, slots};
@@ -42,7 +43,7 @@ pub fn prove(
         errors.problems.push(format!("{}:{}: {}", problem.file, problem.line, problem.message));
     }
 
-    for kind in RequestKind::all(&rules.catalog) {
+    for kind in progress::shown(RequestKind::all(&rules.catalog), "Proving") {
         let call = CallPolicies::of(rules, kind.action)?;
         let policies = &call.own;
         let mut claims = covering(&invariants, &invariants.entries, kind.action)?;

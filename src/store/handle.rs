@@ -81,6 +81,21 @@ impl Store {
         self.begin_write(&lock.party(), durability, || AdvisoryLock::for_scope(lock))
     }
 
+    /// If so, any write transaction keeps out all others.
+    pub fn has_one_lock(&self) -> bool {
+        !self.is_postgres()
+    }
+
+    /// For the records of many calls. It locks everything only if the store [has one lock](Self::has_one_lock).
+    pub fn write_for_all(&self, durability: Durability) -> Result<WriteTx> {
+        self.begin_write(&Party::Operator, durability, Vec::new)
+    }
+
+    /// Keeps this process's writers waiting.
+    pub(super) fn take_writers_turn(&self) -> Turn {
+        block_on(self.writer.take(&Party::Operator))
+    }
+
     /// A transaction with the lock on everything, if that needs no waiting for it or for the network.
     pub fn try_write(&self, durability: Durability) -> Option<WriteTx> {
         let turn = self.writer.try_take().filter(|_| !self.is_postgres())?;

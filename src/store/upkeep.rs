@@ -12,6 +12,7 @@ use crate::base::error::{Error, Result};
 
 /// How long to wait for readers to let go of the log.
 const LOG_WAIT: Duration = Duration::from_secs(10);
+const LONG_LOG_PAGES: i64 = 1000;
 
 impl Store {
     /// Brings the store to this release's format, in one transaction.
@@ -58,6 +59,20 @@ impl Store {
                     ));
                 }
                 std::thread::sleep(Duration::from_millis(100));
+            }
+            Ok(())
+        })
+    }
+
+    /// Copies a long log into the file, so that no commit has to. Writers wait only for what they
+    /// have added meanwhile, after which the log starts again.
+    pub fn fold_long_log(&self) -> Result<()> {
+        self.with_file(|connection| {
+            if connection.checkpoint("NOOP")? >= LONG_LOG_PAGES {
+                connection.files.check()?;
+                connection.checkpoint("PASSIVE")?;
+                let _turn = self.take_writers_turn();
+                connection.checkpoint("PASSIVE")?;
             }
             Ok(())
         })

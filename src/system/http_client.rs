@@ -4,7 +4,7 @@ use reqwest::{Client, ClientBuilder, Url, redirect, retry};
 
 use crate::model::config::web::is_loopback;
 
-const USER_AGENT: &str = concat!("animus-gate/", env!("CARGO_PKG_VERSION"));
+pub const USER_AGENT: &str = concat!("animus-gate/", env!("CARGO_PKG_VERSION"));
 
 /// Each request is sent once. A redirect would take its headers to an address that the settings do
 /// not name, and perhaps from https to http.

@@ -11,12 +11,13 @@ use super::instance::UpstreamInstance;
 use super::masks::{Masks, Secrets};
 use crate::base::error::{Error, Result};
 use crate::model::config::upstream::Endpoint;
+use crate::system::http_pool::Target;
 use crate::system::rpc::headers;
 
 /// Where a request goes and with which headers, for one credential.
 pub struct Address {
     pub url: Url,
-    pub headers: HeaderMap,
+    pub target: Target,
     pub credential: Option<Arc<Credential>>,
     pub masks: Arc<Masks>,
 }
@@ -50,6 +51,7 @@ impl Address {
                 .transpose()?
                 .as_deref(),
         );
-        Ok(Arc::new(Self { url, headers, credential: credential.cloned(), masks: secrets.masks()?.into() }))
+        let target = instance.host.connections.target(&url, headers)?;
+        Ok(Arc::new(Self { url, target, credential: credential.cloned(), masks: secrets.masks()?.into() }))
     }
 }

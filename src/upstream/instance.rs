@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use reqwest::{Client, Url};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -19,7 +18,7 @@ use crate::model::config::credential::CredentialSource;
 use crate::model::config::upstream::{PARTITION_DIR, Served, Tenancy, Upstream, UpstreamName};
 use crate::model::identity::{Account, Party, TenantId};
 use crate::store::vault::Vault;
-use crate::system::http_client;
+use crate::system::http_pool::HttpPool;
 
 /// Only so many remote sessions keep a stream open to hear of changed tools. The others find out
 /// when they next read the list.
@@ -36,8 +35,7 @@ pub struct Host {
     pub variables: Arc<Variables>,
     resource_changes: Mutex<HashMap<Option<Account>, watch::Sender<()>>>,
     /// A session costs little because all of them share its sockets and its TLS settings.
-    client: OnceLock<Result<Client>>,
-    loopback_client: OnceLock<Result<Client>>,
+    pub connections: HttpPool,
 }
 
 #[derive(Clone)]
@@ -68,8 +66,7 @@ impl Host {
             listening: Semaphore::new(MOST_LISTENING).into(),
             variables: variables.into(),
             resource_changes: Mutex::default(),
-            client: OnceLock::new(),
-            loopback_client: OnceLock::new(),
+            connections: HttpPool::default(),
         })
     }
 
@@ -77,11 +74,6 @@ impl Host {
         let mut watched = self.resource_changes.lock();
         watched.retain(|_, changes| !changes.is_closed());
         watched.entry(owner.cloned()).or_default().subscribe()
-    }
-
-    pub fn client(&self, url: &Url) -> Result<Client> {
-        let shared = if http_client::is_direct(url) { &self.loopback_client } else { &self.client };
-        shared.get_or_init(|| http_client::builder(url).build().map_err(Error::unavailable)).clone()
     }
 }
 

@@ -1,35 +1,71 @@
 //! Reads all of an upstream that is pinned. One malformed tool or prompt spoils no other.
 
 use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::future::ready;
 use std::sync::Arc;
+use std::sync::Weak;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
+use parking_lot::RwLock;
 use serde_json::Value;
+use serde_json::json;
 use tokio::time::timeout;
 
+use super::answer::Response;
 use super::answer::own_error;
 use super::connection::Connection;
 use super::pages;
 use crate::base::error::{Error, Result};
 use crate::base::json;
+use crate::base::json::RawObject;
 use crate::base::newtypes::clip;
 use crate::model::catalog::lock::{Definition, Prompt, Tools};
+use crate::model::catalog::{Offer, UpstreamTool};
 use crate::model::config::upstream::{PARTITION_DIR, Served};
 
 const ANNOTATIONS: [&str; 5] =
     ["title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];
 /// What comes before a prompt's name, among those of tools.
 pub const PROMPTS: &str = "prompts.";
-/// How long a list of tools is believed, for servers that change it without saying so.
+/// How long a list of tools is believed, for servers that change it without saying so. A server
+/// can ask for longer with `ttlMs`.
 const FRESH_FOR: Duration = Duration::from_secs(10);
+const LONGEST_FRESH: Duration = Duration::from_secs(60 * 60);
 
 /// A connection's list of tools, as last read.
 #[derive(Default)]
 pub struct ListingCache {
-    cached: Mutex<Option<(Instant, Arc<Listing>)>>,
+    cached: Mutex<Option<Cached>>,
     reading: tokio::sync::Mutex<()>,
+}
+
+struct Cached {
+    listing: Arc<Listing>,
+    /// None once the server has announced a change.
+    fresh_until: Option<Instant>,
+    /// Of the text that it was read from, if that was one page of tools.
+    digest: Option<blake3::Hash>,
+}
+
+/// The pins that a list has been found to match, so that each is compared once.
+#[derive(Default)]
+struct Matched(RwLock<HashMap<String, Weak<UpstreamTool>>>);
+
+impl PartialEq for Matched {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Clone for Matched {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 #[derive(Default, Clone, PartialEq)]
@@ -39,15 +75,16 @@ pub struct Listing {
     pub instructions: Option<String>,
     /// Why each of the others cannot be used.
     pub faulty: BTreeMap<String, String>,
+    matched: Matched,
 }
 
 impl ListingCache {
     /// The list, unless it must be read again.
     pub fn fresh(&self, connection: &Connection) -> Option<Arc<Listing>> {
         let mut cached = self.cached.lock();
-        let changed = connection.inbox.listing_changed().load(Ordering::Relaxed);
-        cached.take_if(|(read, _)| changed || read.elapsed() >= FRESH_FOR);
-        cached.as_ref().map(|(_, listing)| Arc::clone(listing))
+        let Cached { listing, fresh_until, .. } = cached.as_mut()?;
+        fresh_until.take_if(|_| connection.inbox.listing_changed().load(Ordering::Relaxed));
+        fresh_until.filter(|until| Instant::now() < *until).map(|_| Arc::clone(listing))
     }
 
     /// The server's tools as it now describes them. `share` may give an equal list that others have.
@@ -61,16 +98,77 @@ impl ListingCache {
             return Ok(listing);
         }
         connection.inbox.listing_changed().store(false, Ordering::Relaxed);
-        let listing = timeout(connection.start_timeout(), Listing::read(connection)).await;
-        let listing =
-            share(listing.map_err(|_| connection.instance.failure("did not list its tools in time"))??);
-        *self.cached.lock() = Some((Instant::now(), Arc::clone(&listing)));
-        Ok(listing)
+        let read = timeout(connection.start_timeout(), self.read(connection, share)).await;
+        let read = read.map_err(|_| connection.instance.failure("did not list its tools in time"))??;
+        Ok(Arc::clone(&self.cached.lock().insert(read).listing))
+    }
+
+    /// A list that has not changed by a letter is not parsed again.
+    async fn read(
+        &self,
+        connection: &Connection,
+        share: impl FnOnce(Listing) -> Arc<Listing>,
+    ) -> Result<Cached> {
+        let upstream = &connection.instance.upstream;
+        let first = OptionFuture::from(
+            upstream.serves(Served::Tools).then(|| connection.ask("tools/list", json!({}))),
+        )
+        .await;
+        let is_whole = |page: &&RawObject| {
+            page.get::<String>("nextCursor").is_none() && !upstream.serves(Served::Prompts)
+        };
+        let whole = first.iter().flatten().find(is_whole);
+        let digest = whole.and_then(|page| Some(blake3::hash(page.0.get("tools")?.get().as_bytes())));
+        let asked_for =
+            whole.and_then(|page| page.get("ttlMs")).map(Duration::from_millis).unwrap_or_default();
+        let same = self
+            .cached
+            .lock()
+            .as_ref()
+            .filter(|it| digest.is_some() && it.digest == digest)
+            .map(|it| Arc::clone(&it.listing));
+        let listing = match same {
+            Some(same) => same,
+            None => share(Listing::read(connection, first).await?),
+        };
+        Ok(Cached {
+            listing,
+            digest,
+            fresh_until: Some(Instant::now() + asked_for.clamp(FRESH_FOR, LONGEST_FRESH)),
+        })
     }
 }
 
 impl Listing {
-    async fn read(connection: &Connection) -> Result<Self> {
+    /// Whether the server offers it as it was pinned.
+    pub fn offers(&self, tool: &Arc<UpstreamTool>) -> bool {
+        match tool.offer {
+            Offer::Tool
+                if self
+                    .matched
+                    .0
+                    .read()
+                    .get(&tool.name)
+                    .is_some_and(|it| it.as_ptr() == Arc::as_ptr(tool)) =>
+            {
+                true
+            }
+            Offer::Tool => {
+                let matches = self
+                    .tools
+                    .get(&tool.name)
+                    .zip(tool.definition().ok())
+                    .is_some_and(|(live, pin)| pin.covers(live));
+                self.matched.0.write().extend(matches.then(|| (tool.name.clone(), Arc::downgrade(tool))));
+                matches
+            }
+            Offer::Prompt => self.prompts.get(&tool.name) == tool.prompt.as_ref(),
+            _ => true,
+        }
+    }
+
+    /// `first` is the first page of tools, if they are served.
+    async fn read(connection: &Connection, first: Option<Response>) -> Result<Self> {
         let instance = &connection.instance;
         // A description that names the server's folder must read the same in every partition.
         let masks = connection.inbox.masks.and(&instance.folder().to_string_lossy(), PARTITION_DIR)?;
@@ -83,8 +181,8 @@ impl Listing {
             masks.value(&mut item);
             item
         };
-        if instance.upstream.serves(Served::Tools) {
-            let tools = all(connection, "tools/list", "tools").await?;
+        if first.is_some() {
+            let tools = all_from(first, connection, "tools/list", "tools").await?;
             listing.tools = listing.by_name(tools.into_iter().map(masked), "", definition);
         }
         if instance.upstream.serves(Served::Prompts) {
@@ -122,10 +220,24 @@ impl Listing {
 
 /// A server may refuse a list that it did not say it has.
 pub async fn all(connection: &Connection, method: &'static str, member: &'static str) -> Result<Vec<Value>> {
+    all_from(None, connection, method, member).await
+}
+
+async fn all_from(
+    mut first: Option<Response>,
+    connection: &Connection,
+    method: &'static str,
+    member: &'static str,
+) -> Result<Vec<Value>> {
     let instance = &connection.instance;
     let capabilities = &connection.greeting.capabilities;
     let is_promised = capabilities.contains(member) || (member == "tools" && capabilities.is_empty());
-    match pages::read_all(instance, member, |params| connection.ask(method, params)).await {
+    let page = |params| {
+        first
+            .take()
+            .map_or_else(|| connection.ask(method, params).left_future(), |first| ready(first).right_future())
+    };
+    match pages::read_all(instance, member, page).await {
         Ok(items) => Ok(items),
         Err(failed) if !is_promised && own_error(failed.error()).is_some() => Ok(Vec::new()),
         Err(failed) => Err(connection.own_failure(&format!("did not list its {member}"), &failed).await),

@@ -17,7 +17,7 @@ const MOST_PAGES: usize = 1000;
 pub async fn read_all<Page: Future<Output = Response>>(
     instance: &UpstreamInstance,
     member: &str,
-    ask: impl Fn(Value) -> Page,
+    mut ask: impl FnMut(Value) -> Page,
 ) -> Result<Vec<Value>, Failed> {
     let malformed = || instance.failure(format_args!("sent a malformed list of {member}"));
     let (mut items, mut names, mut cursors) = (Vec::new(), HashSet::new(), HashSet::new());

@@ -130,7 +130,7 @@ fn usable(
     given: Option<&Secret>,
 ) -> Result<(Pins, BTreeMap<String, String>)> {
     let (name, upstream) = (instance.server.clone(), Arc::clone(&instance.upstream));
-    let (Listing { mut tools, mut prompts, instructions, mut faulty }, schemes) =
+    let (Listing { mut tools, mut prompts, instructions, mut faulty, .. }, schemes) =
         gate.block_on(survey(instance, given.cloned()))?;
     let mut keep = |shown: String, checked: Result<()>| {
         checked.map_err(|fault| faulty.insert(shown, fault.to_string())).is_ok()

@@ -12,14 +12,13 @@ use tokio::time::timeout;
 use super::arguments;
 use super::delivery::Reserved;
 use super::instance::{Host, UpstreamInstance};
-use super::listing::Listing;
 use super::masks::Variables;
 use super::pool::Pool;
 use super::serial_lock::SerialLocks;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::json::Object;
 use crate::gate::{Reservation, UpstreamRequest, Upstreams};
-use crate::model::catalog::{Catalog, Offer, UpstreamTool};
+use crate::model::catalog::{Catalog, UpstreamTool};
 use crate::model::config::Project;
 use crate::model::identity::{Account, Caller};
 use crate::store::vault::Vault;
@@ -46,7 +45,7 @@ impl Proxy {
         UpstreamInstance::new(&self.host, &tool.server, &tool.upstream, owner)
     }
 
-    async fn wait_for(&self, tool: &UpstreamTool, caller: &Caller) -> Result<Reserved> {
+    async fn wait_for(&self, tool: &Arc<UpstreamTool>, caller: &Caller) -> Result<Reserved> {
         let instance = self.instance(tool, caller.account());
         let limit = tool.upstream.timeout;
         let busy = |_| instance.failure(format_args!("was busy with other calls for {} s", limit.as_secs()));
@@ -77,7 +76,7 @@ impl Proxy {
             {
                 continue;
             }
-            if offers(&listing, tool) {
+            if listing.offers(tool) {
                 // The waits may have outlasted a token, and a remote server can be sent a newer one.
                 let credential = match tool.upstream.program() {
                     None if credential.as_ref().is_some_and(|it| it.is_due()) => {
@@ -114,7 +113,7 @@ impl Upstreams for Proxy {
         }
         let pooled = self.pool.existing(&instance).filter(|_| !tool.upstream.serial)?;
         let listing = pooled.listing.fresh(pooled.connected()?)?;
-        offers(&listing, tool).then(|| {
+        listing.offers(tool).then(|| {
             Box::new(Reserved { connection: pooled, credential: instance.credential, serial_lock: None }) as _
         })
     }
@@ -137,18 +136,6 @@ impl Upstreams for Proxy {
 
     fn close(&self) -> BoxFuture<'_, ()> {
         self.pool.close().boxed()
-    }
-}
-
-fn offers(listing: &Listing, tool: &UpstreamTool) -> bool {
-    match tool.offer {
-        Offer::Tool => listing
-            .tools
-            .get(&tool.name)
-            .zip(tool.definition().ok())
-            .is_some_and(|(live, pin)| pin.covers(live)),
-        Offer::Prompt => listing.prompts.get(&tool.name) == tool.prompt.as_ref(),
-        _ => true,
     }
 }
 

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
-use reqwest::{Client, Method, Request, Response, StatusCode};
+use reqwest::{Method, StatusCode};
 use sse_stream::SseStream;
 use tokio::time::{sleep, timeout};
 
@@ -22,6 +22,7 @@ use crate::base::limits;
 use crate::base::newtypes::clip;
 use crate::gate::Delivery;
 use crate::model::config::upstream::Served;
+use crate::system::http_pool::{Failure, Response};
 use crate::system::rpc::{self, Id, Line, headers};
 
 /// How long to wait before asking for more of a stream, unless the server says.
@@ -31,7 +32,6 @@ const TO_REPLY: Duration = Duration::from_secs(5);
 const TO_END_SESSION: Duration = Duration::from_millis(500);
 
 pub struct Endpoint {
-    client: Client,
     instance: UpstreamInstance,
     /// That of the latest call. The session's own requests use it too.
     address: Mutex<Arc<Address>>,
@@ -54,7 +54,6 @@ impl Endpoint {
         let address = Address::new(instance, instance.credential.as_ref())?;
         let inbox = Inbox::new(instance, Arc::clone(&address.masks));
         let endpoint = Arc::new(Self {
-            client: instance.host.client(&address.url)?,
             instance: instance.clone(),
             address: Mutex::new(address),
             session: OnceLock::new(),
@@ -66,7 +65,8 @@ impl Endpoint {
             stop.cancelled().await;
             ending.inbox.close();
             if ending.session.get().is_some() {
-                let end = ending.send(&ending.latest_address(), Method::DELETE, HeaderMap::new(), None);
+                let address = ending.latest_address();
+                let end = ending.send(&address, Method::DELETE, HeaderMap::new(), None);
                 let _ = Box::pin(timeout(TO_END_SESSION, end)).await;
             }
         });
@@ -101,12 +101,12 @@ impl Endpoint {
         origin: Option<Id>,
     ) -> Result<(), Failed> {
         let response = self.send(&address, Method::POST, more, Some(message)).await?;
-        if response.status() == StatusCode::UNAUTHORIZED {
+        if response.status == StatusCode::UNAUTHORIZED {
             address.credential.iter().for_each(|credential| credential.note_refusal());
             return self.refuse(origin.as_ref(), Delivery::NotSent(self.instance.refused_credential()));
         }
-        if let Some(session) = response.headers().get(headers::SESSION)
-            && response.status().is_success()
+        if let Some(session) = response.headers.get(headers::SESSION)
+            && response.status.is_success()
         {
             self.session.get_or_init(|| session.clone());
         }
@@ -133,11 +133,11 @@ impl Endpoint {
         while self.session.get().is_some() && (is_needed || slot.is_ok()) {
             let address = self.latest_address();
             match self.get(&address, &position).await {
-                Ok(response) if response.status().is_success() => {
+                Ok(response) if response.status.is_success() => {
                     (has_listened, pause) = (true, RETRY);
                     let _ = self.read(&address, response, &mut position).await;
                 }
-                Ok(response) if !has_listened || matches!(response.status().as_u16(), 400..=404) => break,
+                Ok(response) if !has_listened || matches!(response.status.as_u16(), 400..=404) => break,
                 _ => pause = (pause * 2).min(LONGEST_RETRY),
             }
             sleep(position.retry.max(pause)).await;
@@ -153,24 +153,22 @@ impl Endpoint {
         self.send(address, Method::GET, from.into_iter().collect(), None).await
     }
 
-    fn send(
+    async fn send(
         &self,
         address: &Address,
         method: Method,
         more: HeaderMap,
         body: Option<Vec<u8>>,
-    ) -> impl Future<Output = Result<Response, Failed>> + use<> {
-        let mut request = Request::new(method, address.url.clone());
-        *request.body_mut() = body.map(Into::into);
-        let sent = request.headers_mut();
-        sent.clone_from(&address.headers);
+    ) -> Result<Response, Failed> {
+        let mut request = address.target.request(method, body.unwrap_or_default());
         let settled = [(headers::SESSION, &self.session), (headers::VERSION, &self.version)];
-        sent.extend(settled.into_iter().filter_map(|(name, value)| Some((name, value.get()?.clone()))));
-        sent.extend(more);
-        let masks = Arc::clone(&address.masks);
-        self.client.execute(request).map_err(move |error| match error.is_connect() {
-            true => Delivery::NotSent(masks.error(&error)),
-            false => masks.error(&error).into(),
+        request
+            .headers_mut()
+            .extend(settled.into_iter().filter_map(|(name, value)| Some((name, value.get()?.clone()))));
+        request.headers_mut().extend(more);
+        address.target.send(request).await.map_err(|failure| match failure {
+            Failure::NotSent(cause) => Delivery::NotSent(address.masks.error(&*cause)),
+            Failure::MaybeSent(cause) => address.masks.error(&*cause).into(),
         })
     }
 
@@ -187,12 +185,12 @@ impl Endpoint {
         mut response: Response,
         position: &mut Position,
     ) -> Result<(), Failed> {
-        let status = response.status();
-        let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let status = response.status;
+        let content_type = response.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         if status.is_success()
             && content_type.is_some_and(|name| headers::is_media_type(name, headers::EVENT_STREAM))
         {
-            return self.read_events(address, response, position).await;
+            return Box::pin(self.read_events(address, response, position)).await;
         }
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| address.masks.error(&error))? {
@@ -233,7 +231,7 @@ impl Endpoint {
         }
         let ping = rpc::request(&Id::Text("ping".to_owned()), "ping", &serde_json::json!({}));
         let answer = self.send(address, Method::POST, HeaderMap::new(), ping.ok()).await;
-        answer.is_ok_and(|answer| matches!(answer.status(), StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND))
+        answer.is_ok_and(|answer| matches!(answer.status, StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND))
     }
 
     async fn read_events(
@@ -245,8 +243,10 @@ impl Endpoint {
         let unparsed = AtomicUsize::new(0);
         // The end of one event may come together with the start of the next.
         let is_too_long = || unparsed.load(Ordering::Relaxed) > limits::MESSAGE.max + limits::SMALL_MESSAGE;
-        let chunks = response
-            .bytes_stream()
+        let next = async |mut response: Response| {
+            hyper::Result::Ok(response.chunk().await?.map(|chunk| (chunk, response)))
+        };
+        let chunks = futures::stream::try_unfold(response, next)
             .inspect_ok(|chunk| _ = unparsed.fetch_add(chunk.len(), Ordering::Relaxed));
         let chunks = chunks.take_while(|_| ready(!is_too_long()));
         let mut events = std::pin::pin!(SseStream::from_bytes_stream(chunks));
@@ -277,10 +277,11 @@ impl Endpoint {
             && let Some(pending) = self.inbox.receive(Line::Whole(message), origin).await
         {
             let endpoint = Arc::clone(self);
-            let post = move |reply| {
-                let sent =
-                    endpoint.send(&endpoint.latest_address(), Method::POST, HeaderMap::new(), Some(reply));
-                timeout(TO_REPLY, sent).map(drop)
+            let post = async move |reply| {
+                let address = endpoint.latest_address();
+                let _ =
+                    timeout(TO_REPLY, endpoint.send(&address, Method::POST, HeaderMap::new(), Some(reply)))
+                        .await;
             };
             Box::pin(pending.send(post)).await;
         }
@@ -289,7 +290,7 @@ impl Endpoint {
 
 /// Without the query, which may repeat a secret.
 fn redirect_target(address: &Address, response: &Response) -> String {
-    let location = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
+    let location = response.headers.get(LOCATION).and_then(|location| location.to_str().ok());
     let target = location.and_then(|location| address.url.join(location).ok());
     let target = target.as_ref().map_or("another address", |target| &target[..url::Position::AfterPath]);
     clip(&address.masks.text(target), 512).to_owned()

@@ -23,7 +23,7 @@ use super::masks::Secrets;
 use crate::base::error::{Error, Result};
 use crate::base::newtypes::clip;
 use crate::gate::Delivery;
-use crate::model::config::run::Protect;
+use crate::model::config::protect::Protect;
 use crate::model::config::upstream::{Program, SandboxSetting};
 
 use crate::system::process::confine::Access;

@@ -1,6 +1,7 @@
 //! A minimal Streamable HTTP server, on a thread of its own. Each tool answers with its message.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -13,6 +14,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::client::Work;
 use super::{Result, on_this_thread};
 
+/// The answer to this message is 1 MiB long.
+pub const LARGE: &str = "sixteen letters.";
+
 pub struct Echo {
     pub address: SocketAddr,
     _stop: DropGuard,
@@ -23,10 +27,24 @@ impl Echo {
     pub fn start<Done: Future<Output = ()> + Send + 'static>(
         effect: impl Fn(&str) -> Done + Clone + Send + Sync + 'static,
     ) -> Result<Self> {
+        Self::with_more_tools(0, effect)
+    }
+
+    pub fn with_more_tools<Done: Future<Output = ()> + Send + 'static>(
+        more: usize,
+        effect: impl Fn(&str) -> Done + Clone + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let schema =
+            json!({"type": "object", "properties": {"message": {"type": "string"}}, "required": ["message"]});
+        let tool = |name: String| json!({"name": name, "description": "Answers with its message. ".repeat(8), "inputSchema": schema});
+        let names = [Work::ProxiedRead, Work::ProxiedWrite].map(|work| work.tool().to_owned());
+        let tools: Value =
+            names.into_iter().chain((0..more).map(|number| format!("tool_{number}"))).map(tool).collect();
+        let tools: Arc<str> = tools.to_string().into();
         let stop = CancellationToken::new();
         let stopped = stop.clone();
         let (listening, address) = std::sync::mpsc::channel();
-        let handler = move |Json(message): Json<Value>| answer(message, effect.clone());
+        let handler = move |Json(message): Json<Value>| answer(message, Arc::clone(&tools), effect.clone());
         let serve = async move {
             let socket = TcpSocket::new_v4()?;
             socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
@@ -44,13 +62,18 @@ impl Echo {
     }
 }
 
-async fn answer<Done: Future<Output = ()>>(message: Value, effect: impl Fn(&str) -> Done) -> Response {
+async fn answer<Done: Future<Output = ()>>(
+    message: Value,
+    tools: Arc<str>,
+    effect: impl Fn(&str) -> Done,
+) -> Response {
     let Some(id) = message.get("id") else { return StatusCode::ACCEPTED.into_response() };
     let params = &message["params"];
     let result = match (message["method"].as_str(), params["arguments"]["message"].as_str()) {
         (Some("tools/call"), Some(text)) => {
             effect(text).await;
-            json!({"content": [{"type": "text", "text": text}]})
+            let times = if text == LARGE { 1 << 16 } else { 1 };
+            json!({"content": [{"type": "text", "text": text.repeat(times)}]})
         }
         (Some("initialize"), _) => json!({
             "protocolVersion": params["protocolVersion"],
@@ -58,9 +81,8 @@ async fn answer<Done: Future<Output = ()>>(message: Value, effect: impl Fn(&str)
             "serverInfo": {"name": "echo", "version": "1"},
         }),
         (Some("tools/list"), _) => {
-            let schema = json!({"type": "object", "properties": {"message": {"type": "string"}}, "required": ["message"]});
-            let tool = |work: Work| json!({"name": work.tool(), "inputSchema": schema});
-            json!({"tools": [tool(Work::ProxiedRead), tool(Work::ProxiedWrite)]})
+            let text = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"tools":{tools}}}}}"#);
+            return ([("content-type", "application/json")], text).into_response();
         }
         _ => return StatusCode::BAD_REQUEST.into_response(),
     };

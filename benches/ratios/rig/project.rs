@@ -17,8 +17,8 @@ use super::Result;
 use super::client::Work;
 use super::echo::Echo;
 
-const ISSUER: &str = "https://login.example.com";
-const AUDIENCE: &str = "https://gate.example.com/mcp";
+pub const ISSUER: &str = "https://login.example.com";
+pub const AUDIENCE: &str = "https://gate.example.com/mcp";
 const POLICIES: &str = r#"
 @id("members")
 permit (principal is Account, action in Action::"demo", resource)

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::changes::Change;
 use super::sealer::Sealer;
 use super::writer::AuditWriter;
+use super::writer::Work;
+use crate::base::error::Error;
 use crate::base::error::Result;
 use crate::gate::transaction::{LockScope, SharedStore};
 use crate::model::identity::Caller;
@@ -85,11 +88,40 @@ impl AuditLog {
     }
 
     pub(super) async fn write(&self, row: Arc<AuditRow>, durability: Durability) -> Result<i64> {
-        self.writer.write(row, durability, self.shared.has_one_call()).await
+        let seq = self.writer.write(Work::Record(row), durability, self.shared.has_one_call()).await?;
+        seq.ok_or_else(|| Error::internal("the record got no number"))
+    }
+
+    /// Takes a step within a transaction that other calls share, and waits for their commit.
+    pub async fn in_group<T: Send + 'static>(
+        &self,
+        durability: Durability,
+        step: impl FnOnce(WriteTx) -> (Option<WriteTx>, Result<Recorded<T>>) + Send + 'static,
+    ) -> Result<T> {
+        let (taken, outcome) = oneshot::channel();
+        let work = Work::Step(Box::new(move |transaction| {
+            let (transaction, mut recorded) = step(transaction);
+            let posting =
+                recorded.iter_mut().flat_map(|it| &mut it.queued).next().map(|queued| &mut queued.posting);
+            let entry =
+                posting.map(|posting| (Arc::clone(&posting.row), std::mem::take(&mut posting.changes)));
+            // The call is waiting for this.
+            let _ = taken.send(recorded);
+            (transaction, entry)
+        }));
+        let seq = self.writer.write(work, durability, false).await?;
+        let Recorded { result, queued } = outcome.await.map_err(Error::internal)??;
+        queued.zip(seq).inspect(|(queued, seq)| queued.record.note_committed(*seq, &queued.posting));
+        result
     }
 }
 
 impl Posting {
+    /// A read that only adds to a counter does not wait for the disk. One that turns out to do more must.
+    pub fn must_reach_the_disk(&self) -> bool {
+        self.changes.iter().any(|change| !matches!(change, Change::Charge { .. }))
+    }
+
     pub fn commit(&self, store: &Store, transaction: WriteTx) -> Result<i64> {
         self.changes.iter().try_for_each(|change| change.apply(&transaction))?;
         store.commit_with_record(transaction, &self.row)

@@ -146,6 +146,9 @@ impl Ledger {
 
     /// Notes that an idle conversation goes on, or ends one that has lapsed, whatever becomes of the call.
     pub fn renew_conversation(&self, state: &mut CallState, key: &ConversationKey) -> Result<Conversation> {
+        if state.transaction.is_borrowed() {
+            return Err(Error::would_block());
+        }
         state.transaction.take_write_lock(Durability::PowerCut)?;
         let (store, _) = state.transaction.end().ok_or_else(|| Error::internal("the lock was not taken"))?;
         let stored = Stored::load(&store, &state.situation, key)?;
@@ -241,7 +244,12 @@ impl Ledger {
         let if_unwritable = if only_reports { IfUnwritable::WriteLater } else { IfUnwritable::Fail };
 
         let mut recorded = Recorded::ready(());
-        if posting.changes.is_empty() && !state.transaction.has_write_lock() {
+        if state.transaction.is_borrowed_for(Durability::Crash) && posting.must_reach_the_disk() {
+            return Err(Error::would_block());
+        }
+        if state.transaction.is_borrowed()
+            || (posting.changes.is_empty() && !state.transaction.has_write_lock())
+        {
             // Reading holds no write lock. The record of a call that may change something waits for the disk.
             let writes = state.action().is_some_and(|action| action.access == Access::Write);
             let durability = if writes { Durability::PowerCut } else { Durability::Crash };
@@ -264,9 +272,7 @@ impl Ledger {
         state.transaction.take_write_lock(Durability::PowerCut)?;
         let (transaction, durability) =
             state.transaction.end().ok_or_else(|| Error::internal("the lock was not taken"))?;
-        // A read that only adds to a counter does not wait for the disk. One that turns out to do more must.
-        let must_sync = durability == Durability::Crash
-            && posting.changes.iter().any(|change| !matches!(change, Change::Charge { .. }));
+        let must_sync = durability == Durability::Crash && posting.must_reach_the_disk();
         if must_sync && !state.transaction.may_wait_for_disk() {
             return Err(Error::would_block());
         }

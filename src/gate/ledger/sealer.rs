@@ -109,8 +109,11 @@ impl Work {
     fn round(&self) {
         let mut failed = self.failed.lock();
         if self.due.swap(false, Ordering::SeqCst) || *failed {
-            let sealed =
-                self.retry().and_then(|()| self.close_abandoned()).and_then(|()| self.store.seal_audit());
+            let sealed = self
+                .retry()
+                .and_then(|()| self.close_abandoned())
+                .and_then(|()| self.store.seal_audit())
+                .and_then(|()| self.store.fold_long_log());
             if let (Err(error), false) = (&sealed, *failed) {
                 tracing::warn!("audit records were left unsealed: {error}");
             }

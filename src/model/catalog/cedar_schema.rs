@@ -14,8 +14,28 @@ use crate::model::records::workflow::WorkflowStatus;
 
 type Enums<'a> = BTreeMap<&'a str, Vec<&'a str>>;
 
+/// A schema's text, in the parts from which one for only some actions can be made.
+pub struct SchemaText<'a> {
+    /// The types and the groups.
+    pub shared: String,
+    pub actions: Vec<(&'a Action, String)>,
+}
+
+impl Action {
+    /// It is declared with its groups, as something that no request is for.
+    pub fn cedar_name_only(&self) -> String {
+        format!("action {} in [{}];\n", quote(&self.name), quoted(&self.groups))
+    }
+}
+
 impl Catalog {
     pub fn cedar_schema(&self) -> String {
+        let SchemaText { mut shared, actions } = self.schema_text();
+        shared.extend(actions.into_iter().map(|(_, text)| text));
+        shared
+    }
+
+    pub fn schema_text(&self) -> SchemaText<'_> {
         let mut enums = Enums::from([
             members::<Origin>(),
             members::<Surface>(),
@@ -39,14 +59,15 @@ impl Catalog {
             none if none.is_empty() => none,
             totals => format!("type Usage = {{ {totals} }};\n"),
         };
-        let actions: String = self.actions().map(|action| declare(action, &mut enums)).collect();
+        let actions = self.actions().map(|action| (action, declare(action, &mut enums))).collect();
         let enums: String = enums
             .iter()
             .map(|(name, members)| format!("entity {name} enum [{}];\n", quoted(members)))
             .collect();
         let groups: String =
             self.groups().iter().map(|group| format!("action {};\n", quote(group))).collect();
-        format!("{}\n{history}{usage}\n{enums}\n{groups}{actions}", include_str!("model.cedarschema"))
+        let shared = format!("{}\n{history}{usage}\n{enums}\n{groups}", include_str!("model.cedarschema"));
+        SchemaText { shared, actions }
     }
 
     pub fn groups(&self) -> BTreeSet<&str> {

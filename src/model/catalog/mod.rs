@@ -24,6 +24,7 @@ use std::sync::{Arc, LazyLock};
 
 use schemars::JsonSchema;
 
+pub use cedar_schema::SchemaText;
 pub use conform::looks_like;
 pub use declaration::{Access, Audience, Declaration, Gap, Hints};
 pub use offer::Offer;
@@ -183,7 +184,7 @@ pub struct Catalog {
     adapted: Option<Vec<Action>>,
     site: Site,
     upstream: Vec<Action>,
-    /// Where each of those is, once all are added.
+    /// Where each of those is.
     upstream_places: HashMap<String, usize>,
     servers: Vec<Server>,
     tools: HashMap<ActionName, Arc<UpstreamTool>>,
@@ -213,8 +214,6 @@ impl Catalog {
             }
         }
         catalog.adapt_to_site()?;
-        catalog.upstream_places =
-            catalog.upstream.iter().map(|action| action.name.to_string()).zip(0..).collect();
         Ok(catalog)
     }
 
@@ -236,6 +235,7 @@ impl Catalog {
 
     pub fn find(&self, name: &str) -> Option<&Action> {
         let upstream = self.upstream_places.get(name).and_then(|place| self.upstream.get(*place));
-        upstream.or_else(|| self.actions().find(|action| *action.name == *name))
+        let mut builtin = self.actions().take_while(|action| action.declaration.is_some());
+        upstream.or_else(|| builtin.find(|action| *action.name == *name))
     }
 }

@@ -227,6 +227,7 @@ impl Catalog {
                 validator: OnceLock::new(),
                 guards: OnceLock::new(),
             });
+            self.upstream_places.insert(action.to_string(), self.upstream.len());
             self.upstream.push(tool.action(action.clone()));
             self.tools.insert(action, tool);
         }

@@ -54,7 +54,7 @@ pub struct GateConfig {
     #[serde(deserialize_with = "or_default")]
     pub webhooks: Vec<Webhook>,
     #[serde(deserialize_with = "or_default")]
-    pub protect: super::run::Protect,
+    pub protect: super::protect::Protect,
     #[serde(deserialize_with = "or_default")]
     pub run: super::run::RunConfig,
 }

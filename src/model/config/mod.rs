@@ -9,6 +9,7 @@ pub mod http;
 pub mod issuer;
 pub mod people;
 mod project;
+pub mod protect;
 pub mod run;
 pub mod upstream;
 pub mod web;

@@ -1,7 +1,6 @@
 //! The `upstreams` section of the gateway's settings.
 
 mod entry;
-mod sandbox;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -12,13 +11,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::credential::CredentialSource;
-use super::run::Protect;
+use super::protect::Protect;
 use super::yaml::or_default;
 use crate::base::error::{Error, Result};
 use crate::base::newtypes::{clip, closed_set, text_type};
 use crate::model::records::destination::AddressPattern;
+pub use crate::model::records::sandbox::{Sandbox, SandboxSetting};
 use entry::UpstreamEntry;
-pub use sandbox::{Sandbox, SandboxSetting};
 
 /// Stands for the folder of the caller's partition.
 pub const PARTITION_DIR: &str = "{partition_dir}";

@@ -9,6 +9,7 @@ use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use crate::base::error::{Error, Result};
 use crate::base::json;
+pub use crate::base::json::or_default;
 
 /// The keys, and positions in lists, that lead to a value.
 pub type Keys = Vec<String>;
@@ -23,13 +24,6 @@ pub fn parse<T: DeserializeOwned + Default>(text: &str, file: &Path) -> Result<T
 /// The value and the keys that its type does not know, or the line and cause of an error.
 pub fn parse_leniently<T: DeserializeOwned + Default>(text: &str) -> Result<(T, Vec<Keys>), (u64, String)> {
     read(text).map(|Lenient(value, unknown)| (value, unknown))
-}
-
-/// For `deserialize_with`: a key with nothing under it means the same as no key.
-pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    Option::<T>::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 fn read<T: DeserializeOwned + Default>(text: &str) -> Result<T, (u64, String)> {

@@ -15,6 +15,7 @@ pub mod log;
 pub mod plan;
 pub mod rule_set;
 pub mod run;
+pub mod sandbox;
 pub mod shell;
 pub mod subject;
 mod text;

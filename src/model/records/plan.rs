@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::sandbox::SandboxSetting;
 use super::{Body, PhaseId};
 use crate::base::newtypes::text_type;
-use crate::model::config::upstream::SandboxSetting;
 use crate::model::identity::AgentName;
 
 text_type!(pub ProviderName, "a provider name");

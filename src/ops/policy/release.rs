@@ -9,6 +9,7 @@ use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Operation, ReadOnlyGate, RunningCall, Whole, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::config::Project;
+use crate::policy::Rulebook;
 use crate::review::candidate::Folder;
 use crate::review::cases::{self, TestRun};
 use crate::review::install::{PREVIOUS, SETTINGS, Staged};
@@ -40,7 +41,7 @@ impl Operation for Test {
         let input = call.into_input();
         cx.commit_then_read_outside(|gate| {
             let folder = Folder::policies(input.policies.as_deref(), gate)?;
-            let mut run = cases::run(gate, &folder)?;
+            let mut run = cases::run(gate, &folder, &folder.rules(gate)?)?;
             if run.cases == 0 {
                 return Err(Error::invalid(format!(
                     "there are no test cases in `{}`",
@@ -187,7 +188,11 @@ impl Applied {
         }
         let staged = stage()?;
         let validation = lint::validate(gate, &staged.folder, candidate)?;
-        let tests = validation.errors.is_empty().then(|| cases::run(gate, &staged.folder)).transpose()?;
+        // Loaded as the gateway would, it leaves what a server needs to take the new set up at once.
+        let rules =
+            || Rulebook::new(staged.folder.sources(gate)?, gate.builtin_actions(), Some(gate.project()));
+        let tests =
+            validation.errors.is_empty().then(|| cases::run(gate, &staged.folder, &rules()?)).transpose()?;
         let applied = tests.as_ref().is_some_and(|tests| tests.failures.is_empty());
         let previous = if applied { swap(staged)? } else { None };
         Ok(Self { applied, validation, tests, previous })

@@ -7,6 +7,7 @@ pub mod folders;
 pub mod launch;
 pub mod owner;
 pub mod progress;
+pub mod socket;
 mod supervise;
 
 use crate::base::error::{Error, Result};
@@ -20,8 +21,8 @@ use crate::model::records::subject::SubjectStatus;
 use crate::model::records::workflow::{Pause, PhaseStatus, Workflow, WorkflowStatus};
 use crate::store::{Lease, Lock, Reach};
 use crate::system::process::leftovers;
-use launch::OpenSocket;
 use progress::{Ending, Progress};
+use socket::OpenSocket;
 
 /// The body of a detached process: the daemon, or a workflow's runner, which returns when the
 /// workflow pauses or ends, or the lease is lost.

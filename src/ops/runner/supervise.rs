@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
-use super::launch::PhaseSocket;
 use super::progress::Ending;
+use super::socket::PhaseSocket;
 use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::base::newtypes::clip;

@@ -56,9 +56,8 @@ pub struct Failure {
 }
 
 /// Every YAML file below the folder is a file of tests.
-pub fn run(gate: &ReadOnlyGate, folder: &Folder) -> Result<TestRun> {
-    let rules = folder.rules(gate)?;
-    let judges = Judges::new(gate, &rules)?;
+pub fn run(gate: &ReadOnlyGate, folder: &Folder, rules: &Rulebook) -> Result<TestRun> {
+    let judges = Judges::new(gate, rules)?;
     let mut run = TestRun::default();
     for relative in files::find(&folder.path, &folder.shown, &["yaml", "yml"])? {
         let shown = folder.shown.join(&relative);

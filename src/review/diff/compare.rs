@@ -12,6 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::model::catalog::Action;
 use crate::model::catalog::further::{Further, SUBJECT_GET, read_action};
 use crate::policy::{Rulebook, Verdict, validate};
+use crate::review::progress;
 use crate::review::symbolic::call::{ALL_FURTHER, CallPolicies, CallVerdict, FurtherFilter};
 use crate::review::symbolic::{Among, RequestKind, Search, slots, substituted};
 
@@ -37,7 +38,7 @@ impl<'a> Comparison<'a> {
         let (old, new) = (self.old, self.new);
         let removed = old.catalog.actions().filter(|action| new.catalog.find(&action.name).is_none());
         let mut changes: Vec<ActionChange> = Vec::new();
-        for action in new.catalog.actions().chain(removed) {
+        for action in progress::shown(new.catalog.actions().chain(removed), "Comparing") {
             let subjects = changes.iter().find(|change| *change.action == *SUBJECT_GET);
             let reported =
                 subjects.map_or([false; 2], |it| [it.newly_allowed.is_some(), it.newly_denied.is_some()]);

@@ -21,12 +21,12 @@ pub struct Assumptions {
 
 impl Assumptions {
     pub fn about(indexes: &[&PolicyIndex]) -> Result<Self> {
-        let mut spelt = BTreeSet::new();
-        for policy_index in indexes {
-            for entry in &policy_index.entries {
-                spelt.extend(policy_index.policy(entry)?.entity_literals());
-            }
-        }
+        let policies = indexes.iter().flat_map(|index| index.entries.iter().map(|entry| index.policy(entry)));
+        Self::about_policies(policies.collect::<Result<Vec<_>>>()?)
+    }
+
+    pub fn about_policies<'a>(policies: impl IntoIterator<Item = &'a Policy>) -> Result<Self> {
+        let spelt = BTreeSet::from_iter(policies.into_iter().flat_map(Policy::entity_literals));
         let mut real = read(include_str!("real.cedar"))?;
         for (present, account) in
             [("principal is Account", "principal"), ("resource has owner", "resource.owner")]

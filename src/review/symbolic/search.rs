@@ -38,6 +38,11 @@ impl Search {
         Ok(Self { solver: Solver::start(schema, timeout)?, assumptions: Assumptions::about(indexes)? })
     }
 
+    /// From now on, only these policies will be asked about.
+    pub fn narrow_to(&mut self, policies: &[Policy]) -> Result<()> {
+        Assumptions::about_policies(policies).map(|assumptions| self.assumptions = assumptions)
+    }
+
     /// Whether some request is allowed by `inner` and not by `outer`.
     pub fn finds(
         &mut self,

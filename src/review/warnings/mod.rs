@@ -12,11 +12,16 @@ use cedar_policy::{Schema, ValidationError, ValidationMode, Validator};
 
 pub use site_policy::site;
 
+use super::progress;
 use crate::base::error::Result;
 use crate::policy::Rulebook;
+use crate::policy::index::Entry;
 use crate::policy::index::PolicyIndex;
 use crate::policy::partial::RequestTypes;
+use crate::policy::syntax;
 use crate::policy::{Problem, validate};
+use cedar_policy::Policy;
+use cedar_policy_core::ast::{BinaryOp, ExprKind};
 use permits::Permits;
 use site_policy::{SiteFacts, SitePolicy};
 
@@ -27,7 +32,7 @@ pub fn all(rules: &Rulebook, notes: &mut Vec<String>) -> Result<Vec<Problem>> {
     let types = RequestTypes::new(&schema)?;
     let mut permits = Permits::new(rules, &schema, &types)?;
     let mut problems = absent_entities(&rules.policy_index, &schema)?;
-    for policy in &policies {
+    for policy in progress::shown(&policies, "Checking policies") {
         problems.extend(mistakes::annotations(policy));
         problems.extend(mistakes::chain_for_model(policy, &site));
         problems.extend(mistakes::opens_tenant_audit(policy, &site));
@@ -58,7 +63,11 @@ const ANY_DEPTH: u32 = 16;
 /// Policies that look into an entity that they spell out. A request holds only its own entities,
 /// while a solver takes every entity to be there.
 pub fn absent_entities(policy_index: &PolicyIndex, schema: &Schema) -> Result<Vec<Problem>> {
-    let policies = policy_index.set_of(site(policy_index).map(|(entry, _)| entry))?;
+    let is_suspect = |entry: &&Entry| policy_index.policy(entry).map_or(true, may_look_into_a_literal);
+    let policies = policy_index.set_of(site(policy_index).map(|(entry, _)| entry).filter(is_suspect))?;
+    if policies.is_empty() {
+        return Ok(Vec::new());
+    }
     let result =
         Validator::new(schema.clone()).validate_with_level(&policies, ValidationMode::Strict, ANY_DEPTH);
     let is_too_deep =
@@ -79,4 +88,15 @@ pub fn absent_entities(policy_index: &PolicyIndex, schema: &Schema) -> Result<Ve
         }
     }
     Ok(problems)
+}
+
+fn may_look_into_a_literal(policy: &Policy) -> bool {
+    syntax::condition(policy).subexpressions().any(|part| match part.expr_kind() {
+        ExprKind::GetAttr { expr, .. }
+        | ExprKind::HasAttr { expr, .. }
+        | ExprKind::BinaryApp {
+            op: BinaryOp::In | BinaryOp::GetTag | BinaryOp::HasTag, arg1: expr, ..
+        } => syntax::path(expr).is_none(),
+        _ => false,
+    })
 }

@@ -56,7 +56,7 @@ impl<'a> SitePolicy<'a> {
     }
 
     pub fn actions<'c>(&self, catalog: &'c Catalog) -> impl Iterator<Item = &'c Action> {
-        catalog.actions().filter(|action| self.entry.covers(action))
+        self.entry.actions(catalog)
     }
 
     /// Every expression in it, at any depth.

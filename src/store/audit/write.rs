@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use crate::base::error::{Error, Result};
-use crate::model::identity::Party;
 use crate::store::audit_row::{AuditRow, DecidedBy};
 use crate::store::pool::Connection;
 use crate::store::values::{Row, params};
@@ -27,12 +26,7 @@ impl Store {
                 return numbers(&saved);
             }
         }
-        self.commit_with(self.begin_write(&Party::Operator, durability, Vec::new)?, rows)
-    }
-
-    /// As [`Self::commit_records`], if that needs no waiting for a lock or for the network.
-    pub fn try_commit_record(&self, row: &AuditRow, durability: Durability) -> Option<Result<i64>> {
-        Some(self.commit_with_record(self.try_write(durability)?, row))
+        self.commit_with(self.write_for_all(durability)?, rows)
     }
 
     /// Commits a call's changes together with its record, and gives the record's sequence number.
@@ -57,7 +51,8 @@ impl Store {
         })
     }
 
-    fn commit_with(&self, transaction: WriteTx, rows: &[&AuditRow]) -> Result<Vec<i64>> {
+    /// Commits the transaction with these records, and gives their sequence numbers.
+    pub fn commit_with(&self, transaction: WriteTx, rows: &[&AuditRow]) -> Result<Vec<i64>> {
         let (mut latest, mut new) = (None::<&DecidedBy>, None);
         for by in rows.iter().filter_map(|row| self.rules_to_keep(row)) {
             if !latest.is_some_and(|known| Arc::ptr_eq(&known.rules, &by.rules)) {

@@ -145,6 +145,11 @@ impl Connection {
         Ok(self.sqlite.execute_batch("VACUUM")?)
     }
 
+    /// Gives the number of pages in the log.
+    pub fn checkpoint(&self, mode: &str) -> Result<i64> {
+        Ok(self.sqlite.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| row.get(1))?)
+    }
+
     /// The last step holds up writers while it waits for readers, so it waits for 20 ms at most.
     pub fn try_to_empty_log(&mut self) -> Result<bool> {
         self.files.check()?;
@@ -192,6 +197,8 @@ fn connect(path: &Path) -> Result<rusqlite::Connection> {
     connection.pragma_update(None, "cache_size", -512)?;
     // For every write: a row that was only rewritten would leave a copy that no later erasure reaches.
     connection.pragma_update(None, "secure_delete", true)?;
+    // The sealer folds the log in long before this, unless a reader keeps it from that.
+    connection.pragma_update(None, "wal_autocheckpoint", 16_000)?;
     connection.set_prepared_statement_cache_capacity(96);
     // Deterministic, so that it is worked out once for a statement, and an index can be used.
     connection.create_scalar_function("now_millis", 0, FunctionFlags::SQLITE_DETERMINISTIC, |_| {

@@ -101,7 +101,7 @@ async fn call(
         ..Call::new(AuditKind::Api, &tool, arguments)
     };
     let (status, text) =
-        match api.gate.submit(Arc::clone(&verified.caller), call).await.and_then(Reply::into_envelope) {
+        match api.gate.submit_here(Arc::clone(&verified.caller), call).await.and_then(Reply::into_envelope) {
             Ok(envelope) => (StatusCode::OK, envelope.to_string()),
             Err(error) => (status_of(error.code()), failure(&error)),
         };

@@ -1,5 +1,6 @@
 //! Accepts connections, and serves HTTP/1.1 on each.
 
+use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -9,16 +10,22 @@ use std::time::Duration;
 use axum::Router;
 use hyper::Request;
 use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
+use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
+
+use axum::body::Body;
+use axum::response::Response;
+use futures::FutureExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tower_service::Service as _;
 
 use super::connections::{Activity, Connections};
 use super::socket::{self, LONG_HEADERS};
+use super::workers::Workers;
 use crate::base::error::{Error, Result};
 use crate::system::process;
 
@@ -30,6 +37,21 @@ pub struct Listener {
     pub address: SocketAddr,
     socket: TcpListener,
     connections: Connections,
+    /// Other runtimes, which take connections in turn with the listener's own.
+    workers: Vec<Handle>,
+}
+
+/// What answers a listener's requests.
+pub trait Routes: Clone + Send + Sync + 'static {
+    fn answer(&self, request: Request<Body>, connection: &Activity) -> impl Future<Output = Response> + Send;
+}
+
+impl Routes for Router {
+    async fn answer(&self, mut request: Request<Body>, connection: &Activity) -> Response {
+        request.extensions_mut().insert(connection.clone());
+        let Ok(response) = self.clone().call(request).await;
+        response
+    }
 }
 
 impl Listener {
@@ -46,40 +68,47 @@ impl Listener {
             address: socket.local_addr().map_err(unusable)?,
             socket,
             connections: Connections::new(most),
+            workers: Vec::new(),
         })
     }
 
+    pub fn sharing_with(self, workers: &Workers) -> Self {
+        Self { workers: workers.runtimes.clone(), ..self }
+    }
+
     /// Serves until `draining` is cancelled, and then until each connection has had its last answer.
-    pub async fn serve(self, router: Router, draining: CancellationToken) {
+    pub async fn serve(self, routes: impl Routes, draining: CancellationToken) {
         let served = TaskTracker::new();
-        draining.run_until_cancelled(self.accept(&router, &served, &draining)).await;
+        draining.run_until_cancelled(self.accept(&routes, &served, &draining)).await;
         served.close();
         served.wait().await;
     }
 
-    async fn accept(self, router: &Router, served: &TaskTracker, draining: &CancellationToken) {
-        let long_headers = Arc::new(Semaphore::new(LONG_HEADERS));
-        for number in 0.. {
+    async fn accept(self, routes: &impl Routes, served: &TaskTracker, draining: &CancellationToken) {
+        let (long_headers, own) = (Arc::new(Semaphore::new(LONG_HEADERS)), Handle::current());
+        for (number, runtime) in (0..).zip([&own].into_iter().chain(&self.workers).cycle()) {
             let stream = self.next_stream().await;
             let open = self.connections.admit(number).await;
-            let (long_headers, router) = (Arc::clone(&long_headers), router.clone());
-            let draining = draining.child_token();
-            served.spawn(async move {
-                let activity = &open.activity;
+            let (long_headers, routes, draining) =
+                (Arc::clone(&long_headers), routes.clone(), draining.child_token());
+            let serve = async move {
+                let (activity, stream) = (&open.activity, TcpStream::from_std(stream)?);
                 tokio::select! {
-                    biased;
-                    () = serve_connection(stream, activity, long_headers, router, draining) => {}
-                    () = activity.must_close() => {}
+                 biased;
+                 () = serve_connection(stream, activity, long_headers, routes, draining) => {}
+                 () = activity.must_close() => {}
                 }
                 drop(open);
-            });
+                io::Result::Ok(())
+            };
+            served.spawn_on(serve, runtime);
         }
     }
 
-    async fn next_stream(&self) -> TcpStream {
+    async fn next_stream(&self) -> std::net::TcpStream {
         loop {
-            match self.socket.accept().await {
-                Ok((stream, _)) => return stream,
+            match self.socket.accept().await.and_then(|(stream, _)| stream.into_std()) {
+                Ok(stream) => return stream,
                 Err(error) => tracing::warn!("a connection was not accepted: {error}"),
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -98,17 +127,15 @@ async fn serve_connection(
     mut stream: TcpStream,
     activity: &Activity,
     long_headers: Arc<Semaphore>,
-    router: Router,
+    routes: impl Routes,
     draining: CancellationToken,
 ) {
     // A connection gets no buffers until it has something to say. An event stream is several small
     // writes, each of which would wait for the last one's acknowledgement.
     let Some(Ok(())) = draining.run_until_cancelled(stream.readable()).await else { return };
     let _ = stream.set_nodelay(true);
-    let router = TowerToHyperService::new(router);
-    let service = service_fn(|mut request: Request<_>| {
-        request.extensions_mut().insert(activity.clone());
-        router.call(request)
+    let service = service_fn(|request: Request<_>| {
+        routes.answer(request.map(Body::new), activity).map(Ok::<_, Infallible>)
     });
     let socket = TokioIo::new(socket::watched(&mut stream, activity, long_headers));
     let mut protocol = http1::Builder::new();

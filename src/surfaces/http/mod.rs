@@ -14,12 +14,14 @@ mod refusal;
 mod resource;
 mod socket;
 pub mod token;
+mod workers;
 
 pub use connections::{Activity, Busy};
 pub use health::Health;
 pub use hosted::{Hosted, status_of};
 pub use limits::{Limits, Shares, counted};
-pub use listener::Listener;
+pub use listener::{Listener, Routes};
 pub use quota::{Quota, Share};
 pub use refusal::{Refusal, single, with_error_body};
 pub use resource::ProtectedResource;
+pub use workers::Workers;

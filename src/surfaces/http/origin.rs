@@ -21,9 +21,17 @@ pub async fn check(
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
+    checked(&resource, request, |request| next.run(request)).await
+}
+
+pub async fn checked<Answer: Future<Output = Response>>(
+    resource: &ProtectedResource,
+    request: Request,
+    answer: impl FnOnce(Request) -> Answer,
+) -> Result<Response, Refusal> {
     let origin = resource.check_host_and_origin(request.headers())?;
     let is_preflight = origin.is_some() && request.method() == Method::OPTIONS;
-    let mut response = if is_preflight { preflight(request.headers()) } else { next.run(request).await };
+    let mut response = if is_preflight { preflight(request.headers()) } else { answer(request).await };
     let headers = response.headers_mut();
     headers.append(VARY, HeaderValue::from_static("Origin"));
     if let Some(origin) = origin {

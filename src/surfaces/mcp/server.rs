@@ -44,10 +44,10 @@ impl Server {
         gate: Gate,
         names: ToolNames,
         revisions: &'static [Revision],
-        builder: Builder,
+
         serve: impl AsyncFnOnce(Arc<Self>) -> Result<()>,
     ) -> Result<()> {
-        let runtime = gate.server_runtime(builder)?;
+        let runtime = gate.server_runtime(Builder::new_current_thread())?;
         let served = runtime.block_on(async {
             let served = serve(Self::start(&gate, names, revisions, CancellationToken::new())?).await;
             gate.close().await;

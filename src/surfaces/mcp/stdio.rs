@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use tokio::io::AsyncWriteExt;
-use tokio::runtime::Builder;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -52,7 +51,7 @@ type Held = (OwnedSemaphorePermit, Entry);
 
 pub fn serve(gate: Gate, caller: Caller, metrics: Option<SocketAddr>, names: ToolNames) -> Result<()> {
     process::raise_open_file_limit();
-    Server::run(gate, names, Revision::ALL, Builder::new_current_thread(), async |server| {
+    Server::run(gate, names, Revision::ALL, async |server| {
         let mut signals = Signals::new()?;
         metrics.map(|address| http::metrics::serve(address, &server.gate, None)).transpose()?;
         let client = Client::new(server, Arc::new(caller), standard_streams::output());

@@ -55,7 +55,7 @@ pub async fn answer(
     let served = resolve(gate, names, &mut call);
 
     let Incoming { caller, request: Request { id, .. }, revision, .. } = incoming;
-    let result = gate.submit(Arc::clone(&caller), call).await;
+    let result = gate.submit_here(Arc::clone(&caller), call).await;
     let is_unavailable = result.as_ref().is_err_and(|error| error.code() == ErrorCode::Unavailable);
     if let Some(error) = is_unavailable.then(is_cut_off).flatten() {
         return Err(error);

@@ -16,7 +16,8 @@ use crate::base::error::{Error, Result};
 use crate::base::json;
 use crate::gate::Gate;
 
-use crate::model::config::run::{Protect, RunConfig};
+use crate::model::config::protect::Protect;
+use crate::model::config::run::RunConfig;
 use crate::model::config::{GateConfig, Project};
 use crate::surfaces::agents::{Client, Setup};
 use crate::surfaces::socket::GateSocket;

@@ -16,7 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::base::error::{Error, Result};
 use crate::gate::Gate;
 use crate::model::identity::{Caller, PIN_VARIABLE};
-use crate::ops::runner::launch::PhaseSocket;
+use crate::ops::runner::socket::PhaseSocket;
 use crate::system::process::confine::{Access, FileRules};
 pub use client::{SocketClient, is_pinned};
 use folder::{Pin, SocketFolder};

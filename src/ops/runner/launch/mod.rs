@@ -15,6 +15,7 @@ use tempfile::NamedTempFile;
 
 use super::contract::{Binding, McpConfig};
 use super::folders;
+use super::socket::{OpenSocket, PhaseSocket};
 use super::supervise::{Provided, Running};
 use crate::base::error::{Error, Result};
 use crate::base::json;
@@ -23,7 +24,6 @@ use crate::model::config::Project;
 use crate::model::identity::{Caller, PIN_VARIABLE, Surface};
 use crate::model::records::plan::{Phase, Plan, Program, Work};
 use crate::model::records::workflow::Workflow;
-use crate::system::process::confine::FileRules;
 use crate::system::process::leftovers::RUN_VARIABLE;
 use confined::Launcher;
 use input::PhaseInput;
@@ -31,21 +31,6 @@ pub use provider::read_result;
 
 /// All that a phase inherits of the gateway's environment, beside `PATH` and its own `pass_env`.
 const INHERITED: &[&str] = &["HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
-
-/// A phase's way to the gate, with one fixed identity. It is served until it is dropped.
-pub trait PhaseSocket {
-    /// Lets a confined program use it.
-    fn allow(&self, files: &mut FileRules);
-
-    /// Lets a confined program find it, but not connect.
-    fn allow_pin(&self, files: &mut FileRules);
-
-    /// The value of [`PIN_VARIABLE`].
-    fn pin(&self) -> String;
-}
-
-/// A socket is a surface, so the runner is handed the means to open one.
-pub type OpenSocket = fn(&Gate, Caller) -> Result<Box<dyn PhaseSocket>>;
 
 pub fn start(
     gate: &Gate,

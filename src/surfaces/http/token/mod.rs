@@ -9,6 +9,7 @@ mod verifier;
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderName};
@@ -23,43 +24,48 @@ use super::refusal::{Refusal, single};
 use super::resource::ProtectedResource;
 use crate::model::identity::{Caller, Surface};
 
-/// The request goes on with an `Arc<Verified>` among its extensions, and without its header.
-/// From here on the token is a `Secret`, which cannot be logged or serialized.
+/// The request goes on with an `Arc<Verified>` among its extensions.
 pub async fn verify(
-    State(state): State<(Arc<Verifier>, Arc<ProtectedResource>, Surface)>,
+    State((verifier, resource, surface)): State<(Arc<Verifier>, Arc<ProtectedResource>, Surface)>,
+    Extension(connection): Extension<Activity>,
     mut request: Request,
     next: Next,
 ) -> Response {
-    let (verifier, resource, surface) = state;
-    let verified = match bearer(request.headers()) {
-        Ok(token) => verifier.verify(token, surface).await,
-        Err(refusal) => Err(refusal),
-    };
-    let verified = verified.and_then(|verified| match &resource.conversation_header {
-        // A person's call need not be in any conversation.
-        Some(name) if surface != Surface::Api || request.headers().contains_key(name) => {
-            in_conversation(&verified, request.headers(), name)
-        }
-        _ => Ok(verified),
-    });
-    match verified {
+    match verified(&verifier, &resource, surface, request.headers_mut(), &connection).await {
         Ok(verified) => {
-            request.headers_mut().remove(AUTHORIZATION);
-            if let Some(connection) = request.extensions().get::<Activity>() {
-                connection.note_token();
-            }
             request.extensions_mut().insert(verified);
             next.run(request).await
         }
-        Err(refusal) => {
-            // The metadata is the MCP endpoint's, and would lead a client of the API to the wrong token.
-            let challenge = resource
-                .challenge(&refusal)
-                .map(|own| if surface == Surface::Api { "Bearer".to_owned() } else { own });
-            let challenge = challenge.map(|challenge| (WWW_AUTHENTICATE, challenge));
-            (AppendHeaders(challenge), refusal).into_response()
-        }
+        Err(refusal) => challenge(&resource, surface, refusal),
     }
+}
+
+/// It takes the header away. From here on the token is a `Secret`, which cannot be logged or serialized.
+pub async fn verified(
+    verifier: &Verifier,
+    resource: &ProtectedResource,
+    surface: Surface,
+    headers: &mut HeaderMap,
+    connection: &Activity,
+) -> Result<Arc<Verified>, Refusal> {
+    let mut verified = verifier.verify(bearer(headers)?, surface).await?;
+    // A person's call need not be in any conversation.
+    if let Some(name) = &resource.conversation_header
+        && (surface != Surface::Api || headers.contains_key(name))
+    {
+        verified = in_conversation(&verified, headers, name)?;
+    }
+    headers.remove(AUTHORIZATION);
+    connection.note_token();
+    Ok(verified)
+}
+
+pub fn challenge(resource: &ProtectedResource, surface: Surface, refusal: Refusal) -> Response {
+    // The metadata is the MCP endpoint's, and would lead a client of the API to the wrong token.
+    let challenge = resource
+        .challenge(&refusal)
+        .map(|own| if surface == Surface::Api { "Bearer".to_owned() } else { own });
+    (AppendHeaders(challenge.map(|challenge| (WWW_AUTHENTICATE, challenge))), refusal).into_response()
 }
 
 fn in_conversation(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{Request as HttpRequest, State};
+use axum::extract::Request as HttpRequest;
 use axum::http::{HeaderMap, HeaderValue, Method as HttpMethod, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt};
@@ -26,6 +26,7 @@ use crate::surfaces::mcp::respond::respond;
 use crate::surfaces::mcp::server::Server;
 use crate::surfaces::mcp::{elicitation, notices};
 use crate::system::rpc::{Envelope, Modes, Revision, headers};
+use crate::system::run_to_end::RunToEnd;
 
 const INITIALIZE: Limit = Limit::new(64 * 1024, "64 KiB");
 
@@ -50,24 +51,23 @@ impl Endpoint {
     }
 
     pub async fn answer(
-        State(endpoint): State<Arc<Self>>,
+        &self,
         request: HttpRequest,
+        verified: Arc<Verified>,
+        connection: Activity,
     ) -> Result<Response, Refusal> {
-        let (mut parts, body) = request.into_parts();
-        let layered = parts.extensions.remove::<Arc<Verified>>().zip(parts.extensions.remove());
-        let (verified, connection) =
-            layered.ok_or_else(|| Refusal::Fault(Error::internal("the request has no verified caller")))?;
+        let (parts, body) = request.into_parts();
         let session_id = single(&parts.headers, &headers::SESSION)?;
         let session = match session_id {
-            Some(id) => Some(endpoint.sessions.enter(id, &verified).await?),
+            Some(id) => Some(self.sessions.enter(id, &verified).await?),
             None => None,
         };
         let sender = Sender { verified, connection, session };
         match (parts.method, &sender.session) {
-            (HttpMethod::POST, _) => endpoint.post(sender, &parts.headers, body).await,
-            (HttpMethod::GET, _) => endpoint.get(sender, &parts.headers),
+            (HttpMethod::POST, _) => self.post(sender, &parts.headers, body).await,
+            (HttpMethod::GET, _) => self.get(sender, &parts.headers),
             (HttpMethod::DELETE, Some(session)) => {
-                endpoint.sessions.end(session).await?;
+                self.sessions.end(session).await?;
                 Ok(StatusCode::NO_CONTENT.into_response())
             }
             (_, Some(_)) => Err(Refusal::WrongMethod("GET, POST, DELETE")),
@@ -88,7 +88,7 @@ impl Endpoint {
         let (parsed, mut size) = upload.parse(&self.server.gate, &sender.verified.caller, parse).await?;
         let (mut request, weight) = match parsed {
             Ok((Message::Request(request), weight)) => (request, weight),
-            Ok((message, _)) => return self.notified(&sender, message).await,
+            Ok((message, _)) => return Box::pin(self.notified(&sender, message)).await,
             Err(unreadable) => return Ok(rejected(unreadable)),
         };
 
@@ -116,7 +116,7 @@ impl Endpoint {
         size: Share,
     ) -> Result<Response, Refusal> {
         match (request.method, revision.has_sessions(), &sender.session) {
-            (Method::Initialize, ..) => self.initialize(&sender.verified, request, revision).await,
+            (Method::Initialize, ..) => Box::pin(self.initialize(&sender.verified, request, revision)).await,
             (Method::Listen, false, _) => {
                 let incoming = self.server.incoming(&sender.verified.caller, request, revision, None);
                 self.listen(sender, notices::of_request(&self.server, incoming))
@@ -127,8 +127,10 @@ impl Endpoint {
             _ => {
                 let session = sender.session.as_deref().cloned();
                 let busy = sender.connection.busy();
-                let exchange = self.start(sender, request, revision, size)?;
-                Ok(exchange.respond(revision, busy, || session.map(|session| session.resumable(None))).await)
+                let (exchange, work) = self.start(sender, request, revision, size)?;
+                Ok(exchange
+                    .respond(work, revision, busy, || session.map(|session| session.resumable(None)))
+                    .await)
             }
         }
     }
@@ -140,7 +142,7 @@ impl Endpoint {
         request: Request,
         revision: Revision,
         size: Share,
-    ) -> Result<Exchange, Refusal> {
+    ) -> Result<(Exchange, RunToEnd<()>), Refusal> {
         let Sender { verified, session: in_use, .. } = sender;
         let call = self.limits.calls.take(&verified.account, 1)?;
         let server = Arc::clone(&self.server);
@@ -156,14 +158,14 @@ impl Endpoint {
             reports,
             _cancel: session.is_none().then(|| incoming.cancel.clone().drop_guard()),
         };
-        tokio::spawn(async move {
+        let work = RunToEnd::new(async move {
             let answer = respond(&server, incoming).await;
             // Before the client can know of the answer, so that it finds its session idle.
             drop((entry, in_use));
             drop(answered.send((answer, Box::new([call, size]))));
             session.inspect(|session| session.forget_unclaimed_answers());
         });
-        Ok(exchange)
+        Ok((exchange, work))
     }
 
     async fn initialize(

@@ -14,6 +14,7 @@ use crate::base::error::Error;
 use crate::surfaces::http::{Busy, Refusal, Shares, counted};
 use crate::surfaces::mcp::answer::{Answer, Reports};
 use crate::system::rpc::{Revision, RpcCode};
+use crate::system::run_to_end::RunToEnd;
 
 /// An answer that is ready this soon goes as plain JSON. A later one needs a stream, with its pings.
 const PROMPTLY: Duration = Duration::from_secs(1);
@@ -44,13 +45,21 @@ struct Streaming {
 }
 
 impl Exchange {
+    /// `work` makes the answer. It goes on by itself once there is a stream, or the client has gone.
     pub async fn respond(
         mut self,
+        mut work: RunToEnd<()>,
         revision: Revision,
         busy: Busy,
         resumable: impl FnOnce() -> Option<Resumable>,
     ) -> Response {
-        match tokio::time::timeout(PROMPTLY, self.next()).await {
+        let first = tokio::select! {
+         biased;
+         () = &mut work => Ok(self.next().await),
+         report = self.reports.next() => Ok(Next::Report(report)),
+         () = tokio::time::sleep(PROMPTLY) => Err(()),
+        };
+        match first {
             Ok(Next::Answer(answer, shares)) => match self.reports.try_next() {
                 None => response::json(status(&answer, revision), counted(answer.line, shares)),
                 Some(report) => {
@@ -60,7 +69,7 @@ impl Exchange {
             },
             Ok(Next::Report(report)) => self.stream(Some(report), revision, busy, resumable()),
             Ok(Next::Failed(error)) => Refusal::Fault(error).into_response(),
-            Err(_) => self.stream(None, revision, busy, resumable()),
+            Err(()) => self.stream(None, revision, busy, resumable()),
         }
     }
 

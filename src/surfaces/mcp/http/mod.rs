@@ -4,6 +4,7 @@ mod endpoint;
 mod exchange;
 mod post;
 mod response;
+mod routes;
 mod session;
 mod sessions;
 
@@ -11,15 +12,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Request, State};
-use axum::http::Method;
-use axum::middleware::{Next, from_fn_with_state, map_response};
-use axum::response::{IntoResponse, Response};
-use axum::routing::{any, get};
-use axum::{Json, Router};
+use axum::Router;
 use futures::FutureExt;
 use serde::Serialize;
-use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
 
 use super::server::Server;
@@ -28,14 +23,13 @@ use crate::gate::{Gate, ToolNames};
 use crate::model::config::http::HttpConfig;
 use crate::model::config::web::is_loopback;
 use crate::model::config::{GateConfig, Project};
-use crate::model::identity::Surface;
-use crate::surfaces::http::token::{self, Verifier};
-use crate::surfaces::http::{
-    Health, Hosted, Limits, Listener, ProtectedResource, Refusal, assertion_keys, metrics, origin,
-};
+use crate::surfaces::http::Workers;
+use crate::surfaces::http::token::Verifier;
+use crate::surfaces::http::{Hosted, Limits, Listener, ProtectedResource, metrics};
 use crate::system::process::signals::Signals;
 use crate::system::rpc::Revision;
 use endpoint::Endpoint;
+use routes::AllRoutes;
 
 /// Earlier revisions have batches, or another transport, and no resource servers.
 const REVISIONS: &[Revision] = &[Revision::June2025, Revision::November2025, Revision::July2026];
@@ -65,7 +59,10 @@ pub fn serve(
             "to listen beyond loopback, set `http.resource` to the URL that clients use",
         ));
     }
-    Server::run(gate, names, REVISIONS, Builder::new_multi_thread(), async |server| {
+    // They outlive the server, which stops its upstreams on them.
+    let mut workers = Workers::default();
+    Server::run(gate, names, REVISIONS, async |server| {
+        workers.start(&server.gate)?;
         let verifier = Verifier::start(&config, settings.api.as_ref(), server.gate.project()).await?;
         let mut signals = Signals::new()?;
         let listener = Listener::bind(address, config.limits.connections)?;
@@ -86,8 +83,10 @@ pub fn serve(
             draining: draining.clone(),
             stopping: server.cancellation(),
         };
-        let router = beside(&hosted)?.merge(router(hosted.resource, hosted.verifier, Arc::new(endpoint)));
-        let answered = tokio::spawn(listener.serve(router, draining.clone())).map(drop).shared();
+        let others = beside(&hosted)?;
+        let routes = AllRoutes::new(hosted, endpoint, others);
+        let answered =
+            tokio::spawn(listener.sharing_with(&workers).serve(routes, draining.clone())).map(drop).shared();
         announce(listening)?;
 
         signals.next().await;
@@ -101,31 +100,6 @@ pub fn serve(
         server.stop(answered).await;
         Ok(())
     })
-}
-
-/// A request meets the layers from the last to the first. Anyone may ask for the health and the keys.
-fn router(resource: Arc<ProtectedResource>, verifier: Arc<Verifier>, endpoint: Arc<Endpoint>) -> Router {
-    let health = Health::new(endpoint.server.gate.share(), Arc::clone(&verifier));
-    let keys = get(assertion_keys::answer).with_state(Arc::new(endpoint.server.gate.share()));
-    let mcp = any(Endpoint::answer)
-        .layer(from_fn_with_state((verifier, Arc::clone(&resource), Surface::Http), token::verify))
-        .layer(from_fn_with_state(Arc::clone(&resource), route))
-        .layer(from_fn_with_state(resource, origin::check))
-        .layer(map_response(response::describe_refusal))
-        .with_state(endpoint);
-    Router::new()
-        .route("/health", get(Health::answer).with_state(Arc::new(health)))
-        .route(assertion_keys::PATH, keys)
-        .fallback_service(mcp)
-}
-
-/// The resource's paths come from the settings, so they are compared as text, not made patterns.
-async fn route(State(resource): State<Arc<ProtectedResource>>, request: Request, next: Next) -> Response {
-    match (request.method(), request.uri().path()) {
-        (&Method::GET, path) if resource.is_metadata(path) => Json(resource.metadata()).into_response(),
-        (_, path) if resource.is_endpoint(path) => next.run(request).await,
-        _ => Refusal::NoRoute.into_response(),
-    }
 }
 
 /// Read apart from the policies, so that a broken one does not keep the server from starting.

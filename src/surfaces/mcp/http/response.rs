@@ -56,7 +56,7 @@ pub fn refused(id: Option<Id>, refusal: Refusal) -> Response {
 }
 
 /// Gives each refusal a JSON-RPC error as its body.
-pub async fn describe_refusal(response: Response) -> Response {
+pub fn describe_refusal(response: Response) -> Response {
     with_error_body(response, |response, error| {
         let code = if response.status().is_server_error() {
             RpcCode::INTERNAL_ERROR

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use super::confine::{Access, FileRules, real_path};
 use crate::base::error::{Error, Result};
 use crate::model::config::Project;
-use crate::model::config::run::Protect;
+use crate::model::config::protect::Protect;
 pub use patterns::{from_home, home, walk};
 use watch::{Watch, Watched};
 

@@ -6,7 +6,7 @@ use glob::Pattern;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::base::error::{Error, Result};
-use crate::model::config::run::PathPattern;
+use crate::model::config::protect::PathPattern;
 use crate::system::process::confine::{Access, FileRules, real_path};
 
 /// A mount in one of these would keep their tools from replacing them.
