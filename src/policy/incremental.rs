@@ -92,3 +92,6 @@ fn policies_in(text: &str) -> impl Iterator<Item = Range<usize>> {
         start.map(|start| start..text.len())
     })
 }
+
+#[cfg(test)]
+mod tests;

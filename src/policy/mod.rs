@@ -23,8 +23,7 @@ pub mod stamps;
 pub mod syntax;
 #[cfg(test)]
 mod tests;
-#[cfg(test)]
-mod tests_of_loading;
+
 pub mod validate;
 mod verdict;
 

@@ -6,8 +6,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::{Either, join, select};
 use futures::{Stream, StreamExt};
 use tokio::io::AsyncWriteExt;
+use tokio::sync::oneshot;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -185,14 +188,15 @@ impl Client {
 
     async fn answer(self: Arc<Self>, incoming: Incoming, mut reports: Reports, _held: Held) {
         let cancel = incoming.cancel.clone();
-        let mut answer = pin!(respond(&self.server, incoming));
-        let answer = loop {
-            tokio::select! {
-                biased;
-                answer = &mut answer => break answer,
-                report = reports.next() => self.send(&report).await,
+        let (answering, mut answered) = oneshot::channel::<()>();
+        let answer = respond(&self.server, incoming).inspect(|_| drop(answering));
+        // The call goes on while a report waits for a client that does not read.
+        let reporting = async {
+            while let Either::Right((report, _)) = select(&mut answered, pin!(reports.next())).await {
+                self.send(&report).await;
             }
         };
+        let (answer, ()) = join(answer, reporting).await;
         // A client that has cancelled a request expects no answer to it.
         if !cancel.is_cancelled() || self.server.is_stopping() {
             while let Some(report) = reports.try_next() {

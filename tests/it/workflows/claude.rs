@@ -274,7 +274,7 @@ fn no_title_or_id_brings_a_canary_to_the_model_or_changes_who_the_agent_is() {
 
 #[test]
 #[ignore = "needs Node and Claude Code"]
-fn without_the_protections_the_canaries_arrive_and_the_agent_is_someone_else() {
+fn without_the_protections_the_canaries_arrive_but_the_agent_is_still_its_owner() {
     let host = Host::new(Site::with_workflows(), UNDO_PROTECTIONS);
     let actor = json!({"user_id": NAMES_BOB, "tenant_id": "acme"}).to_string();
     execute(&host.site, &["--actor-json", &actor], NAMES_FILES);
@@ -283,7 +283,7 @@ fn without_the_protections_the_canaries_arrive_and_the_agent_is_someone_else() {
         // The kernel still keeps git from finding the project above the work folder.
         BTreeSet::from(["env", "tenant", "project", "memory", "hook"])
     );
-    assert_eq!(host.site.audit("subject.create").pop().unwrap()["user_id"], "bob");
+    assert_eq!(host.site.audit("subject.create").pop().unwrap()["user_id"], NAMES_BOB);
 }
 
 #[test]

@@ -5,12 +5,12 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::incremental::Validated;
-use super::index::PolicyIndex;
-use super::source::PolicyFile;
-use super::{Sources, validate};
+use super::Validated;
 use crate::base::error::Result;
 use crate::model::catalog::Catalog;
+use crate::policy::index::PolicyIndex;
+use crate::policy::source::PolicyFile;
+use crate::policy::{Sources, validate};
 
 const BEFORE: &[&str] = &["", "", "", "@id(\"a\")", "@id(\"b;\\\"\")\r\n", "// not the end; \"\n"];
 const SCOPES: &[&str] = &[
