@@ -74,7 +74,7 @@ impl Gate {
     }
 
     fn open_on(project_root: &Path, database: Option<store::DatabaseUrl>) -> Result<Self> {
-        let secrets = gate::HostSecrets { database, keys: store::vault::keys_from_environment() };
+        let secrets = gate::HostSecrets { database, keys: store::vault::keys_from_environment()? };
         ops::gate(model::config::Project::at(project_root)?, secrets, Path::new("animus"))
     }
 }

@@ -173,16 +173,13 @@ impl Error {
         self
     }
 
-    /// The error as this caller may see it. Anyone is told a policy's file and line, as in a denial.
+    /// The error as this caller may see it. Even a file's name may tell of another tenant.
     pub(crate) fn shown(self, is_operator: bool) -> Self {
         if is_operator || !self.0.is_in_settings {
             return self;
         }
-        let place = self.0.message.split_inclusive(": ").next();
-        let place = place.filter(|place| place.to_lowercase().contains(".cedar:")).unwrap_or_default();
-        let message =
-            format!("{place}the gateway's settings or policies have an error, which its operator can see");
-        Self::new(self.code(), message).because(self.cause())
+        Self::new(self.code(), "the gateway's settings or policies have an error, which its operator can see")
+            .because(self.cause())
     }
 
     pub(crate) fn cause(&self) -> &str {

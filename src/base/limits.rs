@@ -22,6 +22,11 @@ pub const JSON_VALUES: Limit = Limit::new(250_000, "250,000 values");
 pub const POLICY_DEPTH: Limit = Limit::new(100, "100 levels of nesting");
 pub const TRANSCRIPT: Limit = Limit::new(64 * MIB, "64 MiB");
 pub const FILE: Limit = Limit::new(4 * MIB, "4 MiB");
+pub const OPEN_INTERACTIONS: Limit = Limit::new(1000, "1,000 open holds and questions");
+pub const OPEN_INTERACTION_BYTES: Limit = Limit::new(16 * MIB, "16 MiB in open holds and questions");
+pub const WAITING_WORKFLOWS: Limit = Limit::new(1000, "1,000 workflows that wait to start");
+/// What the audit record of a call that was not allowed keeps of its arguments.
+pub const REFUSED_ARGUMENTS: usize = 64 * KIB;
 
 /// A message up to this size is handled on an async worker, and a larger one on another thread.
 pub const SMALL_MESSAGE: usize = 64 * KIB;

@@ -48,6 +48,7 @@ fn settings(config: &GateConfig) -> Value {
         webhooks: _,
         protect: _,
         run: _,
+        limits: _,
     } = config;
     let upstreams: Object = upstreams.iter().map(|(name, each)| (name.to_string(), upstream(each))).collect();
     json!({"upstreams": upstreams, "builtin_tools": builtin_tools, "audit": audit, "groups": groups, "labels": labels, "counters": counters, "history": history, "api": config.has_api().then(|| json!({"audience": "-", "clients": []}))})
@@ -72,6 +73,7 @@ fn upstream(upstream: &Upstream) -> Value {
         longest_call: _,
         idle: _,
         max_connections: _,
+        compatible_changes: _,
     } = upstream;
     json!({
         // A program that cannot be started.

@@ -141,6 +141,11 @@ pub fn tally(
     // A total from before the counter had a window would never end.
     let stored =
         store.tally(&spender, name, now)?.filter(|tally| tally.until.is_some() || fresh.until.is_none());
+    // Another replica may be in the next window already. One beyond that is a wrong clock's.
+    let next_end = fresh.until.and_then(|end| rule.window_end(end));
+    let stored = stored.map(|it| {
+        if next_end.is_some() && it.until > next_end { Tally { until: fresh.until, ..it } } else { it }
+    });
     Ok(Some((spender, stored.unwrap_or(fresh))))
 }
 

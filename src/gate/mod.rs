@@ -34,6 +34,7 @@ mod spend;
 mod state;
 mod steps;
 mod stop;
+mod storage;
 mod target;
 mod trail;
 mod transaction;

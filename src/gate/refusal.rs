@@ -9,6 +9,7 @@ use super::ledger::Recorded;
 use super::running::RunningCall;
 use super::spend::Holds;
 use super::stop::{Approvable, Stop};
+use super::storage;
 use super::writing::pause_input;
 use crate::base::error::{Error, ErrorCode, Result, Severity};
 use crate::model::catalog::further::WORKFLOW_PAUSE;
@@ -16,6 +17,7 @@ use crate::model::identity::UserId;
 use crate::model::records::audit::AuditKind;
 use crate::model::records::interaction::{ANSWER_STANDS, Consent, Content, Interaction};
 use crate::policy::Approvers;
+use crate::store::Durability;
 
 /// How long a hold waits for its answer outside a workflow.
 const HOLD_WAITS: Duration = Duration::from_secs(24 * 60 * 60);
@@ -72,7 +74,19 @@ fn hold<T>(call: &mut RunningCall, approvable: Approvable) -> Result<Recorded<T>
     }
     let hold = match holds.waiting() {
         Some(waiting) => waiting.clone(),
-        None => new_hold(call, &approvable, responders)?,
+        None => {
+            let hold = new_hold(call, &approvable, responders)?;
+            call.view.state.transaction.take_write_lock(Durability::PowerCut)?;
+            match storage::require_room_for(&call.state, &hold) {
+                Err(full) if !full.is_fatal() => {
+                    return fail(
+                        call,
+                        approvable.denial.followed_by(&format!("The call cannot be held: {full}.")),
+                    );
+                }
+                room => room.map(|()| hold)?,
+            }
+        }
     };
     call.view.state.trail.held = Some(hold.id.clone());
     let error = error_about(call, &approvable.denial, &hold, &what_to_do_next(call, &hold, &holds));

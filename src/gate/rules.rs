@@ -4,6 +4,7 @@
 #[cfg_attr(not(target_os = "linux"), path = "rules/no_notices.rs")]
 mod notices;
 
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -39,6 +40,10 @@ pub struct CurrentRules {
     tasks: tokio::sync::Mutex<()>,
     notices: OnceLock<Option<Notices>>,
     builtin: OnceLock<Rules>,
+    /// How often the files have come to an error that they did not have before.
+    pub failures: AtomicUsize,
+    /// Some of the settings that were read are not in force.
+    pub needs_restart: AtomicBool,
 }
 
 #[derive(Default)]
@@ -138,7 +143,9 @@ impl CurrentRules {
     }
 
     fn put_in_force(&self, began: Instant, rules: Rules) -> Rules {
-        *self.site.lock() = Some((began, rules.clone()));
+        let before = self.site.lock().replace((began, rules.clone())).and_then(|(_, rules)| rules.err());
+        let is_new = |error: &Error| before.is_none_or(|before| before.cause() != error.cause());
+        self.failures.fetch_add(rules.as_ref().is_err_and(is_new).into(), Ordering::Relaxed);
         self.notices().inspect(|notices| notices.dealt_with());
         rules
     }

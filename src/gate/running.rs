@@ -14,15 +14,13 @@ use super::trail::Trail;
 use super::{denial, load};
 use crate::base::error::{Error, Result, Severity};
 use crate::model::records::access::AccessRequest;
-use crate::system::turns::{Turn, block_on};
+use crate::system::turns::block_on;
 
 /// What the handler of a `read` action gets. It can ask for further actions, and can leave the
 /// store, for which the ledger first puts the call on record. It can change no record.
 pub struct RunningCall {
     pub(super) view: ReadOnlyCall,
     pub(super) ledger: Ledger,
-    /// Its place among the handler threads, while it has one.
-    pub(super) turn: Option<Turn>,
     /// The allowed requests that it is still acting on: their batch items, and their places in the trail.
     in_effect: Vec<(u32, usize)>,
     /// What it had spent when the last batch item that succeeded was done.
@@ -32,7 +30,7 @@ pub struct RunningCall {
 impl RunningCall {
     pub(super) fn new(view: ReadOnlyCall) -> Self {
         let ledger = Ledger::new(Arc::clone(&view.gate.0.audit), &view.state.call);
-        Self { view, ledger, turn: None, in_effect: Vec::new(), spend_of_finished_items: None }
+        Self { view, ledger, in_effect: Vec::new(), spend_of_finished_items: None }
     }
 
     /// Forgets any earlier attempt, which must have spent nothing, and loads the situation of this moment.
@@ -201,7 +199,7 @@ impl RunningCall {
     fn leave_the_store<T>(&mut self, work: impl FnOnce(&Outside) -> Result<T>) -> Result<T> {
         self.view.state.roll_back();
         // Others should not wait for a thread while this one waits for a program.
-        self.turn = None;
+        self.state.transaction.turn.set(None);
         work(&Outside(self.gate.read_only(), self.state.kind))
     }
 

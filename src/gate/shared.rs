@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -148,6 +149,9 @@ impl Gate {
 
     /// Makes the call and blocks. A built-in one runs on this thread, and starts no runtime.
     pub(crate) fn invoke(&self, caller: &Caller, call: Call) -> Result<Reply> {
+        if caller.is_operator() {
+            self.store().adjust_reserve();
+        }
         let caller = Arc::new(caller.clone());
         match self.builtin_action(&call.tool) {
             Some(_) => block_on(self.0.pipelines.run(self.arrival(caller, call, RunKind::Blocking))),
@@ -275,6 +279,10 @@ impl Gate {
         self.0.telemetry.metrics()
     }
 
+    pub(crate) fn note_restart_needed(&self, is_needed: bool) {
+        self.0.rules.needs_restart.store(is_needed, Ordering::Relaxed);
+    }
+
     /// It asks the store, so it may block.
     pub(crate) fn measure(&self, gauges: &mut Gauges) {
         let SharedStore { store, calls, watcher } = &*self.0.audit.shared;
@@ -294,6 +302,23 @@ impl Gate {
             [("busy", busy), ("idle", idle)],
         );
         self.0.upstreams.measure(gauges);
+        let needs_restart = self.0.rules.needs_restart.load(Ordering::Relaxed);
+        let in_force =
+            self.rules().ok().filter(|_| !needs_restart).map(|rules| (rules.rule_set_hash.clone(), 1));
+        gauges.add_each("rule_set", "The rule set that is wholly in force", "hash", in_force);
+        gauges.add("restart_needed", "Whether a changed setting waits for a restart", needs_restart.into());
+        gauges.add_total(
+            "failed_reloads",
+            "Changes of the files that broke the rules",
+            self.0.rules.failures.load(Ordering::Relaxed),
+        );
+        if let Ok(backlog) = store.read().and_then(|store| store.count_deliveries()) {
+            gauges.add(
+                "webhooks_backlog",
+                "Messages that no receiver has taken, in the whole store",
+                backlog as usize,
+            );
+        }
         // While the store is down the others matter all the more.
         if let Ok(holds) = store.read().and_then(|store| store.count_pending_holds(Time::now())) {
             gauges.add("holds_pending", "Held calls that nobody has answered, in the whole store", holds);

@@ -123,9 +123,9 @@ fn take<T>(
 ) -> Result<T> {
     let mut call = running.lock();
     call.state.transaction.thread = thread;
-    call.turn = turn;
+    call.state.transaction.turn.set(turn);
     let result = step(&mut call);
     call.state.roll_back();
-    call.turn = None;
+    call.state.transaction.turn.set(None);
     result
 }

@@ -1,6 +1,7 @@
 //! A call's transaction. Nothing guesses whether a step will wait: on a thread that must not, the
 //! store is tried, and the step fails with [`Error::would_block`] if it would have had to.
 
+use std::cell::Cell;
 use std::cell::OnceCell;
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::model::catalog::Access;
 use crate::model::identity::Caller;
 use crate::store::{Durability, Lock, ReadTx, Store, WriteTx};
+use crate::system::turns::Turn;
 
 /// The store, and who else in this process is using it.
 pub struct SharedStore {
@@ -40,6 +42,8 @@ pub struct Transaction {
     access: Access,
     pub scope: LockScope,
     pub thread: Thread,
+    /// The call's place among the handler threads, while it has one.
+    pub turn: Cell<Option<Turn>>,
     open: OnceCell<Open>,
     /// It is a group's, in which the call only reads. The group commits what the call comes to.
     is_borrowed: bool,
@@ -74,6 +78,7 @@ impl Transaction {
             access,
             scope: LockScope::Account,
             thread: Thread::MayWait,
+            turn: Cell::new(None),
             open: OnceCell::new(),
             is_borrowed: false,
         }
@@ -169,7 +174,11 @@ impl Transaction {
     fn open_write(&self, durability: Durability) -> Result<Open> {
         let store = &self.shared.store;
         let transaction = match self.thread {
-            Thread::MayWait => store.write_with(self.scope.lock(&self.caller), durability)?,
+            Thread::MayWait => {
+                // Other tenants must not wait for a thread while this one waits for its own lock.
+                self.turn.set(self.turn.take().filter(|_| store.has_one_lock()));
+                store.write_with(self.scope.lock(&self.caller), durability)?
+            }
             _ if durability == Durability::PowerCut && !self.may_wait_for_disk() => {
                 return Err(Error::would_block());
             }

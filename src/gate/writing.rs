@@ -2,6 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::call::RunKind;
@@ -10,7 +11,9 @@ use super::outside::Outside;
 use super::running::RunningCall;
 use super::shared::Gate;
 use super::stop::Stop;
+use super::storage;
 use crate::base::error::{Error, Result};
+use crate::base::json;
 use crate::base::secret::Secret;
 use crate::model::catalog::further::WORKFLOW_PAUSE;
 use crate::model::config::people::WebhookEvent;
@@ -105,6 +108,14 @@ impl WritingCall {
         }
     }
 
+    /// For a handler that is about to store this.
+    pub fn require_room_for(&self, record: &impl Serialize) -> Result<()> {
+        match self.rules().config.limits.storage_per_tenant {
+            Some(_) => storage::require_room(&self.state, json::text(record)?.len()),
+            None => Ok(()),
+        }
+    }
+
     /// Encrypts it, and stores it in the call's transaction.
     pub fn store_credential(&self, place: &CredentialPlace, secret: &Secret) -> Result<()> {
         self.gate.vault().put(self.store()?, place, secret)
@@ -118,6 +129,7 @@ impl WritingCall {
 
     /// Stores a question or a request for approval, with its webhook messages.
     pub fn add_interaction(&self, raised: &Interaction) -> Result<()> {
+        storage::require_room_for(&self.state, raised)?;
         self.store()?.save_interaction(raised)?;
         ledger::announce(self.store()?, &self.rules().config, WebhookEvent::Asked, raised, self.now())
     }

@@ -65,6 +65,7 @@ impl Operation for Add {
 
     fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<One> {
         let (input, store, owner) = (call.into_input(), cx.store()?, cx.caller().account());
+        cx.require_room_for(&input.address)?;
         store.add_destination(owner, &input.address, cx.now())?;
         KNOWN.check("your list", store.known_destinations(owner)?.len()).map(|()| input)
     }

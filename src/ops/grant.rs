@@ -105,8 +105,9 @@ impl Operation for Create {
         if let Some(name) = target.arguments.keys().find(|name| !is_argument(name)) {
             return Err(Error::invalid(format!("`{name}` is not an argument of {}", target.tool)));
         }
-        let grant =
-            cx.idempotent::<Self, _, _>(&input, |cx| cx.store()?.save_grant(&target).map(|()| target))?;
+        let grant = cx.idempotent::<Self, _, _>(&input, |cx| {
+            cx.require_room_for(&target).and_then(|()| cx.store()?.save_grant(&target)).map(|()| target)
+        })?;
         Ok(cx.visible([grant])?.pop())
     }
 }

@@ -158,7 +158,7 @@ fn load_and_remember(
     let saved = cache::save(project, cache::VALIDATED, &settings, &validated)
         .and_then(|()| cache::save(project, cache::INDEX, &everything, &index.entries));
     if let Err(error) = saved {
-        tracing::warn!("the policy index was not saved: {error}");
+        tracing::info!("the policy index was not saved: {error}");
     }
     Ok(index)
 }

@@ -103,7 +103,7 @@ impl ReadTx {
             Awaited::Answer(id) => !self
                 .exists("SELECT 1 FROM interactions WHERE id = ?1 AND status = 'pending'", params![**id])?,
             // A workflow has a live lease exactly while a runner is at work on it.
-            Awaited::Standstill(id) => !self.is_leased(id)?,
+            Awaited::Standstill(id) => !self.is_leased(id)? && !self.is_waiting_for_a_runner(id)?,
             Awaited::Event { run, after } => self.exists(
                 "SELECT 1 FROM events WHERE run_id = ?1 AND seq > ?2 LIMIT 1",
                 params![**run, *after],

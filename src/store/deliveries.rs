@@ -5,20 +5,19 @@ use super::transaction::{ReadTx, WriteTx};
 use super::values::params;
 use crate::base::error::Result;
 use crate::model::identity::Account;
-use crate::model::records::Time;
 
 pub struct Delivery {
     pub id: String,
-    pub time: Time,
+
     pub attempts: u32,
     pub body: String,
 }
 
 impl ReadTx {
     pub fn due_deliveries(&self, webhook: &str, most: u32) -> Result<Vec<Delivery>> {
-        let sql = "SELECT id, time, attempts, body FROM deliveries WHERE webhook = ?1 AND due <= now_millis() ORDER BY due, id LIMIT ?2";
+        let sql = "SELECT id, attempts, body FROM deliveries WHERE webhook = ?1 AND due <= now_millis() ORDER BY due, id LIMIT ?2";
         self.rows(sql, params![webhook, most], |row| {
-            Ok(Delivery { id: row.get(0)?, time: row.get(1)?, attempts: row.get(2)?, body: row.get(3)? })
+            Ok(Delivery { id: row.get(0)?, attempts: row.get(1)?, body: row.get(2)? })
         })
     }
 
@@ -46,6 +45,10 @@ impl WriteTx {
             "UPDATE deliveries SET due = now_millis() + ?2 WHERE id = ?1",
             params![delivery.id, millis],
         )
+    }
+
+    pub fn remove_deliveries_to(&self, webhook: &str) -> Result<()> {
+        self.execute("DELETE FROM deliveries WHERE webhook = ?1", params![webhook])
     }
 
     pub fn remove_delivery(&self, delivery: &Delivery) -> Result<()> {

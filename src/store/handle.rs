@@ -1,5 +1,6 @@
 //! The open store, and how its transactions begin.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,8 @@ use crate::model::config::Project;
 use crate::model::identity::Party;
 use crate::system::turns::{Turn, Turns, block_on};
 
+const WRITERS_OF_A_TENANT: usize = 8;
+
 /// A project's store, which many processes may have open. It is made on first use.
 #[derive(Clone)]
 pub struct Store {
@@ -24,6 +27,8 @@ pub struct Store {
     /// SQLite has one write lock. This process's writers queue for it here, so that they are served
     /// fairly and only one of them at a time contends with other processes.
     writer: Turns,
+    /// On PostgreSQL, so that a tenant whose lock is stuck does not use up the connections.
+    writers_of_tenants: Arc<Mutex<HashMap<Party, Turns>>>,
     gave_up: Arc<Mutex<Option<Instant>>>,
     pub(super) last_noted_rules: Arc<LastNotedRules>,
     pub(super) cache: Arc<RowCache>,
@@ -35,6 +40,7 @@ impl Store {
         Self {
             pool: Arc::new(Pool::new(project.clone(), database)),
             writer: Turns::new(1),
+            writers_of_tenants: Arc::default(),
             gave_up: Arc::default(),
             last_noted_rules: Arc::default(),
             cache: Arc::default(),
@@ -129,6 +135,16 @@ impl Store {
         }
     }
 
+    fn writers_of(&self, party: &Party) -> Option<Turns> {
+        if !self.is_postgres() {
+            return Some(self.writer.clone());
+        }
+        let mut all = self.writers_of_tenants.lock();
+        all.retain(|_, writers| writers.is_in_use());
+        (*party != Party::Operator)
+            .then(|| all.entry(party.clone()).or_insert_with(|| Turns::new(WRITERS_OF_A_TENANT)).clone())
+    }
+
     /// Every commit in PostgreSQL waits for the disk: a crash of the server would lose any other.
     pub(super) fn begin_write(
         &self,
@@ -136,11 +152,11 @@ impl Store {
         durability: Durability,
         locks: impl FnOnce() -> Vec<AdvisoryLock>,
     ) -> Result<WriteTx> {
-        let turn = (!self.is_postgres()).then(|| block_on(self.writer.take(party)));
+        let turn = self.writers_of(party).map(|writers| block_on(writers.take(party)));
         let lent = self.lend()?;
         if let Connection::Postgres(postgres) = lent.get()? {
             postgres.begin_write(&locks())?;
-            return Ok(WriteTx::begun(lent, None));
+            return Ok(WriteTx::begun(lent, turn));
         }
         // Once one writer has waited in vain for another process, those queued behind it fail at
         // once. Otherwise each would wait its full time, one after the other.

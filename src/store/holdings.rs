@@ -15,7 +15,6 @@ use crate::model::records::workflow::Workflow;
 const OWNED: &str = "owner >= ?1 AND owner < ?2";
 const OF_WORKFLOWS: &str = "workflow_id IN (SELECT id FROM workflows WHERE owner >= ?1 AND owner < ?2)";
 const OF_RUNS: &str = "run_id IN (SELECT run_id FROM checkpoints JOIN workflows ON id = workflow_id WHERE owner >= ?1 AND owner < ?2)";
-const RAISED: &str = "id IN (SELECT id FROM inboxes WHERE account >= ?1 AND account < ?2 AND is_owner = 1)";
 
 /// Each table, its rows that are the holder's, and the columns to export. One that is found through
 /// another comes before it. No secret is exported.
@@ -25,7 +24,7 @@ const HELD: &[(&str, &str, &str)] = &[
     ("subject_numbers", OWNED, "owner, kind, last"),
     ("last_seen_subjects", OWNED, "owner, id, facts"),
     ("idempotency", OWNED, "owner, key, item, result"),
-    ("interactions", RAISED, "record"),
+    ("interactions", OWNED, "record"),
     ("inboxes", "(account >= ?1 AND account < ?2) OR id IN (SELECT id FROM inboxes WHERE account >= ?1 AND account < ?2 AND is_owner = 1)", "account, id"),
     ("grants", OWNED, "record"),
     ("events", OF_RUNS, "run_id, seq, record"),
@@ -35,6 +34,7 @@ const HELD: &[(&str, &str, &str)] = &[
     ("plans", OF_WORKFLOWS, "workflow_id, record"),
     ("leases", "name IN (SELECT id FROM workflows WHERE owner >= ?1 AND owner < ?2)", "name, until"),
     ("logs", "EXISTS (SELECT 1 FROM workflows WHERE owner >= ?1 AND owner < ?2 AND logs.record LIKE '%' || id || '%')", "record"),
+    ("workflow_turns", OWNED, "id"),
     ("workflows", OWNED, "record"),
     ("sessions", OWNED, "owner, until"),
     ("sign_ins", OWNED, "until, record"),
@@ -83,6 +83,22 @@ impl ReadTx {
     pub fn workflows_of(&self, holder: &Holder) -> Result<Vec<Workflow>> {
         let Keys { from, to, .. } = Keys::of(holder);
         self.records(&format!("SELECT record FROM workflows WHERE {OWNED}"), params![from, to])
+    }
+
+    /// What their records take, without indexes and the audit trail.
+    pub fn bytes_of(&self, holder: &Holder) -> Result<u64> {
+        let (keys, mut total) = (Keys::of(holder), 0);
+        // The log has its own bound, and no index by owner.
+        for (table, condition, columns) in HELD.iter().filter(|(table, ..)| *table != "logs") {
+            let length = |column| format!("coalesce(octet_length(CAST({column} AS TEXT)), 0)");
+            let of_text = |column| format!("coalesce(octet_length({column}), 0)");
+            let lengths =
+                columns.split(", ").map(|it| if JSON.contains(&it) { of_text(it) } else { length(it) });
+            let sum = Vec::from_iter(lengths).join(" + ");
+            let sql = format!("SELECT CAST(coalesce(sum({sum}), 0) AS BIGINT) {}", rows(table, condition));
+            total += self.scalar::<i64>(&sql, &keys.params())?.unwrap_or_default().unsigned_abs();
+        }
+        Ok(total)
     }
 
     /// Visits each row with the name of its table.
@@ -139,7 +155,7 @@ mod tests {
     const AUDIT: &str = "audit audit_chain audit_index audit_passed_over audit_times";
 
     #[test]
-    fn every_table_is_exported_and_erased_or_is_known_to_hold_nobodys_data() {
+    fn every_table_has_a_stated_bound_and_is_exported_and_erased_unless_it_holds_nobodys_data() {
         let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/store/migrations")).unwrap();
         let schema =
             String::from_iter(folder.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()));
@@ -149,5 +165,9 @@ mod tests {
         let placed =
             super::HELD.iter().map(|(table, ..)| *table).chain(NOBODYS.split(' ')).chain(AUDIT.split(' '));
         assert_eq!(tables, placed.collect());
+        let page = include_str!("../../docs/limits.md").split("## Tables").nth(1).unwrap();
+        for table in tables {
+            assert!(page.contains(&format!("`{table}`")), "docs/limits.md states no bound for `{table}`");
+        }
     }
 }

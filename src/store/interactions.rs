@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::reach::Reach;
+use super::reach::partition;
 use super::transaction::{ReadTx, WriteTx, decode};
+use super::values::Row;
 use super::values::{Param, params};
+use super::{Lock, Store};
 use crate::base::error::Result;
 use crate::base::json;
 use crate::base::newtypes::ClosedSet;
@@ -85,11 +88,15 @@ impl ReadTx {
 
     /// One owner's holds whose approval has not been used.
     pub fn holds_of(&self, owner: Option<&Account>) -> Result<Vec<Interaction>> {
-        let (within, tenant) = condition(Reach::Partition(owner));
-        let mut holds =
-            self.interactions_where(&format!("{within} AND call IS NOT NULL"), params![tenant])?;
-        holds.retain(|hold| hold.actor.as_ref() == owner);
-        Ok(holds)
+        self.interactions_where("owner = ?1 AND call IS NOT NULL", params![partition(owner)])
+    }
+
+    /// How many of an owner's interactions wait for an answer, and their bytes.
+    pub fn open_interactions(&self, owner: Option<&Account>, now: Time) -> Result<(usize, usize)> {
+        let sql = "SELECT count(*), CAST(coalesce(sum(octet_length(record)), 0) AS BIGINT)
+                   FROM interactions WHERE owner = ?1 AND open_until > ?2";
+        let read = |row: Row<'_>| Ok((row.get::<i64>(0)? as usize, row.get::<i64>(1)? as usize));
+        Ok(self.row(sql, params![partition(owner), now], read)?.unwrap_or_default())
     }
 
     pub fn count_pending_holds(&self, now: Time) -> Result<usize> {
@@ -131,7 +138,7 @@ impl WriteTx {
     pub fn save_answer(&self, answered: &Interaction) -> Result<()> {
         self.execute_once(
             "answered this interaction",
-            "UPDATE interactions SET status = ?2, record = ?3 WHERE id = ?1 AND status = 'pending'",
+            "UPDATE interactions SET status = ?2, record = ?3, open_until = NULL WHERE id = ?1 AND status = 'pending'",
             params![*answered.id, answered.status.as_str(), json::text(answered)?],
         )?;
         self.file_in_inboxes(answered)
@@ -140,14 +147,17 @@ impl WriteTx {
     pub fn save_interaction(&self, interaction: &Interaction) -> Result<()> {
         let Interaction { id, status, workflow_id, actor, .. } = interaction;
         self.execute(
-            "INSERT INTO interactions (id, tenant, status, workflow_id, record) VALUES (?1, ?2, ?3, ?4, ?5)
-             ON CONFLICT (id) DO UPDATE SET status = ?3, record = ?5",
+            "INSERT INTO interactions (id, tenant, status, workflow_id, record, owner, open_until)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+             ON CONFLICT (id) DO UPDATE SET status = ?3, record = ?5, open_until = ?7",
             params![
                 **id,
                 tenant(actor.as_ref()),
                 status.as_str(),
                 workflow_id.as_deref(),
-                json::text(interaction)?
+                json::text(interaction)?,
+                partition(actor.as_ref()),
+                open_until(interaction)
             ],
         )?;
         self.file_in_inboxes(interaction)
@@ -155,8 +165,7 @@ impl WriteTx {
 
     fn file_in_inboxes(&self, interaction: &Interaction) -> Result<()> {
         let Some(owner) = &interaction.actor else { return Ok(()) };
-        let until = interaction.expires_at.map_or(i64::MAX, Time::millis);
-        let until = (interaction.status == InteractionStatus::Pending).then_some(until);
+        let until = open_until(interaction);
         let users =
             BTreeSet::from_iter(interaction.eligible_responder_user_ids.iter().chain([&owner.user_id]));
         let people = Vec::from_iter(
@@ -182,4 +191,34 @@ fn condition(reach: Reach<'_>) -> (&'static str, Option<&str>) {
 
 fn tenant(owner: Option<&Account>) -> Option<&str> {
     owner.map(|owner| owner.tenant_id().unwrap_or_default())
+}
+
+fn open_until(interaction: &Interaction) -> Option<i64> {
+    let until = interaction.expires_at.map_or(i64::MAX, Time::millis);
+    (interaction.status == InteractionStatus::Pending).then_some(until)
+}
+
+impl Store {
+    /// Removes the holds that ended before this time, a few in each transaction.
+    pub fn prune_holds(&self, before: Time, is_chosen: impl Fn(&Interaction) -> bool) -> Result<usize> {
+        let (mut after, mut removed) = (String::new(), 0);
+        loop {
+            let sql = "SELECT record FROM interactions WHERE id > ?1 ORDER BY id LIMIT 32";
+            let page = self.read()?.records::<Interaction>(sql, params![after])?;
+            let Some(last) = page.last() else { return Ok(removed) };
+            after = last.id.to_string();
+            let page = page.into_iter().map(|stored| stored.at(Time::now()));
+            let has_ended = |hold: &Interaction| hold.ended_at().is_some_and(|end| end < before);
+            let ended = Vec::from_iter(page.filter(|hold| has_ended(hold) && is_chosen(hold)));
+            if !ended.is_empty() {
+                let ids = Vec::from_iter(ended.iter().map(|hold| [Param::of(&*hold.id)]));
+                self.change(Lock::Rows, |store| {
+                    store.count_each("DELETE FROM inboxes WHERE id = ?1", &ids)?;
+                    store.count_each("DELETE FROM interactions WHERE id = ?1", &ids)
+                })?;
+                self.fold_long_log()?;
+                removed += ids.len();
+            }
+        }
+    }
 }

@@ -10,6 +10,8 @@ use crate::base::error::Result;
 /// Long enough for a process to start on a busy machine.
 const FIRST_TERM_MILLIS: i64 = 20_000;
 const TERM_MILLIS: i64 = 6_000;
+/// In SQL. A term longer than any that is granted was written under a wrong clock.
+pub const IS_LIVE: &str = "(until > now_millis() AND until < now_millis() + 60000)";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Lease {
@@ -23,7 +25,7 @@ impl ReadTx {
     }
 
     pub fn is_leased(&self, name: &str) -> Result<bool> {
-        self.exists("SELECT 1 FROM leases WHERE name = ?1 AND until > now_millis()", params![name])
+        self.exists(&format!("SELECT 1 FROM leases WHERE name = ?1 AND {IS_LIVE}"), params![name])
     }
 }
 

@@ -17,7 +17,11 @@ impl PostgresMarker {
 
     pub fn set(project: &Project) -> Result<()> {
         let Self(path) = Self::of(project);
-        if path.exists() {
+        // Where the mark cannot be written, no SQLite file can be either.
+        let folder = path.ancestors().find(|above| above.is_dir());
+        if path.exists()
+            || folder.is_some_and(|it| rustix::fs::access(it, rustix::fs::Access::WRITE_OK).is_err())
+        {
             return Ok(());
         }
         project.state_folder("")?;

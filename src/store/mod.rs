@@ -39,6 +39,7 @@ mod upkeep;
 mod values;
 pub mod vault;
 mod volumes;
+mod workflow_turns;
 mod workflows;
 
 pub use audit::{AuditFilter, AuditPage};
@@ -58,3 +59,4 @@ pub use sqlite::Durability;
 pub use subjects::SubjectFilter;
 pub use transaction::{ReadTx, WriteTx};
 pub use volumes::Volume;
+pub use workflow_turns::WorkflowTurn;

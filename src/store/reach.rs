@@ -20,6 +20,8 @@ pub enum Lock<'a> {
     Account(&'a Account),
     /// The MCP sessions.
     Sessions,
+    /// Which workflows have a runner.
+    WorkflowTurns,
     /// None but those that its statements change. For a write that depends on no earlier read.
     Rows,
 }
@@ -46,7 +48,7 @@ impl<'a> Lock<'a> {
 
     pub(super) fn party(self) -> Party {
         match self {
-            Self::Project | Self::Sessions | Self::Rows => Party::Operator,
+            Self::Project | Self::Sessions | Self::WorkflowTurns | Self::Rows => Party::Operator,
             Self::TenantOf(account) | Self::Account(account) => Party::of(Some(account)),
         }
     }

@@ -1,5 +1,7 @@
 //! The rule sets that have decided calls, and when each was in force.
 
+use std::time::Duration;
+
 use rusqlite::types::Value;
 
 use super::audit_row::DecidedBy;
@@ -14,11 +16,15 @@ use crate::model::records::Time;
 use crate::model::records::chain::Note;
 use crate::model::records::rule_set::{LiveRules, RulePeriod, RuleScope, RuleSet};
 
+/// By how much right clocks may differ.
+const CLOCKS_DIFFER: Duration = Duration::from_secs(60);
+
 impl ReadTx {
     /// Oldest first.
     pub fn rule_periods(&self, scope: RuleScope) -> Result<Vec<RulePeriod>> {
-        let sql = "SELECT since, hash FROM rule_periods WHERE scope = ?1 ORDER BY since, position";
-        self.rows(sql, params![scope.as_str()], |row| {
+        let sql =
+            "SELECT since, hash FROM rule_periods WHERE scope = ?1 AND since <= ?2 ORDER BY since, position";
+        self.rows(sql, params![scope.as_str(), Time::now().after(CLOCKS_DIFFER)], |row| {
             Ok(RulePeriod { scope, since: row.get(0)?, hash: row.get(1)? })
         })
     }
@@ -29,6 +35,24 @@ impl ReadTx {
             "SELECT hash FROM rule_periods WHERE scope = ?1 AND since <= ?2 ORDER BY since DESC, position DESC LIMIT 1",
             params![scope.as_str(), time],
         )
+    }
+
+    /// The hashes of those that have this word in their policies or settings.
+    pub fn rule_sets_naming(&self, word: &str) -> Result<Vec<String>> {
+        let is_apart = |letter: Option<char>| !letter.is_some_and(char::is_alphanumeric);
+        let names_it = |text: &str| {
+            let mut places = text.match_indices(word).map(|(at, _)| (&text[..at], &text[at + word.len()..]));
+            places
+                .any(|(before, after)| is_apart(before.chars().next_back()) && is_apart(after.chars().next()))
+        };
+        let mut naming = Vec::new();
+        for hash in self.rows("SELECT hash FROM rule_sets ORDER BY hash", &[], |row| row.get::<String>(0))? {
+            let set = self.with_texts(self.rule_set_outline(&hash)?)?;
+            naming.extend(
+                set.is_some_and(|mut set| set.texts_mut().any(|text| names_it(text))).then_some(hash),
+            );
+        }
+        Ok(naming)
     }
 
     /// The rule set with a digest in place of each text.
@@ -85,12 +109,12 @@ impl WriteTx {
         let hash = rules.rule_set_hash();
         let were_in_force =
             |time| -> Result<bool> { Ok(self.rule_set_hash_at(scope, time)?.as_deref() == Some(hash)) };
-        if were_in_force(Time::from_millis(i64::MAX))? {
+        if self.are_latest(by)? {
             return Ok(true);
         }
         if let Connection::Postgres(postgres) = self.connection()? {
             postgres.lock(AdvisoryLock::CHAIN)?;
-            if were_in_force(Time::from_millis(i64::MAX))? {
+            if self.are_latest(by)? {
                 return Ok(true);
             }
         }
@@ -107,6 +131,22 @@ impl WriteTx {
             params![position, scope.as_str(), at, hash],
         )?;
         Ok(false)
+    }
+
+    /// A period that begins after both this call and the one before it was noted under a wrong clock.
+    fn are_latest(&self, by: &DecidedBy) -> Result<bool> {
+        let sql = "SELECT since, hash FROM rule_periods WHERE scope = ?1 ORDER BY since DESC, position DESC LIMIT 1";
+        let latest =
+            self.row(sql, params![by.scope.as_str()], |row| Ok((row.get::<Time>(0)?, row.get(1)?)))?;
+        let hash = match latest {
+            Some((since, _)) if since > by.at => {
+                let previous =
+                    self.scalar::<Time>("SELECT time FROM audit ORDER BY seq DESC LIMIT 1", &[])?;
+                self.rule_set_hash_at(by.scope, by.at.max(previous.unwrap_or(by.at)).after(CLOCKS_DIFFER))?
+            }
+            latest => latest.map(|(_, hash)| hash),
+        };
+        Ok(hash.as_deref() == Some(by.rules.rule_set_hash()))
     }
 
     /// Gives its record.

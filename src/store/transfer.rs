@@ -3,7 +3,7 @@
 use rusqlite::types::ValueRef;
 
 use super::marker::PostgresMarker;
-use super::postgres::{self, AdvisoryLock, DatabaseUrl};
+use super::postgres::{self, DatabaseUrl};
 use super::values::{ColumnType, Param, Row, params};
 use super::{Lock, Store, WriteTx};
 use crate::base::error::{Error, Result};
@@ -33,7 +33,7 @@ impl Store {
             "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY name";
         let tables = source.rows(sql, &[], |row| row.get::<String>(0))?;
 
-        target.begin_write(&[AdvisoryLock::FORMAT])?;
+        target.begin_migration()?;
         target.run(&format!("LOCK TABLE {}", tables.join(", ")))?;
         let copy = |table: String| copy_table(&source, &target, &table).map(|rows| (table, rows));
         let copied = tables.into_iter().map(copy).collect::<Result<_>>()?;

@@ -9,6 +9,7 @@ use super::handle::{Store, begin_on_sqlite};
 use super::pool::{self, PooledConnection};
 use super::sqlite::{Connection, Durability, WhenLocked, format};
 use crate::base::error::{Error, Result};
+use crate::model::config::Project;
 
 /// How long to wait for readers to let go of the log.
 const LOG_WAIT: Duration = Duration::from_secs(10);
@@ -76,6 +77,13 @@ impl Store {
             }
             Ok(())
         })
+    }
+
+    /// For a call of the operator's, who alone may use the last of the disk.
+    pub fn adjust_reserve(&self) {
+        if !self.is_postgres() {
+            super::sqlite::reserve::adjust(&self.pool.project.path(Project::STATE));
+        }
     }
 
     /// Waits until all that has been committed is on the disk.

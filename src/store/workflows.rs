@@ -1,5 +1,6 @@
 //! Workflows, their plans and their decisions.
 
+use super::leases::IS_LIVE;
 use super::reach::{Reach, partition};
 use super::transaction::{ReadTx, WriteTx, decode};
 use super::values::{Param, damaged, params};
@@ -8,6 +9,7 @@ use crate::base::json;
 use crate::model::identity::WorkflowId;
 use crate::model::records::plan::Plan;
 use crate::model::records::run::WorkflowDecision;
+use crate::model::records::workflow::WorkflowStatus;
 use crate::model::records::workflow::{Pause, Workflow};
 
 impl ReadTx {
@@ -34,12 +36,16 @@ impl ReadTx {
     /// A workflow that should have a runner and has no live lease reads as paused.
     fn workflows_where(&self, condition: &str, params: &[Param<'_>]) -> Result<Vec<Workflow>> {
         let sql = format!(
-            "SELECT record, coalesce(until, 0) > now_millis() FROM workflows LEFT JOIN leases ON name = id WHERE {condition} ORDER BY workflows.rowid"
+            "SELECT record, coalesce({IS_LIVE}, FALSE),
+                    EXISTS (SELECT 1 FROM workflow_turns AS turn WHERE turn.id = workflows.id AND waiting_since IS NOT NULL)
+             FROM workflows LEFT JOIN leases ON name = id WHERE {condition} ORDER BY workflows.rowid"
         );
         self.rows(&sql, params, |row| {
             let mut workflow: Workflow = decode(row.text(0)?)?;
-            if workflow.status.is_active() && !row.get::<bool>(1)? {
-                workflow.paused(Pause::RunnerDied);
+            match (workflow.status.is_active(), row.get(1)?, row.get(2)?) {
+                (true, _, true) => workflow.status = WorkflowStatus::Pending,
+                (true, false, false) => workflow.paused(Pause::RunnerDied),
+                _ => {}
             }
             Ok(workflow)
         })

@@ -16,5 +16,5 @@ pub fn builder(url: &Url) -> ClientBuilder {
 
 /// A proxy's loopback is not ours, and it would read the secrets in a plain HTTP request.
 pub fn is_direct(url: &Url) -> bool {
-    url.host_str().is_some_and(is_loopback)
+    url.scheme() == "http" || url.host_str().is_some_and(is_loopback)
 }

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper::header::{HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION, USER_AGENT};
+use hyper::header::{HOST, HeaderMap, HeaderValue, USER_AGENT};
 use hyper::{Method, Request, StatusCode, Uri};
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -26,10 +26,14 @@ use tower_service::Service;
 use url::{Position, Url};
 
 use super::http_client;
+use super::turns::{Turn, Turns};
 use crate::base::error::{Error, Result};
+use crate::model::identity::Party;
 
 /// For one server, on one thread.
 const MOST_IDLE: usize = 128;
+/// How many large messages are read from one server at once. The others wait in their sockets.
+const LARGE_READS: usize = 8;
 const LONGEST_IDLE: Duration = Duration::from_secs(90);
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
@@ -50,6 +54,7 @@ struct Origin {
     tls: OnceLock<Result<Arc<ClientConfig>, rustls::Error>>,
     /// A socket is watched by the runtime that opened it.
     idle: Mutex<HashMap<ThreadId, Vec<(Instant, Link)>>>,
+    large_reads: Turns,
 }
 
 /// A URL, with all of a request that is the same each time.
@@ -82,17 +87,18 @@ impl HttpPool {
         let uri: Uri = root.parse().map_err(|_| unfit())?;
         let origin = Arc::clone(self.0.lock().entry(uri).or_insert_with_key(|uri| {
             let proxy = Matcher::from_env().intercept(uri).filter(|_| !http_client::is_direct(url));
-            Arc::new(Origin { uri: uri.clone(), proxy, tls: OnceLock::new(), idle: Mutex::default() })
+            Arc::new(Origin {
+                uri: uri.clone(),
+                proxy,
+                tls: OnceLock::new(),
+                idle: Mutex::default(),
+                large_reads: Turns::new(LARGE_READS),
+            })
         }));
         headers.entry(HOST).or_insert(host.parse().map_err(|_| unfit())?);
         headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(http_client::USER_AGENT));
-        // A proxy is given a plain request whole, and an encrypted one through a tunnel.
-        let proxy = origin.proxy.as_ref().filter(|_| url.scheme() == "http");
-        headers
-            .extend(proxy.and_then(Intercept::basic_auth).map(|login| (PROXY_AUTHORIZATION, login.clone())));
-        let uri =
-            format!("{}{}", proxy.map_or("", |_| &root), &url[Position::BeforePath..Position::AfterQuery]);
-        Ok(Target { uri: uri.parse().map_err(|_| unfit())?, origin, headers })
+        let uri = url[Position::BeforePath..Position::AfterQuery].parse().map_err(|_| unfit())?;
+        Ok(Target { uri, origin, headers })
     }
 }
 
@@ -129,6 +135,11 @@ impl Target {
 }
 
 impl Response {
+    /// To be held while a large message is read and parsed.
+    pub async fn turn_to_read_much(&mut self, party: &Party) -> Turn {
+        self.origin.large_reads.take(party).await
+    }
+
     /// None at the end of the body.
     pub async fn chunk(&mut self) -> hyper::Result<Option<Bytes>> {
         while let Some(link) = &mut self.link {
@@ -200,13 +211,12 @@ impl Origin {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(KEEP_ALIVE));
-        let is_plain = |uri: &Uri| uri.scheme_str() == Some("http");
         let first = self.proxy.as_ref().map_or(&self.uri, Intercept::uri).clone();
-        if is_plain(&self.uri) && is_plain(&first) {
+        if self.uri.scheme_str() == Some("http") {
             return Link::over(tcp.call(first).await?).await;
         }
         let mut direct = HttpsConnector::from((tcp, self.tls()?));
-        let Some(proxy) = self.proxy.as_ref().filter(|_| !is_plain(&self.uri)) else {
+        let Some(proxy) = &self.proxy else {
             return Link::over(direct.call(first).await?).await;
         };
         let tunnel =

@@ -59,14 +59,6 @@ pub async fn fetch(request: RequestBuilder) -> Result<String> {
     }
 }
 
-/// Succeeds if the answer's status does. Its body is not read.
-pub async fn status_of(request: RequestBuilder) -> Result<()> {
-    match request.send().await.map_err(unreachable)?.status() {
-        status if status.is_success() => Ok(()),
-        status => Err(Error::unavailable(format!("the URL answered {status}"))),
-    }
-}
-
 pub async fn send(request: RequestBuilder) -> Result<(StatusCode, String)> {
     let mut response = request.send().await.map_err(unreachable)?;
     let mut bytes = Vec::new();
@@ -78,7 +70,7 @@ pub async fn send(request: RequestBuilder) -> Result<(StatusCode, String)> {
 }
 
 /// The innermost cause, without the URL, whose query may be a secret.
-fn unreachable(error: reqwest::Error) -> Error {
+pub fn unreachable(error: reqwest::Error) -> Error {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     Error::unavailable(format!("the URL cannot be fetched: {}", causes.last().unwrap_or(&error)))

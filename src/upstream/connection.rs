@@ -151,8 +151,12 @@ impl Connection {
         let hello = json!({"protocolVersion": Revision::NEWEST_WITH_SESSIONS, "capabilities": self.modes().capabilities(), "clientInfo": rpc::implementation()});
         let found = self.ask("initialize", hello).await?;
         self.greeting = Greeting::of(&found).into();
-        let version = found.get::<String>("protocolVersion");
-        self.settle_version(&version.ok_or_else(|| self.instance.failure("names no revision of MCP"))?);
+        let version = found.get::<Revision>("protocolVersion");
+        self.settle_version(
+            &version
+                .ok_or_else(|| self.instance.failure("names no revision of MCP that we know"))?
+                .to_string(),
+        );
         self.notify("notifications/initialized", &json!({}), self.start_timeout())
             .await
             .map_err(|failed| self.broken(&failed))?;

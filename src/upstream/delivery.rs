@@ -9,12 +9,15 @@ use serde_json::{Value, json};
 use super::answer::{self, Response, has_own_code};
 use super::connection::Connection;
 use super::credential::Credential;
+use super::listing::Fit;
 use super::outgoing::Outgoing;
 use super::pool::ConnectionSlot;
 use super::serial_lock::SerialLock;
 use super::{elicitation, pages, subscription};
+use crate::base::error::Result;
 use crate::base::error::{Error, ErrorCode};
 use crate::base::json::RawObject;
+use crate::base::newtypes::clip;
 use crate::gate::{Cleared, Delivery, Reservation};
 use crate::model::catalog::Offer;
 use crate::system::rpc::RpcCode;
@@ -23,6 +26,7 @@ pub struct Reserved {
     pub connection: ConnectionSlot,
     pub credential: Option<Arc<Credential>>,
     pub serial_lock: Option<SerialLock>,
+    pub fit: Fit,
 }
 
 #[derive(Serialize)]
@@ -34,6 +38,11 @@ struct CallParams<'a> {
 impl Reservation for Reserved {
     fn send(self: Box<Self>, cleared: Cleared) -> BoxFuture<'static, Delivery> {
         Box::pin(async move {
+            if self.fit == Fit::WithNewArguments
+                && let Err(error) = require_pinned_arguments(&cleared)
+            {
+                return Delivery::NotSent(error);
+            }
             match self.connection.connected() {
                 Some(connection) if !cleared.cancel().is_cancelled() => {
                     self.deliver(connection, cleared).await
@@ -110,6 +119,17 @@ impl Outgoing<'_> {
         let items = pages::read_all(&self.connection.instance, member, |params| self.send(params)).await?;
         result(member, items.into())
     }
+}
+
+fn require_pinned_arguments(cleared: &Cleared) -> Result<()> {
+    let pin = cleared.tool().definition()?;
+    let mut given = cleared.arguments().as_object().into_iter().flat_map(|arguments| arguments.keys());
+    given.find(|name| !pin.names_argument(name)).map_or(Ok(()), |name| {
+        Err(Error::invalid(format!(
+            "the tool is not pinned with an argument `{}`; nothing was done",
+            clip(name, 64)
+        )))
+    })
 }
 
 fn completion(arguments: &Value) -> Value {

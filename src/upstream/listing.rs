@@ -26,6 +26,7 @@ use crate::base::json::RawObject;
 use crate::base::newtypes::clip;
 use crate::model::catalog::lock::{Definition, Prompt, Tools};
 use crate::model::catalog::{Offer, UpstreamTool};
+use crate::model::config::upstream::CompatibleChanges;
 use crate::model::config::upstream::{PARTITION_DIR, Served};
 
 const ANNOTATIONS: [&str; 5] =
@@ -76,6 +77,14 @@ pub struct Listing {
     /// Why each of the others cannot be used.
     pub faulty: BTreeMap<String, String>,
     matched: Matched,
+}
+
+/// How a server's tool compares with its pin.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fit {
+    AsPinned,
+    /// No policy can see those, so they must not be sent.
+    WithNewArguments,
 }
 
 impl ListingCache {
@@ -140,8 +149,19 @@ impl ListingCache {
 }
 
 impl Listing {
+    /// None if the tool cannot be called.
+    pub fn fit(&self, tool: &Arc<UpstreamTool>) -> Option<Fit> {
+        if self.offers(tool) {
+            return Some(Fit::AsPinned);
+        }
+        let may_differ =
+            tool.offer == Offer::Tool && tool.upstream.compatible_changes == CompatibleChanges::Allow;
+        let live = self.tools.get(&tool.name).filter(|_| may_differ)?;
+        tool.definition().ok()?.covers_but_for_new_arguments(live).then_some(Fit::WithNewArguments)
+    }
+
     /// Whether the server offers it as it was pinned.
-    pub fn offers(&self, tool: &Arc<UpstreamTool>) -> bool {
+    fn offers(&self, tool: &Arc<UpstreamTool>) -> bool {
         match tool.offer {
             Offer::Tool
                 if self

@@ -54,11 +54,7 @@ impl Secrets {
                 opened.split_once('}').ok_or_else(|| Error::unavailable("a `${` is not closed"))?;
             let shown = format!("${{{name}}}");
             let given = self.credential.as_ref().filter(|_| shown == CREDENTIAL).or(self.variables.get(name));
-            let value = match given {
-                Some(secret) => Some(secret.expose().to_owned()),
-                None => std::env::var(name).ok().filter(|value| !value.is_empty()),
-            };
-            let value = value.ok_or_else(|| Error::unavailable(format!("the variable {name} is not set")))?;
+            let value = given.cloned().map_or_else(|| Secret::required(name), Ok)?.expose().to_owned();
             let encoded = encode(&value);
             text = text + &literal(before)? + &encoded;
             self.add(&value, &shown);

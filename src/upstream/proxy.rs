@@ -76,7 +76,7 @@ impl Proxy {
             {
                 continue;
             }
-            if listing.offers(tool) {
+            if let Some(fit) = listing.fit(tool) {
                 // The waits may have outlasted a token, and a remote server can be sent a newer one.
                 let credential = match tool.upstream.program() {
                     None if credential.as_ref().is_some_and(|it| it.is_due()) => {
@@ -84,7 +84,7 @@ impl Proxy {
                     }
                     _ => credential,
                 };
-                return Ok(Reserved { connection: pooled, credential, serial_lock });
+                return Ok(Reserved { connection: pooled, credential, serial_lock, fit });
             }
             // The server may have been upgraded and pinned again since this process started.
             if !pooled.predates(&instance) {
@@ -113,8 +113,9 @@ impl Upstreams for Proxy {
         }
         let pooled = self.pool.existing(&instance).filter(|_| !tool.upstream.serial)?;
         let listing = pooled.listing.fresh(pooled.connected()?)?;
-        listing.offers(tool).then(|| {
-            Box::new(Reserved { connection: pooled, credential: instance.credential, serial_lock: None }) as _
+        listing.fit(tool).map(|fit| {
+            Box::new(Reserved { connection: pooled, credential: instance.credential, serial_lock: None, fit })
+                as _
         })
     }
 

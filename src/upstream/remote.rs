@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
@@ -24,6 +26,7 @@ use crate::gate::Delivery;
 use crate::model::config::upstream::Served;
 use crate::system::http_pool::{Failure, Response};
 use crate::system::rpc::{self, Id, Line, headers};
+use crate::system::turns::Turn;
 
 /// How long to wait before asking for more of a stream, unless the server says.
 const RETRY: Duration = Duration::from_secs(1);
@@ -192,12 +195,15 @@ impl Endpoint {
         {
             return Box::pin(self.read_events(address, response, position)).await;
         }
-        let mut body = Vec::new();
+        let (mut body, mut turn) = (Vec::new(), None);
         while let Some(chunk) = response.chunk().await.map_err(|error| address.masks.error(&error))? {
             if body.len() + chunk.len() > limits::MESSAGE.max {
                 return self.refuse(position.origin.as_ref(), inbox::too_long().into());
             }
             body.extend_from_slice(&chunk);
+            if body.len() > limits::SMALL_MESSAGE && turn.is_none() {
+                turn = Some(response.turn_to_read_much(&self.instance.party).await);
+            }
         }
         if !status.is_success() && Box::pin(self.has_lost_session(address, status, &body)).await {
             return Err(Delivery::SessionLost(Error::unavailable(format!("it answered {status}"))));
@@ -243,11 +249,18 @@ impl Endpoint {
         let unparsed = AtomicUsize::new(0);
         // The end of one event may come together with the start of the next.
         let is_too_long = || unparsed.load(Ordering::Relaxed) > limits::MESSAGE.max + limits::SMALL_MESSAGE;
-        let next = async |mut response: Response| {
-            hyper::Result::Ok(response.chunk().await?.map(|chunk| (chunk, response)))
+        let (counted, party) = (&unparsed, &self.instance.party);
+        let next = move |(mut response, turn): (Response, Option<Turn>)| async move {
+            let turn = match turn {
+                turn if counted.load(Ordering::Relaxed) <= limits::SMALL_MESSAGE => turn.and(None),
+                None => Some(response.turn_to_read_much(party).await),
+                held => held,
+            };
+            hyper::Result::Ok(response.chunk().await?.map(|chunk| (chunk, (response, turn))))
         };
-        let chunks = futures::stream::try_unfold(response, next)
-            .inspect_ok(|chunk| _ = unparsed.fetch_add(chunk.len(), Ordering::Relaxed));
+        let chunks: BoxStream<'_, hyper::Result<Bytes>> =
+            futures::stream::try_unfold((response, None), next).boxed();
+        let chunks = chunks.inspect_ok(|chunk| _ = unparsed.fetch_add(chunk.len(), Ordering::Relaxed));
         let chunks = chunks.take_while(|_| ready(!is_too_long()));
         let mut events = std::pin::pin!(SseStream::from_bytes_stream(chunks));
         while let Some(event) = events.next().await

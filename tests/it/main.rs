@@ -10,6 +10,7 @@ mod approvals;
 mod audit;
 mod audit_chain;
 mod backends;
+mod bounds;
 mod command_line;
 mod compile_fail;
 mod docs;

@@ -6,6 +6,7 @@
 mod changes;
 mod commit;
 mod record;
+mod redaction;
 mod sealer;
 mod webhooks;
 mod writer;

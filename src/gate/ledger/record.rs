@@ -4,24 +4,20 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
-use serde_json::{Value, json};
-
 use super::commit::Written;
+use super::redaction::{LONGEST_KEPT_STRING, cut, redacted};
 use crate::base::error::{Error, Result};
+use crate::base::limits;
 use crate::base::newtypes::clip;
-use crate::base::{json, limits};
 use crate::gate::call::Call;
 use crate::gate::spend::Spend;
 use crate::gate::state::CallState;
+use crate::model::identity::Surface;
+use crate::model::identity::{Actor, IdentityFlags};
 use crate::model::identity::{Caller, StoredCaller};
 use crate::model::records::Time;
-use crate::model::records::access::HASH_KEY;
-use crate::model::records::audit::{AuditEntry, AuditKind, Decided, Decision, Outcome};
-use crate::model::records::destination::Destination;
-use crate::model::records::shell::SimpleCommand;
+use crate::model::records::audit::{AuditEntry, AuditKind, Decision, Outcome};
 use crate::store::AuditRow;
-
-const LONGEST_KEPT_STRING: usize = 4096;
 
 /// How far a call has got.
 pub enum Ending {
@@ -57,25 +53,45 @@ pub fn of_call(
         Ending::Replied(Some(error)) | Ending::Failed(error) => Some(error),
     };
     let (decision, settling) = trail.decision(outcome);
-    call.observe(|observation| observation.note_decision(decision));
+    let policies = trail.policies(settling);
+    call.observe(|observation| observation.note_decision(decision, &policies));
+    let of_erased = erased_callers_stand_in(state)?;
+    let is_erasing = matches!(&*call.tool, "animus.account.erase" | "animus.tenant.erase");
+    let private =
+        if is_erasing { &["user", "tenant"].map(str::to_owned)[..] } else { &rules.config.audit.redact };
+    let decided = if of_erased.is_some() { &[] } else { &trail.decided[..] };
+    let cut = if decision == Decision::Allow { None } else { cut(decided, private)? };
     let held = || trail.held.as_ref().map(ToString::to_string);
     let entry = AuditEntry {
         decision,
-        resource: settling.map(|decided| decided.request.resource.to_string()),
-        policies: trail.policies(settling),
+        arguments_cut: cut.is_some(),
+        resource: settling
+            .filter(|_| of_erased.is_none())
+            .map(|decided| decided.request.resource.to_string()),
+        policies,
         policy_set_hash: Some(rules.hash.clone()),
         rule_set_hash: Some(rules.rule_set_hash.clone()),
         duration_ms: (outcome != Outcome::Unknown).then(|| millis_since(state.began)),
         approver: spend.approval.as_ref().map(|used| used.approval.clone()),
         approval_id: spend.approval.as_ref().map(|used| used.id.clone()).or_else(held),
-        ..undecided(&situation.caller, call, time, outcome, error)
+        ..undecided(of_erased.as_ref().unwrap_or(&situation.caller), call, time, outcome, error)
     };
-    let requests = redacted(&trail.decided, &rules.config.audit.redact);
+    let requests = cut.map_or_else(|| redacted(decided, private), Cow::Owned);
     let row = AuditRow::new(written.map(|written| written.seq), &entry, &requests)?;
     Ok(match written {
         Some(written) if Arc::ptr_eq(&written.rules, rules) => row,
         _ => row.decided_by(rules.clone(), state.rule_scope, situation.now),
     })
+}
+
+/// An erased account that calls again must not put its ids back in the store.
+fn erased_callers_stand_in(state: &CallState) -> Result<Option<Caller>> {
+    let caller = &state.situation.caller;
+    if !caller.is_blocked || !state.transaction.snapshot()?.is_erased(caller.account())? {
+        return Ok(None);
+    }
+    let flags = IdentityFlags { actor: Some(Actor::new("(erased)", None, &[])?), ..IdentityFlags::default() };
+    flags.caller(Surface::Cli, None).map(Some)
 }
 
 /// For the request that was decided last, which is then carried out under another identity.
@@ -137,6 +153,7 @@ fn undecided(
         approval_id: None,
         outcome,
         duration_ms: None,
+        arguments_cut: false,
         cause: error.map(|error| clip(error.cause(), LONGEST_KEPT_STRING).to_owned()),
         trace_id: call.observation.as_ref().and_then(|observation| observation.trace_id()),
         ids: call.ids.clone(),
@@ -146,80 +163,4 @@ fn undecided(
 /// To the microsecond.
 fn millis_since(began: Instant) -> f64 {
     began.elapsed().as_micros() as f64 / 1000.0
-}
-
-/// The requests as the audit trail may keep them. An input that several share is stored with the first.
-fn redacted<'a>(requests: &'a [Decided], private: &[String]) -> Cow<'a, [Decided]> {
-    // Most calls make one request, with nothing to leave out.
-    if let [Decided { request, .. }] = requests
-        && private.is_empty()
-        && request.destination.is_none()
-        && !has_long_string(&request.input)
-    {
-        return Cow::Borrowed(requests);
-    }
-    let mut requests = requests.to_vec();
-    let mut previous = None;
-    for Decided { request, .. } in &mut requests {
-        if previous.as_ref().is_some_and(|previous| Arc::ptr_eq(previous, &request.input)) {
-            request.input = Arc::default();
-        } else {
-            previous = Some(Arc::clone(&request.input));
-            redact(Arc::make_mut(&mut request.input), private);
-        }
-        redact(&mut request.item, private);
-        request.destination.iter_mut().for_each(|destination| redact_destination(destination, private));
-        request.command.iter_mut().for_each(|command| redact_command(command, private));
-    }
-    Cow::Owned(requests)
-}
-
-fn has_long_string(value: &Value) -> bool {
-    match value {
-        Value::String(text) => text.len() > LONGEST_KEPT_STRING,
-        Value::Array(items) => items.iter().any(has_long_string),
-        Value::Object(members) => members.values().any(has_long_string),
-        _ => false,
-    }
-}
-
-fn redact_command(command: &mut SimpleCommand, private: &[String]) {
-    if command.line.len() > LONGEST_KEPT_STRING || private.iter().any(|name| name == "command") {
-        let line = json::fingerprint(command.line.as_str().into());
-        *command =
-            SimpleCommand { line, opaque: command.opaque, is_hashed: true, ..SimpleCommand::default() };
-    }
-}
-
-fn redact_destination(
-    Destination { address, argument, is_hashed, .. }: &mut Destination,
-    private: &[String],
-) {
-    *is_hashed = address.value.len() > LONGEST_KEPT_STRING
-        || argument.split('.').any(|step| private.iter().any(|name| name == step));
-    if *is_hashed {
-        address
-            .host
-            .iter_mut()
-            .chain([&mut address.value])
-            .for_each(|text| *text = json::fingerprint(text.as_str().into()));
-    }
-}
-
-fn redact(value: &mut Value, private: &[String]) {
-    let hash = |value: &mut Value| *value = json!({HASH_KEY: json::fingerprint(value.take())});
-    match value {
-        Value::String(text) if text.len() > LONGEST_KEPT_STRING => hash(value),
-        Value::Array(items) => items.iter_mut().for_each(|item| redact(item, private)),
-        Value::Object(members) => {
-            for (name, member) in members {
-                if private.contains(name) && !member.is_null() {
-                    hash(member)
-                } else {
-                    redact(member, private)
-                }
-            }
-        }
-        _ => {}
-    }
 }

@@ -156,6 +156,22 @@ impl Definition<Unparsed> {
 }
 
 impl Definition {
+    /// Whether the pin would hold but for arguments that the tool has gained, and does not require.
+    pub fn covers_but_for_new_arguments(&self, live: &Self) -> bool {
+        let mut older = live.clone();
+        if let Some(Value::Object(properties)) = older.input_schema.get_mut("properties") {
+            properties.retain(|name, _| self.names_argument(name));
+        }
+        if !self.input_schema.contains_key("properties") {
+            older.input_schema.remove("properties");
+        }
+        self.covers(&older)
+    }
+
+    pub fn names_argument(&self, name: &str) -> bool {
+        self.input_schema.get("properties").is_some_and(|properties| properties.get(name).is_some())
+    }
+
     /// Whether this pin still holds. Icons and `_meta` that it does not have are not served, so
     /// they do not count.
     pub fn covers(&self, live: &Self) -> bool {

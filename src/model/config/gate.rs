@@ -57,6 +57,8 @@ pub struct GateConfig {
     pub protect: super::protect::Protect,
     #[serde(deserialize_with = "or_default")]
     pub run: super::run::RunConfig,
+    #[serde(deserialize_with = "or_default")]
+    pub limits: super::limits::SiteLimits,
 }
 
 impl GateConfig {
@@ -80,6 +82,26 @@ impl GateConfig {
     pub fn unconfined_upstreams(&self) -> impl Iterator<Item = &UpstreamName> {
         let is_off = |program: &Program| program.sandbox == SandboxSetting::Off;
         self.upstreams.iter().filter(move |(_, it)| it.program().is_some_and(is_off)).map(|(name, _)| name)
+    }
+
+    /// Whether an upstream needs a credential, or a signing key, from the store.
+    pub fn stores_credentials(&self) -> bool {
+        use super::credential::CredentialSource::{Assertion, Oauth, Secret};
+        self.upstreams.values().any(|it| matches!(it.credential, Some(Secret | Oauth(_) | Assertion(_))))
+    }
+
+    /// The sections that an HTTP server reads only when it starts, and in which the two differ.
+    pub fn needing_restart(&self, started_with: &Self) -> Vec<&'static str> {
+        let sections = |config: &Self| {
+            [format!("{:?}", config.http), format!("{:?}", config.api), format!("{:?}", config.console)]
+        };
+        let pairs = sections(self).into_iter().zip(sections(started_with));
+        ["http", "api", "console"]
+            .into_iter()
+            .zip(pairs)
+            .filter(|(_, (now, then))| now != then)
+            .map(|(name, _)| name)
+            .collect()
     }
 
     pub fn has_builtin_tools(&self) -> bool {

@@ -7,6 +7,7 @@ mod gate;
 pub mod history;
 pub mod http;
 pub mod issuer;
+pub mod limits;
 pub mod people;
 mod project;
 pub mod protect;

@@ -124,9 +124,6 @@ impl TryFrom<String> for SecretVariable {
 
 impl SecretVariable {
     pub fn read(&self) -> Result<Secret> {
-        let value = std::env::var(&*self.0).ok().filter(|value| !value.is_empty());
-        value
-            .map(Secret::from)
-            .ok_or_else(|| Error::unavailable(format!("the variable {} is not set", self.0)))
+        Secret::required(&self.0)
     }
 }

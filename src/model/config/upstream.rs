@@ -43,6 +43,7 @@ pub struct Upstream {
     pub uris: Vec<String>,
     pub elicitation: bool,
     pub serial: bool,
+    pub compatible_changes: CompatibleChanges,
     pub prefix: Option<String>,
     pub read: BTreeSet<String>,
     pub paths: Option<Paths>,
@@ -93,6 +94,15 @@ pub enum Tenancy {
     Tenant,
     /// Every caller reaches the same data.
     Shared,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+pub enum CompatibleChanges {
+    #[default]
+    Deny,
+    Allow,
 }
 
 closed_set! { pub Served { Tools = "tools", Resources = "resources", Prompts = "prompts" } }

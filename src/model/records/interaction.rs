@@ -265,6 +265,16 @@ impl Interaction {
         self
     }
 
+    /// When a hold was last of any use. None for one that still is, and for the other kinds.
+    pub fn ended_at(&self) -> Option<Time> {
+        match self.state? {
+            HoldState::Waiting | HoldState::Allowed => None,
+            HoldState::Denied if self.suspends => None,
+            HoldState::Lapsed => self.answered_at.or(self.expires_at).or(Some(self.created_at)),
+            HoldState::Used | HoldState::Denied => self.answered_at.or(Some(self.created_at)),
+        }
+    }
+
     /// A hold once its call has been made. One that was still waiting can no longer be answered.
     pub fn used(self) -> Self {
         match self.state {

@@ -8,7 +8,9 @@ use crate::gate::{Authorized, Operation, Whole, WritingCall};
 use crate::model::catalog::Declaration;
 use crate::model::identity::UserId;
 use crate::model::records::Moment;
+use crate::model::records::Time;
 use crate::model::records::chain::Pruning;
+use crate::model::records::interaction::Interaction;
 use crate::store::AuditFilter;
 
 pub struct Prune;
@@ -25,12 +27,17 @@ pub struct PruneInput {
     /// Keep the records, and erase only the requests that Cedar saw, which hold users' text.
     #[serde(default)]
     requests_only: bool,
+    /// Also remove the held calls that ended before then, except those of the last day.
+    #[serde(default)]
+    holds: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub struct Pruned {
     pruned: usize,
     requests_only: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    holds: Option<usize>,
 }
 
 impl Operation for Prune {
@@ -58,13 +65,25 @@ impl Operation for Prune {
             let store = gate.store();
             store.seal_audit()?;
             let pruned = store.prune_audit(filter, pruning, own)?;
+            // A denial stands for a day.
+            let yesterday = Time::from_millis(Time::now().millis() - 24 * 60 * 60 * 1000);
+            let is_chosen = |hold: &Interaction| {
+                let owner = hold.actor.as_ref();
+                filter.user.is_none_or(|user| owner.is_some_and(|owner| owner.user_id() == user))
+                    && filter.tenant.is_none_or(|tenant| {
+                        owner.is_some_and(|owner| owner.tenant_id().unwrap_or_default() == tenant)
+                    })
+            };
+            let before = input.before.past()?.min(yesterday);
+            let holds = input.holds.then(|| store.prune_holds(before, is_chosen)).transpose()?;
             store.scrub()?;
-            Ok(Pruned { pruned, requests_only: input.requests_only })
+            Ok(Pruned { pruned, requests_only: input.requests_only, holds })
         })
     }
 
-    fn text(Pruned { pruned, requests_only }: &Pruned) -> Option<String> {
+    fn text(Pruned { pruned, requests_only, holds }: &Pruned) -> Option<String> {
         let verb = if *requests_only { "Erased the requests of" } else { "Removed" };
-        Some(format!("{verb} {pruned} audit records."))
+        let holds = holds.map(|holds| format!(" Removed {holds} held calls."));
+        Some(format!("{verb} {pruned} audit records.{}", holds.unwrap_or_default()))
     }
 }

@@ -100,7 +100,7 @@ fn block(cx: &mut WritingCall, holder: &Holder) -> Result<Blocked> {
     let changed = store.block(holder, cx.now())?;
     let mut running = store.workflows_of(holder)?;
     running.retain(|workflow| workflow.status.is_active());
-    running.iter().try_for_each(|workflow| store.revoke_lease(&workflow.id))?;
+    running.iter().try_for_each(|workflow| store.stop_workflow(&workflow.id))?;
     cx.commit_then_act(|_| {
         running.iter().for_each(leftovers::end_phase);
         Ok(Blocked { changed, workflows_stopped: running.len() })
@@ -196,6 +196,8 @@ struct Erased {
     folders: usize,
     rows: usize,
     audit_records: usize,
+    /// The kept rule sets whose text has their id in it. These stay, as the record of what decided.
+    named_by_rule_sets: Vec<String>,
 }
 
 impl<W: Who> Operation for Erase<W> {
@@ -219,6 +221,7 @@ impl<W: Who> Operation for Erase<W> {
         }
         let holder = who.holder();
         block(cx, &holder)?;
+        cx.store()?.note_erased(&holder)?;
         let own = cx.commit_now()?;
         cx.commit_then_act(|gate| {
             let (store, filter) = (gate.store(), audit_filter(&holder));
@@ -227,7 +230,9 @@ impl<W: Who> Operation for Erase<W> {
             let rows = store.change(Lock::Project, |store| store.erase_holdings(&holder))?;
             store.seal_audit()?;
             let audit_records = store.prune_audit(filter, Pruning::Records, own)?;
-            store.scrub().map(|()| Erased { folders, rows, audit_records })
+            let id = filter.user.or(filter.tenant).unwrap_or_default();
+            let named_by_rule_sets = store.read()?.rule_sets_naming(id)?;
+            store.scrub().map(|()| Erased { folders, rows, audit_records, named_by_rule_sets })
         })
     }
 }

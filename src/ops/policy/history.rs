@@ -1,4 +1,7 @@
-//! Listing the rule sets that have been in force.
+//! The rule sets that are and have been in force.
+
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::base::error::Result;
 use crate::gate::{Authorized, Nothing, Operation, RunningCall, Whole};
@@ -25,5 +28,32 @@ impl Operation for ShowHistory {
 
     fn text(history: &History) -> Option<String> {
         Some(history.to_string())
+    }
+}
+
+pub struct ShowHash;
+
+#[derive(Serialize, JsonSchema)]
+pub struct Hashed {
+    rule_set_hash: String,
+}
+
+impl Operation for ShowHash {
+    const DECLARATION: Declaration = Declaration::new(
+        "animus.policy.hash",
+        "Print the hash of the policies, settings and pins, as a server's /health will show it.",
+    )
+    .operator_only();
+    type Context = RunningCall;
+    type Input = Nothing;
+    type Output = Hashed;
+    type Target = Whole;
+
+    fn run(cx: &mut RunningCall, _: Authorized<Self>) -> Result<Hashed> {
+        Ok(Hashed { rule_set_hash: cx.rules().rule_set_hash.clone() })
+    }
+
+    fn text(hashed: &Hashed) -> Option<String> {
+        Some(hashed.rule_set_hash.clone())
     }
 }

@@ -27,6 +27,7 @@ pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<explain::ReplayAudit>()?;
     registry.add::<report::WriteReport>()?;
     registry.add::<history::ShowHistory>()?;
+    registry.add::<history::ShowHash>()?;
     who_can::register(registry)
 }
 

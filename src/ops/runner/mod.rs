@@ -9,6 +9,7 @@ pub mod owner;
 pub mod progress;
 pub mod socket;
 mod supervise;
+pub mod turns;
 
 use crate::base::error::{Error, Result};
 use crate::gate::Gate;
@@ -39,7 +40,7 @@ pub fn run(gate: &Gate, lease: &Lease, open_socket: OpenSocket) -> Result<()> {
         Runner { gate, lease, owner, plan, id, open_socket }.run()
     });
     // The phases' calls were made here, and may have started upstreams.
-    ran.and(gate.shut_down())
+    ran.and(turns::start_waiting(gate, &[])).and(gate.shut_down())
 }
 
 struct Runner<'a> {

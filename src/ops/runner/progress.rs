@@ -9,7 +9,7 @@ use crate::model::records::interaction::{HoldState, Interaction, InteractionStat
 use crate::model::records::log::{LogLevel, LogSource};
 use crate::model::records::run::{Checkpoint, DecisionKind, EventKind, PhaseOutput, WorkflowDecision};
 use crate::model::records::workflow::{Pause, PhaseState, PhaseStatus, Workflow, WorkflowStatus};
-use crate::store::{Lease, WriteTx};
+use crate::store::WriteTx;
 
 pub struct Progress<'a> {
     store: &'a WriteTx,
@@ -103,10 +103,10 @@ impl<'a> Progress<'a> {
         )
     }
 
-    /// Makes the workflow a new runner's. Any runner before it loses its lease.
-    pub fn hand_over(&mut self) -> Result<Lease> {
+    /// Has the workflow wait for a new runner.
+    pub fn hand_over(&mut self) -> Result<()> {
         (self.workflow.status, self.workflow.pause) = (WorkflowStatus::Running, None);
-        self.store.grant_lease(&self.workflow.id)
+        self.store.queue_workflow(&self.workflow, None)
     }
 
     pub fn pause(&mut self, pause: Pause) -> Result<()> {
@@ -155,7 +155,7 @@ impl<'a> Progress<'a> {
             LogSource::Runner,
             format!("workflow {id} {status}{}", why.map(|why| format!(": {why}")).unwrap_or_default()),
         )?;
-        self.store.revoke_lease(id)
+        self.store.stop_workflow(id)
     }
 
     fn phase(&mut self) -> Result<&mut PhaseState> {

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::external::External;
 use crate::base::error::{Error, Result};
+use crate::base::json;
 use crate::gate::{ReadOnlyCall, RunningCall, WritingCall};
 use crate::model::identity::Caller;
 use crate::model::records::subject::{Kind, Priority, Subject, SubjectId, SubjectStatus};
@@ -97,14 +98,22 @@ pub fn new_id(cx: &ReadOnlyCall, kind: &Kind) -> Result<SubjectId> {
 pub fn create(cx: &mut WritingCall, subject: Subject) -> Result<Subject> {
     match External::of(cx, &subject.kind) {
         Some(external) => external.write(cx, "create", None, Some(&subject)),
-        None => cx.store()?.add_subject(&subject).map(|()| subject),
+        None => {
+            cx.require_room_for(&subject).and_then(|()| cx.store()?.add_subject(&subject)).map(|()| subject)
+        }
     }
 }
 
 pub fn update(cx: &mut WritingCall, verb: &str, before: &Subject, after: Subject) -> Result<Subject> {
     match External::of(cx, &before.kind) {
         Some(external) => external.write(cx, verb, Some(before), Some(&after)),
-        None => cx.store()?.save_subject(&after).map(|()| after),
+        None => {
+            // A full tenant can still close its subjects, and shorten them.
+            if json::text(&after)?.len() > json::text(before)?.len() + 64 {
+                cx.require_room_for(&after)?;
+            }
+            cx.store()?.save_subject(&after).map(|()| after)
+        }
     }
 }
 

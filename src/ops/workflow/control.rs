@@ -14,6 +14,7 @@ use crate::model::records::run::DecisionKind;
 use crate::model::records::subject::SubjectStatus;
 use crate::model::records::workflow::{PhaseStatus, Workflow, WorkflowStatus};
 use crate::ops::runner::progress::Ending;
+use crate::ops::runner::turns;
 use crate::ops::runner::{folders, owner};
 use crate::system::process::leftovers;
 
@@ -114,7 +115,9 @@ impl Operation for Cancel {
                 cx.commit_then_act(|gate| {
                     let moved = owner::move_subject(gate, &cancelled, SubjectStatus::Cancelled);
                     leftovers::end_phase(&before);
-                    folders::tear_down(gate.project(), &cancelled.id).and(moved)
+                    folders::tear_down(gate.project(), &cancelled.id)
+                        .and(moved)
+                        .and(turns::start_waiting(gate, &[]))
                 })?;
                 Ok(cancelled)
             },

@@ -8,6 +8,7 @@ mod view;
 
 use serde_json::json;
 
+use super::runner::turns;
 use crate::base::error::Result;
 use crate::gate::{Consequence, Lookup, ReadOnlyCall, Registry, WritingCall};
 use crate::model::catalog::further::{Further, IfDenied, On, When};
@@ -15,7 +16,6 @@ use crate::model::identity::{StoredCaller, WorkflowId};
 use crate::model::records::run::DecisionKind;
 use crate::model::records::subject::SubjectStatus;
 use crate::model::records::workflow::Workflow;
-use crate::ops::runner::detach;
 use crate::ops::runner::progress::Progress;
 use crate::store::Volume;
 
@@ -60,9 +60,9 @@ fn start_runner(cx: &mut WritingCall, mut workflow: Workflow) -> Result<Workflow
         decide_subject_status(cx, &mut workflow, status)?;
     }
     let mut progress = progress(cx, workflow)?;
-    let lease = progress.hand_over()?;
+    progress.hand_over()?;
     let workflow = progress.save()?;
-    cx.commit_then_act(|gate| detach::spawn(gate, &lease))?;
+    cx.commit_then_act(|gate| turns::start_waiting(gate, std::slice::from_ref(&workflow.id)))?;
     Ok(workflow)
 }
 

@@ -16,15 +16,16 @@ use crate::gate::{
 use crate::model::catalog::Declaration;
 use crate::model::catalog::further::{Further, On, SUBJECT_GET};
 use crate::model::identity::Caller;
+use crate::model::identity::WorkflowId;
 use crate::model::records::access::{Resource, ResourceType};
 use crate::model::records::plan::Plan;
 use crate::model::records::subject::{Subject, SubjectId};
 use crate::model::records::workflow::{Workflow, WorkflowRef};
 use crate::model::records::{Body, Title};
 use crate::ops::batch::{self, Items, OnError, Report};
-use crate::ops::runner::detach;
+use crate::ops::runner::turns;
 use crate::ops::{roster, subject};
-use crate::store::{Awaited, Lease, Volume};
+use crate::store::{Awaited, Volume};
 
 /// `execute` takes the arguments of `run`, and one more.
 macro_rules! run_input {
@@ -177,15 +178,15 @@ impl Operation for RunMultiple {
     fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Self::Output, Stop> {
         let input = call.into_input();
         cx.idempotent::<Self, (), Error>(&input, |_| Ok(()))?;
-        let mut leases = Vec::new();
+        let mut queued = Vec::new();
         let target = |run: &RunInput, view: Option<&Option<View>>| {
             run.subject_id.as_deref().or_else(|| Some(&*view?.as_ref()?.id)).map(str::to_owned)
         };
         let report = batch::run(cx, input.runs, input.on_error, target, |cx, run| {
             let (input, target) = cx.authorize::<Run>(run)?.into_parts();
-            Ok(store_workflow::<Run>(cx, &input, target, &mut leases)?.1)
+            Ok(store_workflow::<Run>(cx, &input, target, &mut queued)?.1)
         })?;
-        launch(cx, &leases)?;
+        launch(cx, &queued)?;
         Ok(report)
     }
 
@@ -263,9 +264,9 @@ pub fn begin<O: Operation>(
     input: &O::Input,
     draft: Draft,
 ) -> Result<(Workflow, Option<View>)> {
-    let mut leases = Vec::new();
-    let stored = store_workflow::<O>(cx, input, draft, &mut leases)?;
-    launch(cx, &leases).map(|()| stored)
+    let mut queued = Vec::new();
+    let stored = store_workflow::<O>(cx, input, draft, &mut queued)?;
+    launch(cx, &queued).map(|()| stored)
 }
 
 /// Stores the workflow, once for each idempotency key. A repeat shows the first result only if
@@ -274,20 +275,23 @@ fn store_workflow<O: Operation>(
     cx: &mut WritingCall,
     input: &O::Input,
     draft: Draft,
-    leases: &mut Vec<Lease>,
+    queued: &mut Vec<WorkflowId>,
 ) -> Result<(Workflow, Option<View>)> {
     let first = cx.idempotent::<O, Workflow, Error>(input, |cx| {
+        cx.require_room_for(&draft.plan)?;
         cx.check_volume(Volume::Settings)?;
         cx.use_volume(Volume::State)?;
         cx.store()?.add_workflow(&draft.workflow, &draft.plan)?;
         cx.hand_labels_to(&draft.workflow)?;
-        leases.push(cx.store()?.grant_lease(&draft.workflow.id)?);
+        let waits = O::DECLARATION.name == Execute::DECLARATION.name;
+        cx.store()?.queue_workflow(&draft.workflow, cx.caller().workflow_id.as_ref().filter(|_| waits))?;
+        queued.push(draft.workflow.id.clone());
         Ok(draft.workflow)
     })?;
     let view = cx.visible(cx.store()?.workflow(cx.reach(), &first.id)?)?.pop().map(|_| first.clone().into());
     Ok((first, view))
 }
 
-fn launch(cx: &mut WritingCall, leases: &[Lease]) -> Result<()> {
-    cx.commit_then_act(|gate| leases.iter().try_for_each(|lease| detach::spawn(gate, lease)))
+fn launch(cx: &mut WritingCall, queued: &[WorkflowId]) -> Result<()> {
+    cx.commit_then_act(|gate| turns::start_waiting(gate, queued))
 }

@@ -37,6 +37,7 @@ impl Store {
             let page = self.read()?.page(filter, LARGEST_BATCH, "seq", |row| row.get(0))?;
             erased +=
                 pace.in_batches(self, &page.items, |transaction, seqs| transaction.erase(seqs, pruning, by))?;
+            self.fold_long_log()?;
             let Some(next) = page.next else { break };
             filter.after_seq = Some(next);
         }

@@ -6,3 +6,23 @@ CREATE INDEX interactions_by_held_tool ON interactions (held_tool) WHERE call IS
 -- Format 2 marked a used approval only by untying it from its call.
 UPDATE interactions SET record = '{"state":"used",' || substr(record, 2)
 WHERE record ->> 'kind' = 'held_call' AND call IS NULL AND record ->> '$.answer.decision' = 'allow';
+
+-- Whose each interaction is, so that one account's are found without its colleagues'. `open_until` is
+-- null once it has been answered or withdrawn.
+ALTER TABLE interactions ADD COLUMN owner TEXT NOT NULL DEFAULT '';
+ALTER TABLE interactions ADD COLUMN open_until INTEGER;
+UPDATE interactions SET owner = inboxes.account, open_until = inboxes.pending_until
+FROM inboxes WHERE inboxes.id = interactions.id AND inboxes.is_owner = 1;
+CREATE INDEX interactions_by_owner ON interactions (owner, open_until);
+
+-- The workflows that have a runner, or wait for one. `parent` is a workflow that waits for this one.
+CREATE TABLE workflow_turns (
+    id TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    parent TEXT,
+    waiting_since INTEGER
+) STRICT, WITHOUT ROWID;
+CREATE INDEX workflow_turns_by_owner ON workflow_turns (owner);
+
+-- Whether the block is that of an erase, after which no record may name the account.
+ALTER TABLE blocks ADD COLUMN erased INTEGER NOT NULL DEFAULT 0;

@@ -16,3 +16,24 @@ BEGIN
 END $$;
 CREATE TRIGGER announce_hold AFTER UPDATE OF call ON interactions FOR EACH ROW
 WHEN (NEW.call IS NOT NULL AND NEW.held_tool IS NOT NULL) EXECUTE FUNCTION announce_hold();
+
+-- Whose each interaction is, so that one account's are found without its colleagues'. `open_until` is
+-- null once it has been answered or withdrawn.
+ALTER TABLE interactions ADD COLUMN owner TEXT COLLATE "C" NOT NULL DEFAULT '';
+ALTER TABLE interactions ADD COLUMN open_until BIGINT;
+UPDATE interactions SET owner = inboxes.account, open_until = inboxes.pending_until
+FROM inboxes WHERE inboxes.id = interactions.id AND inboxes.is_owner = 1;
+CREATE INDEX interactions_by_owner ON interactions (owner, open_until);
+
+-- The workflows that have a runner, or wait for one. `parent` is a workflow that waits for this one.
+CREATE TABLE workflow_turns (
+    id TEXT COLLATE "C" PRIMARY KEY,
+    owner TEXT COLLATE "C" NOT NULL,
+    parent TEXT COLLATE "C",
+    waiting_since BIGINT
+);
+CREATE INDEX workflow_turns_by_owner ON workflow_turns (owner);
+CREATE TRIGGER announce AFTER DELETE ON workflow_turns FOR EACH ROW EXECUTE FUNCTION announce_change();
+
+-- Whether the block is that of an erase, after which no record may name the account.
+ALTER TABLE blocks ADD COLUMN erased BIGINT NOT NULL DEFAULT 0;

@@ -18,7 +18,9 @@ use crate::store::values::{Param, Row};
 use crate::system::turns::block_on;
 
 /// Longer than the server waits for a lock. Past this, the server is taken to be out of reach.
-const SILENCE: Duration = Duration::from_secs(30);
+const SILENCE: Duration = Duration::from_secs(15);
+/// A migration rewrites whole tables.
+const SILENCE_OF_MIGRATION: Duration = Duration::from_secs(60 * 60);
 const MOST_STATEMENTS: usize = 128;
 /// A cursor fetches more rows each time, until they come to about this much.
 const FETCHED_BYTES: usize = 1 << 20;
@@ -27,13 +29,13 @@ const FETCHED_BYTES: usize = 1 << 20;
 /// that was still small when a statement was prepared. The keepalives let the server notice a host
 /// that has died, and let go of its locks.
 const SETTINGS: &str = "
-    SET lock_timeout = '10s'; SET jit = off;
+    SET lock_timeout = '14s'; SET jit = off;
     SET default_transaction_isolation = 'read committed';
     SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 3; SET tcp_keepalives_count = 3;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';";
 /// A process that is frozen loses its locks too.
-const BEGIN_WRITE: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '60s';";
+const BEGIN_WRITE: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s';";
 
 pub struct Connection {
     client: Client,
@@ -43,6 +45,7 @@ pub struct Connection {
     statements: RefCell<HashMap<String, Statement>>,
     state: Cell<State>,
     cursors: Cell<u32>,
+    silence: Cell<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,9 +60,31 @@ enum State {
 }
 
 impl Connection {
-    pub(super) fn set_up(client: Client, runtime: Handle, presence: i64) -> Result<Self> {
+    pub(super) fn new(client: Client, runtime: Handle) -> Self {
         let (statements, state, cursors) = (RefCell::default(), State::Idle.into(), Cell::default());
-        let mut connection = Self { client, runtime, schema: 0, statements, state, cursors };
+        Self { client, runtime, schema: 0, statements, state, cursors, silence: SILENCE.into() }
+    }
+
+    /// The first column of the last row. It prepares nothing, so it leaves nothing in a shared session.
+    pub(super) fn plain_value(&self, sql: &str) -> Result<Option<String>> {
+        Ok(self.wait(self.client.simple_query(sql))?.iter().rev().find_map(|answer| match answer {
+            SimpleQueryMessage::Row(row) => row.try_get(0).ok()?.map(str::to_owned),
+            _ => None,
+        }))
+    }
+
+    /// For work on whole tables, which may be silent for long on either side.
+    pub fn begin_migration(&self) -> Result<()> {
+        self.silence.set(SILENCE_OF_MIGRATION);
+        self.state.set(State::InTransaction);
+        self.run(&format!(
+            "BEGIN; SET LOCAL lock_timeout = 0; {}",
+            AdvisoryLock::FORMAT.statement(self.schema)
+        ))
+    }
+
+    pub(super) fn set_up(self, presence: i64) -> Result<Self> {
+        let mut connection = self;
         let sql = format!(
             "{SETTINGS} SELECT pg_advisory_lock_shared({presence});
              SELECT current_setting('server_version_num'), current_setting('server_encoding'),
@@ -102,7 +127,10 @@ impl Connection {
     }
 
     pub fn commit(&self) -> Result<()> {
-        self.run("COMMIT").map(|()| self.state.set(State::Idle))
+        self.run("COMMIT")?;
+        self.state.set(State::Idle);
+        self.silence.set(SILENCE);
+        Ok(())
     }
 
     /// Nobody waits for this: the server takes a connection's statements in order.
@@ -259,7 +287,7 @@ impl Connection {
         }
         let timed = {
             let _timers = self.runtime.enter();
-            tokio::time::timeout(SILENCE, request)
+            tokio::time::timeout(self.silence.get(), request)
         };
         let answer = block_on(timed).map_err(|_| silent()).and_then(|answer| Ok(answer?));
         answer.inspect_err(|_| self.state.set(State::Failed))

@@ -1,7 +1,6 @@
 //! The store's format in PostgreSQL, which has the same numbers as the SQLite file's.
 
 use super::connection::Connection;
-use super::locks::AdvisoryLock;
 use crate::base::error::{Error, Result};
 
 /// Each with the format that it makes. A released one is never edited.
@@ -13,7 +12,7 @@ pub fn bring_up_to_date(connection: &Connection) -> Result<()> {
     if pending(connection)?.is_empty() {
         return Ok(());
     }
-    connection.begin_write(&[AdvisoryLock::FORMAT])?;
+    connection.begin_migration()?;
     for (format, migration) in pending(connection)? {
         connection.run(&format!("{migration}; UPDATE store_format SET number = {format}"))?;
     }

@@ -31,6 +31,7 @@ impl AdvisoryLock {
         match lock {
             Lock::Rows => Vec::new(),
             Lock::Sessions => vec![Self::SESSIONS],
+            Lock::WorkflowTurns => vec![Self::new(Level::Single, 4)],
             Lock::Project => vec![Self::PROJECT],
             Lock::TenantOf(account) => vec![Self::PROJECT.shared(), tenant(account.tenant_id())],
             Lock::Account(account) => vec![

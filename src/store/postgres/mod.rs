@@ -3,6 +3,7 @@
 //! The client library is async and the store is not. One thread of its own moves the bytes of every
 //! connection, so a caller only has to block, whatever runtime it may be in.
 
+mod certificate;
 mod connection;
 mod format;
 mod locks;
@@ -37,6 +38,7 @@ pub struct Server {
     /// Whether the database is known to have this release's format.
     is_current: AtomicBool,
     is_marked: AtomicBool,
+    keeps_sessions: AtomicBool,
 }
 
 struct Driver {
@@ -50,7 +52,13 @@ struct Driver {
 
 impl Server {
     pub fn new(url: DatabaseUrl) -> Self {
-        Self { url, driver: OnceLock::new(), is_current: false.into(), is_marked: false.into() }
+        Self {
+            url,
+            driver: OnceLock::new(),
+            is_current: false.into(),
+            is_marked: false.into(),
+            keeps_sessions: false.into(),
+        }
     }
 
     /// As [`Self::connect`], and marks the project as one that has run on PostgreSQL.
@@ -97,6 +105,39 @@ impl Server {
     }
 
     fn connect_with(&self, notified: impl Fn(&str) + Send + 'static) -> Result<Connection> {
+        let connection = self.open(notified)?;
+        if !self.keeps_sessions.load(Ordering::Relaxed) {
+            self.require_own_session(&connection)?;
+            self.keeps_sessions.store(true, Ordering::Relaxed);
+        }
+        connection.set_up(self.driver()?.presence)
+    }
+
+    /// Locks, prepared statements and notifications belong to a session. A pooler that shares sessions
+    /// gives itself away when a second client takes ours, or we are moved to another.
+    fn require_own_session(&self, connection: &Connection) -> Result<()> {
+        const PROCESS: &str = "SELECT pg_backend_pid()";
+        // A pooler passes our name on with `SET`, and a direct connection has it from the start.
+        let source =
+            connection.plain_value("SELECT source FROM pg_settings WHERE name = 'application_name'")?;
+        if source.as_deref() == Some("client") {
+            return Ok(());
+        }
+        let (before, other) = (connection.plain_value(PROCESS)?, self.open(|_| {})?);
+        let is_shared = other.plain_value(&format!("BEGIN; {PROCESS}"))? == before
+            || connection.plain_value(PROCESS)? != before;
+        other.run("ROLLBACK")?;
+        if is_shared {
+            return Err(Error::unavailable(
+                "the store cannot be used: the connection pooler is in transaction mode; give the gateway a pool \
+                 with `pool_mode = session`, or the database's direct address",
+            )
+            .fatal());
+        }
+        Ok(())
+    }
+
+    fn open(&self, notified: impl Fn(&str) + Send + 'static) -> Result<Connection> {
         let driver = self.driver()?;
         let (config, tls) = (self.url.config.clone(), driver.tls.clone());
         let connecting = driver.runtime.spawn(async move {
@@ -112,11 +153,7 @@ impl Server {
             });
             Ok::<_, Error>(client)
         });
-        Connection::set_up(
-            block_on(connecting).map_err(Error::internal)??,
-            driver.runtime.clone(),
-            driver.presence,
-        )
+        Ok(Connection::new(block_on(connecting).map_err(Error::internal)??, driver.runtime.clone()))
     }
 
     fn driver(&self) -> Result<&Driver> {

@@ -11,6 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::certificate::PlainCertificate;
 use crate::base::error::{Error, Result};
 
 #[derive(Clone, Default)]
@@ -20,6 +21,8 @@ pub struct TlsSettings {
     pub roots: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
+    /// Whether TLS 1.2 is refused.
+    pub only_newest: bool,
 }
 
 /// How much of the server's certificate is checked.
@@ -37,26 +40,34 @@ struct Verifier {
     check: Check,
     /// None if nothing is checked.
     whole: Option<Arc<dyn ServerCertVerifier>>,
+    roots: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 pub fn connector(settings: &TlsSettings) -> Result<MakeRustlsConnect> {
     let provider = Arc::new(crypto::aws_lc_rs::default_provider());
+    let roots = settings.roots.as_deref().map(certificates).transpose()?.unwrap_or_default();
     let whole: Option<Arc<dyn ServerCertVerifier>> = match (&settings.roots, settings.check) {
         (_, Check::Nothing) => None,
         (None, _) => Some(Arc::new(
             rustls_platform_verifier::Verifier::new(provider.clone()).map_err(Error::unavailable)?,
         )),
         (Some(file), _) => {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(certificates(file)?);
-            let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
+            let mut store = RootCertStore::empty();
+            store.add_parsable_certificates(roots.clone());
+            let verifier = WebPkiServerVerifier::builder_with_provider(store.into(), provider.clone());
             Some(verifier.build().map_err(Error::io("use", file))?)
         }
     };
-    let verifier =
-        Verifier { check: settings.check, whole, algorithms: provider.signature_verification_algorithms };
-    let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let verifier = Verifier {
+        check: settings.check,
+        whole,
+        roots,
+        algorithms: provider.signature_verification_algorithms,
+    };
+    let versions =
+        if settings.only_newest { &[&rustls::version::TLS13][..] } else { rustls::DEFAULT_VERSIONS };
+    let config = ClientConfig::builder_with_provider(provider).with_protocol_versions(versions);
     let config =
         config.map_err(Error::internal)?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     let mut config = match (&settings.certificate, &settings.key) {
@@ -92,6 +103,12 @@ impl ServerCertVerifier for Verifier {
             Err(rustls::Error::InvalidCertificate(
                 CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
             )) if self.check == Check::Issuer => Ok(ServerCertVerified::assertion()),
+            Err(refusal) => {
+                let host = (self.check == Check::Host).then_some(host);
+                let is_trusted = PlainCertificate::read(certificate)
+                    .is_ok_and(|it| it.is_trusted(&self.roots, host, now, &self.algorithms));
+                is_trusted.then(ServerCertVerified::assertion).ok_or(refusal)
+            }
             checked => checked,
         }
     }
@@ -102,7 +119,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        PlainCertificate::read(certificate)?.verify_handshake(message, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -111,7 +128,12 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        crypto::verify_tls13_signature_with_raw_key(
+            message,
+            &PlainCertificate::read(certificate)?.public_key()?,
+            signature,
+            &self.algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

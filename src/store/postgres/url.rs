@@ -12,6 +12,13 @@ use crate::base::error::{Error, Result};
 use crate::base::files;
 use crate::base::secret::Secret;
 
+/// libpq's settings for what the gateway does not use or always does, and hints for other drivers.
+#[rustfmt::skip]
+const WITHOUT_EFFECT: &[&str] = &[
+    "gssencmode", "gsslib", "gssdelegation", "krbsrvname", "sslcompression", "sslsni", "client_encoding",
+    "fallback_application_name", "pgbouncer", "supa",
+];
+
 #[derive(Clone)]
 pub struct DatabaseUrl {
     text: Secret,
@@ -24,9 +31,8 @@ impl DatabaseUrl {
 
     /// A variable that is set but empty, as by a template, is an error and never "use SQLite".
     pub fn from_environment() -> Result<Option<Self>> {
-        let Some(text) = std::env::var_os(Self::VARIABLE) else { return Ok(None) };
-        let text = text.into_string().map_err(|_| Error::invalid("it is not UTF-8"));
-        text.and_then(|text| Self::parse(&text)).map(Some).map_err(|error| error.within(Self::VARIABLE))
+        let text = Secret::from_environment(Self::VARIABLE)?;
+        text.map(|text| Self::parse(text.expose()).map_err(|error| error.within(Self::VARIABLE))).transpose()
     }
 
     pub fn from_file(path: &Path) -> Result<Self> {
@@ -57,7 +63,13 @@ impl DatabaseUrl {
                 Some(("sslrootcert", path)) => tls.roots = file(path),
                 Some(("sslcert", path)) => tls.certificate = file(path),
                 Some(("sslkey", path)) => tls.key = file(path),
-                _ => others.push(setting),
+                Some(("gssencmode", "require")) => {
+                    return Err(Error::invalid("GSSAPI is not supported; use `sslmode`"));
+                }
+                Some(("keepalives_count", count)) => others.push(format!("keepalives_retries={count}")),
+                Some(("ssl_min_protocol_version", version)) => tls.only_newest = version == "TLSv1.3",
+                Some((name, _)) if WITHOUT_EFFECT.contains(&name) => {}
+                _ => others.push(setting.to_owned()),
             }
         }
         let parsed = format!("postgres://{login}{place}?{}", others.join("&")).parse::<Config>();

@@ -35,6 +35,7 @@ pub fn create(folder: &Path) -> Result<()> {
     sqlite.execute_batch("COMMIT")?;
     finish_new_file(sqlite)?;
     std::fs::rename(draft.path().join(FILE), path).map_err(io)?;
+    super::reserve::adjust(folder);
     turn.sync_all().map_err(io)
 }
 

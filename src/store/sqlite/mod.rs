@@ -4,6 +4,7 @@ mod connection;
 mod files;
 pub mod format;
 mod presence;
+pub mod reserve;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};

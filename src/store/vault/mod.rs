@@ -41,8 +41,8 @@ pub struct Rotation {
 }
 
 /// One that is set but unreadable is an error where it is used, and never means "use the file".
-pub fn keys_from_environment() -> Option<Secret> {
-    std::env::var_os(KEY_VARIABLE).map(|keys| keys.to_string_lossy().into_owned().into())
+pub fn keys_from_environment() -> Result<Option<Secret>> {
+    Secret::from_environment(KEY_VARIABLE)
 }
 
 /// From the project root.
@@ -81,6 +81,16 @@ impl Vault {
 
     pub fn put(&self, store: &WriteTx, place: &CredentialPlace, secret: &Secret) -> Result<()> {
         store.save_credential(place, &self.keys_for(store)?.seal(place, secret, Time::now())?)
+    }
+
+    /// Fails if a stored credential could not be read, or if one is to be stored and there is no key for it.
+    pub fn check_keys(&self, stores_credentials: bool) -> Result<()> {
+        let used = self.store.read()?.credential_key_ids()?;
+        if used.is_empty() && (self.uses_key_file() || !stores_credentials) {
+            return Ok(());
+        }
+        let keys = self.required_keys()?;
+        used.iter().find(|id| !keys.has(id)).map_or(Ok(()), |id| Err(self.wrong_key(id)))
     }
 
     /// Encrypts everything again under the first key. The key file gets a new first key for it, and

@@ -21,6 +21,7 @@ use crate::base::limits::SMALL_MESSAGE;
 use crate::gate::{Call, ENVELOPE_SCHEMA, Gate, Presentation, Reply};
 use crate::model::identity::Surface;
 use crate::model::records::audit::{AuditKind, RequestIds};
+use crate::surfaces::http::make_room_for;
 use crate::surfaces::http::token::{self, Verified};
 use crate::surfaces::http::{
     Activity, Hosted, Limits, Refusal, counted, origin, single, status_of, with_error_body,
@@ -105,6 +106,11 @@ async fn call(
             Ok(envelope) => (StatusCode::OK, envelope.to_string()),
             Err(error) => (status_of(error.code()), failure(&error)),
         };
+    let mut size = size;
+    let (status, text) = match make_room_for(text.as_bytes(), &mut size) {
+        Ok(()) => (status, text),
+        Err(full) => (status_of(full.code()), failure(&full)),
+    };
     let bytes = counted(text.into(), Box::new([slot, size]));
     Ok((status, [(CONTENT_TYPE, JSON), (CACHE_CONTROL, HeaderValue::from_static("no-store"))], bytes)
         .into_response())

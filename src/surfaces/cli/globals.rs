@@ -204,7 +204,7 @@ impl Globals {
         };
         ops::gate(
             project.with_host_files(host_files).with_host_files(url_file),
-            HostSecrets { database, keys: vault::keys_from_environment() },
+            HostSecrets { database, keys: vault::keys_from_environment()? },
             &std::env::current_exe()
                 .map_err(|error| Error::internal(error).within("cannot find this program"))?,
         )

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::quota::{Bounds, Quota, Share};
 use super::refusal::Refusal;
+use crate::base::error::Error;
 use crate::base::limits::{MESSAGE, SMALL_MESSAGE};
 use crate::gate::Gate;
 use crate::model::config::http::HttpLimits;
@@ -59,7 +60,7 @@ impl Limits {
             ),
             sessions: Quota::new("sessions", sessions()),
             streams: Quota::new("notification streams", sessions()),
-            bytes: Quota::new("bytes of requests in flight", bytes),
+            bytes: Quota::new("bytes in flight", bytes),
         }
     }
 
@@ -111,6 +112,15 @@ impl Limits {
         let _ = timeout(DISCARD, rest).await;
         Err(refusal)
     }
+}
+
+/// Counts a large answer among the bytes in flight. It must be dropped if the server has no room.
+pub fn make_room_for(answer: &[u8], size: &mut Share) -> Result<(), Error> {
+    size.grow_past_accounts_bound(if answer.len() > SMALL_MESSAGE { answer.len() } else { 0 }).map_err(|_| {
+        Error::unavailable(
+            "the call has run, but its result was dropped: the server is at its limit of 256 MiB in flight",
+        )
+    })
 }
 
 /// A large answer counts against its caller until it is written, so that a client which does not

@@ -19,7 +19,7 @@ mod workers;
 pub use connections::{Activity, Busy};
 pub use health::Health;
 pub use hosted::{Hosted, status_of};
-pub use limits::{Limits, Shares, counted};
+pub use limits::{Limits, Shares, counted, make_room_for};
 pub use listener::{Listener, Routes};
 pub use quota::{Quota, Share};
 pub use refusal::{Refusal, single, with_error_body};

@@ -63,7 +63,20 @@ impl Quota {
 }
 
 impl Share {
+    pub fn party(&self) -> &Party {
+        &self.party
+    }
+
     pub fn grow(&mut self, more: usize) -> Result<(), Refusal> {
+        self.grow_within(more, self.quota.bounds.account)
+    }
+
+    /// For what exists already, and would be lost. Past its own bound the account then gets no more.
+    pub fn grow_past_accounts_bound(&mut self, more: usize) -> Result<(), Refusal> {
+        self.grow_within(more, usize::MAX)
+    }
+
+    fn grow_within(&mut self, more: usize, of_account: usize) -> Result<(), Refusal> {
         if more == 0 {
             return Ok(());
         }
@@ -72,7 +85,7 @@ impl Share {
         let accounts = used.by_account.get(&self.account).unwrap_or(&0) + more;
         let partys = used.by_party.get(&self.party).unwrap_or(&0) + more;
         let left = (bounds.server + limits::reserve(bounds.server)).saturating_sub(used.total);
-        if accounts > bounds.account {
+        if accounts > of_account {
             return Err(Refusal::AccountFull(bounds.account, what));
         }
         if let (Party::Tenant(_), Some(most)) = (&self.party, bounds.tenant.filter(|most| partys > *most)) {

@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::incoming::Incoming;
+use crate::base::error::Error;
 use crate::base::error::Result;
+use crate::base::json::RawObject;
 use crate::base::json::{self, Object};
 use crate::gate::Progress;
 use crate::system::rpc::{self, Id, Revision, RpcCode, RpcError};
@@ -23,12 +25,8 @@ impl Answer {
     }
 }
 
-/// A result, with the marks that revisions without sessions want on it.
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Marked<T> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    result_type: Option<&'static str>,
+struct WithCaching<T> {
     #[serde(flatten)]
     result: T,
     #[serde(flatten)]
@@ -37,15 +35,27 @@ struct Marked<T> {
 
 /// The response that has this result.
 pub fn complete(id: &Id, revision: Revision, result: impl Serialize) -> Result<Vec<u8>> {
-    let result_type = (!revision.has_sessions()).then_some("complete");
-    rpc::success(id, &Marked { result_type, result, caching: None })
+    if revision.has_sessions() {
+        return rpc::success(id, &result);
+    }
+    let mut result: RawObject = serde_json::from_str(&json::text(&result)?).map_err(Error::internal)?;
+    let mut meta: Object = result.get("_meta").unwrap_or_default();
+    meta.insert("io.modelcontextprotocol/serverInfo".to_owned(), rpc::implementation());
+    result.set("_meta", &meta)?;
+    result.set("resultType", &"complete")?;
+    rpc::success(id, &result)
+}
+
+/// The result with which the server ends a `subscriptions/listen`.
+pub fn end_of_subscription(id: &Id) -> Vec<u8> {
+    complete(id, Revision::NEWEST, json!({"_meta": {rpc::META_SUBSCRIPTION: id}})).unwrap_or_default()
 }
 
 /// As [`complete`], for a kind of result that those revisions let a client cache. Ours depend on the
 /// caller, and on policies that may change at any time.
 pub fn uncached(id: &Id, revision: Revision, result: impl Serialize) -> Result<Vec<u8>> {
     let caching = (!revision.has_sessions()).then(|| json!({"ttlMs": 0, "cacheScope": "private"}));
-    complete(id, revision, Marked { result_type: None, result, caching })
+    complete(id, revision, WithCaching { result, caching })
 }
 
 /// What goes to the client before a request's answer: progress, if it asked for that, and elicitations.

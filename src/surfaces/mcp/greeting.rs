@@ -28,7 +28,7 @@ pub async fn initialize(server: &Server, Incoming { caller, request, .. }: &Inco
 pub async fn discover(server: &Server, Incoming { caller, request, .. }: &Incoming) -> Result<Vec<u8>> {
     let mut greeting = greeting(server, caller).await?;
     greeting["supportedVersions"] = json!(server.revisions);
-    greeting["_meta"] = json!({"io.modelcontextprotocol/serverInfo": rpc::implementation()});
+
     answer::uncached(&request.id, Revision::NEWEST, greeting)
 }
 

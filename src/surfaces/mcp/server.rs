@@ -19,6 +19,7 @@ use crate::base::limits::Limit;
 use crate::base::newtypes::{ClosedSet, clip};
 use crate::gate::{Gate, ToolNames};
 use crate::model::identity::Caller;
+use crate::ops::runner::turns;
 use crate::ops::webhook_sender;
 use crate::system::rpc::{self, Revision, RpcCode, RpcError};
 
@@ -71,6 +72,7 @@ impl Server {
         tokio::spawn(
             stopping.clone().run_until_cancelled_owned(webhook_sender::keep_delivering(gate.share())),
         );
+        tokio::spawn(stopping.clone().run_until_cancelled_owned(turns::keep_starting(gate.share())));
         Ok(Arc::new(Self {
             gate: gate.share(),
             names,

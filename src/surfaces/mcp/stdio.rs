@@ -15,6 +15,7 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::answer;
 use super::answer::{Answer, Reports};
 use super::in_flight::{Entry, InFlight};
 use super::incoming::{Incoming, Peer};
@@ -47,6 +48,7 @@ struct Client {
     room: Arc<Semaphore>,
     requests: InFlight,
     answering: TaskTracker,
+    listening: TaskTracker,
 }
 
 /// What a request holds until it has been answered.
@@ -65,7 +67,8 @@ pub fn serve(gate: Gate, caller: Caller, metrics: Option<SocketAddr>, names: Too
             () = signals.next() => reading.abort(),
         }
         client.answering.close();
-        client.server.stop(client.answering.wait()).await;
+        client.listening.close();
+        client.server.stop(join(client.answering.wait(), client.listening.wait())).await;
         Ok(())
     })
 }
@@ -95,6 +98,7 @@ impl Client {
             room: Arc::new(Semaphore::new(IN_FLIGHT.max)),
             requests: InFlight::default(),
             answering: TaskTracker::new(),
+            listening: TaskTracker::new(),
         })
     }
 
@@ -172,13 +176,19 @@ impl Client {
         let mut incoming = self.server.incoming(&self.caller, request, revision, peer.clone());
         let held = (room, self.requests.add(&incoming.request.id, &incoming.cancel));
         if incoming.request.method == Method::Listen && !revision.has_sessions() {
-            let cancel = incoming.cancel.clone();
+            let (cancel, last) = (incoming.cancel.clone(), answer::end_of_subscription(&incoming.request.id));
             // The stream ends between two notices, so that no line is cut short.
             let notices = notices::of_request(&self.server, incoming).take_until(async move {
                 cancel.cancelled().await;
                 drop(held);
             });
-            tokio::spawn(Arc::clone(self).forward(notices));
+            let client = Arc::clone(self);
+            self.listening.spawn(async move {
+                Arc::clone(&client).forward(notices).await;
+                if client.server.is_stopping() {
+                    client.send(&last).await;
+                }
+            });
         } else {
             let reports = Reports::open(&mut incoming);
             self.answering.spawn(Arc::clone(self).answer(incoming, reports, held));

@@ -47,6 +47,10 @@ impl GatewayFiles {
                 hidden.push(project.path(keys));
             }
         }
+        let variables = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        let secrets =
+            variables.chain(["ANIMUS_SECRET_KEY", "ANIMUS_DATABASE_URL"]).filter_map(Secret::file_of);
+        hidden.extend(secrets.filter_map(|file| std::path::absolute(file).ok()));
         hidden.iter().try_for_each(|path| check_has_one_name(path))?;
         for (folder, depth) in SEARCHED {
             for entry in WalkDir::new(project.path(folder)).follow_links(true).max_depth(depth) {

@@ -22,6 +22,7 @@ type UpstreamLabel = [(&'static str, String); 1];
 pub struct Metrics {
     registry: Registry,
     calls: Family<CallLabels, Counter>,
+    denials: Family<[(&'static str, String); 1], Counter>,
     in_gateway: Histogram,
     in_upstream: Family<UpstreamLabel, Histogram, fn() -> Histogram>,
 }
@@ -41,10 +42,12 @@ impl Metrics {
         let mut metrics = Self {
             registry: Registry::with_prefix(PREFIX),
             calls: Family::default(),
+            denials: Family::default(),
             in_gateway: seconds(),
             in_upstream: Family::new_with_constructor(seconds),
         };
-        let Self { registry, calls, in_gateway, in_upstream } = &mut metrics;
+        let Self { registry, calls, denials, in_gateway, in_upstream } = &mut metrics;
+        registry.register("denials", "Calls that a policy denied or held", denials.clone());
         registry.register("calls", "Calls that have ended", calls.clone());
         registry.register(
             "gateway_seconds",
@@ -72,6 +75,10 @@ impl Metrics {
         }
     }
 
+    pub(super) fn count_denial(&self, policy: &str) {
+        self.denials.get_or_create(&[("policy", policy.to_owned())]).inc();
+    }
+
     /// In the OpenMetrics text format.
     pub fn text(&self, Gauges(gauges): &Gauges) -> Result<String> {
         let mut page = String::new();
@@ -93,6 +100,12 @@ impl Gauges {
         let gauge = Gauge::<i64>::default();
         gauge.set(value as i64);
         self.0.register(name, help, gauge);
+    }
+
+    pub fn add_total(&mut self, name: &str, help: &str, value: usize) {
+        let counter = Counter::<u64>::default();
+        counter.inc_by(value as u64);
+        self.0.register(name, help, counter);
     }
 
     /// One reading for each value of a label.

@@ -12,6 +12,7 @@ use crate::base::json::Object;
 use crate::base::newtypes::ClosedSet;
 use crate::model::config::upstream::UpstreamName;
 use crate::model::identity::{Account, Caller};
+use crate::model::records::audit::PolicyName;
 use crate::model::records::audit::{Decision, Outcome, RequestIds, TraceId};
 
 /// The log's target for the line of each call.
@@ -26,6 +27,7 @@ pub struct Observation {
 
 struct Noted {
     decision: Decision,
+    denied_by: Vec<PolicyName>,
     seq: Option<i64>,
     waited: Duration,
     upstream: Option<(UpstreamName, Duration)>,
@@ -41,7 +43,13 @@ pub struct Ended<'a> {
 
 impl Observation {
     pub(super) fn new(trace: Context) -> Self {
-        let noted = Noted { decision: Decision::None, seq: None, waited: Duration::ZERO, upstream: None };
+        let noted = Noted {
+            decision: Decision::None,
+            denied_by: Vec::new(),
+            seq: None,
+            waited: Duration::ZERO,
+            upstream: None,
+        };
         Self { began: Instant::now(), trace, noted: Mutex::new(noted) }
     }
 
@@ -56,8 +64,10 @@ impl Observation {
         traces::pass_on(&self.trace, meta);
     }
 
-    pub fn note_decision(&self, decision: Decision) {
-        self.noted.lock().decision = decision;
+    pub fn note_decision(&self, decision: Decision, policies: &[PolicyName]) {
+        let mut noted = self.noted.lock();
+        noted.decision = decision;
+        noted.denied_by = if decision == Decision::Allow { Vec::new() } else { policies.to_vec() };
     }
 
     pub fn note_record(&self, seq: i64) {
@@ -80,6 +90,7 @@ impl Observation {
         let in_upstream = noted.upstream.as_ref().map(|(_, time)| *time);
         if let Some(metrics) = metrics {
             let own = total.saturating_sub(noted.waited + in_upstream.unwrap_or_default());
+            noted.denied_by.iter().for_each(|policy| metrics.count_denial(policy));
             metrics.count(action, noted.decision, *outcome, own, noted.upstream.as_ref());
         }
         let span = self.trace.span();
@@ -87,12 +98,16 @@ impl Observation {
             span.update_name(format!("tools/call {action}"));
             span.set_attributes([
                 KeyValue::new("mcp.method.name", "tools/call"),
+                KeyValue::new("gen_ai.operation.name", "execute_tool"),
                 KeyValue::new("gen_ai.tool.name", action.to_owned()),
                 KeyValue::new("animus.surface", caller.surface.as_str()),
                 KeyValue::new("animus.decision", noted.decision.as_str()),
                 KeyValue::new("animus.outcome", outcome.as_str()),
             ]);
             span.set_attributes(noted.seq.map(|seq| KeyValue::new("animus.audit.seq", seq)));
+            span.set_attributes(
+                (*outcome != Outcome::Ok).then(|| KeyValue::new("error.type", outcome.as_str())),
+            );
             if matches!(outcome, Outcome::Internal | Outcome::Unavailable) {
                 span.set_status(Status::error(outcome.as_str()));
             }

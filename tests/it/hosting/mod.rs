@@ -3,6 +3,7 @@
 mod clients;
 mod database;
 mod outage;
+mod platforms;
 pub mod telemetry;
 
 use std::io::{BufRead, BufReader, Lines, Write};

@@ -109,3 +109,23 @@ fn fetched_keys_outlast_an_outage_but_not_their_withdrawal() {
     *keys.answer.lock() = (StatusCode::OK, jwks(&[]));
     until_status(&served, &served.token("alice"), 401);
 }
+
+#[test]
+fn tokens_may_be_signed_as_ed25519_or_es512() {
+    use super::issuer::{claims, encode, unsigned};
+    use aws_lc_rs::signature::{ECDSA_P521_SHA512_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
+    let (ed, ec) = (Key::ed25519("ed"), EcdsaKeyPair::generate(&ECDSA_P521_SHA512_FIXED_SIGNING).unwrap());
+    let (x, y) = ec.public_key().as_ref()[1..].split_at(66);
+    let site = configured(&ed, json!({"jwks": "both.json"}));
+    site.write("both.json", json!({"keys": [ed.jwk(), {"kty": "EC", "crv": "P-521", "alg": "ES512", "x": encode(x), "y": encode(y)}]}).to_string());
+    let message = unsigned(json!({"alg": "ES512"}), claims(json!({})));
+    let signature = encode(ec.sign(&aws_lc_rs::rand::SystemRandom::new(), message.as_bytes()).unwrap());
+    let by_ed = ed.sign(json!({"alg": "Ed25519", "kid": "ed"}), claims(json!({})));
+    let served = Served::on(site, ed);
+    assert_eq!(
+        [&by_ed, &format!("{message}.{signature}")].map(|token| served.try_token(token).status),
+        [200; 2]
+    );
+    let other = unsigned(json!({"alg": "ES512"}), claims(json!({"sub": "bob"})));
+    served.try_token(&format!("{other}.{signature}")).refused(401, "signature is wrong");
+}

@@ -3,7 +3,7 @@
 mod api;
 mod console;
 mod holders;
-mod webhooks;
+pub mod webhooks;
 
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};

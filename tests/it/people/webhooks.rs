@@ -7,7 +7,7 @@ use super::*;
 use crate::history::STRANGER;
 use crate::hosting::Program;
 
-const SECRET: &str = "whsec_b25seS1mb3ItdGVzdHMtb25seS1mb3ItdGVzdHM=";
+pub const SECRET: &str = "whsec_b25seS1mb3ItdGVzdHMtb25seS1mb3ItdGVzdHM=";
 
 #[test]
 #[ignore = "needs Node.js and `npm ci` in tests/node"]
@@ -71,4 +71,28 @@ fn a_message_is_kept_while_its_secret_is_unset_and_a_written_secret_does_not_loa
     );
     let refusal = site.line(OPERATOR, "webhook deliver").0.unwrap_err().to_string();
     assert!(refusal.contains("${NAME}"), "{refusal}");
+}
+
+#[test]
+fn a_receiver_that_takes_six_seconds_gets_its_message_once() {
+    use std::io::{Read, Write};
+    let receiver = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let site = Site::new();
+    add_settings(
+        &site,
+        &format!("webhooks: [{{url: 'http://{}/', secret: '${{HOOK}}'}}]", receiver.local_addr().unwrap()),
+    );
+    ask(&site, ALICE, "?");
+    let slow = std::thread::spawn(move || {
+        let (mut stream, _) = receiver.accept().unwrap();
+        assert!(stream.read(&mut [0; 8192]).unwrap() > 0);
+        std::thread::sleep(std::time::Duration::from_secs(6));
+        stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").unwrap();
+        stream
+    });
+    let sent = Outcome::of(
+        site.command(OPERATOR, &["webhook", "deliver", "--json"]).env("HOOK", SECRET).output().unwrap(),
+    );
+    assert_eq!(sent.ok(), json!({"delivered": 1, "failed": 0}));
+    drop(slow.join().unwrap());
 }

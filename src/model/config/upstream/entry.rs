@@ -8,6 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::CompatibleChanges;
 use super::{
     Destinations, Endpoint, PARTITION_DIR, Paths, Per, Program, Remote, SandboxSetting, Served, Tenancy,
     Upstream, VariableName,
@@ -57,6 +58,8 @@ pub struct UpstreamEntry {
     elicitation: bool,
     /// One call at a time for each partition, across gateway processes.
     serial: bool,
+    /// With `allow`, a tool that has only gained optional arguments is still served as it is pinned.
+    compatible_changes: CompatibleChanges,
     /// What comes before each tool's name. The default is the upstream's name and a dot.
     prefix: Option<String>,
     /// The tools in the `read` group, by the server's own names. The rest are in `write`.
@@ -124,6 +127,7 @@ impl TryFrom<UpstreamEntry> for Upstream {
             uris: entry.uris,
             elicitation: entry.elicitation,
             serial: entry.serial,
+            compatible_changes: entry.compatible_changes,
             prefix: entry.prefix,
             read: entry.read,
             paths: entry.paths,

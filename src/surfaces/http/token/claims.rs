@@ -2,11 +2,11 @@
 
 use std::str::FromStr;
 
-use jsonwebtoken::Header;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::kind;
+use super::signed::Header;
 use crate::base::error::{Error, Result};
 use crate::model::config::claims::{ClaimMapping, ClaimName, IdentityClaims};
 use crate::model::config::issuer::{ANY_DIRECTORY, DIRECTORY_CLAIM, IssuerConfig};
@@ -89,6 +89,30 @@ impl Claims {
     }
 
     /// In seconds since 1970.
+    /// Fails outside the time for which the token was issued.
+    pub fn require_current(&self, now: u64, leeway: u64) -> Result<()> {
+        let time = |name| {
+            let seconds = self.0[name].as_f64().filter(|seconds| *seconds >= 0.0);
+            seconds
+                .map(|it| it as u64)
+                .ok_or_else(|| Error::invalid(format!("the token has no valid `{name}` claim")))
+        };
+        if time("exp")?.saturating_add(leeway) < now {
+            return Err(Error::invalid("the token has expired"));
+        }
+        if self.0.get("nbf").is_some() && time("nbf")? > now + leeway {
+            return Err(Error::invalid("the token is not valid yet"));
+        }
+        Ok(())
+    }
+
+    /// None if it has no `aud`.
+    pub fn has_audience(&self, wanted: &[&str]) -> Option<bool> {
+        let stated = self.0.get("aud").filter(|stated| !stated.is_null())?;
+        let all = stated.as_array().map_or(std::slice::from_ref(stated), Vec::as_slice);
+        Some(all.iter().any(|audience| wanted.iter().any(|wanted| audience == wanted)))
+    }
+
     pub fn expiry(&self) -> u64 {
         self.0["exp"].as_f64().map_or(0, |seconds| seconds as u64)
     }

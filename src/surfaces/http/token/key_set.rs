@@ -1,10 +1,12 @@
 //! A JWKS document as the public keys in it that can check a signature.
 
+use aws_lc_rs::signature::{ECDSA_P521_SHA512_FIXED, UnparsedPublicKey};
 use jsonwebtoken::jwk::{AlgorithmParameters, EllipticCurve, Jwk, KeyOperations, PublicKeyUse};
-use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, Header};
+use jsonwebtoken::{Algorithm, DecodingKey};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::signed::{self, Header};
 use crate::base::error::{Error, Result};
 use crate::base::json;
 
@@ -16,10 +18,15 @@ pub struct KeySet {
 
 pub struct Key {
     id: Option<String>,
-    algorithms: Vec<Algorithm>,
-    pub key: DecodingKey,
+    algorithms: Vec<String>,
+    key: PublicKey,
     /// Entra publishes the keys of all its directories together, and says whose each is.
     pub issuer: Option<String>,
+}
+
+enum PublicKey {
+    Common(DecodingKey),
+    P521(UnparsedPublicKey<Vec<u8>>),
 }
 
 #[derive(Deserialize)]
@@ -48,28 +55,50 @@ impl KeySet {
 }
 
 impl Key {
+    pub fn has_signed(&self, header: &Header, message: &str, signature: &str) -> bool {
+        match (&self.key, header.alg.replace("Ed25519", "EdDSA").parse::<Algorithm>()) {
+            (PublicKey::P521(key), _) => {
+                signed::bytes(signature).is_some_and(|bytes| key.verify(message.as_bytes(), &bytes).is_ok())
+            }
+            (PublicKey::Common(key), Ok(algorithm)) => {
+                jsonwebtoken::crypto::verify(signature, message.as_bytes(), key, algorithm).unwrap_or(false)
+            }
+            (PublicKey::Common(_), Err(_)) => false,
+        }
+    }
+
     /// The key, never the token, says which algorithms it is for.
-    fn usable(written: Value) -> Option<Self> {
+    fn usable(mut written: Value) -> Option<Self> {
         let issuer = written["issuer"].as_str().map(str::to_owned);
+        let stated = written.as_object_mut()?.remove("alg");
         let jwk: Jwk = json::typed(written).ok()?;
-        let mut algorithms = match &jwk.algorithm {
-            AlgorithmParameters::RSA(_) => AlgorithmFamily::Rsa.algorithms().to_vec(),
+        let common = || DecodingKey::from_jwk(&jwk).ok().map(PublicKey::Common);
+        let (key, names): (_, &[&str]) = match &jwk.algorithm {
+            AlgorithmParameters::RSA(_) => {
+                (common()?, &["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"])
+            }
             AlgorithmParameters::EllipticCurve(key) if key.curve == EllipticCurve::P256 => {
-                vec![Algorithm::ES256]
+                (common()?, &["ES256"])
             }
             AlgorithmParameters::EllipticCurve(key) if key.curve == EllipticCurve::P384 => {
-                vec![Algorithm::ES384]
+                (common()?, &["ES384"])
+            }
+            AlgorithmParameters::EllipticCurve(key) if key.curve == EllipticCurve::P521 => {
+                let point = [vec![4], signed::bytes(&key.x)?, signed::bytes(&key.y)?].concat();
+                (PublicKey::P521(UnparsedPublicKey::new(&ECDSA_P521_SHA512_FIXED, point)), &["ES512"])
             }
             AlgorithmParameters::OctetKeyPair(key) if key.curve == EllipticCurve::Ed25519 => {
-                vec![Algorithm::EdDSA]
+                (common()?, &["EdDSA", "Ed25519"])
             }
             _ => return None,
         };
-        let key = DecodingKey::from_jwk(&jwk).ok()?;
-        if let Some(stated) = jwk.common.key_algorithm {
-            let stated: Algorithm = stated.to_string().parse().ok()?;
-            algorithms.retain(|algorithm| *algorithm == stated);
-        }
+        // The last two are two names for one algorithm.
+        let is_stated = |name: &str| {
+            stated.as_ref().is_none_or(|it| {
+                it == name || (name.starts_with("Ed") && names.iter().any(|name| it == name))
+            })
+        };
+        let algorithms = Vec::from_iter(names.iter().filter(|name| is_stated(name)).map(ToString::to_string));
         let signs = jwk.common.public_key_use.is_none_or(|purpose| purpose == PublicKeyUse::Signature)
             && jwk.common.key_operations.is_none_or(|operations| operations.contains(&KeyOperations::Verify));
         (signs && !algorithms.is_empty()).then_some(Self { id: jwk.common.key_id, algorithms, key, issuer })

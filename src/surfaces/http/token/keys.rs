@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jsonwebtoken::Header;
 use parking_lot::Mutex;
 use reqwest::{Client, Url};
 
 use super::key_set::KeySet;
+use super::signed::Header;
 use crate::base::error::{Error, Result};
 use crate::model::config::Project;
 use crate::model::config::issuer::{Issuer, IssuerConfig, KeySource};

@@ -5,6 +5,7 @@ mod claims;
 mod key_set;
 mod keys;
 mod kind;
+mod signed;
 mod verifier;
 
 use std::sync::Arc;

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use jsonwebtoken::errors::{Error as JwtError, ErrorKind};
-use jsonwebtoken::{AlgorithmFamily, Header, Validation};
 
 use super::cache::{TokenCache, Verified};
 use super::claims::Claims;
 use super::key_set::{Key, KeySet};
 use super::keys::Keys;
+use super::signed::{Header, Unverified};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::limits::Limit;
 use crate::model::config::Project;
@@ -141,30 +140,33 @@ impl Verifier {
 
     async fn signed(&self, token: &str, addressee: Addressee<'_>) -> Result<Signed<'_>, Refusal> {
         TOKEN.check("the token", token.len()).map_err(invalid)?;
-        // Only to choose whose keys must have signed it.
-        let unverified = jsonwebtoken::dangerous::insecure_decode::<Claims>(token).map_err(refusal)?;
-        let header = unverified.header;
+        let refusal = |why: &str| Refusal::InvalidToken(why.to_owned());
+        let unreadable = || refusal("the token is not a JWT signed with a supported algorithm");
+        let Unverified { header, claims, message, signature } =
+            Unverified::<Claims>::parse(token).ok_or_else(unreadable)?;
         // An HMAC made with a public key as its secret proves nothing.
-        if AlgorithmFamily::Hmac.algorithms().contains(&header.alg) {
-            return Err(Refusal::InvalidToken(
-                "the token must be signed with a public-key algorithm".to_owned(),
-            ));
+        if header.alg.starts_with("HS") {
+            return Err(refusal("the token must be signed with a public-key algorithm"));
         }
-        let name = unverified.claims.issuer().map_err(invalid)?;
-        let issuer = self.issuers.iter().find(|issuer| unverified.claims.is_from(&issuer.config.issuer));
-        let issuer = issuer.ok_or_else(|| refusal(ErrorKind::InvalidIssuer.into()))?;
+        claims.issuer().map_err(invalid)?;
+        let issuer = self.issuers.iter().find(|issuer| claims.is_from(&issuer.config.issuer));
+        let issuer = issuer.ok_or_else(|| refusal("the token is from another issuer"))?;
 
+        // Keys come from the configured source alone, whatever the header's `jwk` or `jku` offer.
         let keys = issuer.keys.for_token(&header).await.ok_or(Refusal::NoKeys)?;
         let is_its_own = |key: &&Key| {
             let stated = key.issuer.as_deref().filter(|_| issuer.config.has_many_directories());
-            stated.is_none_or(|stated| unverified.claims.is_from(stated))
+            stated.is_none_or(|stated| claims.is_from(stated))
         };
-        let claims = issuer.signed_claims(
-            token,
-            &header,
-            (name, addressee),
-            keys.matching(&header).filter(is_its_own),
-        )?;
+        let candidates = Vec::from_iter(keys.matching(&header).filter(is_its_own));
+        if candidates.is_empty() {
+            return Err(refusal("the issuer has no key for the token's `kid` and `alg`"));
+        }
+        if !candidates.iter().any(|key| key.has_signed(&header, message, signature)) {
+            return Err(refusal("the token's signature is wrong"));
+        }
+        claims.require_current(jsonwebtoken::get_current_timestamp(), LEEWAY).map_err(invalid)?;
+        issuer.require_addressee(&claims, addressee).map_err(refusal)?;
         Ok(Signed { issuer, keys, header, claims })
     }
 }
@@ -199,55 +201,19 @@ impl TrustedIssuer {
         names.into_iter().any(|name| claims.holds(&name, audience))
     }
 
-    /// Keys come from the configured source alone, whatever the header's `jwk` or `jku` offer.
-    fn signed_claims<'a>(
-        &self,
-        token: &str,
-        header: &Header,
-        (issuer, addressee): (&str, Addressee<'_>),
-        keys: impl Iterator<Item = &'a Key>,
-    ) -> Result<Claims, Refusal> {
-        let mut validation = Validation::new(header.alg);
-        (validation.validate_nbf, validation.leeway) = (true, LEEWAY);
-        validation.set_issuer(&[issuer]);
+    fn require_addressee(&self, claims: &Claims, addressee: Addressee<'_>) -> Result<(), &'static str> {
         let (audience, in_claim) = match addressee {
             Addressee::Mcp => (&*self.audience, self.config.audience_claim.as_ref()),
             Addressee::Api(audience) => (audience, self.config.audience_claim.as_ref()),
             Addressee::Client(client) => (client, None),
         };
-        if in_claim.is_some() {
-            validation.set_audience(&Vec::from_iter(self.resource.as_deref().into_iter().chain([audience])));
-            validation.set_required_spec_claims(&["iss", "exp"]);
-        } else {
-            validation.set_audience(&[audience]);
-            validation.set_required_spec_claims(&["iss", "aud", "exp"]);
-        }
-        let is_for_us = |claims: &Claims| in_claim.is_none_or(|name| claims.holds(name, audience));
-        let mut failure =
-            Refusal::InvalidToken("the issuer has no key for the token's `kid` and `alg`".to_owned());
-        for Key { key, .. } in keys {
-            match jsonwebtoken::decode(token, key, &validation) {
-                Ok(decoded) if is_for_us(&decoded.claims) => return Ok(decoded.claims),
-                Ok(_) => return Err(refusal(ErrorKind::InvalidAudience.into())),
-                Err(error) if matches!(error.kind(), ErrorKind::InvalidSignature) => failure = refusal(error),
-                Err(error) => return Err(refusal(error)),
+        let is_for_us = match in_claim {
+            None => claims.has_audience(&[audience]).ok_or("the token has no valid `aud` claim")?,
+            Some(name) => {
+                let ours = Vec::from_iter(self.resource.as_deref().into_iter().chain([audience]));
+                claims.holds(name, audience) && claims.has_audience(&ours) != Some(false)
             }
-        }
-        Err(failure)
+        };
+        if is_for_us { Ok(()) } else { Err("the token is for another audience") }
     }
-}
-
-/// In our own words: the library's can quote the token.
-fn refusal(error: JwtError) -> Refusal {
-    Refusal::InvalidToken(match error.kind() {
-        ErrorKind::ExpiredSignature => "the token has expired".to_owned(),
-        ErrorKind::ImmatureSignature => "the token is not valid yet".to_owned(),
-        ErrorKind::InvalidIssuer => "the token is from another issuer".to_owned(),
-        ErrorKind::InvalidAudience => "the token is for another audience".to_owned(),
-        ErrorKind::InvalidSignature => "the token's signature is wrong".to_owned(),
-        ErrorKind::MissingRequiredClaim(name) | ErrorKind::InvalidClaimFormat(name) => {
-            format!("the token has no valid `{name}` claim")
-        }
-        _ => "the token is not a JWT signed with a supported algorithm".to_owned(),
-    })
 }

@@ -18,8 +18,11 @@ use super::sessions::Sessions;
 use crate::base::error::Error;
 use crate::base::json::RepeatedKeys;
 use crate::base::limits::Limit;
+use crate::surfaces::http::make_room_for;
 use crate::surfaces::http::token::Verified;
 use crate::surfaces::http::{Activity, Limits, Refusal, Share, single};
+use crate::surfaces::mcp::answer;
+use crate::surfaces::mcp::answer::Answer;
 use crate::surfaces::mcp::answer::Reports;
 use crate::surfaces::mcp::message::{self, Message, Method, Rejected, Request};
 use crate::surfaces::mcp::respond::respond;
@@ -118,8 +121,9 @@ impl Endpoint {
         match (request.method, revision.has_sessions(), &sender.session) {
             (Method::Initialize, ..) => Box::pin(self.initialize(&sender.verified, request, revision)).await,
             (Method::Listen, false, _) => {
+                let last = answer::end_of_subscription(&request.id);
                 let incoming = self.server.incoming(&sender.verified.caller, request, revision, None);
-                self.listen(sender, notices::of_request(&self.server, incoming))
+                self.listen(sender, notices::of_request(&self.server, incoming), Some(last))
             }
             (_, true, None) => {
                 Err(Refusal::Malformed("send `initialize` first, and then its Mcp-Session-Id".to_owned()))
@@ -159,7 +163,11 @@ impl Endpoint {
             _cancel: session.is_none().then(|| incoming.cancel.clone().drop_guard()),
         };
         let work = RunToEnd::new(async move {
-            let answer = respond(&server, incoming).await;
+            let (id, mut size) = (incoming.request.id.clone(), size);
+            let mut answer = respond(&server, incoming).await;
+            if let Err(full) = make_room_for(&answer.line, &mut size) {
+                answer = Answer::failure(Some(&id), &full.into());
+            }
             // Before the client can know of the answer, so that it finds its session idle.
             drop((entry, in_use));
             drop(answered.send((answer, Box::new([call, size]))));
@@ -199,7 +207,11 @@ impl Endpoint {
                 &session.peer,
                 session.changes.clone(),
             );
-            return self.listen(sender, notices.take_until(session.peer.ended.clone().cancelled_owned()));
+            return self.listen(
+                sender,
+                notices.take_until(session.peer.ended.clone().cancelled_owned()),
+                None,
+            );
         };
         let found = event_id.parse().ok().and_then(|id| Some((id, session.resume(id)?)));
         let (id, exchange) = found.ok_or_else(|| {
@@ -215,10 +227,14 @@ impl Endpoint {
         &self,
         sender: Sender,
         notices: impl Stream<Item = Vec<u8>> + Send + 'static,
+        last: Option<Vec<u8>>,
     ) -> Result<Response, Refusal> {
         let stream = self.limits.streams.take(&sender.verified.account, 1)?;
         let end = tokio::time::timeout(sender.verified.lifetime(), self.draining.clone().cancelled_owned());
-        let events = notices.map(|line| Bytes::from(response::event(&line))).take_until(end);
+        let events = notices
+            .take_until(end)
+            .chain(futures::stream::iter(last))
+            .map(|line| Bytes::from(response::event(&line)));
         Ok(response::events(events, (stream, sender.connection.busy(), sender.session)))
     }
 

@@ -31,8 +31,9 @@ use crate::system::rpc::Revision;
 use endpoint::Endpoint;
 use routes::AllRoutes;
 
-/// Earlier revisions have batches, or another transport, and no resource servers.
-const REVISIONS: &[Revision] = &[Revision::June2025, Revision::November2025, Revision::July2026];
+/// The one before these has another transport.
+const REVISIONS: &[Revision] =
+    &[Revision::March2025, Revision::June2025, Revision::November2025, Revision::July2026];
 
 /// Where a server can be reached.
 #[derive(Serialize)]

@@ -30,12 +30,17 @@ struct Mcp {
 
 impl AllRoutes {
     /// `beside` has the other surfaces. Anyone may ask for the health and the keys.
-    pub fn new(Hosted { gate, verifier, resource, .. }: Hosted, endpoint: Endpoint, beside: Router) -> Self {
-        let health = Health::new(gate.share(), Arc::clone(&verifier));
+    pub fn new(
+        Hosted { gate, verifier, resource, settings, .. }: Hosted,
+        endpoint: Endpoint,
+        beside: Router,
+    ) -> Self {
+        let health = Health::start(gate.share(), Arc::clone(&verifier), settings);
         let mcp = Arc::new(Mcp { resource, verifier, endpoint });
         let rest = Arc::clone(&mcp);
         let others = beside
-            .route("/health", get(Health::answer).with_state(Arc::new(health)))
+            .route("/health", get(Health::answer).with_state(health))
+            .route("/live", get(async || Json(serde_json::json!({"status": "ok"}))))
             .route(assertion_keys::PATH, get(assertion_keys::answer).with_state(Arc::new(gate)))
             .fallback(move |Extension(connection): Extension<Activity>, request: Request| async move {
                 rest.answer(request, &connection).await

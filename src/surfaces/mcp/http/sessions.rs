@@ -3,6 +3,7 @@
 //! The store says which sessions exist, so a client may go to any server. A server asks it the first
 //! time that it sees a session, and from then on hears if the session ends.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,6 +14,7 @@ use super::session::{BETWEEN_RENEWALS, IDLE, Session, SessionUse};
 use crate::base::error::{Error, Result};
 use crate::base::{json, limits};
 use crate::model::identity::Caller;
+use crate::model::identity::Party;
 use crate::store::{Awaited, Lock, SessionKey, SessionSignal, Store, WriteTx};
 use crate::surfaces::http::token::Verified;
 use crate::surfaces::http::{Quota, Refusal, Share};
@@ -93,18 +95,37 @@ impl Sessions {
         self.change(&session.owner, move |store| store.signal_session(&key, Some(&request))).await
     }
 
-    /// Many clients leave without ending their session, so at a limit the account's longest idle
-    /// one gives way. Another account's never does.
-    fn make_room(&self, verified: &Verified) -> Result<(Share, Option<SessionKey>), Refusal> {
-        let sessions = &mut self.table.lock().sessions;
+    /// Many clients leave without ending their session, so at a limit the longest idle one gives way:
+    /// the account's, the tenant's, or that of the tenant with the most. Also gives the account's own that did.
+    fn make_room(&self, verified: &Verified) -> Result<(Share, Vec<SessionKey>), Refusal> {
+        let (sessions, mut displaced) = (&mut self.table.lock().sessions, Vec::new());
         sessions.retain(|_, (session, _)| !session.has_expired());
-        self.quota.take(&verified.account, 1).map(|share| (share, None)).or_else(|full| {
-            let own =
-                sessions.values().filter(|(session, _)| session.owner.account() == Some(&verified.account));
-            let oldest =
-                own.filter_map(|(session, _)| Some((session.idle_since()?, session.key.clone()))).min();
-            oldest.and_then(|(_, key)| Some((sessions.remove(&key)?.1, Some(key)))).ok_or(full)
-        })
+        loop {
+            let full = match self.quota.take(&verified.account, 1) {
+                Ok(share) => return Ok((share, displaced)),
+                Err(full) => full,
+            };
+            let mut counts = HashMap::<&Party, usize>::new();
+            sessions.values().for_each(|(_, share)| *counts.entry(share.party()).or_default() += 1);
+            let is_own = |session: &Session| session.owner.account() == Some(&verified.account);
+            let party = Party::of(Some(&verified.account));
+            let candidates = sessions.values().filter(|(session, share)| match full {
+                Refusal::AccountFull(..) => is_own(session),
+                Refusal::TenantFull(..) => *share.party() == party,
+                _ => true,
+            });
+            let idle = candidates.filter_map(|(session, share)| {
+                Some((
+                    Reverse(counts[share.party()]),
+                    session.idle_since()?,
+                    session.key.clone(),
+                    is_own(session),
+                ))
+            });
+            let (.., key, was_own) = idle.min().ok_or(full)?;
+            sessions.remove(&key);
+            displaced.extend(was_own.then_some(key));
+        }
     }
 
     /// `signal` was the newest when the store last said that the session exists.
