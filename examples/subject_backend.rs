@@ -1,4 +1,4 @@
-//! A small subject backend: one JSON file, and the v2 protocol. See docs/backends.md.
+//! A small subject backend: one JSON file, and the v2 protocol. See docs/work-items/backends.md.
 //!
 //! Usage: `subject-backend FILE`
 

@@ -1,4 +1,4 @@
-//! Checks that schema/ and docs/reference.md say what the registry says.
+//! Checks that schema/ and docs/reference/commands.md say what the registry says.
 //! `UPDATE_EXPECT=1 cargo test --lib reference` writes them again.
 
 use std::fmt::Write;
@@ -54,7 +54,7 @@ fn the_reference_page_is_current() {
     let mut page = String::from(
         "# Tool and command reference\n\nGenerated from the operation registry; do not edit. Each entry is an MCP tool, a Cedar action of the \
          same name, and a command whose flags are the arguments with `-` for `_`. Result schemas are in \
-         [schema/tools.json](../schema/tools.json), and global flags in [portal.md](portal.md).\n",
+         [schema/tools.json](../../schema/tools.json), and global flags in [command-line.md](command-line.md).\n",
     );
     further_actions(&mut page);
     let mut sorted: Vec<_> = actions().iter().collect();
@@ -63,13 +63,13 @@ fn the_reference_page_is_current() {
         write!(page, "\n## {}\n", family[0].family()).unwrap();
         family.iter().for_each(|action| describe(action, &mut page));
     }
-    expect_file!["../../docs/reference.md"].assert_eq(&page);
+    expect_file!["../../docs/reference/commands.md"].assert_eq(&page);
 }
 
 fn further_actions(page: &mut String) {
     page.push_str(
         "\n## Further actions\n\nA call also decides these actions, for the same caller and with `context.direct` false. \
-         [policies.md](policies.md#further-actions) explains them. An item of a batch has the further actions of its own \
+         [requests.md](../policies/requests.md#further-actions) explains them. An item of a batch has the further actions of its own \
          action too.\n\n| A call of | Also decides | On | When | If that is denied |\n|---|---|---|---|---|\n",
     );
     let calls = actions()

@@ -165,9 +165,12 @@ mod tests {
         let placed =
             super::HELD.iter().map(|(table, ..)| *table).chain(NOBODYS.split(' ')).chain(AUDIT.split(' '));
         assert_eq!(tables, placed.collect());
-        let page = include_str!("../../docs/limits.md").split("## Tables").nth(1).unwrap();
+        let page = include_str!("../../docs/reference/limits.md").split("## Tables").nth(1).unwrap();
         for table in tables {
-            assert!(page.contains(&format!("`{table}`")), "docs/limits.md states no bound for `{table}`");
+            assert!(
+                page.contains(&format!("`{table}`")),
+                "docs/reference/limits.md states no bound for `{table}`"
+            );
         }
     }
 }

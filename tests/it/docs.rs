@@ -2,12 +2,14 @@
 //!
 //! Each page is played in a new project. A block fenced as `console` is a shell session: its `$`
 //! lines are run and the rest is their output, in which `…` stands for any text. A block whose
-//! fence ends in `title="path"` is first written to that path.
+//! fence ends in `title="path"` is first written to that path, where `~` is an empty home folder.
+//! Blocks inside an HTML comment are played too, so a page can hide what only the test needs.
 //!
 //! A command must exit with 0, unless its output has `error:` at the start of a line or a failed
 //! JSON envelope. Then it must fail, with the exit code of that error.
 
 mod links;
+mod settings;
 
 use std::ops::RangeInclusive;
 use std::process::Command;
@@ -49,11 +51,14 @@ fn shell(site: &Site, script: &str) -> String {
         folders.into_iter().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap())),
     )
     .unwrap();
+    let home = tempfile::tempdir().unwrap();
     let mut bash = Command::new("bash");
     bash.args(["-c", &format!("exec 2>&1\n{script}")])
         .env("PATH", path)
         .envs(database.as_ref().map(|database| ("EMPTY_DATABASE", database.url())))
         .env("CHECKOUT", repository(""))
+        .env("HOME", home.path())
+        .env_remove("XDG_DATA_HOME")
         .current_dir(site.root());
     String::from_utf8(bash.stdin(std::process::Stdio::null()).output().unwrap().stdout).unwrap()
 }
@@ -63,6 +68,7 @@ fn play(page: &str) -> Result<usize, String> {
     let (mut script, mut steps) = (String::new(), Vec::new());
     for (info, text) in blocks(page) {
         if let Some((_, path)) = info.split_once(" title=") {
+            let path = path.replace('~', "$HOME");
             script += &format!(
                 "mkdir -p \"$(dirname {path})\"; cat > {path} <<'END_OF_FILE'\n{text}\nEND_OF_FILE\n"
             );
@@ -195,10 +201,10 @@ fn the_tour_runs() {
 }
 
 #[test]
-fn the_readmes_client_entry_starts_a_server() {
-    let readme = std::fs::read_to_string(repository("README.md")).unwrap();
+fn the_documented_client_entry_starts_a_server() {
+    let page = std::fs::read_to_string(repository("docs/guides/many-users.md")).unwrap();
     let entry: Value =
-        serde_json::from_str(blocks(&readme).find(|(_, text)| text.contains("/path/to/project")).unwrap().1)
+        serde_json::from_str(blocks(&page).find(|(_, text)| text.contains("/path/to/project")).unwrap().1)
             .unwrap();
     let site = Site::on_sqlite();
     let words =
@@ -216,7 +222,7 @@ fn each_test_that_the_threat_model_names_exists() {
         .flat_map(|folder| walkdir::WalkDir::new(repository(folder)))
         .flatten();
     let code: String = sources.filter_map(|entry| std::fs::read_to_string(entry.path()).ok()).collect();
-    let page = std::fs::read_to_string(repository("docs/security.md")).unwrap();
+    let page = std::fs::read_to_string(repository("docs/contributing/threats.md")).unwrap();
     let last_cells =
         page.lines().filter(|line| line.starts_with('|')).filter_map(|row| row.rsplit('|').nth(1));
     let named: Vec<_> = last_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();

@@ -12,7 +12,7 @@ use crate::http::served::Served;
 
 /// With the settings that the docs give, on other ports.
 fn nginx(site: &Site, ports: [u16; 3]) -> Program {
-    let page = std::fs::read_to_string(repository("docs/deploying.md")).unwrap();
+    let page = std::fs::read_to_string(repository("docs/guides/deploy.md")).unwrap();
     let mut settings = blocks(&page).find(|(info, _)| info.contains("nginx.conf")).unwrap().1.to_owned();
     for (written, port) in [":8480", ":8481", ":8482"].into_iter().zip(ports) {
         settings = settings.replace(written, &format!(":{port}"));

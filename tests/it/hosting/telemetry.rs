@@ -79,7 +79,7 @@ fn prometheuss_own_parser_accepts_the_metrics_and_the_docs_name_each() {
     parser.process.stdin.take().unwrap().write_all(metrics_after_calls().as_bytes()).unwrap();
     let names: Vec<_> = parser.lines.by_ref().map(Result::unwrap).collect();
     assert!(parser.process.wait().unwrap().success() && names.len() > 10);
-    let page = std::fs::read_to_string(repository("docs/monitoring.md")).unwrap();
+    let page = std::fs::read_to_string(repository("docs/guides/monitoring.md")).unwrap();
     assert!(names.iter().all(|name| name.starts_with("animus_") && page.contains(name)), "{names:?}");
 }
 

@@ -40,7 +40,7 @@ fn the_conformance_suite_passes_but_for_sampling_and_logging() {
     let scenarios = listed.lines().filter_map(|line| line.trim().strip_prefix("- ")?.split(' ').next());
     let (skipped, run): (Vec<_>, Vec<_>) = scenarios.partition(|scenario| LEFT_OUT.contains(scenario));
     assert_eq!((run.len(), skipped.len()), (29, 3), "{listed}");
-    let docs = std::fs::read_to_string(repository("docs/resources.md")).unwrap();
+    let docs = std::fs::read_to_string(repository("docs/contributing/specifications.md")).unwrap();
     assert!(LEFT_OUT.iter().all(|scenario| docs.contains(scenario)));
 
     let said = node("conformance.mjs", &[&[&*served.base, &token], &run[..]].concat());

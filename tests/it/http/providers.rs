@@ -1,4 +1,4 @@
-//! Each settings block of docs/providers.md, with a token made to that provider's published shape.
+//! Each settings block of docs/guides/identity-providers.md, with a token made to that provider's published shape.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -14,7 +14,7 @@ const APPLICATION: &str = "aaaaaaaa-bbbb-cccc-dddd-eeeeeeeeeeee";
 
 /// The block under this heading. A file of keys stands in for the provider's discovery document.
 fn serve(heading: &str, keys_issuer: Option<&str>) -> Served {
-    let page = std::fs::read_to_string(repository("docs/providers.md")).unwrap();
+    let page = std::fs::read_to_string(repository("docs/guides/identity-providers.md")).unwrap();
     let (_, settings) = blocks(page.split_once(&format!("### {heading}\n")).unwrap().1).next().unwrap();
     let (site, key) = (Site::new(), Key::rsa("first"));
     let mut public = key.jwk();

@@ -8,7 +8,7 @@ use crate::support::*;
 #[test]
 fn the_committed_matrix_is_current() {
     let matrix = Site::new().text(OPERATOR, &["policy", "matrix", "--format", "markdown"]);
-    expect_test::expect_file![repository("docs/matrix.md")].assert_eq(&matrix);
+    expect_test::expect_file![repository("docs/reference/matrix.md")].assert_eq(&matrix);
 }
 
 #[test]
