@@ -36,10 +36,10 @@ pub async fn call_builtin(steps: &Steps, action: &'static Action, handler: Handl
             Step::Done(reply) => return Ok(reply),
             Step::Wait(wait) => wait,
         };
-        let (woken, mut then) = (wait_for(steps, &awaited, deadline).await, Some(then));
+        let (woken, mut then) = (wait_for(steps, &awaited, deadline, 1.0).await, Some(then));
         step = steps
             .record(move |call| {
-                woken.clone().and_then(|()| call.decide_again())?;
+                woken.clone().and_then(|_| call.decide_again())?;
                 let then = then.take().ok_or_else(|| Error::internal("a call went on twice"))?;
                 let reply = then(call)?;
                 commit(call, Step::Done(reply))
@@ -76,19 +76,27 @@ fn commit(WritingCall(call): &mut WritingCall, step: Step<Reply>) -> Result<Reco
 }
 
 /// Waits with no thread and no connection, and tells the client meanwhile that it still does.
-async fn wait_for(steps: &Steps, awaited: &Awaited, deadline: Option<Time>) -> Result<()> {
+/// Says whether it happened.
+pub async fn wait_for(steps: &Steps, awaited: &Awaited, deadline: Option<Time>, step: f64) -> Result<bool> {
+    let mut has_happened = false;
     let (call, watcher, began) = (&steps.call, &steps.gate.0.audit.shared.watcher, Instant::now());
     for round in 1.. {
         let left = deadline.map_or(Duration::MAX, |deadline| deadline.since(Time::now()));
         if let Some(progress) = &call.progress {
-            progress.report(json::object(json!({"progress": round, "message": "Waiting."}), "a report")?);
+            progress.report(json::object(
+                json!({"progress": f64::from(round) * step, "message": "Waiting."}),
+                "a report",
+            )?);
         }
         let woken = watcher.wait(awaited.clone(), Instant::now() + left.min(BETWEEN_PROGRESS));
         match call.cancel.run_until_cancelled(woken).await.transpose()? {
             Some(Woken::TimeIsUp) if left > BETWEEN_PROGRESS => {}
-            _ => break,
+            woken => {
+                has_happened = woken == Some(Woken::Happened);
+                break;
+            }
         }
     }
     call.observe(|observation| observation.note_wait(began));
-    Ok(())
+    Ok(has_happened)
 }

@@ -24,6 +24,8 @@ pub struct Call {
     pub presentation: Presentation,
     /// Ends a call that is waiting.
     pub cancel: CancellationToken,
+    /// Cancelled when the client can no longer be reached. A call that is under way goes on.
+    pub left: Option<CancellationToken>,
     /// The client's MCP `_meta`. It never says who is calling.
     pub meta: Object,
     /// Present if the client asked for progress.
@@ -75,6 +77,8 @@ pub enum ToolNames {
     Dotted,
     /// animus_subject_get, for clients that refuse dots
     Underscore,
+    /// The same, with only letters, digits, `_` and `-`, and at most 50 of them
+    Portable,
 }
 
 #[derive(Debug)]
@@ -104,6 +108,7 @@ impl Call {
             ids: RequestIds::default(),
             presentation: Presentation::Json,
             cancel: CancellationToken::new(),
+            left: None,
             meta: Object::new(),
             progress: None,
             asker: None,
@@ -151,6 +156,9 @@ impl Presentation {
 
 impl ToolNames {
     pub fn spells(self, action: &str, served: &str) -> bool {
+        if self == Self::Portable {
+            return action.bytes().next() == served.bytes().next() && portable(action) == served;
+        }
         action.len() == served.len() && action.bytes().map(|byte| self.spell_byte(byte)).eq(served.bytes())
     }
 
@@ -158,12 +166,24 @@ impl ToolNames {
         match self {
             Self::Dotted => action.to_owned(),
             Self::Underscore => action.replace('.', "_"),
+            Self::Portable => portable(action),
         }
     }
 
     fn spell_byte(self, byte: u8) -> u8 {
         if self == Self::Underscore && byte == b'.' { b'_' } else { byte }
     }
+}
+
+/// A name that has lost anything but its one dot ends in a hash of the whole, so that no two are alike.
+fn portable(action: &str) -> String {
+    let plain = action.replace(['.', '/'], "_");
+    let is_clear = action.starts_with("animus.")
+        || action.split_once('.').is_none_or(|(server, tool)| !server.contains('_') && !tool.contains('.'));
+    if plain.len() <= 50 && is_clear && !action.contains('/') {
+        return plain;
+    }
+    format!("{}-{}", crate::base::newtypes::clip(&plain, 41), &blake3::hash(action.as_bytes()).to_hex()[..8])
 }
 
 impl Reply {

@@ -11,7 +11,11 @@ use crate::base::error::{Error, Result};
 use crate::base::json;
 use crate::base::newtypes::clip;
 use crate::model::records::access::AccessRequest;
+use crate::model::records::access::Approval;
+use crate::model::records::grant::Folder;
+use crate::model::records::interaction::Choices;
 use crate::policy::Approvers;
+use crate::policy::request::SharedInput;
 
 /// The error for a request that nobody who is at hand could approve.
 pub fn error(situation: &Situation, denied: &Asked) -> Result<Error> {
@@ -37,15 +41,42 @@ pub fn approvable(
     let (denial, reasons) = with_reasons(situation, denied)?;
     let policies = denial.details().map(|details| json::typed(details["policies"].clone())).transpose()?;
     let unknown = parts.iter().filter_map(|part| part.destination.as_ref());
-    let unknown = unknown.filter(|it| !it.known && it.address.host.is_some());
+    let unknown = unknown.filter(|it| !it.known && it.address.can_be_known());
     let unknown: BTreeSet<_> = unknown.map(|it| it.address.value.parse()).collect::<Result<_>>()?;
     Ok(Approvable {
         denial,
         approvers,
         policies: policies.unwrap_or_default(),
         reasons,
+        choices: choices(situation, &denied.request, parts, !unknown.is_empty())?,
         unknown_destinations: unknown.into_iter().collect(),
     })
+}
+
+fn choices(
+    situation: &Situation,
+    denied: &AccessRequest,
+    parts: &[AccessRequest],
+    has_strangers: bool,
+) -> Result<Choices> {
+    let (caller, input) = (&situation.caller, SharedInput::default());
+    let would_allow = |change: &dyn Fn(&mut AccessRequest)| {
+        parts.iter().try_fold(true, |so_far, part| {
+            let mut changed =
+                AccessRequest { usage: denied.usage.clone(), refused: denied.refused, ..part.clone() };
+            change(&mut changed);
+            Result::<bool>::Ok(so_far && situation.rules.decide_part(caller, &changed, &input)?.allowed)
+        })
+    };
+    let standing = Approval { by: caller.account().cloned(), standing: true };
+    let remember = standing.by.is_some()
+        && caller.via().grant_scope.is_some()
+        && would_allow(&|part| part.approval = Some(standing.clone()))?;
+    let trust = has_strangers
+        && would_allow(&|part| {
+            part.destination.iter_mut().for_each(|it| it.known |= it.address.can_be_known())
+        })?;
+    Ok(Choices { remember, trust, folder: Folder::around(parts).filter(|_| remember) })
 }
 
 fn with_reasons(situation: &Situation, Asked { request, verdict }: &Asked) -> Result<(Error, Vec<String>)> {

@@ -49,6 +49,7 @@ fn settings(config: &GateConfig) -> Value {
         protect: _,
         run: _,
         limits: _,
+        approvals: _,
     } = config;
     let upstreams: Object = upstreams.iter().map(|(name, each)| (name.to_string(), upstream(each))).collect();
     json!({"upstreams": upstreams, "builtin_tools": builtin_tools, "audit": audit, "groups": groups, "labels": labels, "counters": counters, "history": history, "api": config.has_api().then(|| json!({"audience": "-", "clients": []}))})
@@ -61,6 +62,7 @@ fn upstream(upstream: &Upstream) -> Value {
         uris,
         elicitation,
         prefix,
+        rename,
         read,
         paths,
         destinations,
@@ -85,6 +87,7 @@ fn upstream(upstream: &Upstream) -> Value {
         "uris": uris,
         "elicitation": elicitation,
         "prefix": prefix,
+    "rename": rename,
         "read": read,
         "paths": paths,
         "destinations": destinations,

@@ -72,7 +72,7 @@ fn conversation(state: &mut CallState, ledger: &Ledger) -> Result<()> {
         return Ok(());
     }
     let key = ConversationKey::of(&state.situation.caller);
-    let joins = state.kind != RunKind::Dry && state.action().is_some_and(Action::joins_conversation);
+    let joins = state.kind != RunKind::Dry && state.joins_conversation();
     let stored = Stored::load(&state.transaction.snapshot()?, &state.situation, &key)?;
     state.situation.conversation = Some(match stored {
         Stored::Idle(_) | Stored::Lapsed if joins => ledger.renew_conversation(state, &key)?,
@@ -150,10 +150,8 @@ pub fn tally(
 }
 
 /// The call's holds, and a standing approval that covers it.
-pub fn answers(state: &mut CallState, ledger: &Ledger, request: &AccessRequest) -> Result<()> {
-    if state.situation.answers.is_some() {
-        return Ok(());
-    }
+pub fn answers(state: &mut CallState, ledger: &Ledger, parts: &[AccessRequest]) -> Result<()> {
+    let Some(request) = parts.first().filter(|_| state.situation.answers.is_none()) else { return Ok(()) };
     let (store, caller) = (state.transaction.read()?, &state.situation.caller);
     // Policies see defaults in the input that an upstream is not sent in the arguments.
     let own = state.trail.decided.iter().map(|decided| &decided.request).find(|request| request.direct);
@@ -165,9 +163,12 @@ pub fn answers(state: &mut CallState, ledger: &Ledger, request: &AccessRequest) 
     let all = if ledger.spent().is_none() { store.interactions_tied_to(&fingerprint)? } else { Vec::new() };
 
     let grantor = caller.account().filter(|_| caller.via().grant_scope.is_some());
-    let grants = grantor.map(|owner| store.grants_of_tool(owner, &state.call.tool)).transpose()?;
+    let written =
+        state.action().filter(|action| action.declaration.is_none() && action.access == Access::Write);
+    let names = [&*state.call.tool, written.map_or(&*state.call.tool, Action::family)];
+    let grants = grantor.map(|owner| store.grants_of_tools(owner, names)).transpose()?;
     let grant = grants.into_iter().flatten().find(|grant| {
-        [arguments, input].iter().any(|given| grant.covers(caller, &grant.tool, given, state.situation.now))
+        [arguments, input].iter().any(|given| grant.covers(caller, parts, given, state.situation.now))
     });
     state.situation.answers = Some(Answers { holds: Arc::new(Holds { fingerprint, all }), grant });
     Ok(())

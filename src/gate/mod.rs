@@ -40,6 +40,7 @@ mod trail;
 mod transaction;
 mod upstreams;
 mod visibility;
+mod waiting;
 mod watcher;
 mod writing;
 

@@ -16,6 +16,7 @@ use super::relay::{self, relay};
 use super::running::RunningCall;
 use super::shared::{Arrival, DryRun, Pipelines};
 use super::steps::Steps;
+use super::waiting;
 use super::writing::WritingCall;
 use crate::base::error::{Error, Result};
 use crate::model::catalog::Action;
@@ -100,15 +101,20 @@ async fn run(registry: &'static Registry, arrival: Arrival) -> Result<Reply> {
     let builtin = registry.find(&call.tool);
     let mut call = ReadOnlyCall::new(arrival, rules);
     (call.state.began, call.state.rule_scope) = (began, rule_scope);
-    let steps = Steps::new(RunningCall::new(call));
-    let result = match builtin {
-        Some((action, functions)) => call_builtin(&steps, action, functions.handler).await,
-        // Boxed, so that a built-in call does not carry its large state.
-        None => Box::pin(relay(&steps)).await,
-    };
-    match steps.peek(approvers_message) {
-        Some(message) => with_message(result, message),
-        None => result,
+    loop {
+        let steps = Steps::new(RunningCall::new(call));
+        let result = match builtin {
+            Some((action, functions)) => call_builtin(&steps, action, functions.handler).await,
+            // Boxed, so that a built-in call does not carry its large state.
+            None => Box::pin(relay(&steps)).await,
+        };
+        if result.is_ok() || !Box::pin(waiting::is_answered_in_time(&steps, began)).await? {
+            return match steps.peek(approvers_message) {
+                Some(message) => with_message(result, message),
+                None => result,
+            };
+        }
+        call = steps.peek(|call| call.anew());
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
+use super::call::{Call, RunKind};
 use super::call::{Presentation, RecordSink};
 use super::conversation::Stored;
 use super::load;
@@ -14,12 +15,14 @@ use super::state::CallState;
 use super::trail::Trail;
 use super::transaction::Transaction;
 use crate::base::error::{Error, Result};
+use crate::base::secret::Secret;
 use crate::model::catalog::{Access, Counter};
 use crate::model::config::Project;
 use crate::model::identity::{Caller, WorkflowId};
 use crate::model::records::Time;
 use crate::model::records::audit::RequestIds;
 use crate::model::records::conversation::{Conversation, ConversationKey};
+use crate::model::records::credential::CredentialPlace;
 use crate::model::records::destination::AddressPattern;
 use crate::model::records::rule_set::RuleScope;
 use crate::model::records::subject::Subject;
@@ -38,9 +41,27 @@ pub struct ReadOnlyCall {
 impl ReadOnlyCall {
     /// Its situation is still to be loaded.
     pub(super) fn new(Arrival { gate, caller, call, kind }: Arrival, rules: Arc<Rulebook>) -> Self {
+        Self::of(gate, caller, Arc::new(call), kind, rules)
+    }
+
+    /// The same call, with nothing decided or recorded yet.
+    pub(super) fn anew(&self) -> Self {
+        let CallState { call, kind, situation, .. } = &self.state;
+        let mut anew = Self::of(
+            self.gate.share(),
+            Arc::clone(&situation.caller),
+            Arc::clone(call),
+            *kind,
+            Arc::clone(&situation.rules),
+        );
+        anew.state.waited_on = self.state.trail.held.clone();
+        anew
+    }
+
+    fn of(gate: Gate, caller: Arc<Caller>, call: Arc<Call>, kind: RunKind, rules: Arc<Rulebook>) -> Self {
         let access = gate.builtin_action(&call.tool).map_or(Access::Read, |action| action.access);
         let state = CallState {
-            call: Arc::new(call),
+            call,
             kind,
             began: Instant::now(),
             arguments: None,
@@ -48,6 +69,7 @@ impl ReadOnlyCall {
             situation: Situation::new(rules, caller, Time::now()),
             rule_scope: RuleScope::Site,
             tool_has_holds: false,
+            waited_on: None,
             trail: Trail::default(),
         };
         Self { gate, state, fetched: None }
@@ -144,5 +166,14 @@ impl ReadOnlyCall {
     /// The workflow, if the call could make it wait.
     pub fn suspendable(&self, id: Option<&WorkflowId>) -> Result<Option<Workflow>> {
         load::suspendable(&self.state, id)
+    }
+
+    /// False if there is none, or it cannot be read.
+    pub fn credential_is(&self, place: &CredentialPlace, test: impl Fn(&Secret) -> bool) -> Result<bool> {
+        Ok(self
+            .gate
+            .vault()
+            .get_in(self.store()?, place)
+            .is_ok_and(|stored| stored.as_ref().is_some_and(test)))
     }
 }

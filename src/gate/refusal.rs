@@ -13,8 +13,10 @@ use super::storage;
 use super::writing::pause_input;
 use crate::base::error::{Error, ErrorCode, Result, Severity};
 use crate::model::catalog::further::WORKFLOW_PAUSE;
+use crate::model::config::people::ConsoleUrl;
 use crate::model::identity::UserId;
 use crate::model::records::audit::AuditKind;
+use crate::model::records::interaction::HoldState;
 use crate::model::records::interaction::{ANSWER_STANDS, Consent, Content, Interaction};
 use crate::policy::Approvers;
 use crate::store::Durability;
@@ -72,10 +74,15 @@ fn hold<T>(call: &mut RunningCall, approvable: Approvable) -> Result<Recorded<T>
         let error = error_about(call, &approvable.denial, denied, &next);
         return fail(call, error);
     }
+    if let Some(used) = used_by_another_call(call)? {
+        let next = "An identical call has used the approval, and has run. This one has not.";
+        let error = error_about(call, &approvable.denial, &used, next);
+        return fail(call, error);
+    }
     let hold = match holds.waiting() {
         Some(waiting) => waiting.clone(),
         None => {
-            let hold = new_hold(call, &approvable, responders)?;
+            let hold = new_hold(call, &approvable, responders, &holds)?;
             call.view.state.transaction.take_write_lock(Durability::PowerCut)?;
             match storage::require_room_for(&call.state, &hold) {
                 Err(full) if !full.is_fatal() => {
@@ -96,7 +103,19 @@ fn hold<T>(call: &mut RunningCall, approvable: Approvable) -> Result<Recorded<T>
     Ok(call.ledger.hold(&mut call.view.state, hold, holds, &error)?.giving(Err(error)))
 }
 
-fn new_hold(call: &mut RunningCall, approvable: &Approvable, responders: Vec<UserId>) -> Result<Interaction> {
+fn used_by_another_call(call: &RunningCall) -> Result<Option<Interaction>> {
+    let Some(id) = &call.state.waited_on else { return Ok(None) };
+    Ok(call.store()?.interaction(call.reach(), id)?.filter(|hold| hold.state == Some(HoldState::Used)))
+}
+
+fn new_hold(
+    call: &mut RunningCall,
+    approvable: &Approvable,
+    responders: Vec<UserId>,
+    earlier: &Holds,
+) -> Result<Interaction> {
+    let just_made =
+        call.store()?.last_made(&earlier.fingerprint)?.filter(|time| call.now() < time.after(ANSWER_STANDS));
     let suspends = may_suspend_workflow(call)?;
     let (caller, now) = (call.caller(), call.now());
     let via = caller.via().clone();
@@ -111,6 +130,8 @@ fn new_hold(call: &mut RunningCall, approvable: &Approvable, responders: Vec<Use
         history: call.state.situation.conversation.clone().map(Box::new),
         reasons: approvable.reasons.clone(),
         unknown_destinations: approvable.unknown_destinations.clone(),
+        choices: Some(approvable.choices.clone()),
+        just_made,
     };
     Ok(Interaction {
         suspends,
@@ -143,17 +164,27 @@ fn what_to_do_next(call: &RunningCall, hold: &Interaction, holds: &Holds) -> Str
     }
     next +=
         &format!("The call is held as {}: make the same call again once a person has approved it.", hold.id);
-    if let Some(console) = &call.rules().config.console {
-        next += &format!(" They can do that at {}", console.url.of_interaction(&hold.id));
+    next + &match link_to(call, hold) {
+        Some(link) => format!(" It has not run. Tell them that they can approve it at {link}"),
+        None if call.caller().account().is_some_and(|account| account.tenant_id().is_none()) => {
+            " It has not run. Tell them that they can approve it with `animus console`.".to_owned()
+        }
+        None => " It has not run.".to_owned(),
     }
-    next
+}
+
+/// To the site's console, or to one that the caller's account has open on this machine.
+fn link_to(call: &RunningCall, hold: &Interaction) -> Option<String> {
+    let hosted = call.rules().config.console.as_ref().map(|console| console.url.clone());
+    let url = hosted.or_else(|| ConsoleUrl::on_this_machine(call.project(), call.caller().account()))?;
+    Some(url.of_interaction(&hold.id))
 }
 
 fn error_about(call: &RunningCall, denial: &Error, hold: &Interaction, next: &str) -> Error {
     let mut details = denial.details().cloned().unwrap_or_else(|| json!({}));
     details["interaction_id"] = json!(hold.id);
-    if let Some(console) = &call.rules().config.console {
-        details["approval_url"] = console.url.of_interaction(&hold.id).into();
+    if let Some(link) = link_to(call, hold) {
+        details["approval_url"] = link.into();
     }
     Error::new(ErrorCode::Forbidden, format!("{denial} {next}").trim_end())
         .with_details(details)

@@ -55,12 +55,12 @@ impl RunningCall {
         let (state, ledger) = (&mut self.view.state, &self.ledger);
         load::totals(state, ledger, first)?;
         if state.tool_has_holds {
-            load::answers(state, ledger, first)?;
+            load::answers(state, ledger, parts)?;
         }
         let judged = judge(&state.situation, parts)?;
         // Most calls need no approval, and so never look for one.
         if matches!(judged.judgement, Judgement::Hold(..)) && state.situation.answers.is_none() {
-            load::answers(state, ledger, first)?;
+            load::answers(state, ledger, parts)?;
             return judge(&state.situation, parts);
         }
         Ok(judged)

@@ -2,6 +2,7 @@
 
 use crate::base::error::Error;
 use crate::model::records::destination::AddressPattern;
+use crate::model::records::interaction::Choices;
 use crate::model::records::interaction::HeldBy;
 use crate::policy::Approvers;
 
@@ -22,6 +23,7 @@ pub struct Approvable {
     pub reasons: Vec<String>,
     /// Those of the call's destinations that are not known, and could be.
     pub unknown_destinations: Vec<AddressPattern>,
+    pub choices: Choices,
 }
 
 impl From<Error> for Stop {

@@ -69,7 +69,10 @@ impl Operation for Open {
                 Some(CredentialSource::Oauth(_)) => (CredentialKind::Oauth, place(cx, name).of_grant()),
                 _ => continue,
             };
-            let stored_at = cx.store()?.credential(&place)?.map(|sealed| sealed.stored_at);
+            let has_ended = kind == CredentialKind::Oauth
+                && cx.credential_is(&place, |grant| !Grant::is_usable(grant))?;
+            let stored_at =
+                cx.store()?.credential(&place)?.filter(|_| !has_ended).map(|sealed| sealed.stored_at);
             let mut tools = rules
                 .catalog
                 .actions()
@@ -116,19 +119,24 @@ impl Operation for Connect {
     fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Connection> {
         let ConnectInput { upstream: name, redirect_uri, secret } = call.into_input();
         let missing = Error::not_found("an upstream that is connected by OAuth", &name);
-        let upstream =
-            cx.rules().config.upstreams.get(&name).map(Arc::clone).ok_or_else(|| missing.clone())?;
-        let finish = async move {
-            let Some(CredentialSource::Oauth(source)) = &upstream.credential else { return Err(missing) };
+        let upstream = cx.rules().config.upstreams.get(&name).map(Arc::clone).ok_or(missing)?;
+        let server = name.clone();
+        let finish = |vault| async move {
             let (code, verifier) = secret
                 .expose()
                 .trim()
                 .rsplit_once(' ')
                 .ok_or_else(|| Error::invalid("the secret is the code, a space, and the verifier"))?;
             let [code, verifier] = [code, verifier].map(|part| Secret::from(part.to_owned()));
-            Grant::stored(grant::flow(source).await?.finish(&redirect_uri, &code, &verifier).await?, None)
+            Grant::stored(
+                grant::flow(&vault, &server, &upstream)
+                    .await?
+                    .finish(&redirect_uri, &code, &verifier)
+                    .await?,
+                None,
+            )
         };
-        let grant = cx.commit_then_act(|gate| gate.block_on(finish))?;
+        let grant = cx.commit_then_act(|gate| gate.block_on(finish(Arc::clone(gate.vault()))))?;
         cx.decide_again()?;
         cx.store_credential(&place(cx, &name).of_grant(), &grant)?;
         Ok(Connection { upstream: name, kind: CredentialKind::Oauth, stored_at: Some(cx.now()) })

@@ -26,7 +26,12 @@ pub fn register(registry: &mut Registry) -> Result<()> {
 }
 
 /// Adds the addresses that a held call shows, and no others.
-pub fn trust(cx: &mut WritingCall, held: &Interaction, consent: Option<Consent>) -> Result<(), Stop> {
+pub fn trust(
+    cx: &mut WritingCall,
+    held: &Interaction,
+    consent: Option<Consent>,
+    only: Option<Vec<AddressPattern>>,
+) -> Result<(), Stop> {
     let is_allowed_by_owner = consent == Some(Consent::Allow) && held.actor.as_ref() == cx.caller().account();
     match &held.content {
         Content::HeldCall { unknown_destinations, .. }
@@ -34,6 +39,7 @@ pub fn trust(cx: &mut WritingCall, held: &Interaction, consent: Option<Consent>)
         {
             unknown_destinations
                 .iter()
+                .filter(|address| only.as_ref().is_none_or(|only| only.contains(address)))
                 .try_for_each(|address| perform::<Add>(cx, One { address: address.clone() }).map(drop))
         }
         _ => Err(Error::invalid(

@@ -31,7 +31,7 @@ mod workflow;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-pub use audit::activity::{Activity, Event};
+pub use audit::activity::{Activity, CallResult, Event};
 pub use console::{Connection, Person};
 pub use destination::Listing as KnownDestinations;
 pub use grant::Grants;

@@ -14,12 +14,12 @@ impl ReadTx {
         self.record(&format!("SELECT record FROM grants WHERE {within} AND id = ?2"), params![owner, **id])
     }
 
-    pub fn grants_of_tool(&self, owner: &Account, tool: &str) -> Result<Vec<Grant>> {
+    pub fn grants_of_tools(&self, owner: &Account, [tool, other]: [&str; 2]) -> Result<Vec<Grant>> {
         let sql = format!(
-            "SELECT record FROM grants WHERE owner = ?1 AND {} ->> 'tool' = ?2 ORDER BY id",
+            "SELECT record FROM grants WHERE owner = ?1 AND {} ->> 'tool' IN (?2, ?3) ORDER BY id",
             self.dialect("record", "searchable(record)")
         );
-        self.records(&sql, params![owner.key(), tool])
+        self.records(&sql, params![owner.key(), tool, other])
     }
 
     pub fn grants(&self, reach: Reach<'_>) -> Result<Vec<Grant>> {

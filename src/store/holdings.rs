@@ -37,7 +37,7 @@ const HELD: &[(&str, &str, &str)] = &[
     ("workflow_turns", OWNED, "id"),
     ("workflows", OWNED, "record"),
     ("sessions", OWNED, "owner, until"),
-    ("sign_ins", OWNED, "until, record"),
+    ("sign_ins", OWNED, "until, record, name"),
     ("credentials", "(owner >= 'account:' || ?1 AND owner < 'account:' || ?2) OR owner = 'tenant:' || ?4", "owner, name, time"),
     ("conversations", OWNED, "owner, name, last_call, record"),
     ("tallies", "(owner >= ?1 AND owner < ?2) OR owner = ?3", "owner, conversation, counter, total, until"),

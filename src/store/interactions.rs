@@ -86,6 +86,14 @@ impl ReadTx {
         self.interactions_where("call = ?1", params![call])
     }
 
+    /// When the call with this fingerprint was last made after it had been held.
+    pub fn last_made(&self, call: &str) -> Result<Option<Time>> {
+        self.scalar(
+            "SELECT made_at FROM interactions WHERE made_call = ?1 ORDER BY made_at DESC LIMIT 1",
+            params![call],
+        )
+    }
+
     /// One owner's holds whose approval has not been used.
     pub fn holds_of(&self, owner: Option<&Account>) -> Result<Vec<Interaction>> {
         self.interactions_where("owner = ?1 AND call IS NOT NULL", params![partition(owner)])
@@ -125,13 +133,13 @@ impl WriteTx {
             Content::HeldCall { tool, .. } => Some(&**tool),
             _ => None,
         };
-        let sql = "UPDATE interactions SET call = ?2, held_tool = ?3 WHERE id = ?1";
+        let sql = "UPDATE interactions SET call = ?2, held_tool = ?3, made_call = NULL WHERE id = ?1";
         Ok(self.count_changed(sql, params![*interaction.id, call, held_tool])? > 0)
     }
 
     /// An approval can be used only while it is tied to its call, so this succeeds only once.
     pub fn untie_from_call(&self, id: &InteractionId) -> Result<()> {
-        let sql = "UPDATE interactions SET call = NULL WHERE id = ?1 AND call IS NOT NULL";
+        let sql = "UPDATE interactions SET call = NULL, made_call = call, made_at = now_millis() WHERE id = ?1 AND call IS NOT NULL";
         self.execute_once("used this approval", sql, params![**id])
     }
 

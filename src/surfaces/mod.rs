@@ -6,6 +6,7 @@ pub mod cli;
 pub mod console;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod gist;
 mod hook;
 pub mod http;
 pub mod mcp;

@@ -2,6 +2,7 @@
 
 pub mod http_client;
 pub mod http_pool;
+pub mod local_address;
 pub mod oauth;
 pub mod process;
 pub mod rpc;

@@ -1,6 +1,7 @@
 //! Asking an authorization server: for its description, its keys or a token.
 
 pub mod code;
+pub mod registration;
 
 use std::path::Path;
 use std::time::Duration;
@@ -23,6 +24,9 @@ pub struct Discovered {
     /// It is checked where it is used, so that a server which only gives keys may say anything here.
     pub token_endpoint: Option<String>,
     pub authorization_endpoint: Option<String>,
+    pub registration_endpoint: Option<String>,
+    #[serde(default)]
+    pub code_challenge_methods_supported: Vec<String>,
 }
 
 pub fn client(url: &Url) -> Result<Client> {
@@ -74,4 +78,12 @@ pub fn unreachable(error: reqwest::Error) -> Error {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     Error::unavailable(format!("the URL cannot be fetched: {}", causes.last().unwrap_or(&error)))
+}
+
+/// One parameter of a `WWW-Authenticate` header.
+pub fn challenge_parameter(challenge: &str, name: &str) -> Option<String> {
+    let (_, rest) = challenge.split_once(&format!("{name}="))?;
+    rest.strip_prefix('"')
+        .map_or_else(|| rest.split([',', ' ']).next(), |quoted| quoted.split('"').next())
+        .map(str::to_owned)
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use percent_encoding::AsciiSet;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
@@ -13,6 +14,8 @@ use crate::base::error::{Error, Result};
 use crate::model::config::upstream::Endpoint;
 use crate::system::http_pool::Target;
 use crate::system::rpc::headers;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Where a request goes and with which headers, for one credential.
 pub struct Address {
@@ -27,7 +30,11 @@ impl Address {
         let Endpoint::Remote(remote) = &instance.upstream.endpoint else {
             return Err(Error::internal("the upstream is not remote"));
         };
-        let mut secrets = Secrets::with(credential.map(|credential| &**credential), &instance.host.variables);
+        let mut secrets = Secrets::with(
+            credential.map(|credential| &**credential),
+            &instance.host.variables,
+            &instance.host.vault,
+        );
         let as_written = |text: &str| Ok(text.to_owned());
         let mut headers = HeaderMap::from_iter([
             (ACCEPT, HeaderValue::from_static("application/json, text/event-stream")),
@@ -42,7 +49,7 @@ impl Address {
             headers.insert(HeaderName::try_from(name).map_err(|_| unfit())?, value);
         }
         let mut url = remote.url.clone();
-        let encode = |secret: &str| utf8_percent_encode(secret, NON_ALPHANUMERIC).to_string();
+        let encode = |secret: &str| utf8_percent_encode(secret, RESERVED).to_string();
         url.set_query(
             remote
                 .query

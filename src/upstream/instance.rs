@@ -30,6 +30,7 @@ pub struct Host {
     /// The `animus` binary, which confines a program and then becomes it.
     pub program: PathBuf,
     pub credentials: Credentials,
+    pub vault: Arc<Vault>,
     pub listening: Arc<Semaphore>,
     /// They come before the process's own.
     pub variables: Arc<Variables>,
@@ -62,7 +63,8 @@ impl Host {
         Arc::new(Self {
             project,
             program: program.to_owned(),
-            credentials: Credentials::new(vault),
+            credentials: Credentials::new(Arc::clone(&vault)),
+            vault,
             listening: Semaphore::new(MOST_LISTENING).into(),
             variables: variables.into(),
             resource_changes: Mutex::default(),

@@ -13,6 +13,8 @@ use crate::base::json::RawObject;
 use crate::base::newtypes::clip;
 use crate::base::secret::Secret;
 use crate::model::config::credential::{CREDENTIAL, TokenSource};
+use crate::model::records::credential::CredentialPlace;
+use crate::store::vault::Vault;
 
 /// Masking anything shorter would garble results, and would not keep it secret.
 const SHORTEST_MASKED: usize = 6;
@@ -26,6 +28,7 @@ pub struct Secrets {
     hidden: Vec<(String, String)>,
     credential: Option<Secret>,
     variables: Arc<Variables>,
+    vault: Option<Arc<Vault>>,
 }
 
 /// Replaces secrets in what an upstream sends.
@@ -35,9 +38,14 @@ pub struct Masks {
 }
 
 impl Secrets {
-    pub fn with(credential: Option<&Credential>, variables: &Arc<Variables>) -> Self {
+    pub fn with(credential: Option<&Credential>, variables: &Arc<Variables>, vault: &Arc<Vault>) -> Self {
         let credential = credential.map(|credential| credential.secret.clone());
-        Self { hidden: Vec::new(), credential, variables: Arc::clone(variables) }
+        Self {
+            hidden: Vec::new(),
+            credential,
+            variables: Arc::clone(variables),
+            vault: Some(Arc::clone(vault)),
+        }
     }
 
     /// The template with each secret in place. `literal` rewrites the text between them, and `encode`
@@ -54,7 +62,7 @@ impl Secrets {
                 opened.split_once('}').ok_or_else(|| Error::unavailable("a `${` is not closed"))?;
             let shown = format!("${{{name}}}");
             let given = self.credential.as_ref().filter(|_| shown == CREDENTIAL).or(self.variables.get(name));
-            let value = given.cloned().map_or_else(|| Secret::required(name), Ok)?.expose().to_owned();
+            let value = given.cloned().map_or_else(|| self.variable(name), Ok)?.expose().to_owned();
             let encoded = encode(&value);
             text = text + &literal(before)? + &encoded;
             self.add(&value, &shown);
@@ -62,6 +70,14 @@ impl Secrets {
             rest = after;
         }
         Ok(text + &literal(rest)?)
+    }
+
+    /// The process's own, or else one that the import has stored.
+    fn variable(&self, name: &str) -> Result<Secret> {
+        Secret::required(name).or_else(|unset| {
+            let stored = self.vault.as_ref().map(|vault| vault.get(&CredentialPlace::of_variable(name)));
+            stored.transpose()?.flatten().ok_or(unset)
+        })
     }
 
     pub fn client_secret(&mut self, source: &TokenSource) -> Result<Option<Secret>> {

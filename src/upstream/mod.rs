@@ -29,3 +29,4 @@ mod subscription;
 pub use answer::protocol_error;
 pub use credentials::grant;
 pub use proxy::Proxy;
+pub mod sign_in;

@@ -20,11 +20,21 @@ pub struct Base<'a> {
     /// The folder as the config spells it, which is how the server may spell it too.
     written: PathBuf,
     real: PathBuf,
+    others: Vec<Self>,
 }
 
 impl<'a> Base<'a> {
     /// The folder need not exist yet.
     pub fn new(instance: &UpstreamInstance, declared: &'a Paths, base: &str) -> Result<Self> {
+        let others = declared
+            .other_bases
+            .iter()
+            .map(|other| Self::alone(instance, declared, other))
+            .collect::<Result<_>>()?;
+        Ok(Self { others, ..Self::alone(instance, declared, base)? })
+    }
+
+    fn alone(instance: &UpstreamInstance, declared: &'a Paths, base: &str) -> Result<Self> {
         let written = instance.project().path(instance.fill(base)?);
         let resolved = |existing: &Path| {
             let rest = written.strip_prefix(existing).ok()?.components();
@@ -32,41 +42,59 @@ impl<'a> Base<'a> {
         };
         let real =
             written.ancestors().find_map(resolved).ok_or_else(|| instance.failure("has no base folder"))?;
-        Ok(Self { declared, written, real })
+        Ok(Self { declared, written, real, others: Vec::new() })
     }
 
     /// Puts the resolved path in place of each path, and gives what policies see of them.
     pub fn resolve_arguments(&self, arguments: &mut Value) -> Result<Vec<PathFacts>> {
         let mut found = Vec::new();
-        for argument in &self.declared.arguments {
+        let Paths { arguments: names, relative_to, .. } = self.declared;
+        let (later, first): (Vec<_>, Vec<_>) = names.iter().partition(|name| relative_to.contains_key(*name));
+        for argument in first.into_iter().chain(later) {
             let steps: Vec<_> = argument.split('.').collect();
-            self.visit(arguments, &steps, &mut found).map_err(|error| error.within(argument))?;
+            let start =
+                relative_to.get(argument).and_then(|other| arguments[&**other].as_str()).map(PathBuf::from);
+            self.visit(arguments, &steps, &start.unwrap_or_default(), &mut found)
+                .map_err(|error| error.within(argument))?;
         }
         Ok(found)
     }
 
     /// The one file that a path means, and what policies see of it.
     pub fn locate(&self, text: &str) -> Result<(PathBuf, PathFacts)> {
-        let inner = self.resolve(text)?;
+        let inner = match self.resolve(text) {
+            Err(error) if text.starts_with('/') => {
+                return self.others.iter().find_map(|base| base.locate(text).ok()).ok_or(error);
+            }
+            inner => inner?,
+        };
         let segments: Vec<String> = inner.iter().map(composed).collect();
 
         let whole = self.real.components().chain(inner.components()).collect();
         Ok((whole, segments.into()))
     }
 
-    fn visit(&self, value: &mut Value, steps: &[&str], found: &mut Vec<PathFacts>) -> Result<()> {
+    fn visit(
+        &self,
+        value: &mut Value,
+        steps: &[&str],
+        start: &Path,
+        found: &mut Vec<PathFacts>,
+    ) -> Result<()> {
         match (value, steps) {
             (Value::Null, _) => Ok(()),
-            (Value::Array(items), _) => items.iter_mut().try_for_each(|item| self.visit(item, steps, found)),
+            (Value::Array(items), _) => {
+                items.iter_mut().try_for_each(|item| self.visit(item, steps, start, found))
+            }
             (Value::Object(members), [step, rest @ ..]) => {
                 if members.keys().any(|name| name != step && looks_like(name, step)) {
                     return Err(Error::invalid(format!("it must be spelt `{step}`")));
                 }
-                members.get_mut(*step).map_or(Ok(()), |member| self.visit(member, rest, found))
+                members.get_mut(*step).map_or(Ok(()), |member| self.visit(member, rest, start, found))
             }
             (Value::String(text), []) => {
                 limits::PATHS.check("the call", found.len() + 1)?;
-                let (whole, facts) = self.locate(text)?;
+                let (whole, facts) = self.locate(&start.join(&*text).to_string_lossy())?;
                 *text = whole
                     .into_os_string()
                     .into_string()

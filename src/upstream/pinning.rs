@@ -53,7 +53,7 @@ pub struct Review {
 pub struct Change {
     pub tool: String,
     pub change: ChangeKind,
-    /// For a changed tool, a unified diff of its definition.
+    /// For a changed tool, a unified diff of its definition. For a new tool of a pinned server, all of it.
     pub diff: Option<String>,
     /// Whether the old pin still holds. What it lacks, such as icons, is just not served.
     pub optional: bool,
@@ -89,6 +89,9 @@ pub fn propose(gate: &Gate, only: Option<&UpstreamName>, given: Option<&Secret>)
 
     let mut upstreams = Vec::new();
     for (name, upstream) in config.upstreams.iter().filter(|(name, _)| chosen(name)) {
+        if given.is_none() {
+            super::sign_in::as_operator(gate, &config, name, None)?;
+        }
         let others = Catalog::new(builtin, &config, Some(&lock.text()?))?;
         let (pins, faulty) =
             usable(gate, &others, UpstreamInstance::new(&host, name, upstream, None), given)?;
@@ -142,8 +145,10 @@ fn usable(
     });
     tools.retain(|tool, definition| {
         let action = others.name_for(&name, &upstream, Offer::Tool, tool);
-        let checked = action.and_then(|action| match actions.contains(&action) {
-            true => Err(Error::invalid("its name is taken by a prompt's action")),
+        let checked = action.and_then(|action| match !actions.insert(action) {
+            true => Err(Error::invalid(
+                "its name is taken by a prompt or another tool; give it one with `rename`",
+            )),
             false => check(definition),
         });
         keep(tool.clone(), checked)
@@ -224,7 +229,9 @@ impl Review {
             let (change, diff) = match (old.get(part), new.get(part)) {
                 (Some(old), Some(new)) if old == new => continue,
                 (Some(old), Some(new)) => (ChangeKind::Changed, Some(diff(old, new))),
-                (None, _) => (ChangeKind::Added, None),
+                (None, new) => {
+                    (ChangeKind::Added, new.filter(|_| !old.is_empty()).map(|new| format!("{new:#}\n")))
+                }
                 (_, None) => (ChangeKind::Removed, None),
             };
             let optional = match (before.0.get(part), after.0.get(part)) {

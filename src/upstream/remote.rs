@@ -10,7 +10,9 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
+use reqwest::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use reqwest::{Method, StatusCode};
+use serde_json::json;
 use sse_stream::SseStream;
 use tokio::time::{sleep, timeout};
 
@@ -19,12 +21,14 @@ use super::credential::Credential;
 use super::failure::Failed;
 use super::inbox::{self, Inbox};
 use super::instance::{ProcessScope, UpstreamInstance};
+use crate::base::error::ErrorCode;
 use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::base::newtypes::clip;
 use crate::gate::Delivery;
 use crate::model::config::upstream::Served;
 use crate::system::http_pool::{Failure, Response};
+use crate::system::oauth;
 use crate::system::rpc::{self, Id, Line, headers};
 use crate::system::turns::Turn;
 
@@ -210,6 +214,9 @@ impl Endpoint {
         }
         // The body of a refusal may be a JSON-RPC error, which says more than its status.
         self.take(body, position.origin.as_ref().filter(|_| status.is_success())).await;
+        if let Some(refusal) = self.refusal_of_one_call(address, &response) {
+            return self.refuse(position.origin.as_ref(), refusal.into());
+        }
         let hint = match status {
             _ if status.is_success() => return Ok(()),
             _ if status.is_redirection() => format!(
@@ -224,6 +231,36 @@ impl Endpoint {
             _ => String::new(),
         };
         Err(Error::unavailable(format!("it answered {status}{hint}")).into())
+    }
+
+    /// These say nothing against the session, and tell the caller what to do.
+    fn refusal_of_one_call(&self, address: &Address, response: &Response) -> Option<Error> {
+        let header =
+            |name| response.headers.get(name)?.to_str().ok().map(|text| address.masks.text(clip(text, 512)));
+        let (code, what, details) = match response.status {
+            StatusCode::FORBIDDEN => {
+                let scope = header(WWW_AUTHENTICATE)
+                    .and_then(|challenge| oauth::challenge_parameter(&challenge, "scope"));
+                let needed =
+                    scope.as_ref().map(|scope| format!(": it needs the scope `{scope}`")).unwrap_or_default();
+                (
+                    ErrorCode::Forbidden,
+                    format!("refused the call (403){needed}"),
+                    json!({"policies": [], "upstream_status": 403, "scope": scope}),
+                )
+            }
+            StatusCode::TOO_MANY_REQUESTS => {
+                let seconds = header(RETRY_AFTER).and_then(|text| text.parse::<u64>().ok());
+                let when = seconds.map(|seconds| format!(": try again in {seconds} s")).unwrap_or_default();
+                (
+                    ErrorCode::Unavailable,
+                    format!("has too many requests (429){when}"),
+                    json!({"upstream_status": 429, "retry_after_secs": seconds}),
+                )
+            }
+            _ => return None,
+        };
+        Some(self.instance.failure(what).with_code(code).with_details(details))
     }
 
     /// MCP has 404 for a session that the server does not know, and many servers answer 400. A call

@@ -53,7 +53,8 @@ impl Pipe {
         program: &Program,
         scope: &ProcessScope,
     ) -> Result<(Arc<Self>, Arc<Inbox>)> {
-        let mut secrets = Secrets::with(instance.credential.as_deref(), &instance.host.variables);
+        let mut secrets =
+            Secrets::with(instance.credential.as_deref(), &instance.host.variables, &instance.host.vault);
         let (command, mut protection) = command(instance, program, &mut secrets)?;
         let inbox = Inbox::new(instance, secrets.masks()?.into());
         let start = || -> std::io::Result<_> {
@@ -72,7 +73,7 @@ impl Pipe {
             closed.close();
             stop.cancel();
         };
-        protection.as_mut().map_or(Ok(()), |protection| protection.when_replaced(uncovered))?;
+        protection.iter_mut().try_for_each(|protection| protection.when_replaced(uncovered.clone()))?;
         let supervised = Arc::clone(&pipe).supervise(child, Arc::clone(&inbox), scope.stop.clone());
         scope.tasks.spawn(async move {
             supervised.await;
@@ -149,7 +150,7 @@ fn command(
     instance: &UpstreamInstance,
     program: &Program,
     secrets: &mut Secrets,
-) -> Result<(Command, Option<Protection>)> {
+) -> Result<(Command, Vec<Protection>)> {
     let mut environment: BTreeMap<OsString, OsString> = program
         .pass_env
         .iter()
@@ -161,8 +162,10 @@ fn command(
             secrets.expand(template, |text| instance.fill(text), str::to_owned)?.into(),
         );
     }
-    let (project, mut protection) = (instance.project(), None);
+    let (project, mut protection) = (instance.project(), Vec::new());
     let file = locate(project, program.command.as_ref())?;
+    let folder =
+        program.cwd.as_ref().map_or_else(|| project.root().to_owned(), |folder| project.path(folder));
     let mut confined = |sandbox| {
         let path = environment.get(OsStr::new("PATH")).map(|path| &**path);
         let own = program_files(project, &program.command, &program.args);
@@ -171,10 +174,12 @@ fn command(
             confinement.files.allow(&instance.folder(), Access::Write);
         }
         if let Some(settings) = &program.protect {
-            let protection = protection.insert(protect(instance, settings, &mut confinement.files)?);
-            environment.extend(protection.git_variables(&mut confinement.files)?);
+            protection = protect(instance, settings, &mut confinement.files)?;
+            for first in protection.iter_mut().take(1) {
+                environment.extend(first.git_variables(&mut confinement.files)?);
+            }
         }
-        confinement.command(locate(project, &instance.host.program), &file, project.root())
+        confinement.command(locate(project, &instance.host.program), &file, &folder)
     };
     let mut command = match &program.sandbox {
         SandboxSetting::Off if program.protect.is_some() => {
@@ -186,7 +191,7 @@ fn command(
         SandboxSetting::Unset => confined(None)?,
         SandboxSetting::Only(sandbox) => confined(Some(sandbox))?,
     };
-    command.env_clear().envs(environment).current_dir(project.root());
+    command.env_clear().envs(environment).current_dir(&folder);
     for argument in &program.args {
         command.arg(match program.expand_args {
             true => secrets.expand(argument, |text| instance.fill(text), str::to_owned)?,
@@ -196,8 +201,24 @@ fn command(
     Ok((command, protection))
 }
 
-fn protect(instance: &UpstreamInstance, settings: &Protect, files: &mut FileRules) -> Result<Protection> {
-    let base = instance.upstream.paths.as_ref().and_then(|paths| paths.base.as_deref());
-    let base = instance.project().path(instance.fill(base.unwrap_or("."))?);
-    Protection::new(instance.project(), settings, &base, files)
+/// One for each base folder.
+fn protect(
+    instance: &UpstreamInstance,
+    settings: &Protect,
+    files: &mut FileRules,
+) -> Result<Vec<Protection>> {
+    let paths = instance.upstream.paths.as_ref();
+    let first = paths.and_then(|paths| paths.base.as_deref()).unwrap_or(".");
+    let bases =
+        [first].into_iter().chain(paths.into_iter().flat_map(|paths| &paths.other_bases).map(String::as_str));
+    bases
+        .map(|base| {
+            Protection::new(
+                instance.project(),
+                settings,
+                &instance.project().path(instance.fill(base)?),
+                files,
+            )
+        })
+        .collect()
 }

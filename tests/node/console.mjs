@@ -70,22 +70,65 @@ async function decide(agent, alice, bob) {
   await sees(alice, "office.send_email");
   await inspect(alice, "inbox");
   assert.equal((await bob.goto(link)).status(), 404);
+  await sees(bob, "Sign out");
   await inspect(bob, "not-found");
 
   await alice.getByRole("link", { name: "office.send_email" }).press("Enter");
   await alice.waitForURL(link);
   await inspect(alice, "held");
   await press(alice, "Allow once");
-  await sees(alice, "Allowed by alice");
+  await sees(alice, "You allowed office.send_email");
   await inspect(alice, "answered");
   await agent.ok("office.send_email", mail);
   await agent.refused("office.send_email", mail);
 
   const other = { ...mail, to: ["mallory@stranger.example"] };
   await alice.goto(await agent.refused("office.send_email", other));
+  await sees(alice, "mallory@stranger.example");
   await press(alice, "Deny");
-  await sees(alice, "this call runs only if a new answer allows it");
+  await sees(alice, "You denied office.send_email");
+  await sees(alice, "The same call has just run");
   await assert.rejects(agent.ok("office.send_email", other));
+}
+
+async function decideQuickly(agent, alice) {
+  const strangers = ["a@one.example", "b@two.example", "c@three.example"];
+  await alice.goto(await agent.refused("office.send_email", { to: strangers, body: "b" }));
+  assert.equal(await alice.getByRole("checkbox").count(), strangers.length);
+  await alice.getByLabel(strangers[1]).check();
+  await press(alice, "Allow once");
+  await sees(alice, `Now known: ${strangers[1]}.`);
+
+  await alice.goto(`${origin}/console`);
+  await sees(alice, "to: eve@stranger.example");
+  assert.match(await alice.title(), /^\(1\) /);
+  await setTimeout(500);
+  await alice.keyboard.press("j");
+  await alice.keyboard.press("d");
+  await sees(alice, "Nothing is waiting");
+
+  await alice.route("**/changes?*", (route) => route.abort());
+  await alice.reload();
+  await sees(alice, "This page is not live");
+  await alice.unroute("**/changes?*");
+
+  await alice.goto(`${origin}/console/activity?result=held`);
+  assert.deepEqual([...new Set(await alice.locator(".rows .badge").allTextContents())], ["Held"]);
+  await alice.goto(`${origin}/console/conversation`);
+  await inspect(alice, "conversation");
+  await press(alice, "Reset this conversation");
+  await sees(alice, "It has none");
+
+  await alice.goto(`${origin}/console/destinations`);
+  await alice.getByLabel("A mail address").fill("https://*/*");
+  await press(alice, "Add");
+  await alice.locator("form [role=alert]").waitFor();
+  assert.equal(await alice.getByLabel("A mail address").inputValue(), "https://*/*");
+
+  await alice.context().clearCookies({ name: /session/ });
+  await press(alice, "Add");
+  await alice.getByRole("link", { name: "Sign in and go back" }).click();
+  await sees(alice, "Known destinations");
 }
 
 async function standingApproval(agent, bob) {
@@ -171,7 +214,8 @@ async function hostileText() {
   await check("hostile-question", "the-end");
   await page.getByRole("radio").last().check();
   await press(page, "Answer");
-  await sees(page, "Answered by");
+  await sees(page, "Your answer was sent");
+  await sees(page, "Allow once");
 }
 
 const executablePath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium")).find(existsSync);
@@ -179,6 +223,7 @@ const browser = await chromium.launch({ executablePath });
 try {
   const [agent, alice, bob] = [await agentOf("alice"), await pageOf("alice"), await pageOf("bob")];
   await decide(agent, alice, bob);
+  await decideQuickly(agent, alice);
   await standingApproval(await agentOf("bob"), bob);
   await connect(agent, alice, bob);
   await lookBack(alice);

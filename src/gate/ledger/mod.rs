@@ -209,7 +209,7 @@ impl Ledger {
 
     fn conversation_change(&self, state: &CallState, spend: &Spend, ending: &Ending) -> Option<Change> {
         state.situation.conversation.as_ref()?;
-        let action = state.action().filter(|action| action.joins_conversation())?;
+        let action = state.action().filter(|_| state.joins_conversation())?;
         let mut more = conversation::labelled(action, &spend.labels, self.time(state));
         more.tools.extend(matches!(ending, Ending::Replied(None)).then(|| action.name.clone()));
         let committed = self.spent().map(|spent| spent.labels.clone()).unwrap_or_default();

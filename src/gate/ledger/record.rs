@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::commit::Written;
 use super::redaction::{LONGEST_KEPT_STRING, cut, redacted};
+use crate::base::error::ErrorCode;
 use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::base::newtypes::clip;
@@ -154,10 +155,18 @@ fn undecided(
         outcome,
         duration_ms: None,
         arguments_cut: false,
+        reason: error.and_then(reasons_given),
         cause: error.map(|error| clip(error.cause(), LONGEST_KEPT_STRING).to_owned()),
         trace_id: call.observation.as_ref().and_then(|observation| observation.trace_id()),
         ids: call.ids.clone(),
     }
+}
+
+fn reasons_given(error: &Error) -> Option<String> {
+    let policies =
+        error.details().filter(|_| error.code() == ErrorCode::Forbidden)?["policies"].as_array()?;
+    let reasons = Vec::from_iter(policies.iter().filter_map(|policy| policy["reason"].as_str())).join(" ");
+    (!reasons.is_empty()).then(|| clip(&reasons, limits::TITLE.max).to_owned())
 }
 
 /// To the microsecond.

@@ -242,7 +242,11 @@ impl Catalog {
         offer: Offer,
         own: &str,
     ) -> Result<ActionName> {
-        let served = upstream.action_name(server, own);
+        let served = match upstream.rename.get(own) {
+            Some(name) if offer == Offer::Tool => name.clone(),
+            None if offer == Offer::Tool => upstream.action_name(server, &own.replace([' ', ':'], "_")),
+            _ => upstream.action_name(server, own),
+        };
         let (noun, marks) = if offer == Offer::Prompt { ("prompt", "_-./: ") } else { ("tool", "_-./") };
         let fit = |letter: char| letter.is_ascii_alphanumeric() || marks.contains(letter);
         if offer.is_pinned() && (own.is_empty() || served.len() > 128 || !served.chars().all(fit)) {

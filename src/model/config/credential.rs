@@ -29,7 +29,8 @@ pub enum CredentialSource {
     /// The gateway's own token.
     Client(TokenSource),
     /// A grant that the user gave in the console.
-    Oauth(TokenSource),
+    /// Without a source, the issuer is the one that the server named when it was pinned.
+    Oauth(Option<TokenSource>),
     /// A JWT that the gateway signs.
     Assertion(AssertionSource),
 }
@@ -116,7 +117,12 @@ impl TryFrom<CredentialEntry> for CredentialSource {
         Ok(match kind {
             CredentialKind::Secret => Self::Secret,
             CredentialKind::Exchange => Self::Exchange(token(entry)?),
-            CredentialKind::Oauth => Self::Oauth(token(entry)?),
+            CredentialKind::Oauth
+                if entry.issuer.is_none() && entry.client_id.is_none() && entry.scopes.is_empty() =>
+            {
+                Self::Oauth(None)
+            }
+            CredentialKind::Oauth => Self::Oauth(Some(token(entry)?)),
             CredentialKind::Client => Self::Client(token(entry)?),
             CredentialKind::Assertion => Self::Assertion(AssertionSource {
                 issuer: entry.issuer.map_or_else(|| "animus-gate".parse(), Ok)?,

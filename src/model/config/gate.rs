@@ -59,6 +59,8 @@ pub struct GateConfig {
     pub run: super::run::RunConfig,
     #[serde(deserialize_with = "or_default")]
     pub limits: super::limits::SiteLimits,
+    #[serde(deserialize_with = "or_default")]
+    pub approvals: super::people::ApprovalsConfig,
 }
 
 impl GateConfig {

@@ -1,21 +1,34 @@
 //! The settings for reaching people: the API, the console and webhooks.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::Project;
+use super::claims::IdentityClaims;
 use super::issuer::{Audience, Issuer, OAuthScope};
 use super::upstream::VariableName;
 use super::web::SecureUrl;
 use super::yaml::or_default;
 use crate::base::error::{Error, Result};
+use crate::base::files;
 use crate::base::newtypes::closed_set;
 use crate::base::secret::Secret;
+use crate::model::identity::Account;
 use crate::model::identity::ClientId;
 use crate::model::records::Period;
 use crate::model::records::interaction::InteractionId;
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ApprovalsConfig {
+    /// How long a held call over MCP or a hook stays open for a person's answer. By default it does not.
+    pub wait: Option<Period>,
+}
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -40,6 +53,8 @@ pub struct ConsoleConfig {
     pub client_secret: Option<SecretVariable>,
     /// Which of the `http` section's issuers people sign in at. By default, the first.
     pub issuer: Option<Issuer>,
+    /// Which claims of an ID token say who has signed in. By default, the issuer's `identity`.
+    pub identity: Option<IdentityClaims>,
     /// The scopes to ask for, beside `openid`.
     #[serde(default, deserialize_with = "or_default")]
     pub scopes: Vec<OAuthScope>,
@@ -95,6 +110,25 @@ impl TryFrom<SecureUrl> for ConsoleUrl {
 }
 
 impl ConsoleUrl {
+    /// Lets other processes find a console on loopback, for as long as the file is kept open.
+    pub fn announce(&self, project: &Project, person: Option<&Account>) -> Result<File> {
+        project.state_folder("")?;
+        let path = Self::file(project, person);
+        files::replace(&path, self.0.as_bytes())?;
+        File::open(&path).and_then(|file| file.lock().map(|()| file)).map_err(Error::io("lock", &path))
+    }
+
+    pub fn on_this_machine(project: &Project, person: Option<&Account>) -> Option<Self> {
+        let file = File::open(Self::file(project, person)).ok()?;
+        file.try_lock_shared().err().and_then(|_| std::io::read_to_string(file).ok()).map(Self)
+    }
+
+    fn file(project: &Project, person: Option<&Account>) -> PathBuf {
+        project
+            .path(Project::STATE)
+            .join(format!("console-{}", person.map(Account::folder_name).unwrap_or_default()))
+    }
+
     pub fn of_interaction(&self, id: &InteractionId) -> String {
         format!("{}/console/interactions/{id}", self.0)
     }

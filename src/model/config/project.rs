@@ -50,6 +50,12 @@ impl Project {
         Ok(found.map_or_else(|| here.clone(), |root| Self { root: root.to_owned(), ..here.clone() }))
     }
 
+    /// The folder of the project that `animus setup` makes, away from those that servers are given.
+    pub fn personal_folder() -> Option<PathBuf> {
+        let data = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+        Some(data.or_else(|| Some(std::env::home_dir()?.join(".local/share")))?.join("animus-gate"))
+    }
+
     /// Relative paths are from the current folder.
     pub fn with_host_files(mut self, files: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
         self.host_files.extend(files.into_iter().filter_map(|file| std::path::absolute(file).ok()));

@@ -45,6 +45,7 @@ pub struct Upstream {
     pub serial: bool,
     pub compatible_changes: CompatibleChanges,
     pub prefix: Option<String>,
+    pub rename: BTreeMap<String, String>,
     pub read: BTreeSet<String>,
     pub paths: Option<Paths>,
     pub destinations: Option<Destinations>,
@@ -72,6 +73,7 @@ pub struct Program {
     pub expand_args: bool,
     pub sandbox: SandboxSetting,
     pub seed: Option<PathBuf>,
+    pub cwd: Option<PathBuf>,
     /// The site's setting, if it binds this program.
     pub protect: Option<Protect>,
 }
@@ -110,7 +112,7 @@ closed_set! { pub Served { Tools = "tools", Resources = "resources", Prompts = "
 closed_set! { pub Per as "CredentialOwner" { Account = "account", Tenant = "tenant" } }
 
 /// The arguments that are paths.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Paths {
     /// The folder that every path must be in: `{partition_dir}`, or a path from the project root.
@@ -119,6 +121,12 @@ pub struct Paths {
     pub base: Option<String>,
     /// Their names, in any tool. Each holds a path or a list of paths.
     pub arguments: Vec<ArgumentPath>,
+    /// More folders that an absolute path may be in. A path is then seen from the first that holds it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_bases: Vec<String>,
+    /// Arguments whose paths start at another argument's, as git's `files` do at `repo_path`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub relative_to: BTreeMap<ArgumentPath, ArgumentPath>,
 }
 
 /// A `base:` left empty, as by a template's unset variable, must not free the paths from their folder.
@@ -128,7 +136,7 @@ fn not_left_empty<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<O
 }
 
 /// The arguments that say where data goes.
-#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Destinations {
     /// Their names, in any tool. Each holds a mail address, a URL, or a list of those.
@@ -154,6 +162,13 @@ impl Upstream {
 
     pub fn has_folder(&self) -> bool {
         self.program().is_some_and(Program::has_folder)
+    }
+
+    pub fn url(&self) -> Option<&reqwest::Url> {
+        match &self.endpoint {
+            Endpoint::Program(_) => None,
+            Endpoint::Remote(remote) => Some(&remote.url),
+        }
     }
 
     pub fn program(&self) -> Option<&Program> {

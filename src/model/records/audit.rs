@@ -124,6 +124,9 @@ pub struct AuditEntry {
     pub duration_ms: Option<f64>,
     /// Why the call failed, including what the caller was not told.
     pub cause: Option<String>,
+    /// For a refusal, the reasons of its policies as the caller was given them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// The call was refused, and its arguments were too long to keep whole.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub arguments_cut: bool,

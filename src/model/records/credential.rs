@@ -88,3 +88,15 @@ impl FromStr for CredentialOwner {
         })
     }
 }
+
+impl CredentialPlace {
+    /// What the import has stored for a `${NAME}`.
+    pub fn of_variable(name: &str) -> Self {
+        Self { owner: CredentialOwner::Gateway, name: format!("variable:{name}") }
+    }
+
+    /// The issuer that an upstream named when it was pinned, and the gateway's client there.
+    pub fn of_sign_in(upstream: &str) -> Self {
+        Self { owner: CredentialOwner::Gateway, name: format!("sign-in:{upstream}") }
+    }
+}

@@ -57,6 +57,10 @@ impl Address {
         Self { kind: DestinationKind::Other, value: text.to_owned(), host: None }
     }
 
+    pub fn can_be_known(&self) -> bool {
+        self.host.is_some() || is_plain_name(&self.value)
+    }
+
     /// The host and each of its parents. An IP address has none.
     pub fn domains(&self) -> Vec<&str> {
         match self.host.as_deref() {
@@ -129,10 +133,10 @@ fn is_settled(letter: char) -> bool {
 
 impl AddressPattern {
     pub fn matches(&self, address: &Address) -> bool {
-        let Some(host) = &address.host else { return false };
+        let Some(host) = &address.host else { return is_plain_name(self) && **self == address.value };
         let covers = |pattern: &str| match pattern.strip_prefix('*') {
             Some(ending) => host.ends_with(ending),
-            None => host == pattern,
+            None => host.eq_ignore_ascii_case(pattern),
         };
         **self == address.value
             || match self.strip_prefix("*@") {
@@ -142,14 +146,23 @@ impl AddressPattern {
     }
 }
 
+/// Such as a channel or an account number. No parser could take it for an address somewhere else.
+fn is_plain_name(text: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"#+_- ".contains(&byte);
+    (1..=256).contains(&text.len()) && text.trim() == text && text.bytes().all(is_plain)
+}
+
 fn check_pattern(what: &str, text: String) -> Result<String> {
+    if is_plain_name(&text) {
+        return Ok(text);
+    }
     let wildcard =
         ["*@*.", "*@", "*.", ""].into_iter().find(|start| text.starts_with(start)).unwrap_or_default();
     let of_host = plain_host(&text[wildcard.len()..]).map(|host| format!("{wildcard}{host}"));
     let exact = || Address::url(&text).or_else(|| Address::mailbox(&text)).map(|address| address.value);
     of_host.or_else(exact).ok_or_else(|| {
         Error::invalid(format!(
-            "`{}` cannot be {what}: write a mail address, `*@example.com`, a URL, `example.com` or `*.example.com`",
+            "`{}` cannot be {what}: write a mail address, `*@example.com`, a URL, `example.com`, `*.example.com` or a plain name",
             clip(&text, 128)
         ))
     })

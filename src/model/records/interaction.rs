@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::conversation::Conversation;
 use super::destination::AddressPattern;
+use super::grant::Folder;
 use super::subject::SubjectId;
 use super::workflow::Workflow;
 use super::{ActionName, Body, Data, Time, Title};
@@ -113,7 +114,23 @@ pub enum Content {
         /// The addresses that `trust` would add to the owner's known destinations.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         unknown_destinations: Vec<AddressPattern>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        choices: Option<Choices>,
+        /// When the same call last ran, if that was in the ten minutes before.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        just_made: Option<Time>,
     },
+}
+
+/// What would let such a call run without asking.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Choices {
+    /// A standing approval would.
+    pub remember: bool,
+    /// Knowing its destinations would.
+    pub trust: bool,
+    /// One for this folder would. `.` is the whole of the tool's base folder.
+    pub folder: Option<Folder>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

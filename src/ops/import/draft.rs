@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::client::{Server, Text};
+use super::entry::{Server, Text};
 use super::secrets::{MovedSecrets, may_hold_secret};
 use crate::base::error::{Error, Result};
 use crate::model::config::upstream::Served;
+use crate::model::config::upstream::{Destinations, Paths};
 use crate::system::process::confine::real_path;
 
 /// They fetch and start the real server, and write wherever they keep it.
@@ -28,17 +29,29 @@ pub struct UpstreamDraft {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     env: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pass_env: Vec<&'static str>,
+    pass_env: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<Sandbox>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    url: Option<String>,
+    pub url: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     headers: BTreeMap<String, String>,
-    shared: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential: Option<serde_json::Value>,
+    pub shared: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeout_secs: Option<u32>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub serial: bool,
     pub serve: BTreeSet<Served>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub read: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paths: Option<Paths>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub destinations: Option<Destinations>,
 }
 
 #[derive(Default, Clone, Serialize)]
@@ -54,6 +67,7 @@ impl UpstreamDraft {
     pub fn of(name: &str, server: &Server, moved: &mut MovedSecrets) -> Result<Self> {
         let mut draft = Self {
             shared: true,
+            timeout_secs: server.timeout_secs(),
             serve: [Served::Tools, Served::Resources, Served::Prompts].into(),
             ..Self::default()
         };
@@ -75,15 +89,6 @@ impl UpstreamDraft {
                 .collect();
         }
         if let Some(command) = &server.command {
-            // The gateway starts a server in the project's root.
-            let located = |text: &str| {
-                let found = server
-                    .cwd
-                    .as_ref()
-                    .map(|folder| folder.join(text))
-                    .filter(|path| text.contains(['/', '.']) && path.exists());
-                found.and_then(|path| Some(path.to_str()?.to_owned())).unwrap_or_else(|| text.to_owned())
-            };
             let before =
                 std::iter::once(None).chain(server.args.iter().map(|Text(flag)| Some(flag.as_str())));
             draft.env = server
@@ -91,15 +96,42 @@ impl UpstreamDraft {
                 .iter()
                 .map(|(key, Text(value))| (key.clone(), moved.variable(name, key, value)))
                 .collect();
-            draft.command = Some(located(command));
-            draft.args = before
-                .zip(&server.args)
-                .map(|(before, Text(it))| moved.argument(name, before, &located(it)))
-                .collect();
-            draft.expand_args = draft.args.iter().any(|argument| argument.contains("${"));
-            draft.pass_env = vec!["PATH", "HOME"];
+            let in_folder =
+                server.cwd.as_ref().filter(|_| command.contains('/')).map(|folder| folder.join(command));
+            draft.command =
+                Some(in_folder.map_or_else(|| command.clone(), |path| path.to_string_lossy().into_owned()));
+            draft.args =
+                before.zip(&server.args).map(|(before, Text(it))| moved.argument(name, before, it)).collect();
+            draft.expand_args =
+                draft.args.iter().zip(&server.args).any(|(now, Text(written))| now != written);
+            if draft.expand_args {
+                // The gateway then expands every argument, so it fills in the server's own variables too.
+                for (key, value) in &draft.env {
+                    draft
+                        .args
+                        .iter_mut()
+                        .for_each(|argument| *argument = argument.replace(&format!("${{{key}}}"), value));
+                }
+            }
+            draft.pass_env =
+                ["PATH", "HOME"].map(str::to_owned).into_iter().chain(server.env_vars.clone()).collect();
+            draft.cwd = server.cwd.clone();
         }
         Ok(draft)
+    }
+
+    /// Its command line, or its URL.
+    pub fn words(&self) -> impl Iterator<Item = &String> {
+        self.command.iter().chain(&self.args).chain(&self.url)
+    }
+
+    /// The folders among its arguments.
+    pub fn folders(&self) -> Vec<PathBuf> {
+        let named = self
+            .args
+            .iter()
+            .filter_map(|it| on_disk(self.cwd.as_deref(), it.rsplit('=').next().unwrap_or(it)));
+        named.filter(|path| path.is_dir()).collect()
     }
 
     pub fn is_program(&self) -> bool {
@@ -124,7 +156,7 @@ impl UpstreamDraft {
             .iter()
             .map(|it| it.rsplit('=').next().unwrap_or(it))
             .chain(self.env.values().map(String::as_str));
-        for path in named.filter_map(on_disk) {
+        for path in named.filter_map(|text| on_disk(self.cwd.as_deref(), text)) {
             if crate::base::files::has_extension(&path, &["js", "mjs", "cjs", "ts", "py"]) {
                 sandbox.read.extend(package_of(&path).map(Path::to_owned));
             } else if path.is_dir() || path.parent().is_some_and(holds_home_folder) {
@@ -134,7 +166,11 @@ impl UpstreamDraft {
                 sandbox.write.extend(path.parent().map(Path::to_owned));
             }
         }
-        Ok(Self { sandbox: Some(sandbox), pass_env: vec!["PATH"], ..self.clone() })
+        sandbox.read.extend(
+            self.cwd.clone().filter(|folder| !holds_home_folder(folder) && !sandbox.write.contains(folder)),
+        );
+        let pass_env = self.pass_env.iter().filter(|name| *name != "HOME").cloned().collect();
+        Ok(Self { sandbox: Some(sandbox), pass_env, ..self.clone() })
     }
 
     /// A virtual environment's Python is a link to one that is installed somewhere else.
@@ -163,10 +199,13 @@ impl UpstreamDraft {
 }
 
 /// A path that exists, or a file that could be made.
-fn on_disk(text: &str) -> Option<PathBuf> {
+fn on_disk(folder: Option<&Path>, text: &str) -> Option<PathBuf> {
     let path = match text.strip_prefix("~/") {
         Some(rest) => std::env::home_dir()?.join(rest),
-        None => PathBuf::from(text),
+        None => folder
+            .map(|it| it.join(text).components().collect::<PathBuf>())
+            .filter(|it| !text.is_empty() && it.exists())
+            .unwrap_or_else(|| text.into()),
     };
     (path.is_absolute() && path.parent()?.is_dir()).then_some(path)
 }

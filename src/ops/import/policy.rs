@@ -1,61 +1,158 @@
-//! The starting policy for imported servers, and its tests.
+//! The starting policy for an imported server, and its tests.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::entry::Server;
 use crate::base::error::{Error, Result};
-use crate::model::catalog::{Access, Action, Catalog};
+use crate::model::catalog::{Access, Action, Catalog, Offer};
+use crate::model::config::upstream::UpstreamName;
 
 /// The one account of a person who guards their own client.
 pub const USER: &str = "me";
 pub const AGENT: &str = "assistant";
 
-const PERMIT: &str = r#"@id("imported")
-@reason("The imported servers may be used.")
-permit (principal, action in Action::"upstream-tool", resource);
-
-@id("ask-first")
-@reason("A person approves each call.")
-forbid (principal, action in Action::"upstream-tool", resource)
+/// For a project that the import makes.
+pub const ONLY_ASKING: &str = r#"@id("only-asking")
+@reason("Of the gateway's own tools, an agent has only the one that asks you a question.")
+forbid (principal is Account, action in Action::"builtin", resource)
+when { context.direct && context.via.model }
+unless { action == Action::"animus.agent.ask" };
 "#;
 
-/// The policy, and its tests.
-pub fn files(catalog: &Catalog, trust_hints: bool) -> Result<(String, String)> {
-    let needs_no_approval = |action: &&Action| match action.offer {
-        _ if trust_hints => action.access == Access::Read,
-        Some(offer) => !offer.may_elicit(),
-        None => false,
-    };
-    let offered = catalog.actions().filter(|action| action.offer.is_some());
-    let (free, held): (Vec<_>, Vec<_>) = offered.partition(needs_no_approval);
-    // Names of upstreams and of these actions hold nothing that Cedar would need escaped.
-    let named = free.iter().filter(|action| action.offer.is_some_and(|it| !it.is_pinned()));
-    let named: Vec<_> = named.map(|action| format!("    Action::\"{}\"", action.name)).collect();
-    let exception = match named.as_slice() {
-        _ if trust_hints => {
-            "// The tools in each upstream's `read` are free, as are resources and prompts.\n\
-                             unless { action in Action::\"read\" }\n"
-                .to_owned()
-        }
-        [] => String::new(),
-        _ => format!(
-            "// Lists, subscriptions and completions are free.\nunless {{\n  action in [\n{}\n  ]\n}}\n",
-            named.join(",\n")
-        ),
-    };
-    let policy = format!("{PERMIT}{exception}unless {{ context has approval }};\n");
+pub const ONLY_ASKING_TESTS: &str = "actors:
+  assistant: {user_id: me, hops: [assistant], surface: mcp}
+cases:
+  - name: the agent has none of the gateway's other tools
+    tools: [animus.subject.list]
+    expect: {assistant: deny by only-asking}
+";
 
-    let names = |actions: &[&Action]| Vec::from_iter(actions.iter().map(|action| action.name.to_string()));
-    let both = |expected| json!({USER: expected, AGENT: expected});
-    let cases = [
-        json!({"name": "a call waits for a person", "tools": names(&held), "expect": both("needs-approval")}),
-        json!({"name": "an approved call runs", "tools": names(&held), "approved_by": USER, "expect": both("allow")}),
-        json!({"name": "these need no person", "tools": names(&free), "expect": both("allow")}),
-        json!({"name": "the agent has none of the gateway's own tools", "tools": ["animus.subject.list"],
-               "expect": {USER: "allow", AGENT: "deny by builtin-tools-off"}}),
+pub const SECRET_FILES: [&str; 6] = [".env*", ".ssh", ".aws", ".gnupg", ".netrc", ".git-credentials"];
+
+pub struct Starting<'a> {
+    pub name: &'a UpstreamName,
+    pub server: &'a Server,
+    pub trust_hints: bool,
+    /// The one agent that may use it, if it is a project's own.
+    pub only_agent: Option<&'a str>,
+}
+
+/// The policy, and its tests.
+pub fn files(
+    catalog: &Catalog,
+    Starting { name, server, trust_hints, only_agent }: Starting<'_>,
+) -> Result<[String; 2]> {
+    let own = catalog.actions().filter(|action| action.offer.is_some() && action.family() == &**name);
+    let is_off = |action: &&Action| {
+        action.is_tool()
+            && catalog.upstream_tool(action).is_some_and(|tool| server.is_switched_off(&tool.name))
+    };
+    let (off, on): (Vec<_>, Vec<_>) = own.partition(is_off);
+    let is_free = |action: &&Action| match action.offer {
+        Some(offer) if offer != Offer::Tool && !trust_hints => !offer.may_elicit(),
+        _ => action.access == Access::Read,
+    };
+    let (free, held): (Vec<_>, Vec<_>) = on.iter().copied().partition(is_free);
+    let rule = |effect: &str, id: &str, reason: &str, conditions: &str| {
+        format!(
+            "@id(\"{name}-{id}\")\n@reason(\"{reason}\")\n{effect} (principal, action in Action::\"{name}\", resource){conditions};\n\n"
+        )
+    };
+    let agent = only_agent.unwrap_or(AGENT);
+    let case = |about: &str, tools: &[&Action], expected: &str, more: Value| {
+        let mut case = json!({"name": about, "tools": Vec::from_iter(tools.iter().map(|it| &it.name)), "expect": {"agent": expected}});
+        case.as_object_mut()
+            .into_iter()
+            .zip(more.as_object())
+            .for_each(|(case, more)| case.extend(more.clone()));
+        (!tools.is_empty()).then_some(case)
+    };
+    let only = only_agent.map(|agent| format!("\nwhen {{ context.via.agents.contains({agent:?}) }}"));
+    let mut policy = rule("permit", "use", "The server may be used.", &only.unwrap_or_default());
+    let held_reads = Vec::from_iter(held.iter().copied().filter(|it| it.access == Access::Read));
+    let also =
+        if held_reads.is_empty() { String::new() } else { format!(" || action in {}", list(&held_reads)) };
+    if !held.is_empty() || free.is_empty() {
+        let conditions = format!(
+            "\n// The tools in the upstream's `read` run without approval.\nwhen {{ action in Action::\"write\"{also} }}\nunless {{ context has approval }}"
+        );
+        policy += &rule("forbid", "ask-first", "A person approves each change.", &conditions);
+    } else {
+        policy += "// Each tool is in `read` today. This holds any other that is pinned later.\n";
+        policy += &rule(
+            "forbid",
+            "ask-first",
+            "A person approves each change.",
+            "\nunless { action in Action::\"read\" || context has approval }",
+        );
+    }
+    let mut cases = vec![
+        case("a change waits for a person", &held, "needs-approval", json!({})),
+        case("an approved call runs", &held, "allow", json!({"approved_by": "me"})),
+        case(
+            "these need no person",
+            &Vec::from_iter(free.iter().copied().filter(|it| it.parts().next().is_none())),
+            "allow",
+            json!({}),
+        ),
     ];
-    let suite = json!({
-        "actors": {USER: {"user_id": USER}, AGENT: {"user_id": USER, "hops": [AGENT], "surface": "mcp"}},
-        "cases": Vec::from_iter(cases.into_iter().filter(|case| case["tools"] != json!([]))),
+    if !off.is_empty() {
+        policy += &rule(
+            "forbid",
+            "off",
+            "It was switched off in the client.",
+            &format!("\nwhen {{ action in {} }}", list(&off)),
+        );
+        cases.push(case("these stay off", &off, &format!("deny by {name}-off"), json!({})));
+    }
+    let taking =
+        |argument: &str| {
+            Vec::from_iter(on.iter().copied().filter(|it| {
+                it.input_schema.get("properties").is_some_and(|all| all.get(argument).is_some())
+            }))
+        };
+    if on.iter().any(|action| action.takes_paths && action.is_tool()) {
+        let conditions = format!(
+            "\nwhen {{\n  context has path &&\n  (context.path.name like \".env*\" || context.path.segments.containsAny({:?}))\n}}",
+            &SECRET_FILES[1..]
+        );
+        policy += &rule("forbid", "secret-files", "Secret files are not for an agent.", &conditions);
+        for argument in ["path", "repo_path"] {
+            cases.push(case(
+                "no tool opens .env",
+                &taking(argument),
+                &format!("deny by {name}-secret-files"),
+                json!({"args": {argument: ".env"}}),
+            ));
+        }
+    }
+    if on.iter().any(|action| action.takes_destinations) {
+        let conditions = "\nwhen { context has destination && !context.destination.known }\nunless { context has approval && !context.approval.standing }";
+        policy += &rule(
+            "forbid",
+            "unknown-destination",
+            "A person approves each address that is not known.",
+            conditions,
+        );
+        cases.push(case(
+            "an unknown host waits for a person",
+            &taking("url"),
+            "needs-approval",
+            json!({"args": {"url": "https://unknown.example/"}}),
+        ));
+    }
+    let cases = cases.into_iter().flatten().map(|mut case| {
+        case["actors"] = json!(["agent"]);
+        case
     });
-    Ok((policy, serde_saphyr::to_string(&suite).map_err(Error::internal)?))
+    let suite = json!({"actors": {"me": {"user_id": USER}, "agent": {"user_id": USER, "hops": [agent], "surface": "mcp"}}, "cases": Vec::from_iter(cases)});
+    Ok([policy.trim_end().to_owned() + "\n", serde_saphyr::to_string(&suite).map_err(Error::internal)?])
+}
+
+/// An action's name holds nothing that Cedar would need escaped.
+fn list(actions: &[&Action]) -> String {
+    format!(
+        "[{}]",
+        Vec::from_iter(actions.iter().map(|action| format!("Action::\"{}\"", action.name))).join(", ")
+    )
 }

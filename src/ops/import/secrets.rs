@@ -8,20 +8,21 @@ use crate::upstream::pinning::Variables;
 const SECRET_WORDS: [&str; 9] =
     ["key", "token", "secret", "pass", "pwd", "auth", "credential", "cookie", "signature"];
 
-/// The variables that the gateway's own entry must set, each with what the client's file had.
+/// The variables that go to the vault, each with what the client's file had.
 #[derive(Default, Clone)]
 pub struct MovedSecrets(BTreeMap<String, Secret>);
 
 impl MovedSecrets {
-    /// A variable's value stays only if it is plainly a setting.
+    /// A value stays unless its name or its look says that it may be a secret.
     pub fn variable(&mut self, server: &str, name: &str, value: &str) -> String {
-        let is_word =
-            value.len() <= 24 && value.chars().all(|it| it.is_ascii_alphabetic() || "/_-., ".contains(it));
-        let is_plain = is_path(value) || is_word || (value.len() < 6 && !value.contains('$'));
-        if value.is_empty() || (is_plain && !is_secret_name(name) && !value.contains("${")) {
-            return value.to_owned();
-        }
-        self.keep(server, name, value)
+        let is_place = is_path(value) || (value.contains("://") && !may_hold_secret(value));
+        let is_doubtful = value.len() >= 16
+            && !value.contains([' ', '.', '/'])
+            && value.contains(|it: char| it.is_ascii_digit());
+        let is_switch = ["true", "false", "0", "1", ""].contains(&value);
+        let is_secret =
+            !is_place && !is_switch && (is_secret_name(name) || is_doubtful || may_hold_secret(value));
+        if is_secret || value.contains("${") { self.keep(server, name, value) } else { value.to_owned() }
     }
 
     pub fn header(&mut self, server: &str, name: &str, value: &str) -> String {
@@ -33,6 +34,10 @@ impl MovedSecrets {
 
     /// An argument stays unless it, or the flag before it, looks like a secret's.
     pub fn argument(&mut self, server: &str, before: Option<&str>, argument: &str) -> String {
+        // The server fills that in from its own variables.
+        if argument.contains("${") {
+            return argument.to_owned();
+        }
         let flag =
             before.filter(|flag| flag.starts_with('-') && !flag.contains('=') && !argument.starts_with('-'));
         if let Some(flag) = flag.filter(|flag| is_secret_name(flag) && !is_path(argument)) {
@@ -43,9 +48,7 @@ impl MovedSecrets {
             Some((name, value)) if is_secret_name(name) && !value.is_empty() && !is_path(value) => {
                 format!("{}{}", &argument[..=name.len()], self.keep(server, name, value))
             }
-            _ if argument.contains("${") || may_hold_secret(argument) => {
-                self.keep(server, "argument", argument)
-            }
+            _ if may_hold_secret(argument) => self.keep(server, "argument", argument),
             _ => argument.to_owned(),
         }
     }
@@ -72,30 +75,8 @@ impl MovedSecrets {
         format!("${{{name}}}")
     }
 
-    /// For pinning. A value that only the client can fill in, as by asking its user, is left out.
-    pub fn values(&self) -> Variables {
-        let filled = |written: &str| {
-            let (mut text, mut rest) = (String::new(), written);
-            while let Some((before, (name, after))) =
-                rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
-            {
-                let (name, default) =
-                    name.split_once(":-").map_or((name, None), |(name, default)| (name, Some(default)));
-                let value =
-                    std::env::var(name.trim_start_matches("env:")).ok().or(default.map(str::to_owned))?;
-                (text, rest) = (text + before + &value, after);
-            }
-            Some(Secret::from(text + rest))
-        };
-        self.0.iter().filter_map(|(name, written)| Some((name.clone(), filled(written.expose())?))).collect()
-    }
-
-    pub fn as_written(&self) -> BTreeMap<&str, &str> {
-        self.0.iter().map(|(name, value)| (name.as_str(), value.expose())).collect()
-    }
-
-    pub fn without_values(&self) -> BTreeMap<&str, &str> {
-        self.0.keys().map(|name| (name.as_str(), "…")).collect()
+    pub fn values(&self) -> &Variables {
+        &self.0
     }
 }
 

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::{Error, Result};
 use crate::gate::{Authorized, Lookup, Operation, ReadOnlyCall, Stop, WritingCall};
 use crate::model::catalog::Declaration;
+use crate::model::records::destination::AddressPattern;
+use crate::model::records::grant::Folder;
 use crate::model::records::interaction::{
     Consent, Content, Interaction, InteractionAnswer, InteractionId, InteractionStatus, Prompt, Selection,
 };
@@ -40,6 +42,10 @@ pub struct AnswerInput {
     /// When allowing your own held call: also add its `unknown_destinations` to your known ones.
     #[serde(default)]
     trust: bool,
+    /// With `remember`: allow only changes under this folder, by any of the upstream's tools, in this conversation.
+    under: Option<Folder>,
+    /// With `trust`: only these of them.
+    only: Option<Vec<AddressPattern>>,
 }
 
 impl Operation for Respond {
@@ -65,13 +71,18 @@ impl Operation for Respond {
         if target.status != InteractionStatus::Pending {
             return Err(Error::conflict(format!("the interaction is already {}", target.status)).into());
         }
-        let AnswerInput { text, answers, decision, message, answered_by, remember, trust, .. } = input;
+        let AnswerInput {
+            text, answers, decision, message, answered_by, remember, trust, under, only, ..
+        } = input;
+        if (under.is_some() && !remember) || (only.is_some() && !trust) {
+            return Err(Error::invalid("`under` goes with `remember`, and `only` with `trust`").into());
+        }
         let answer = checked_answer(&target.content, InteractionAnswer { text, answers, decision, message })?;
         if remember {
-            grant::remember(cx, &target, answer.decision)?;
+            grant::remember(cx, &target, answer.decision, under)?;
         }
         if trust {
-            destination::trust(cx, &target, answer.decision)?;
+            destination::trust(cx, &target, answer.decision, only)?;
         }
         let name = cx.caller().account().map_or("operator", |account| account.user_id());
         let answered = Interaction {
@@ -151,6 +162,16 @@ fn choose(prompts: &[Prompt], key: &str, selection: Selection) -> Result<(String
             "`{label}` is not one of: {}; use `text` for another answer",
             offered.join(", ")
         ))),
-        None => Ok((prompt.question.to_string(), selection)),
+        None => Ok((key_of(prompts, prompt), selection)),
+    }
+}
+
+/// Its text, or where another question has the same, its header or its number.
+fn key_of(prompts: &[Prompt], prompt: &Prompt) -> String {
+    let is_unique = |same: &dyn Fn(&Prompt) -> bool| prompts.iter().filter(|other| same(other)).count() == 1;
+    match &prompt.header {
+        _ if is_unique(&|other| other.question == prompt.question) => prompt.question.to_string(),
+        Some(header) if is_unique(&|other| other.header == prompt.header) => header.to_string(),
+        _ => (prompts.iter().take_while(|other| !std::ptr::eq(*other, prompt)).count() + 1).to_string(),
     }
 }

@@ -19,6 +19,7 @@ use crate::review::listing;
 use crate::review::proofs::Proofs;
 use crate::review::prove;
 use crate::review::report::{Denials, Grid, Report};
+use crate::store::AuditFilter;
 
 pub struct WriteReport;
 
@@ -31,9 +32,9 @@ pub struct ReportInput {
     policies: Option<PathBuf>,
     /// A folder of invariants to use in place of `.animus/invariants`.
     invariants: Option<PathBuf>,
-    /// The owner of the matrix's records: `TENANT/USER`, or an actor's JSON.
-    #[serde(rename = "as", default = "default_owner")]
-    owner: String,
+    /// The owner of the matrix's records: `TENANT/USER`, or an actor's JSON. By default, the latest caller.
+    #[serde(rename = "as")]
+    owner: Option<String>,
     /// Do without the solver. The page then says that nothing is proved.
     #[serde(default)]
     skip_proofs: bool,
@@ -72,7 +73,14 @@ impl Operation for WriteReport {
             let gate = &gate.read_only();
             let rules = under_review(gate, &site, input.policies.as_ref())?;
             let policies = listing::policies(&rules.policy_index)?;
-            let grid = Grid::new(gate, &rules, &policies, &super::actor(&input.owner)?)?;
+            let recent = gate.read_store()?.audit_records(AuditFilter::default(), Some(1000), true)?;
+            let latest =
+                recent.iter().rev().find_map(|record| record.entry.identity.caller().ok()?.actor().cloned());
+            let owner = match (&input.owner, latest) {
+                (None, Some(latest)) => latest,
+                (given, _) => super::actor(&given.clone().unwrap_or_else(default_owner))?,
+            };
+            let grid = Grid::new(gate, &rules, &policies, &owner)?;
             let invariants =
                 Folder::or_own(input.invariants.as_deref(), gate.project(), Project::INVARIANTS)?;
             let proofs = match input.skip_proofs {

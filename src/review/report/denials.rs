@@ -15,7 +15,7 @@ use crate::store::{AuditFilter, ReadTx};
 const MOST_SHOWN: u32 = 50;
 
 pub struct Denials {
-    /// Newest first.
+    /// The denials and then the holds, each newest first.
     pub(super) shown: Vec<Denial>,
     /// Whether the trail holds more.
     pub(super) cut: bool,
@@ -32,17 +32,23 @@ pub(super) struct Denial {
 }
 
 impl Denials {
+    pub(super) fn of_kind(&self, are_holds: impl std::borrow::Borrow<bool>) -> Vec<&Denial> {
+        self.shown
+            .iter()
+            .filter(|denial| (denial.record.entry.decision == Decision::Held) == *are_holds.borrow())
+            .collect()
+    }
+
     /// `site` is the rules in force, even when the report is about a candidate.
     pub fn recent(gate: &ReadOnlyGate, site: &Rulebook) -> Result<Self> {
         let store = gate.read_store()?;
-        let mut records = Vec::new();
+        let (mut records, mut cut) = (Vec::new(), false);
         for decision in [Decision::Deny, Decision::Held] {
             let filter = AuditFilter { decision: Some(decision), ..AuditFilter::default() };
-            records.extend(store.audit_records(filter, Some(MOST_SHOWN + 1), true)?);
+            let latest = store.audit_records(filter, Some(MOST_SHOWN + 1), true)?;
+            cut |= latest.len() > MOST_SHOWN as usize;
+            records.extend(latest.into_iter().rev().take(MOST_SHOWN as usize));
         }
-        records.sort_by_key(|record| std::cmp::Reverse(record.seq));
-        let cut = records.len() > MOST_SHOWN as usize;
-        records.truncate(MOST_SHOWN as usize);
         let judges = Judges::new(gate, site)?;
         let unapproved = denial_causes::without_approvals(gate, site)?;
         let explained = |record: AuditRecord| {

@@ -37,3 +37,12 @@ CREATE TRIGGER announce AFTER DELETE ON workflow_turns FOR EACH ROW EXECUTE FUNC
 
 -- Whether the block is that of an erase, after which no record may name the account.
 ALTER TABLE blocks ADD COLUMN erased BIGINT NOT NULL DEFAULT 0;
+
+-- The call that a hold was tied to until it was made, and when that was.
+ALTER TABLE interactions ADD COLUMN made_call TEXT COLLATE "C";
+ALTER TABLE interactions ADD COLUMN made_at BIGINT;
+CREATE INDEX interactions_by_made_call ON interactions (made_call, made_at) WHERE made_call IS NOT NULL;
+
+-- The name in the person's ID token, to show.
+ALTER TABLE sign_ins ADD COLUMN name TEXT;
+CREATE INDEX sign_ins_by_owner ON sign_ins (owner);

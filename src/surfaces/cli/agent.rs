@@ -56,7 +56,8 @@ pub fn hook(matches: &ArgMatches, own: &ArgMatches) {
         let HookFlags { client, agent_id, timeout } =
             HookFlags::from_arg_matches(own).map_err(Error::invalid)?;
         hook::fail_closed(Duration::from_secs(timeout))?;
-        let (globals, event) = (Globals::gather(matches)?, hook::Event::from_stdin()?);
+        let (mut globals, event) = (Globals::gather(matches)?, hook::Event::from_stdin()?);
+        globals.default_to_personal_project(&["hook"])?;
         if event.is_for_the_gateway(client) {
             return Ok(());
         }

@@ -66,7 +66,10 @@ pub fn add(mut command: Command, action: &Action) -> Command {
     }
     for argument in declaration.positional {
         let help = format!("The same as --{}", argument.replace('_', "-"));
-        command = command.arg(Arg::new(bare(argument)).value_name(argument.to_uppercase()).help(help));
+        let is_list =
+            flags(action).into_iter().any(|it| it.argument == *argument && it.kind == FlagKind::Texts);
+        let arg = Arg::new(bare(argument)).value_name(argument.to_uppercase()).help(help);
+        command = command.arg(if is_list { arg.num_args(1..) } else { arg });
     }
     if let Some(argument) = declaration.file {
         let help = format!("Read `{argument}` from this JSON file, or from stdin if it is -");

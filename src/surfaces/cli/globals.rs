@@ -120,6 +120,35 @@ impl Globals {
         self.0.extract_if(.., |(given, _)| *given == name).map(|(_, value)| value).collect()
     }
 
+    /// Outside any project, a person's own commands use the one that `animus setup` makes.
+    pub fn default_to_personal_project(&mut self, command: &[&str]) -> Result<()> {
+        let folder =
+            Project::personal_folder().filter(|_| self.one("project-root").is_none() && !Self::is_pinned());
+        let Some(folder) = folder else { return Ok(()) };
+        if command == ["setup"] {
+            std::fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
+        } else if matches!(
+            command,
+            ["init"] | ["upstream", "import"] | ["subject" | "workflow" | "mcp" | "call", ..]
+        ) || !folder.join(Project::GATE_CONFIG).exists()
+            || Project::discover()?.path(Project::FOLDER).is_dir()
+        {
+            return Ok(());
+        }
+        self.0.push(("project-root", folder.to_string_lossy().into_owned()));
+        let is_a_persons = matches!(
+            command,
+            ["console"]
+                | ["interactions" | "grant" | "destination", ..]
+                | ["history", "show" | "reset"]
+                | ["audit", "mine"]
+        );
+        if is_a_persons && self.one("actor-json").is_none() {
+            self.0.push(("actor-json", serde_json::json!({"user_id": ops::PERSONAL_USER}).to_string()));
+        }
+        Ok(())
+    }
+
     pub fn format(&self) -> Format {
         match (self.one("jsonl"), self.one("json")) {
             (Some(_), _) => Format::JsonLines,

@@ -11,6 +11,7 @@ mod render;
 mod serve;
 mod stream;
 mod tree;
+mod watch;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -75,11 +76,16 @@ fn run(words: Vec<OsString>, format: &mut Format) -> Result<u8> {
     }
     let mut globals = Globals::gather(&matches)?;
     *format = globals.format();
+    globals.default_to_personal_project(&path)?;
     globals.start_logging(path == ["mcp", "serve"])?;
     let done = match path.as_slice() {
         ["run"] => return agent::run(&globals, leaf),
         ["completions"] => completions(leaf, actions),
         ["mcp", "serve"] => serve::run(&globals, leaf),
+        ["interactions", "watch"] => match globals.connect(globals.identity()?)? {
+            connection::Connection::Direct(gate, person) => watch::run(&gate, &person),
+            connection::Connection::Socket(_) => Err(Error::invalid("a phase or a run cannot answer")),
+        },
         [detach::COMMAND] => {
             let detach::Handover { lease, host_files } = detach::accept()?;
             runner::run(&globals.gate_with(host_files)?, &lease, socket::open_for_phase)

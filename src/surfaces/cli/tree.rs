@@ -37,6 +37,10 @@ pub fn root(actions: &'static [Action]) -> Command {
     branch(root, routes)
         .subcommand(branch(Command::new("mcp").about("The MCP server."), Vec::new()).subcommand(serve))
         .subcommands([run, hook])
+        .mut_subcommand("interactions", |group| {
+            let watch = Command::new("watch").about("Answer held calls and questions as they come.");
+            group.subcommand(watch.defer(globals::add))
+        })
         .subcommands(
             [call, completions, Command::new(detach::COMMAND).hide(true)]
                 .map(|command| command.defer(globals::add)),

@@ -14,9 +14,10 @@ use super::sign_in::{code_of, not_begun_here};
 use super::visit::Visit;
 use crate::base::error::Error;
 use crate::base::secret::Secret;
-use crate::model::config::credential::{CredentialKind, CredentialSource};
+use crate::model::config::credential::CredentialKind;
 use crate::model::config::upstream::UpstreamName;
 use crate::ops::{Connection, Person};
+use crate::system::oauth::code::CodeFlow;
 use crate::upstream::grant;
 
 const PAGE: &str = "/console/connections";
@@ -49,19 +50,13 @@ pub async fn change(visit: Visit, body: Bytes) -> Result<Response, Failure> {
 
 async fn begin(visit: &Visit, upstream: &UpstreamName) -> Result<Response, Failure> {
     let Person { connections } = visit.call("animus.console", json!({})).await?;
-    let rules = visit.console.gate.rules().map_err(|error| error.shown(false))?;
-    let offered = rules
-        .config
-        .upstreams
-        .get(upstream)
-        .filter(|_| connections.iter().any(|it| it.upstream == *upstream));
-    let Some(CredentialSource::Oauth(source)) = offered.and_then(|it| it.credential.as_ref()) else {
+    if !connections.iter().any(|it| it.upstream == *upstream) {
         return Err(Error::not_found("an upstream that is connected by OAuth", upstream).into());
-    };
+    }
     let secret = random()?;
     let [state, verifier] = flow_values(visit, upstream, &secret);
     let url =
-        grant::flow(source).await?.begin(&callback_url(visit, upstream), state.expose(), &verifier, None)?;
+        flow(visit, upstream).await?.begin(&callback_url(visit, upstream), state.expose(), &verifier, None);
     // The pages' policy keeps a form from being redirected to another site.
     let headers =
         [visit.console.set_cookie(Cookie::Connection, secret.expose()), (REFRESH, format!("0; url={url}"))];
@@ -81,6 +76,7 @@ pub async fn callback(
     let secret = visit.console.cookie(&headers, Cookie::Connection).ok_or_else(not_begun_here)?;
     let [state, verifier] = flow_values(&visit, &upstream, &secret);
     let secret = format!("{} {}", code_of(&visit.query, &state)?.expose(), verifier.expose());
+    flow(&visit, &upstream).await?.check_issuer(visit.query.get("iss"))?;
     let arguments =
         json!({"upstream": upstream, "redirect_uri": callback_url(&visit, &upstream), "secret": secret});
     visit.call::<Value>("animus.credential.connect", arguments).await?;
@@ -96,4 +92,10 @@ fn flow_values(visit: &Visit, upstream: &UpstreamName, secret: &Secret) -> [Secr
 /// Each upstream has its own, so that one issuer's code is never sent to another.
 fn callback_url(visit: &Visit, upstream: &UpstreamName) -> String {
     format!("{}{PAGE}/{upstream}/callback", visit.console.origin)
+}
+
+async fn flow(visit: &Visit, name: &UpstreamName) -> Result<CodeFlow, Failure> {
+    let rules = visit.console.gate.rules().map_err(|error| error.shown(false))?;
+    let upstream = rules.config.upstreams.get(name).ok_or_else(|| Error::not_found("upstream", name))?;
+    Ok(grant::flow(visit.console.gate.vault(), name, upstream).await?)
 }

@@ -13,6 +13,8 @@ use axum::response::{IntoResponse, Response};
 
 use super::Console;
 use super::page::Failure;
+use super::page::{Frame, Message, render};
+use super::visit::frame_of;
 use crate::base::error::{Error, Result};
 use crate::base::secret::Secret;
 
@@ -22,7 +24,7 @@ const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; c
 #[derive(Clone, Copy)]
 pub enum Cookie {
     Session,
-    /// The secret of a sign-in that is under way, and the page to come back to.
+    /// The secret of the sign-ins that are under way.
     SignIn,
     /// The secret of a connection that is under way.
     Connection,
@@ -30,7 +32,10 @@ pub enum Cookie {
 
 pub async fn check(State(console): State<Arc<Console>>, request: Request, next: Next) -> Response {
     let mut response = match console.admit(&request) {
-        Ok(()) => next.run(request).await,
+        Ok(()) => {
+            let session = console.cookie(request.headers(), Cookie::Session);
+            console.with_frame(session, next.run(request).await).await
+        }
         Err(why) => Failure::from(Error::forbidden(why)).into_response(),
     };
     let headers = [
@@ -61,6 +66,16 @@ pub fn derived(purpose: &str, secrets: &[&str]) -> Secret {
 }
 
 impl Console {
+    /// A page that only says what went wrong keeps its navigation, and says who is signed in.
+    async fn with_frame(&self, session: Option<Secret>, mut response: Response) -> Response {
+        let Some((page, session)) = response.extensions_mut().remove::<Message>().zip(session) else {
+            return response;
+        };
+        let Ok(Some((caller, name))) = self.signed_in(&session).await else { return response };
+        let frame = Frame { title: page.frame.title, ..frame_of(&caller, name.as_ref(), &session) };
+        (response.status(), render(&Message { frame, ..page })).into_response()
+    }
+
     fn admit(&self, request: &Request) -> Result<(), String> {
         let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
         let own_host = self.origin.split_once("://").map(|(_, host)| host);

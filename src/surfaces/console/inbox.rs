@@ -1,19 +1,21 @@
 //! The inbox, and the page on which one question or held call is answered.
 
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use askama::Template;
-use axum::body::Bytes;
 use axum::extract::Path;
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::Response;
 use serde_json::{Value, json};
+use url::form_urlencoded;
 
+use super::answer;
 use super::page::{Failure, Field, Frame, fields, moment, render, shown};
 use super::visit::Visit;
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::json::Object;
 use crate::base::newtypes::clip;
+use crate::model::identity::Account;
 use crate::model::records::Time;
 use crate::model::records::conversation::Conversation;
 use crate::model::records::interaction::{
@@ -21,9 +23,13 @@ use crate::model::records::interaction::{
     Prompt,
 };
 use crate::ops::Inbox;
+use crate::store::Store;
+use crate::surfaces::gist;
 
 /// How long a page's request for changes is kept open, in looks a second apart.
 const LOOKS: u32 = 25;
+/// A call with more bytes of arguments is answered on its own page.
+const LARGEST_IN_LIST: usize = 8192;
 
 #[derive(Template)]
 #[template(path = "inbox.html")]
@@ -33,6 +39,9 @@ struct InboxPage {
     all: bool,
     items: Vec<Summary>,
     next: Option<InteractionId>,
+    /// How many wait, as far as this page goes.
+    waiting: usize,
+    confirmation: Option<String>,
 }
 
 struct Summary {
@@ -45,6 +54,12 @@ struct Summary {
     created_at: Time,
     /// The class of its badge, and the word on it.
     state: (&'static str, &'static str),
+    /// What a held call will do.
+    gist: String,
+    diff: Vec<String>,
+    /// All of its arguments, if it can be answered from the list.
+    in_full: Option<Vec<Field>>,
+    why: String,
 }
 
 #[derive(Template)]
@@ -57,6 +72,8 @@ struct Detail {
     can_answer: bool,
     is_own: bool,
     is_question: bool,
+    confirmation: Option<String>,
+    responder: String,
     prompts: Vec<Prompt>,
     held: Held,
     arguments: Vec<Field>,
@@ -73,10 +90,24 @@ struct Held {
     reasons: Vec<String>,
     scope: Option<String>,
     destinations: Vec<String>,
+    folder: Option<String>,
+    just_made: Option<Time>,
+    conversation: String,
 }
 
 impl Summary {
-    fn of(interaction: &Interaction) -> Self {
+    fn of(interaction: &Interaction, names: &Names, visit: &Visit) -> Self {
+        let (arguments, why) = match &interaction.content {
+            Content::HeldCall { arguments, policies, just_made, .. } => {
+                let reasons = policies.iter().map(|policy| policy.reason.as_deref().unwrap_or(&policy.id));
+                let again = just_made.map(|_| "The same call has just run.");
+                (arguments, shown(Vec::from_iter(reasons.chain(again)).join(" ")))
+            }
+            _ => (&Value::Null, String::new()),
+        };
+        let is_quick = interaction.state == Some(HoldState::Waiting)
+            && can_answer(visit, interaction)
+            && arguments.to_string().len() <= LARGEST_IN_LIST;
         let (kind, headline, agents) = match &interaction.content {
             Content::Question { question, .. } => ("Question", &**question, None),
             Content::Approval { action, .. } => ("Approval", &**action, None),
@@ -88,7 +119,11 @@ impl Summary {
             id: interaction.id.clone(),
             kind,
             headline: shown(headline),
-            asker: interaction.initiated_by.as_ref().map_or("The operator".to_owned(), shown),
+            asker: names.of(interaction.actor.as_ref()),
+            gist: gist::line(arguments),
+            diff: if is_quick { gist::diff(arguments) } else { Vec::new() },
+            in_full: is_quick.then(|| fields(arguments)),
+            why,
             agents: agents.unwrap_or_else(|| interaction.agent_id.iter().map(shown).collect()),
             created_at: interaction.created_at,
             state: match (interaction.status, interaction.consent()) {
@@ -119,16 +154,51 @@ async fn version(visit: &Visit) -> Result<String> {
     visit.console.in_store(&visit.caller, move |store| store.read()?.inbox_version(account.as_ref())).await
 }
 
+pub fn can_answer(visit: &Visit, interaction: &Interaction) -> bool {
+    visit.caller.account().is_none_or(|own| interaction.eligible_responder_user_ids.contains(&own.user_id))
+}
+
+/// The names that people signed in with.
+struct Names(HashMap<Account, String>);
+
+impl Names {
+    async fn read(visit: &Visit, interactions: &[Interaction]) -> Result<Self> {
+        let people = HashSet::<Account>::from_iter(
+            interactions.iter().flat_map(|it| it.actor.iter().chain(&it.responder).cloned()),
+        );
+        let read = move |store: &Store| {
+            let store = store.read()?;
+            people
+                .into_iter()
+                .filter_map(|person| store.name_of(&person).map(|name| Some((person, name?))).transpose())
+                .collect()
+        };
+        visit.console.in_store(&visit.caller, read).await.map(Self)
+    }
+
+    /// People choose their own names, so the id stays beside one.
+    fn of(&self, person: Option<&Account>) -> String {
+        let Some(person) = person else { return "The operator".to_owned() };
+        let name = self.0.get(person).filter(|name| *name != person.user_id());
+        shown(
+            name.map_or_else(|| person.user_id().to_owned(), |name| format!("{name} ({})", person.user_id())),
+        )
+    }
+}
+
 pub async fn list(visit: Visit) -> Result<Response, Failure> {
     let (version, all) = (version(&visit).await?, visit.query.get("all").is_some());
     let arguments = json!({"all": all, "newest_first": true, "cursor": visit.query.get("cursor")});
     let Inbox { interactions, next_cursor, .. } = visit.call("animus.interactions.list", arguments).await?;
+    let names = Names::read(&visit, &interactions).await?;
     render(&InboxPage {
         frame: visit.frame(0),
         version,
         all,
-        items: interactions.iter().map(Summary::of).collect(),
+        waiting: interactions.iter().filter(|it| it.status == InteractionStatus::Pending).count(),
+        items: interactions.iter().map(|it| Summary::of(it, &names, &visit)).collect(),
         next: next_cursor,
+        confirmation: answer::confirmation(&visit),
     })
 }
 
@@ -160,12 +230,15 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Response, Fail
             .into(),
             other => other,
         })?;
-    let user = visit.caller.account().map(|account| &account.user_id);
+    let names = Names::read(&visit, std::slice::from_ref(&interaction)).await?;
+    let summary = Summary::of(&interaction, &names, &visit);
     let mut detail = Detail {
-        frame: Frame { title: Summary::of(&interaction).kind, ..visit.frame(0) },
+        frame: Frame { title: summary.kind, ..visit.frame(0) },
         version,
-        summary: Summary::of(&interaction),
-        can_answer: user.is_none_or(|user| interaction.eligible_responder_user_ids.contains(user)),
+        summary,
+        confirmation: answer::confirmation(&visit),
+        responder: names.of(interaction.responder.as_ref()),
+        can_answer: can_answer(&visit, &interaction),
         is_own: interaction.actor.as_ref() == visit.caller.account(),
         is_question: interaction.kind() == InteractionKind::Question,
         prompts: interaction.content.prompts(),
@@ -196,8 +269,13 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Response, Fail
             history,
             reasons,
             unknown_destinations,
+            choices,
+            just_made,
+            conversation,
             ..
         } => {
+            let choices = choices.unwrap_or_default();
+            detail.summary.diff = gist::diff(&arguments);
             let rules = visit.console.gate.rules().map_err(|error| error.shown(false))?;
             detail.arguments = fields(&arguments);
             detail.held = Held {
@@ -210,36 +288,19 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Response, Fail
                 policies,
                 history: history.map(|history| *history),
                 reasons,
-                scope: grant_scope.filter(|_| user.is_some()).map(shown),
-                destinations: unknown_destinations.iter().map(shown).collect(),
+                scope: grant_scope.filter(|_| choices.remember).map(shown),
+                destinations: unknown_destinations
+                    .iter()
+                    .filter(|_| choices.trust)
+                    .map(ToString::to_string)
+                    .collect(),
+                folder: choices.folder.map(|folder| folder.to_string()),
+                just_made,
+                conversation: conversation
+                    .map(|id| form_urlencoded::byte_serialize(id.as_bytes()).collect())
+                    .unwrap_or_default(),
             };
         }
     }
     render(&detail)
-}
-
-/// Its page then says what happened, even if someone else answered first.
-pub async fn answer(visit: Visit, Path(id): Path<InteractionId>, body: Bytes) -> Result<Response, Failure> {
-    let form = visit.form(&body)?;
-    let chosen =
-        (1..=form.get("prompts").and_then(|count| count.parse().ok()).unwrap_or(0_u8)).filter_map(|number| {
-            let labels: Vec<_> = form.all(&format!("prompt-{number}")).collect();
-            Some((number.to_string(), if labels.len() > 1 { json!(labels) } else { json!(labels.first()?) }))
-        });
-    let is_allowed = form.get("decision") == Some("allow");
-    let arguments = json!({
-        "id": id,
-        "decision": form.get("decision"),
-        "message": form.get("message"),
-        "text": form.get("text"),
-        "answers": Some(Object::from_iter(chosen)).filter(|chosen| !chosen.is_empty()),
-        "remember": is_allowed && form.get("remember").is_some(),
-        "trust": is_allowed && form.get("trust").is_some(),
-    });
-    match visit.call::<Value>("animus.interactions.answer", arguments).await {
-        Ok(_) | Err(Failure::Shown(StatusCode::CONFLICT, _)) => {
-            Ok(Redirect::to(&format!("/console/interactions/{id}")).into_response())
-        }
-        Err(failure) => Err(failure),
-    }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use axum::extract::{RawQuery, State};
 use axum::response::{IntoResponse, Redirect, Response};
+use futures::FutureExt;
 use serde_json::Value;
 use tokio::runtime::Builder;
 use tokio::task::JoinHandle;
@@ -18,6 +19,7 @@ use super::visit::Fields;
 use super::{Console, HOME, routes};
 use crate::base::error::{Error, Result};
 use crate::gate::{Call, Gate};
+use crate::model::config::people::ConsoleUrl;
 use crate::model::identity::Caller;
 use crate::model::records::audit::AuditKind;
 use crate::ops::webhook_sender;
@@ -64,6 +66,7 @@ impl LocalConsole {
     /// Gives the link that enters it, and the task that serves it on the current runtime.
     pub fn serve(self, draining: CancellationToken) -> Result<(String, JoinHandle<()>)> {
         let Self { gate, caller, port } = self;
+        let person = caller.account().cloned();
         let listener =
             Listener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port.unwrap_or(0))), CONNECTIONS)?;
         let (origin, key) = (format!("http://{}", listener.address), random()?);
@@ -74,8 +77,10 @@ impl LocalConsole {
             session: None.into(),
         });
         tokio::spawn(webhook_sender::keep_delivering(gate.share()));
+        let announced = ConsoleUrl(origin.clone()).announce(gate.project(), person.as_ref())?;
         let console = Console { gate, origin, sign_in_method, limits: None, draining: draining.clone() };
-        Ok((link, tokio::spawn(listener.serve(routes(console), draining))))
+        let served = listener.serve(routes(console).merge(super::root()), draining);
+        Ok((link, tokio::spawn(served.map(|()| drop(announced)))))
     }
 }
 

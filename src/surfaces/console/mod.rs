@@ -1,6 +1,7 @@
 //! The console: pages on which a person answers, connects and looks back. Each page and each button
 //! is a call through the gate.
 
+mod answer;
 mod connect;
 mod guard;
 mod inbox;
@@ -23,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 pub use local::{LocalConsole, serve_locally};
 
 use crate::base::error::Result;
+use crate::base::error::{Error, ErrorCode};
 use crate::gate::Gate;
 use crate::surfaces::http::{Hosted, Limits};
 use sign_in::{Provider, SignInMethod};
@@ -46,13 +48,18 @@ struct Console {
 /// None unless `console` is configured.
 pub fn hosted(hosted: &Hosted) -> Result<Router> {
     let Some(config) = &hosted.settings.console else { return Ok(Router::new()) };
-    Ok(routes(Console {
+    let root = if hosted.resource.is_endpoint("/") { Router::new() } else { root() };
+    Ok(root.merge(routes(Console {
         gate: hosted.gate.share(),
         origin: config.url.0.clone(),
         sign_in_method: SignInMethod::Provider(Box::new(Provider::new(hosted, config)?)),
         limits: Some(hosted.limits.clone()),
         draining: hosted.draining.clone(),
-    }))
+    })))
+}
+
+fn root() -> Router {
+    Router::new().route("/", get(async || Redirect::to(HOME)))
 }
 
 fn routes(console: Console) -> Router {
@@ -61,10 +68,17 @@ fn routes(console: Console) -> Router {
         .route(HOME, get(inbox::list))
         .route("/console/", get(async || Redirect::to(HOME)))
         .route("/console/changes", get(inbox::changes))
-        .route("/console/interactions/{id}", get(inbox::show).post(inbox::answer))
+        .route("/console/interactions/{id}", get(inbox::show).post(answer::submit))
         .route("/console/approvals", get(lists::approvals).post(lists::change_approvals))
         .route("/console/destinations", get(lists::destinations).post(lists::change_destinations))
         .route("/console/activity", get(lists::activity))
+        .route("/console/conversation", get(lists::conversation).post(lists::reset_conversation))
+        .route(
+            "/console/{*unknown}",
+            get(async |_: visit::Visit| {
+                page::Failure::from(Error::new(ErrorCode::NotFound, "there is no such page."))
+            }),
+        )
         .route("/console/connections", get(connect::list).post(connect::change))
         .route("/console/connections/{upstream}/callback", get(connect::callback))
         .route("/console/enter", get(local::enter))

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use askama::Template;
+use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use serde_json::Value;
@@ -17,14 +18,16 @@ use crate::surfaces::http::{Refusal, status_of};
 const FOLD_BYTES: usize = 600;
 const FOLD_LINES: usize = 12;
 
-pub const TABS: [(&str, &str); 5] = [
+pub const TABS: [(&str, &str); 6] = [
     ("/console", "Inbox"),
     ("/console/approvals", "Standing approvals"),
     ("/console/destinations", "Destinations"),
     ("/console/connections", "Connections"),
     ("/console/activity", "Activity"),
+    ("/console/conversation", "Conversation"),
 ];
 
+#[derive(Clone, Default)]
 pub struct Frame {
     pub title: &'static str,
     /// The path of its tab.
@@ -33,6 +36,33 @@ pub struct Frame {
     pub who: Option<String>,
     /// What its forms must send back.
     pub csrf: String,
+    /// What was wrong with the form that was sent, and what it held.
+    pub mistake: Option<(String, Vec<(String, String)>)>,
+}
+
+impl Frame {
+    pub fn typed(&self, name: &str) -> &str {
+        let mut fields = self.mistake.iter().flat_map(|(_, fields)| fields);
+        fields.find(|(own, _)| own == name).map_or("", |(_, value)| value)
+    }
+
+    pub fn was_chosen(&self, name: impl Display, value: impl Display) -> bool {
+        self.mistake.iter().any(|(_, fields)| fields.contains(&(name.to_string(), value.to_string())))
+    }
+}
+
+/// An error's message as a sentence, without the name of an argument before it.
+pub fn sentence(error: &Error) -> String {
+    let is_argument = |name: &str| name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+    let message = error
+        .message()
+        .split_once(": ")
+        .filter(|(name, _)| is_argument(name))
+        .map_or(error.message(), |(_, rest)| rest);
+    let (mut letters, is_a_name) =
+        (message.chars(), message.split(' ').next().is_some_and(|word| word.contains('.')));
+    let first = letters.next().map(|first| if is_a_name { first } else { first.to_ascii_uppercase() });
+    first.into_iter().chain(letters).collect()
 }
 
 /// One argument, whole.
@@ -49,7 +79,7 @@ pub enum Failure {
     SentOn(Box<Response>),
 }
 
-#[derive(Template)]
+#[derive(Clone, Template)]
 #[template(path = "message.html")]
 pub struct Message {
     pub frame: Frame,
@@ -90,7 +120,7 @@ pub fn render(page: &impl Template) -> Result<Response, Failure> {
 
 impl Message {
     pub fn new(title: &'static str, text: impl Display, link: Option<(String, &'static str)>) -> Self {
-        Self { frame: Frame { title, tab: "", who: None, csrf: String::new() }, text: shown(text), link }
+        Self { frame: Frame { title, ..Frame::default() }, text: shown(text), link }
     }
 }
 
@@ -119,14 +149,8 @@ impl IntoResponse for Failure {
             ErrorCode::InvalidInput | ErrorCode::Conflict => "Nothing was changed",
             ErrorCode::Unavailable | ErrorCode::Internal => "Something went wrong",
         };
-        let mut letters = error.message().chars();
-        let is_a_name = error.message().split(' ').next().is_some_and(|word| word.contains('.'));
-        let first = letters.next().map(|first| if is_a_name { first } else { first.to_ascii_uppercase() });
-        let page = Message::new(
-            title,
-            String::from_iter(first.into_iter().chain(letters)),
-            Some((TABS[0].0.to_owned(), "Go to the inbox")),
-        );
-        (status, Html(page.render().unwrap_or_default())).into_response()
+        let page = Message::new(title, sentence(&error), Some((TABS[0].0.to_owned(), "Go to the inbox")));
+        // With the page itself, so that it can be given the frame of whoever is signed in.
+        (status, Extension(page.clone()), Html(page.render().unwrap_or_default())).into_response()
     }
 }

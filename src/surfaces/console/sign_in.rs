@@ -7,7 +7,9 @@ use axum::body::Bytes;
 use axum::extract::{RawQuery, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Redirect, Response};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::OnceCell;
@@ -20,9 +22,11 @@ use crate::base::error::{Error, Result};
 use crate::base::newtypes::clip;
 use crate::base::secret::Secret;
 use crate::model::config::Project;
+use crate::model::config::claims::IdentityClaims;
 use crate::model::config::credential::TokenSource;
 use crate::model::config::people::ConsoleConfig;
 use crate::model::identity::{Caller, StoredCaller};
+use crate::model::records::Title;
 use crate::store::{Lock, Store};
 use crate::surfaces::http::Hosted;
 use crate::surfaces::http::token::Verifier;
@@ -39,6 +43,7 @@ pub struct Provider {
     server: String,
     secret: Option<Secret>,
     lifetime: Duration,
+    identity: Option<IdentityClaims>,
     verifier: Arc<Verifier>,
     flow: OnceCell<CodeFlow>,
 }
@@ -72,6 +77,7 @@ impl Provider {
             server: issuer.advertised().to_owned(),
             secret: config.client_secret.as_ref().map(|secret| secret.read()).transpose()?,
             lifetime: config.session.0,
+            identity: config.identity.clone(),
             verifier: Arc::clone(&hosted.verifier),
             flow: OnceCell::new(),
         })
@@ -90,14 +96,16 @@ impl Provider {
 }
 
 impl Console {
-    pub(super) async fn signed_in(&self, session: &Secret) -> Result<Option<Arc<Caller>>> {
+    pub(super) async fn signed_in(&self, session: &Secret) -> Result<Option<(Arc<Caller>, Option<Title>)>> {
         if let SignInMethod::Link(link) = &self.sign_in_method {
-            return Ok((link.session.lock().as_ref() == Some(session)).then(|| Arc::clone(&link.caller)));
+            return Ok(
+                (link.session.lock().as_ref() == Some(session)).then(|| (Arc::clone(&link.caller), None))
+            );
         }
         let session = session.clone();
         let stored =
             self.in_store(&Caller::operator(), move |store| store.read()?.signed_in(&session)).await?;
-        stored.map(|stored| stored.caller().map(Arc::new)).transpose()
+        stored.map(|(stored, name)| Ok((Arc::new(stored.caller()?), name))).transpose()
     }
 
     /// Nothing is stored for a visitor who has not signed in: the flow's one secret is in a cookie.
@@ -107,19 +115,27 @@ impl Console {
             return ended("open the link that `animus console` printed, or run it again for a new one");
         };
         let path = parts.uri.path();
-        if !parts.method.is_safe() || path.ends_with("/changes") || path.ends_with("/callback") {
+        if path.ends_with("/changes") || path.ends_with("/callback") {
             return ended("your sign-in has ended, so nothing was changed");
         }
-        let secret = random()?;
-        let [state, verifier, nonce] = flow_values(secret.expose());
+        let asked = parts.uri.path_and_query().map(|it| it.as_str());
+        let back = asked.filter(|page| is_own_page(page) && !path.ends_with("/sign-out")).unwrap_or(HOME);
+        if !parts.method.is_safe() {
+            let link = Some((back.to_owned(), "Sign in and go back"));
+            let page = Message::new("Signed out", "Your sign-in has ended, so nothing was changed.", link);
+            return Ok(Failure::SentOn(Box::new((StatusCode::UNAUTHORIZED, render(&page)).into_response())));
+        }
+        // Each tab has a flow of its own, and they share the one cookie.
+        let secret = self.cookie(&parts.headers, Cookie::SignIn).map_or_else(random, Ok)?;
+        let flow = format!("{}.{}", &random()?.expose()[..16], BASE64_URL_SAFE_NO_PAD.encode(back));
+        let [state, verifier, nonce] = flow_values(&secret, &flow);
         let url = provider.flow().await?.begin(
             &self.callback_url(),
             state.expose(),
             &verifier,
             Some(nonce.expose()),
-        )?;
-        let back = Some(path).filter(|path| is_own_page(path)).unwrap_or(HOME);
-        let cookie = self.set_cookie(Cookie::SignIn, &format!("{}:{back}", secret.expose()));
+        );
+        let cookie = self.set_cookie(Cookie::SignIn, secret.expose());
         Ok(Failure::SentOn(Box::new(([cookie], Redirect::to(url.as_str())).into_response())))
     }
 
@@ -128,14 +144,17 @@ impl Console {
     }
 }
 
-fn flow_values(secret: &str) -> [Secret; 3] {
-    ["state", "verifier", "nonce"].map(|purpose| derived(purpose, &[secret]))
+/// The state starts with `flow`, so that the issuer brings it back.
+fn flow_values(secret: &Secret, flow: &str) -> [Secret; 3] {
+    let [proof, verifier, nonce] =
+        ["state", "verifier", "nonce"].map(|purpose| derived(purpose, &[secret.expose(), flow]));
+    [format!("{flow}.{}", proof.expose()).into(), verifier, nonce]
 }
 
-fn is_own_page(path: &str) -> bool {
-    path.starts_with(HOME)
-        && path.len() < 512
-        && path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-_".contains(&byte))
+fn is_own_page(page: &str) -> bool {
+    page.starts_with(HOME)
+        && page.len() < 512
+        && page.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-_?&=%+.".contains(&byte))
 }
 
 /// The code that an issuer sent the person back with, if the flow is the one that they began.
@@ -164,28 +183,35 @@ pub async fn callback(
     headers: HeaderMap,
 ) -> Result<Response, Failure> {
     let cookie = console.cookie(&headers, Cookie::SignIn).ok_or_else(not_begun_here)?;
-    let (SignInMethod::Provider(provider), Some((secret, back))) =
-        (&console.sign_in_method, cookie.expose().split_once(':'))
-    else {
+    let query = Fields::parse(query.unwrap_or_default().as_bytes());
+    let flow = query.get("state").and_then(|state| state.rsplit_once('.'));
+    let (SignInMethod::Provider(provider), Some((flow, _))) = (&console.sign_in_method, flow) else {
         return Err(not_begun_here().into());
     };
-    let [state, verifier, nonce] = flow_values(secret);
-    let code = code_of(&Fields::parse(query.unwrap_or_default().as_bytes()), &state)?;
+    let [state, verifier, nonce] = flow_values(&cookie, flow);
+    let code = code_of(&query, &state)?;
+    let back = flow
+        .split_once('.')
+        .and_then(|(_, page)| String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(page).ok()?).ok());
     let id_token = provider.flow().await?.finish(&console.callback_url(), &code, &verifier).await?.id;
     let id_token = id_token.ok_or_else(|| Error::unavailable("the identity provider gave no ID token"))?;
     let TokenSource { issuer, client_id, .. } = &provider.source;
-    let caller =
-        Arc::new(provider.verifier.signed_in(id_token.expose(), issuer, client_id, nonce.expose()).await?);
+    let (caller, name) = provider
+        .verifier
+        .signed_in(id_token.expose(), issuer, client_id, nonce.expose(), provider.identity.as_ref())
+        .await?;
+    let caller = Arc::new(caller);
     console.call(&caller, "animus.console", json!({})).await?;
 
     let (session, lifetime) = (random()?, provider.lifetime);
-    let cookies =
-        [console.set_cookie(Cookie::Session, session.expose()), console.set_cookie(Cookie::SignIn, "")];
+    let cookie = console.set_cookie(Cookie::Session, session.expose());
     let stored = StoredCaller::of(&caller);
-    let keep =
-        move |store: &Store| store.change(Lock::Sessions, |store| store.sign_in(&session, &stored, lifetime));
+    let keep = move |store: &Store| {
+        store.change(Lock::Sessions, |store| store.sign_in(&session, &stored, name.as_ref(), lifetime))
+    };
     console.in_store(&caller, keep).await?;
-    Ok((AppendHeaders(cookies), Redirect::to(if is_own_page(back) { back } else { HOME })).into_response())
+    Ok(([cookie], Redirect::to(back.as_deref().filter(|page| is_own_page(page)).unwrap_or(HOME)))
+        .into_response())
 }
 
 pub async fn sign_out(visit: Visit, body: Bytes) -> Result<Response, Failure> {

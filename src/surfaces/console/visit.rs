@@ -4,18 +4,21 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Console;
 use super::guard::{Cookie, derived};
+use super::page::sentence;
 use super::page::{Failure, Frame, TABS, shown};
 use crate::base::error::{Error, Result};
 use crate::base::json;
 use crate::base::secret::Secret;
 use crate::gate::{Call, Presentation};
 use crate::model::identity::Caller;
+use crate::model::records::Title;
 use crate::model::records::audit::AuditKind;
 use crate::store::Store;
 use crate::surfaces::http::{Activity, Busy};
@@ -25,6 +28,9 @@ pub struct Visit {
     pub caller: Arc<Caller>,
     pub session: Secret,
     pub query: Fields,
+    /// As their sign-in gave it.
+    pub name: Option<Title>,
+    mistake: Option<(String, Vec<(String, String)>)>,
     _busy: Option<Busy>,
 }
 
@@ -40,7 +46,7 @@ impl FromRequestParts<Arc<Console>> for Visit {
             Some(session) => console.signed_in(session).await?,
             None => None,
         };
-        let Some((session, caller)) = session.zip(caller) else {
+        let Some((session, (caller, name))) = session.zip(caller) else {
             return Err(console.ask_to_sign_in(parts).await?);
         };
         let connection = parts.extensions.get::<Activity>();
@@ -51,6 +57,8 @@ impl FromRequestParts<Arc<Console>> for Visit {
             caller,
             session,
             query,
+            name,
+            mistake: None,
             _busy: connection.map(Activity::busy),
         })
     }
@@ -76,17 +84,39 @@ impl Visit {
 
     /// `tab` is a position in [`TABS`].
     pub fn frame(&self, tab: usize) -> Frame {
-        let who =
-            self.caller.account().map_or("The operator".to_owned(), |account| match account.tenant_id() {
-                Some(tenant) => shown(format_args!("{} · {tenant}", account.user_id())),
-                None => shown(account.user_id()),
-            });
         let (tab, title) = TABS[tab];
-        Frame { title, tab, who: Some(who), csrf: self.csrf().expose().to_owned() }
+        Frame {
+            title,
+            tab,
+            mistake: self.mistake.clone(),
+            ..frame_of(&self.caller, self.name.as_ref(), &self.session)
+        }
+    }
+
+    /// Keeps a failure that the person can correct, to be shown in the form with what they typed.
+    pub fn with_mistake(self, form: Fields, failure: Failure) -> Result<Self, Failure> {
+        match failure {
+            Failure::Shown(StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN | StatusCode::CONFLICT, error) => {
+                Ok(Self { mistake: Some((shown(sentence(&error)), form.0)), ..self })
+            }
+            other => Err(other),
+        }
     }
 
     fn csrf(&self) -> Secret {
         derived("form", &[self.session.expose()])
+    }
+}
+
+pub fn frame_of(caller: &Caller, name: Option<&Title>, session: &Secret) -> Frame {
+    let who = caller.account().map_or("The operator".to_owned(), |account| {
+        let name = name.map_or(account.user_id(), |name| name);
+        shown(account.tenant_id().map_or_else(|| name.to_owned(), |tenant| format!("{name} · {tenant}")))
+    });
+    Frame {
+        who: Some(who),
+        csrf: derived("form", &[session.expose()]).expose().to_owned(),
+        ..Frame::default()
     }
 }
 

@@ -23,6 +23,7 @@ pub struct Incoming {
     pub request: Request,
     pub revision: Revision,
     pub cancel: CancellationToken,
+    pub left: Option<CancellationToken>,
     pub progress: Option<Progress>,
     /// For whole messages that go before the answer. There is none unless the client takes elicitations.
     pub to_client: Option<UnboundedSender<Vec<u8>>>,
@@ -51,7 +52,7 @@ impl Incoming {
         });
         let call = Call::new(kind, tool, ids.clone().and(arguments));
         let (cancel, progress, asker) = (self.cancel.clone(), self.progress.clone(), self.asker.clone());
-        Call { ids: ids.unwrap_or_default(), cancel, progress, asker, meta, ..call }
+        Call { ids: ids.unwrap_or_default(), cancel, left: self.left.clone(), progress, asker, meta, ..call }
     }
 
     /// Makes a call that is not a tool's, and gives its result without what the upstream said of its

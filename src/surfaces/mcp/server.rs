@@ -146,7 +146,17 @@ impl Server {
         peer: Option<Arc<Peer>>,
     ) -> Incoming {
         let (caller, cancel) = (Arc::clone(caller), self.cancellation());
-        Incoming { caller, request, revision, cancel, peer, progress: None, to_client: None, asker: None }
+        Incoming {
+            caller,
+            request,
+            revision,
+            cancel,
+            left: None,
+            peer,
+            progress: None,
+            to_client: None,
+            asker: None,
+        }
     }
 }
 

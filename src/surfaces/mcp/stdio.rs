@@ -49,6 +49,7 @@ struct Client {
     requests: InFlight,
     answering: TaskTracker,
     listening: TaskTracker,
+    left: CancellationToken,
 }
 
 /// What a request holds until it has been answered.
@@ -99,6 +100,7 @@ impl Client {
             requests: InFlight::default(),
             answering: TaskTracker::new(),
             listening: TaskTracker::new(),
+            left: CancellationToken::new(),
         })
     }
 
@@ -126,6 +128,7 @@ impl Client {
                 }
             }
         }
+        self.left.cancel();
         self.answering.close();
         let _ = tokio::time::timeout(GRACE, self.answering.wait()).await;
     }
@@ -174,6 +177,7 @@ impl Client {
             room.map_err(|_| reject(Error::unavailable(IN_FLIGHT.exceeded("what is in flight")).into()))?;
 
         let mut incoming = self.server.incoming(&self.caller, request, revision, peer.clone());
+        incoming.left = Some(self.left.clone());
         let held = (room, self.requests.add(&incoming.request.id, &incoming.cancel));
         if incoming.request.method == Method::Listen && !revision.has_sessions() {
             let (cancel, last) = (incoming.cancel.clone(), answer::end_of_subscription(&incoming.request.id));

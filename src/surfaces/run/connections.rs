@@ -1,7 +1,7 @@
 //! Each connection of a run as a call of the gate.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,7 @@ use crate::model::records::audit::AuditKind;
 use crate::model::records::conversation::{ConversationKey, LabelName};
 use crate::model::records::interaction::InteractionId;
 use crate::store::Awaited;
+use crate::system::local_address::is_local;
 
 pub const CONNECT: &str = ClientAction::Connect.name();
 /// How long a held connection stays open for a person's answer.
@@ -121,32 +122,4 @@ impl Connections {
         };
         self.gate.on_handler_thread(&self.caller, read).await?
     }
-}
-
-/// Whether it is this machine's own address, or any that is not on the public internet.
-fn is_local(address: IpAddr) -> bool {
-    let is_public_v4 = |address: Ipv4Addr| {
-        let is_reserved = matches!(
-            address.octets(),
-            [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]
-        );
-        !(is_reserved || address.is_loopback() || address.is_private() || address.is_link_local())
-    };
-    let address = address.to_canonical();
-    let is_public = match address {
-        IpAddr::V4(address) => is_public_v4(address),
-        IpAddr::V6(address) => match address.segments() {
-            // These two stand for an IPv4 address.
-            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
-                is_public_v4((u32::from(high) << 16 | u32::from(low)).into())
-            }
-            [first, ..] => (0x2000..0x4000).contains(&first),
-        },
-    };
-    // Connecting a UDP socket sends nothing, and shows the address that this machine would send from.
-    let own_address = || {
-        let socket = UdpSocket::bind(if address.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
-        socket.connect(SocketAddr::new(address, 9)).and_then(|()| socket.local_addr())
-    };
-    !is_public || own_address().is_ok_and(|own| own.ip() == address)
 }

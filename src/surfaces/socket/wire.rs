@@ -25,6 +25,7 @@ pub enum Request {
 enum SentToolNames {
     Dotted,
     Underscore,
+    Portable,
 }
 
 #[derive(Serialize, Deserialize)]

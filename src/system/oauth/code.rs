@@ -1,18 +1,13 @@
 //! The authorization code flow with PKCE, for signing a person in and for connecting their accounts.
 
-use futures::future::BoxFuture;
-use oauth2::basic::{
-    BasicErrorResponse, BasicErrorResponseType, BasicRevocationErrorResponse,
-    BasicTokenIntrospectionResponse, BasicTokenType,
-};
-use oauth2::{
-    AsyncHttpClient, AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointNotSet,
-    EndpointSet, ExtraTokenFields, HttpRequest, HttpResponse, PkceCodeChallenge, PkceCodeVerifier,
-    RedirectUrl, RefreshToken, RequestTokenError, Scope, StandardRevocableToken, StandardTokenResponse,
-    TokenResponse, TokenUrl,
-};
-use reqwest::Url;
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use reqwest::{StatusCode, Url};
+use serde_json::Value;
+use url::form_urlencoded;
 
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::newtypes::clip;
@@ -20,31 +15,16 @@ use crate::base::secret::Secret;
 use crate::model::config::credential::TokenSource;
 use crate::model::config::web::SecureUrl;
 
-type Answer = StandardTokenResponse<IdToken, BasicTokenType>;
-type Client<Urls = EndpointSet> = oauth2::Client<
-    BasicErrorResponse,
-    Answer,
-    BasicTokenIntrospectionResponse,
-    StandardRevocableToken,
-    BasicRevocationErrorResponse,
-    Urls,
-    EndpointNotSet,
-    EndpointNotSet,
-    EndpointNotSet,
-    Urls,
->;
-
-#[derive(Debug, Serialize, Deserialize)]
-struct IdToken {
-    id_token: Option<String>,
-}
-
-impl ExtraTokenFields for IdToken {}
+/// A refresh that is cut off may have used its token up, so it gets nearly as long as its lease.
+const TO_ANSWER: Duration = Duration::from_secs(18);
 
 /// One client at one issuer.
 pub struct CodeFlow {
-    client: Client,
-    http: Http,
+    pub issuer: String,
+    authorize: Url,
+    token: Url,
+    client_id: String,
+    secret: Option<Secret>,
     scopes: Vec<String>,
     /// `audience` and `resource`, where they are set.
     target: Vec<(&'static str, String)>,
@@ -54,10 +34,8 @@ pub struct Tokens {
     pub access: Secret,
     pub refresh: Option<Secret>,
     pub id: Option<Secret>,
-    pub life: Option<std::time::Duration>,
+    pub life: Option<Duration>,
 }
-
-struct Http(reqwest::Client);
 
 impl CodeFlow {
     /// `server` has the discovery document, which is read unless the settings give both endpoints.
@@ -80,104 +58,118 @@ impl CodeFlow {
                     )
                 }
             };
-        let mut client = Client::<EndpointNotSet>::new(ClientId::new(source.client_id.to_string()));
-        if let Some(secret) = secret {
-            client = client.set_client_secret(ClientSecret::new(secret.expose().to_owned()));
-        }
         let target = [("audience", source.audience.as_deref()), ("resource", source.resource.as_deref())];
         Ok(Self {
-            http: Http(super::client(&token)?),
-            client: client
-                .set_auth_uri(AuthUrl::from_url(authorize))
-                .set_token_uri(TokenUrl::from_url(token)),
+            issuer: source.issuer.to_string(),
+            authorize,
+            token,
+            client_id: source.client_id.to_string(),
+            secret: secret.cloned(),
             scopes: source.scopes.iter().map(ToString::to_string).collect(),
             target: target.into_iter().filter_map(|(name, value)| Some((name, value?.to_owned()))).collect(),
         })
     }
 
     /// Where to send the person. The verifier has 43 to 128 characters.
-    pub fn begin(&self, redirect: &str, state: &str, verifier: &Secret, nonce: Option<&str>) -> Result<Url> {
-        let challenge = PkceCodeChallenge::from_code_verifier_sha256(&PkceCodeVerifier::new(
-            verifier.expose().to_owned(),
-        ));
-        let request =
-            self.client.authorize_url(|| CsrfToken::new(state.to_owned())).set_pkce_challenge(challenge);
-        let request = request
-            .set_redirect_uri(redirect_uri(redirect)?)
-            .add_scopes(self.scopes.iter().cloned().map(Scope::new));
+    pub fn begin(&self, redirect: &str, state: &str, verifier: &Secret, nonce: Option<&str>) -> Url {
+        let (challenge, scope) = (
+            BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.expose().as_bytes())),
+            self.scopes.join(" "),
+        );
         // OpenID Connect gives a refresh token only with that prompt.
-        let prompt =
-            self.scopes.iter().any(|scope| scope == "offline_access").then_some(("prompt", "consent"));
-        let more = self.target().chain(prompt).chain(nonce.map(|nonce| ("nonce", nonce)));
-        Ok(more.fold(request, |request, (name, value)| request.add_extra_param(name, value)).url().0)
+        let prompt = self.scopes.iter().any(|scope| scope == "offline_access").then_some("consent");
+        let optional =
+            [("scope", Some(&*scope).filter(|it| !it.is_empty())), ("prompt", prompt), ("nonce", nonce)];
+        let mut url = self.authorize.clone();
+        url.query_pairs_mut()
+            .extend_pairs([
+                ("response_type", "code"),
+                ("client_id", &self.client_id),
+                ("redirect_uri", redirect),
+                ("state", state),
+            ])
+            .extend_pairs([("code_challenge", &*challenge), ("code_challenge_method", "S256")])
+            .extend_pairs(optional.into_iter().filter_map(|(name, value)| Some((name, value?))))
+            .extend_pairs(&self.target);
+        url
+    }
+
+    /// `stated` is the `iss` that came back with a code. One issuer's code must not go to another.
+    pub fn check_issuer(&self, stated: Option<&str>) -> Result<()> {
+        match stated {
+            Some(other) if other != self.issuer => {
+                Err(Error::forbidden("another issuer answered, so nothing was stored"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub async fn finish(&self, redirect: &str, code: &Secret, verifier: &Secret) -> Result<Tokens> {
-        let request = self.client.exchange_code(AuthorizationCode::new(code.expose().to_owned()));
-        let request = request.set_pkce_verifier(PkceCodeVerifier::new(verifier.expose().to_owned()));
-        let request =
-            self.target().fold(request, |request, (name, value)| request.add_extra_param(name, value));
-        tokens(request.set_redirect_uri(redirect_uri(redirect)?).request_async(&self.http).await)
+        let grant = [
+            ("grant_type", "authorization_code"),
+            ("code", code.expose()),
+            ("code_verifier", verifier.expose()),
+            ("redirect_uri", redirect),
+        ];
+        self.ask(&grant).await
     }
 
     /// A grant that the issuer no longer honours is a `conflict`.
     pub async fn refresh(&self, token: &str) -> Result<Tokens> {
-        let token = RefreshToken::new(token.to_owned());
-        let request = self.client.exchange_refresh_token(&token);
-        let request =
-            self.target().fold(request, |request, (name, value)| request.add_extra_param(name, value));
-        tokens(request.request_async(&self.http).await)
+        self.ask(&[("grant_type", "refresh_token"), ("refresh_token", token)]).await
     }
 
-    fn target(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.target.iter().map(|(name, value)| (*name, value.as_str()))
+    /// Some issuers take a client's secret only in the header, and some only in the form.
+    async fn ask(&self, grant: &[(&str, &str)]) -> Result<Tokens> {
+        let mut form = [grant, &[("client_id", &*self.client_id)]].concat();
+        form.extend(self.target.iter().map(|(name, value)| (*name, &**value)));
+        let client = super::client(&self.token)?;
+        let post = |form: &[(&str, &str)]| {
+            client.post(self.token.clone()).timeout(TO_ANSWER).header("accept", "application/json").form(form)
+        };
+        let Some(secret) = &self.secret else { return tokens(send(post(&form)).await?) };
+        let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+        let first =
+            send(post(&form).basic_auth(encode(&self.client_id), Some(encode(secret.expose())))).await?;
+        if first.1["error"] != "invalid_client" && first.0 != StatusCode::UNAUTHORIZED {
+            return tokens(first);
+        }
+        form.push(("client_secret", secret.expose()));
+        tokens(send(post(&form)).await?)
     }
 }
 
-fn redirect_uri(text: &str) -> Result<std::borrow::Cow<'static, RedirectUrl>> {
-    RedirectUrl::new(text.to_owned())
-        .map(std::borrow::Cow::Owned)
-        .map_err(|error| Error::invalid(error).within("redirect_uri"))
+async fn send(request: reqwest::RequestBuilder) -> Result<(StatusCode, Value)> {
+    let sent = super::send(request).await;
+    let (status, text) =
+        sent.map_err(|error| Error::unavailable("the issuer cannot be asked for a token").because(error))?;
+    Ok((
+        status,
+        serde_json::from_str(&text)
+            .unwrap_or_else(|_| form_urlencoded::parse(text.as_bytes()).into_owned().collect()),
+    ))
 }
 
 /// No error quotes the answer, which may hold a token.
-fn tokens(answer: Result<Answer, RequestTokenError<Error, BasicErrorResponse>>) -> Result<Tokens> {
-    let answer = answer.map_err(|error| match error {
-        RequestTokenError::ServerResponse(refusal) => {
-            let is_final = *refusal.error() == BasicErrorResponseType::InvalidGrant;
-            let code = if is_final { ErrorCode::Conflict } else { ErrorCode::Unavailable };
-            Error::new(
-                code,
-                format!("the issuer refused to give a token: {}", clip(refusal.error().as_ref(), 64)),
-            )
-        }
-        RequestTokenError::Request(error) => {
-            Error::unavailable("the issuer cannot be asked for a token").because(error)
-        }
-        _ => Error::unavailable("the issuer answered without a token"),
-    })?;
+fn tokens((status, answer): (StatusCode, Value)) -> Result<Tokens> {
+    let secret = |name: &str| {
+        answer[name].as_str().filter(|text| !text.is_empty()).map(|text| Secret::from(text.to_owned()))
+    };
+    let Some(access) = secret("access_token").filter(|_| status.is_success()) else {
+        let error = answer["error"].as_str();
+        let is_outage = matches!(error, Some("temporarily_unavailable" | "server_error" | "slow_down"));
+        let is_refusal = matches!(status.as_u16(), 400 | 401) || (status.is_success() && error.is_some());
+        let code = if is_refusal && !is_outage { ErrorCode::Conflict } else { ErrorCode::Unavailable };
+        return Err(Error::new(
+            code,
+            format!("the issuer refused to give a token: {}", clip(error.unwrap_or(status.as_str()), 64)),
+        ));
+    };
+    let seconds = answer["expires_in"].as_u64().or_else(|| answer["expires_in"].as_str()?.parse().ok());
     Ok(Tokens {
-        access: answer.access_token().secret().clone().into(),
-        refresh: answer.refresh_token().map(|token| token.secret().clone().into()),
-        id: answer.extra_fields().id_token.clone().map(Secret::from),
-        life: answer.expires_in(),
+        access,
+        refresh: secret("refresh_token"),
+        id: secret("id_token"),
+        life: seconds.map(Duration::from_secs),
     })
-}
-
-impl<'a> AsyncHttpClient<'a> for Http {
-    type Error = Error;
-    type Future = BoxFuture<'a, Result<HttpResponse>>;
-
-    fn call(&'a self, request: HttpRequest) -> Self::Future {
-        Box::pin(async move {
-            let request = reqwest::RequestBuilder::from_parts(
-                self.0.clone(),
-                request.try_into().map_err(Error::internal)?,
-            );
-            let (status, text) = super::send(request).await?;
-            let mut response = HttpResponse::new(text.into_bytes());
-            *response.status_mut() = status;
-            Ok(response)
-        })
-    }
 }

@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::json;
 use crate::base::secret::Secret;
-use crate::model::config::credential::TokenSource;
+use crate::model::config::credential::CredentialSource;
+use crate::model::config::upstream::Upstream;
 use crate::model::records::Time;
 use crate::model::records::credential::CredentialPlace;
 use crate::store::vault::Vault;
 use crate::store::{Lease, Lock};
 use crate::system::oauth::code::{CodeFlow, Tokens};
+use crate::system::oauth::registration::Registration;
 use crate::upstream::credential::{Credential, until_renewal};
 use crate::upstream::masks::Secrets;
 
@@ -43,9 +45,27 @@ enum Turn {
     Changed(Option<Secret>),
 }
 
-pub async fn flow(source: &TokenSource) -> Result<CodeFlow> {
-    let secret = Secrets::default().client_secret(source)?;
-    let found = CodeFlow::find(source, &source.issuer, secret.as_ref()).await;
+pub async fn flow(vault: &Arc<Vault>, name: &str, upstream: &Upstream) -> Result<CodeFlow> {
+    let found = match &upstream.credential {
+        Some(CredentialSource::Oauth(Some(source))) => {
+            CodeFlow::find(source, &source.issuer, Secrets::default().client_secret(source)?.as_ref()).await
+        }
+        Some(CredentialSource::Oauth(None)) => {
+            let (vault, place) = (Arc::clone(vault), CredentialPlace::of_sign_in(name));
+            let pinned = blocking(move || vault.get(&place))
+                .await?
+                .map(|stored| Registration::read(&stored))
+                .transpose()?;
+            let pinned = pinned.filter(|it| upstream.url().is_some_and(|url| url.as_str() == it.server));
+            pinned
+                .ok_or_else(|| {
+                    Error::unavailable(format!("the operator must first run `animus upstream pin {name}`"))
+                })?
+                .flow()
+                .await
+        }
+        _ => return Err(Error::not_found("an upstream that is connected by OAuth", name)),
+    };
     found.map_err(|error| Error::unavailable("the upstream's issuer cannot be reached").because(error))
 }
 
@@ -58,6 +78,12 @@ impl Grant {
             renew_at: tokens.life.map(|life| Time::now().after(until_renewal(life))),
         };
         json::text(&grant).map(Secret::from)
+    }
+
+    /// Whether it can still give a token.
+    pub fn is_usable(stored: &Secret) -> bool {
+        Self::read(stored)
+            .is_ok_and(|it| it.refresh_token.is_some() || it.renew_at.is_none_or(|time| Time::now() < time))
     }
 
     fn read(stored: &Secret) -> Result<Self> {
@@ -74,7 +100,7 @@ impl Grant {
 /// The grant's access token. A `conflict` says that the user must connect again.
 pub async fn current(
     vault: Arc<Vault>,
-    source: &TokenSource,
+    upstream: &Upstream,
     place: CredentialPlace,
     stored: Secret,
     refresh: Refresh,
@@ -84,7 +110,7 @@ pub async fn current(
         return Ok(grant.credential(place));
     }
     let refresh_token = grant.refresh_token.ok_or_else(gone)?;
-    let flow = flow(source).await?;
+    let flow = flow(&vault, place.upstream(), upstream).await?;
     // An issuer that sees one refresh token twice may end the whole grant.
     let began = Instant::now();
     let lease = loop {

@@ -140,12 +140,7 @@ impl Credentials {
         let key = grant_key(&place, &stored);
         let (vault, settings) = (Arc::clone(&self.vault), Arc::clone(upstream));
         let refresh = if self.cache.is_refused(server, key) { Refresh::Now } else { Refresh::IfDue };
-        let fetch = || async move {
-            let Some(CredentialSource::Oauth(source)) = &settings.credential else {
-                return Err(Error::internal("the upstream takes no grant"));
-            };
-            grant::current(vault, source, place, stored, refresh).await
-        };
+        let fetch = || async move { grant::current(vault, &settings, place, stored, refresh).await };
         self.cache.get_or_fetch(server, upstream, key, fetch).await.map_err(|error| match error.code() {
             ErrorCode::Conflict => missing(),
             _ => error.within(format_args!("nothing was sent to `{server}`")),

@@ -3,6 +3,7 @@
 mod api;
 mod console;
 mod holders;
+mod waiting;
 pub mod webhooks;
 
 use reqwest::{Method, RequestBuilder};

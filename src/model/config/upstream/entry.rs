@@ -21,7 +21,7 @@ use crate::model::config::yaml::or_default;
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct UpstreamEntry {
-    /// The program. It starts in the project root, without a shell.
+    /// The program. It starts without a shell.
     command: Option<String>,
     /// Its arguments. `{partition_dir}` is the folder of the caller's partition.
     #[serde(deserialize_with = "or_default")]
@@ -38,6 +38,8 @@ pub struct UpstreamEntry {
     sandbox: SandboxSetting,
     /// A folder, from the project root, that each new `{partition_dir}` starts as a copy of.
     seed: Option<PathBuf>,
+    /// The folder that the program starts in. The default is the project root.
+    cwd: Option<PathBuf>,
     /// The address of a Streamable HTTP server. Its query may hold `${credential}` and `${NAME}`.
     url: Option<String>,
     /// Headers for each request. Values may hold `${credential}`, and `${NAME}` for a secret.
@@ -62,6 +64,9 @@ pub struct UpstreamEntry {
     compatible_changes: CompatibleChanges,
     /// What comes before each tool's name. The default is the upstream's name and a dot.
     prefix: Option<String>,
+    /// Whole names for some of its tools, by the server's own names.
+    #[serde(deserialize_with = "or_default")]
+    rename: BTreeMap<String, String>,
     /// The tools in the `read` group, by the server's own names. The rest are in `write`.
     #[serde(deserialize_with = "or_default")]
     read: BTreeSet<String>,
@@ -91,6 +96,10 @@ impl TryFrom<UpstreamEntry> for Upstream {
     type Error = Error;
 
     fn try_from(mut entry: UpstreamEntry) -> Result<Self> {
+        let is_placed = entry.headers.values().chain(&entry.url).any(|text| text.contains(CREDENTIAL));
+        if entry.url.is_some() && !is_placed && matches!(entry.credential, Some(CredentialSource::Oauth(_))) {
+            entry.headers.entry("Authorization".to_owned()).or_insert(format!("Bearer {CREDENTIAL}"));
+        }
         let endpoint = entry.take_endpoint()?;
         let (has_folder, max_connections) = match &endpoint {
             Endpoint::Program(program) => {
@@ -129,6 +138,7 @@ impl TryFrom<UpstreamEntry> for Upstream {
             serial: entry.serial,
             compatible_changes: entry.compatible_changes,
             prefix: entry.prefix,
+            rename: entry.rename,
             read: entry.read,
             paths: entry.paths,
             destinations: entry.destinations,
@@ -154,6 +164,7 @@ impl UpstreamEntry {
             expand_args: self.expand_args,
             sandbox: take(&mut self.sandbox),
             seed: self.seed.take(),
+            cwd: self.cwd.take(),
         };
         let fault = match (self.command.take(), self.url.take()) {
             (Some(_), None) if !self.headers.is_empty() => "`headers` go with a `url`, not a `command`",

@@ -75,6 +75,11 @@ impl Claims {
         self.optional(Some(name), list).is_ok_and(|values| values.contains(&wanted))
     }
 
+    /// To show, and nothing else.
+    pub fn name(&self) -> Option<&str> {
+        ["name", "preferred_username", "email"].into_iter().find_map(|claim| self.0[claim].as_str())
+    }
+
     pub fn nonce(&self) -> Option<&str> {
         self.0["nonce"].as_str()
     }

@@ -12,10 +12,12 @@ use super::signed::{Header, Unverified};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::limits::Limit;
 use crate::model::config::Project;
+use crate::model::config::claims::IdentityClaims;
 use crate::model::config::http::HttpConfig;
 use crate::model::config::issuer::{Issuer, IssuerConfig, KeySource};
 use crate::model::config::people::ApiConfig;
 use crate::model::identity::{BearerToken, Caller, ClientId, Surface};
+use crate::model::records::Title;
 use crate::surfaces::http::refusal::Refusal;
 
 /// Seconds by which the issuer's clock may differ from ours.
@@ -127,15 +129,18 @@ impl Verifier {
         from: &Issuer,
         client: &ClientId,
         nonce: &str,
-    ) -> Result<Caller> {
+        identity: Option<&IdentityClaims>,
+    ) -> Result<(Caller, Option<Title>)> {
         let signed = self.signed(id_token, Addressee::Client(client)).await;
         let Signed { issuer, claims, .. } = signed.map_err(|refusal| refusal.describe().1)?;
         if issuer.config.issuer != *from || claims.nonce() != Some(nonce) {
             return Err(Error::invalid("the ID token is from another sign-in"));
         }
-        let (mut caller, _) = claims.caller(&issuer.config, Surface::Api)?;
+        let identity = identity.unwrap_or(&issuer.config.identity).clone();
+        let (mut caller, _) =
+            claims.caller(&IssuerConfig { identity, ..issuer.config.clone() }, Surface::Api)?;
         caller.client = Some(client.clone());
-        Ok(caller)
+        Ok((caller, claims.name().and_then(|name| name.parse().ok())))
     }
 
     async fn signed(&self, token: &str, addressee: Addressee<'_>) -> Result<Signed<'_>, Refusal> {

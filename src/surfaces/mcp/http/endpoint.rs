@@ -161,6 +161,9 @@ impl Endpoint {
             answer,
             reports,
             _cancel: session.is_none().then(|| incoming.cancel.clone().drop_guard()),
+            connected: session
+                .is_some()
+                .then(|| incoming.left.insert(CancellationToken::new()).clone().drop_guard()),
         };
         let work = RunToEnd::new(async move {
             let (id, mut size) = (incoming.request.id.clone(), size);

@@ -25,6 +25,8 @@ pub struct Exchange {
     pub reports: Reports,
     /// Without a session a client cancels by hanging up.
     pub _cancel: Option<DropGuard>,
+    /// In a session, hanging up only ends a wait for an approval.
+    pub connected: Option<DropGuard>,
 }
 
 /// Where an exchange goes if its stream breaks, and the event id by which its client can ask for it.
@@ -116,7 +118,8 @@ impl Exchange {
 
 impl Drop for Streaming {
     fn drop(&mut self) {
-        if let Some((exchange, resumable)) = self.exchange.take().zip(self.resumable.take()) {
+        if let Some((mut exchange, resumable)) = self.exchange.take().zip(self.resumable.take()) {
+            exchange.connected = None;
             (resumable.park)(exchange);
         }
     }
