@@ -16,7 +16,7 @@ pub fn against_cerbos() -> Result<Vec<Row>> {
     let (mut ours, mut cerbos) = (site.serve()?, Cerbos::start(&site)?);
     cerbos.decide("user-1", "EFFECT_DENY")?;
     let times = medians(50, 400, [&mut || ours.get(), &mut || cerbos.decide("user-0", "EFFECT_ALLOW")])?;
-    Ok(vec![Row::ratio("`subject.get` over stdio MCP", "one Cerbos decision", times, Target::AtMost(0.2))])
+    Ok(vec![Row::ratio("`subject.get` over stdio MCP", "one Cerbos decision", times, Target::AtMost(0.15))])
 }
 
 pub fn short_processes() -> Result<Vec<Row>> {

@@ -1,6 +1,7 @@
 //! The cost of the release binary, with auditing on, as ratios of things measured side by side.
 #![expect(clippy::print_stdout, reason = "the table is this program's output")]
 
+mod application;
 mod calls;
 mod cerbos;
 mod credentials;
@@ -43,6 +44,7 @@ const GROUPS: &[Group] = &[
     ("metrics", hosted::with_metrics),
     ("credentials", credentials::as_each_user),
     ("history", history::labels_and_counters),
+    ("application", application::facts_results_and_rules),
     ("api", people::through_the_api),
     ("writers", writers::many_writers),
     ("tenants", writers::quiet_tenant),

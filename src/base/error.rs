@@ -178,7 +178,7 @@ impl Error {
         if is_operator || !self.0.is_in_settings {
             return self;
         }
-        Self::new(self.code(), "the gateway's settings or policies have an error, which its operator can see")
+        Self::new(self.code(), "the gateway's settings or policies have an error, which its operator can see with `animus policy validate`")
             .because(self.cause())
     }
 

@@ -55,7 +55,7 @@ pub fn decide_and_run(
     handler: Handler,
 ) -> Result<Step<Reply>, Stop> {
     let is_switched_off =
-        action.declaration.is_some_and(|it| it.needs_tenant_audit) && call.state.action().is_none();
+        action.declaration.is_some_and(|it| it.needs.is_some()) && call.state.action().is_none();
     if is_switched_off || (call.presentation().is_mcp() && !action.is_tool()) {
         return Err(Error::no_such_tool(&action.name).into());
     }

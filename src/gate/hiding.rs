@@ -57,6 +57,19 @@ pub fn require_shown(call: &mut ReadOnlyCall, tool: &UpstreamTool, arguments: &V
     Err(Stop::Denied(denial))
 }
 
+/// To a tenant that does not have an upstream, its tools do not exist.
+pub fn as_absent_if_not_offered(stop: Stop, call: &ReadOnlyCall) -> Stop {
+    let tool = call.state.action().and_then(|action| call.rules().catalog.upstream_tool(action));
+    match stop {
+        Stop::Denied(denial)
+            if tool.is_some_and(|tool| !tool.upstream.is_offered_to(call.caller().account())) =>
+        {
+            Stop::Denied(Error::no_such_tool(call.tool()).because(denial.cause()))
+        }
+        stop => stop,
+    }
+}
+
 /// Takes what is hidden out of an upstream's result.
 pub async fn without_hidden(steps: &Steps, tool: Arc<UpstreamTool>, reply: Reply) -> Result<Reply> {
     if tool.offer == Offer::Tool {

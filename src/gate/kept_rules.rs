@@ -41,6 +41,8 @@ fn settings(config: &GateConfig) -> Value {
         counters,
         history,
         builtin_tools,
+        facts,
+        tenant_rules,
         subject_backends: _,
         http: _,
         api: _,
@@ -52,7 +54,8 @@ fn settings(config: &GateConfig) -> Value {
         approvals: _,
     } = config;
     let upstreams: Object = upstreams.iter().map(|(name, each)| (name.to_string(), upstream(each))).collect();
-    json!({"upstreams": upstreams, "builtin_tools": builtin_tools, "audit": audit, "groups": groups, "labels": labels, "counters": counters, "history": history, "api": config.has_api().then(|| json!({"audience": "-", "clients": []}))})
+    let facts = facts.as_ref().map(|facts| json!({"schema": facts.schema, "file": "/dev/null"}));
+    json!({"upstreams": upstreams, "facts": facts, "tenant_rules": tenant_rules, "builtin_tools": builtin_tools, "audit": audit, "groups": groups, "labels": labels, "counters": counters, "history": history, "api": config.has_api().then(|| json!({"audience": "-", "clients": []}))})
 }
 
 fn upstream(upstream: &Upstream) -> Value {
@@ -68,6 +71,9 @@ fn upstream(upstream: &Upstream) -> Value {
         destinations,
         each,
         fill_defaults,
+        records,
+        unfiltered,
+        tenants,
         endpoint: _,
         credential: _,
         serial: _,
@@ -77,21 +83,27 @@ fn upstream(upstream: &Upstream) -> Value {
         max_connections: _,
         compatible_changes: _,
     } = upstream;
-    json!({
-        // A program that cannot be started.
-        "command": "/dev/null",
-        "args": Vec::from_iter((*tenancy != Tenancy::Shared).then_some(PARTITION_DIR)),
-        "per": (*tenancy == Tenancy::Tenant).then_some(Per::Tenant),
-        "shared": *tenancy == Tenancy::Shared,
-        "serve": serve,
-        "uris": uris,
-        "elicitation": elicitation,
-        "prefix": prefix,
-    "rename": rename,
-        "read": read,
-        "paths": paths,
-        "destinations": destinations,
-        "each": each,
-        "fill_defaults": fill_defaults,
-    })
+    let mut kept = json!({
+    // A program that cannot be started.
+            "command": "/dev/null",
+            "args": Vec::from_iter((*tenancy != Tenancy::Shared).then_some(PARTITION_DIR)),
+            "per": (*tenancy == Tenancy::Tenant).then_some(Per::Tenant),
+            "shared": *tenancy == Tenancy::Shared,
+            "serve": serve,
+            "uris": uris,
+            "elicitation": elicitation,
+            "prefix": prefix,
+            "rename": rename,
+            "read": read,
+            "paths": paths,
+            "destinations": destinations,
+            "each": each,
+            "fill_defaults": fill_defaults,
+            "records": records,
+            "unfiltered": unfiltered,
+        });
+    if let Some(tenants) = tenants {
+        kept["tenants"] = json!(tenants);
+    }
+    kept
 }

@@ -32,6 +32,7 @@ pub fn situation(gate: &Gate, state: &mut CallState, ledger: &Ledger) -> Result<
     if state.kind == RunKind::Task && state.transaction.thread == Thread::MayWait {
         gate.store().cache_restrictions()?;
     }
+    super::application::load(gate, state)?;
     conversation(state, ledger)?;
     take_lock_if_needed(state, ledger)?;
 

@@ -3,6 +3,7 @@
 //! `builtin.rs` and `relay.rs` each show one kind of call from end to end. Both load a `situation`,
 //! have the `judge` decide, and have the `ledger` commit.
 
+mod application;
 mod authorize;
 mod builtin;
 mod call;
@@ -11,6 +12,7 @@ mod conversation;
 mod denial;
 mod elicitation;
 mod executor;
+mod filtering;
 mod hiding;
 mod idempotency;
 mod judge;
@@ -63,6 +65,6 @@ pub use shared::{DryRun, Gate, HostSecrets, ReadOnlyGate};
 pub use situation::Situation;
 pub use stop::Stop;
 pub use target::{AboutSubjects, Lookup, OwnTenant, Record, Scope, Whole};
-pub use upstreams::{Cleared, Delivery, Reservation, UpstreamRequest, Upstreams};
+pub use upstreams::{Cleared, Delivery, FetchedFacts, Reservation, UpstreamRequest, Upstreams};
 pub use visibility::subjects_of;
 pub use writing::{Consequence, WritingCall};

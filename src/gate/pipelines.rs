@@ -55,7 +55,13 @@ impl Pipelines for Registry {
         let trail = std::mem::take(&mut call.state.trail);
         let (decision, settling) =
             trail.decision(error.as_ref().map_or(Outcome::Ok, |error| error.code().into()));
-        Ok(DryRun { decision, policies: trail.policies(settling), decided: trail.decided, error })
+        Ok(DryRun {
+            caller: Arc::clone(&call.state.situation.caller),
+            decision,
+            policies: trail.policies(settling),
+            decided: trail.decided,
+            error,
+        })
     }
 
     fn parsed_input(&'static self, arrival: Arrival) -> Result<Value> {
@@ -103,6 +109,8 @@ async fn run(registry: &'static Registry, arrival: Arrival) -> Result<Reply> {
     (call.state.began, call.state.rule_scope) = (began, rule_scope);
     loop {
         let steps = Steps::new(RunningCall::new(call));
+        // A failure is met again, and recorded, when the situation is loaded.
+        drop(steps.await_facts().await);
         let result = match builtin {
             Some((action, functions)) => call_builtin(&steps, action, functions.handler).await,
             // Boxed, so that a built-in call does not carry its large state.

@@ -13,7 +13,10 @@ const MOST_UNREAD: usize = 16;
 
 /// Each report is the parameters of an MCP progress notification.
 #[derive(Clone, Default)]
-pub struct Progress(Arc<Unread>);
+pub struct Progress {
+    unread: Arc<Unread>,
+    withholds_text: bool,
+}
 
 #[derive(Default)]
 struct Unread {
@@ -22,23 +25,30 @@ struct Unread {
 }
 
 impl Progress {
+    pub fn numbers_only(&self) -> Self {
+        Self { withholds_text: true, ..self.clone() }
+    }
+
     /// It never waits, so a client that does not read holds up nobody.
-    pub fn report(&self, report: Object) {
-        let mut reports = self.0.reports.lock();
+    pub fn report(&self, mut report: Object) {
+        report.retain(|name, value| {
+            !self.withholds_text || (["progress", "total"].contains(&&**name) && value.is_number())
+        });
+        let mut reports = self.unread.reports.lock();
         reports.truncate(MOST_UNREAD - 1);
         reports.push_back(report);
-        self.0.arrived.notify_one();
+        self.unread.arrived.notify_one();
     }
 
     pub fn try_next(&self) -> Option<Object> {
-        self.0.reports.lock().pop_front()
+        self.unread.reports.lock().pop_front()
     }
 
     pub async fn next(&self) -> Object {
         loop {
             match self.try_next() {
                 Some(report) => return report,
-                None => self.0.arrived.notified().await,
+                None => self.unread.arrived.notified().await,
             }
         }
     }

@@ -75,9 +75,11 @@ pub fn decide(call: &mut RunningCall) -> Result<(Permit, Outgoing), Stop> {
     }
     let decided = call.start_over().and_then(|()| {
         let (outgoing, parts) = prepare(call)?;
-        Ok((call.require(&parts)?, outgoing))
+        let permit = call.require(&parts)?;
+        call.rules().check_can_filter(call.caller(), outgoing.tool())?;
+        Ok((permit, outgoing))
     });
-    decided.map_err(|stop| call.deny_if_never_allowed(stop))
+    decided.map_err(|stop| hiding::as_absent_if_not_offered(call.deny_if_never_allowed(stop), call))
 }
 
 fn prepare(call: &mut RunningCall) -> Result<(Outgoing, Vec<AccessRequest>), Stop> {
@@ -161,6 +163,7 @@ async fn send(steps: &Steps, reservation: Box<dyn Reservation>, mut cleared: Cle
 /// Records the outcome of a call that may have been sent. What it spent stays spent.
 async fn settle(steps: &Steps, tool: Arc<UpstreamTool>, result: Result<Reply>) -> Result<Reply> {
     let shown = match result {
+        result if tool.is_filtered() => Box::pin(super::filtering::filtered(steps, tool, result)).await,
         Ok(reply) => hiding::without_hidden(steps, tool, reply).await,
         failed => failed,
     };

@@ -14,7 +14,7 @@ use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::files::STILL;
 use crate::model::catalog::Action;
 use crate::model::config::Project;
-use crate::policy::overlooked::OverlookedLog;
+
 use crate::policy::stamps::Stamps;
 use crate::policy::{Rulebook, Sources};
 use notices::Notices;
@@ -51,7 +51,6 @@ struct Reader {
     /// The last texts that counted, and what they came to.
     known: Option<(Sources, Rules)>,
     readings: u64,
-    overlooked: OverlookedLog,
 }
 
 impl CurrentRules {
@@ -86,7 +85,7 @@ impl CurrentRules {
         if reader.readings > READINGS_WITHOUT_NOTICES {
             self.notices.get_or_init(Notices::start);
         }
-        reader.overlooked.update(project);
+
         let (began, sources) = self.read_when_still(&reader, project, LONGEST_WAIT);
         let rules = match sources {
             Some(sources) => reader.rules_of(sources, project, actions),

@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use quick_cache::sync::Cache;
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
@@ -18,11 +20,15 @@ use super::transaction::SharedStore;
 use super::upstreams::Upstreams;
 use super::watcher::Watcher;
 use crate::base::error::{Error, Result};
+use crate::base::json::Object;
 use crate::base::secret::Secret;
 use crate::model::catalog::Action;
+use crate::model::catalog::UpstreamTool;
 use crate::model::config::Project;
+use crate::model::identity::TenantRules;
 use crate::model::identity::{Caller, Party};
 use crate::model::records::Time;
+use crate::model::records::access::PathFacts;
 use crate::model::records::audit::{AuditKind, Decided, Decision, PolicyName};
 use crate::policy::Rulebook;
 use crate::store::vault::Vault;
@@ -45,6 +51,8 @@ pub(super) struct Shared {
     /// The `animus` binary, for runners and for agents' MCP servers.
     program: PathBuf,
     pub rules: CurrentRules,
+    /// By their hashes.
+    pub tenant_rules: LazyLock<Cache<String, Arc<TenantRules>>>,
     vault: Arc<Vault>,
     pub audit: Arc<AuditLog>,
     pub upstreams: Arc<dyn Upstreams>,
@@ -73,6 +81,8 @@ pub struct Arrival {
 
 /// What a call would come to.
 pub struct DryRun {
+    /// With the facts and the tenant's rules that were loaded for it.
+    pub caller: Arc<Caller>,
     pub decision: Decision,
     pub policies: Vec<PolicyName>,
     /// Every request that it would make, in order.
@@ -125,6 +135,7 @@ impl Gate {
             pipelines,
             program: program.to_owned(),
             rules: CurrentRules::default(),
+            tenant_rules: LazyLock::new(|| Cache::new(1024)),
             vault,
             audit: Arc::new(AuditLog::new(Arc::new(store))),
             upstreams,
@@ -343,6 +354,17 @@ impl ReadOnlyGate {
     pub fn parsed_input(&self, caller: &Caller, tool: &str, arguments: Value) -> Result<Value> {
         let call = Call::new(AuditKind::Cli, tool, Ok(arguments));
         self.0.0.pipelines.parsed_input(self.0.arrival(Arc::new(caller.clone()), call, RunKind::Dry))
+    }
+
+    /// The paths that these arguments come to under these rules, with the files as they are now.
+    pub fn paths_of(
+        &self,
+        rules: &Rulebook,
+        tool: &Arc<UpstreamTool>,
+        caller: &Caller,
+        arguments: Object,
+    ) -> Result<Vec<PathFacts>> {
+        Ok(self.0.0.upstreams.request(&rules.catalog, tool, caller.account(), arguments)?.paths)
     }
 
     /// Takes the call through its pipeline under these rules, up to the point where it would act

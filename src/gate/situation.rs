@@ -107,7 +107,14 @@ impl<Rules: Deref<Target = Rulebook>> Situation<Rules> {
     /// The approvals that the call could use, in the order in which they are tried.
     pub fn approvals(&self) -> impl Iterator<Item = UsedApproval> {
         self.answers.iter().flat_map(|Answers { holds, grant }| {
-            let answer = holds.allowed().map(|hold| UsedApproval {
+            // The application may since have taken away a person's right to approve.
+            let is_still_eligible = |hold: &&Interaction| {
+                !self.rules.has_responders_fact(&self.caller)
+                    || self.rules.responders(&self.caller).is_ok_and(|users| {
+                        hold.responder.as_ref().is_none_or(|by| users.contains(&by.user_id))
+                    })
+            };
+            let answer = holds.allowed().filter(is_still_eligible).map(|hold| UsedApproval {
                 approval: Approval { by: hold.responder.clone(), standing: false },
                 id: hold.id.to_string(),
             });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::application;
 use super::call::{Call, RunKind};
 use super::ledger::Recorded;
 use super::load;
@@ -100,7 +101,23 @@ impl Steps {
 
     /// For after a wait, so that the next step is decided by the files as they are now.
     pub async fn await_rules(&self) -> Result<()> {
-        self.gate.await_rules(&self.call.tool, self.kind).await
+        self.gate.await_rules(&self.call.tool, self.kind).await?;
+        self.await_facts().await
+    }
+
+    /// Waits for the facts that the call may need, with no thread.
+    pub async fn await_facts(&self) -> Result<()> {
+        if self.kind != RunKind::Task || self.peek(|call| call.rules().config.facts.is_none()) {
+            return Ok(());
+        }
+        self.run(|WritingCall(call)| application::load_tenant_rules(&call.view.gate, &mut call.view.state))
+            .await?;
+        if let Some((config, account)) =
+            self.peek(|call| application::facts_to_ask_for(call.rules(), call.caller(), call.tool()))
+        {
+            self.gate.0.upstreams.fetch_facts(&config, &account).await;
+        }
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::judge::Asked;
 use crate::model::records::access::AccessRequest;
+use crate::model::records::audit::Withheld;
 use crate::model::records::audit::{Decided, Decision, Outcome, PolicyName};
 use crate::model::records::interaction::InteractionId;
 use crate::policy::Verdict;
@@ -14,6 +15,7 @@ pub struct Trail {
     pub denied_outright: Option<Vec<PolicyName>>,
     /// The interaction in which the call is held.
     pub held: Option<InteractionId>,
+    pub withheld: Option<Withheld>,
 }
 
 impl From<Asked> for Decided {

@@ -14,6 +14,8 @@ use super::progress::Progress;
 use crate::base::error::{Error, Result};
 use crate::base::json::{self, Object};
 use crate::model::catalog::{Catalog, Offer, UpstreamTool};
+use crate::model::config::facts::FactsConfig;
+use crate::model::identity::AccountFacts;
 use crate::model::identity::{Account, Caller};
 use crate::model::records::access::PathFacts;
 use crate::system::rpc;
@@ -41,6 +43,15 @@ pub trait Upstreams: Send + Sync {
         caller: &'a Caller,
     ) -> BoxFuture<'a, Result<Box<dyn Reservation>>>;
 
+    /// What the application said about the account, if that is still good.
+    fn cached_facts(&self, config: &Arc<FactsConfig>, account: &Account) -> Option<FetchedFacts>;
+
+    fn fetch_facts<'a>(
+        &'a self,
+        config: &'a Arc<FactsConfig>,
+        account: &'a Account,
+    ) -> BoxFuture<'a, FetchedFacts>;
+
     /// Changes whenever an upstream that is this account's alone says that its resources have.
     fn resource_changes(&self, owner: Option<&Account>) -> watch::Receiver<()>;
 
@@ -49,6 +60,13 @@ pub trait Upstreams: Send + Sync {
 
     /// Stops every upstream, and waits until their processes are gone.
     fn close(&self) -> BoxFuture<'_, ()>;
+}
+
+#[derive(Clone)]
+pub struct FetchedFacts {
+    /// Or why they could not be had.
+    pub facts: Result<Arc<AccountFacts>, Arc<str>>,
+    pub until: std::time::Instant,
 }
 
 /// A connection on which one call can be sent at once.
@@ -105,12 +123,15 @@ impl Outgoing {
             // No upstream gets the client's own: its elicitations must be decided first.
             asker: call.asker.clone().filter(|_| tool.offer == Offer::Elicitation),
             updates: call.updates.clone(),
+            progress: call
+                .progress
+                .as_ref()
+                .map(|it| if tool.is_filtered() { it.numbers_only() } else { it.clone() }),
             tool,
             arguments,
             meta,
             presentation: call.presentation,
             cancel: call.cancel.clone(),
-            progress: call.progress.clone(),
         })
     }
 
@@ -126,12 +147,13 @@ impl Cleared {
 
     /// Lets the upstream elicit, if its settings do, and gives where they arrive.
     pub(super) fn open_to_elicitations(&mut self, call: &Call) -> Option<Elicitations> {
-        (self.0.tool.upstream.elicitation && self.0.tool.offer.may_elicit()).then(|| {
-            let (asker, elicitations) =
-                Asker::new(call.asker.as_ref().map(|own| own.modes).unwrap_or_default());
-            self.0.asker = Some(asker);
-            elicitations
-        })
+        (self.0.tool.upstream.elicitation && self.0.tool.offer.may_elicit() && !self.0.tool.is_filtered())
+            .then(|| {
+                let (asker, elicitations) =
+                    Asker::new(call.asker.as_ref().map(|own| own.modes).unwrap_or_default());
+                self.0.asker = Some(asker);
+                elicitations
+            })
     }
 
     pub fn asker(&self) -> Option<&Asker> {

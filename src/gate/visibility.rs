@@ -95,6 +95,7 @@ impl ReadOnlyCall {
 impl Gate {
     /// Whether a site policy hides the workflow's subject from this caller.
     pub(crate) fn hides_subject_of(&self, workflow: &Workflow, caller: &Caller) -> Result<bool> {
+        let caller = &self.with_facts(&*self.rules()?, caller, Subject::READ)?;
         let store = self.store().read()?;
         let conversation = store.conversation(&ConversationKey::of(caller))?.map(|(found, _)| found);
         let situation = Situation {

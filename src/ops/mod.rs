@@ -19,6 +19,7 @@ mod policy;
 #[cfg(test)]
 mod reference;
 mod roster;
+mod rule;
 pub mod runner;
 mod store;
 mod subject;
@@ -37,6 +38,7 @@ pub use destination::Listing as KnownDestinations;
 pub use grant::Grants;
 pub use import::{AGENT as PERSONAL_AGENT, USER as PERSONAL_USER};
 pub use interaction::Inbox;
+pub use rule::Listing as OwnRules;
 
 use crate::base::error::Result;
 use crate::gate::{Gate, HostSecrets, Registry};
@@ -54,6 +56,7 @@ const FAMILIES: &[fn(&mut Registry) -> Result<()>] = &[
     grant::register,
     credential::register,
     destination::register,
+        rule::register,
     history::register,
     client::register,
     console::register,

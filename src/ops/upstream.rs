@@ -11,6 +11,7 @@ use crate::model::catalog::{Access, Action, Declaration};
 use crate::model::config::Project;
 use crate::model::config::upstream::{Endpoint, Tenancy, UpstreamName};
 use crate::model::records::ActionName;
+use crate::policy::Sources;
 use crate::upstream::pinning::{self, ChangeKind, Proposal, Review};
 
 pub fn register(registry: &mut Registry) -> Result<()> {
@@ -125,6 +126,9 @@ struct PinInput {
     /// Show what has changed and write nothing. The command fails if anything has.
     #[serde(default)]
     check: bool,
+    /// Go on even if that breaks a tenant's own rule.
+    #[serde(default)]
+    force: bool,
     /// For a server that lists its tools only with a credential: one to use, and not to keep.
     #[serde(default, skip_serializing)]
     credential: Option<Secret>,
@@ -170,6 +174,10 @@ impl Operation for Pin {
                 return Err(objection);
             }
             let written = changed && !input.check;
+            if written && !input.force {
+                let sources = Sources { lock: Some(lock.clone()), ..Sources::read(gate.project())? };
+                super::rule::require_none_broken(&gate.read_only(), sources)?;
+            }
             if written {
                 files::replace(&gate.project().path(Project::UPSTREAM_LOCK), lock.as_bytes())?;
             }

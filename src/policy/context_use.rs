@@ -42,13 +42,15 @@ impl ContextUse {
     pub const CLAIMS: Self = Self(8);
     pub const HISTORY: Self = Self(16);
     pub const USAGE: Self = Self(32);
-    const ALL_OF_VIA: Self = Self(u32::MAX << 6);
+    pub const FACTS: Self = Self(64);
+    pub const TIMES: Self = Self(128);
+    const ALL_OF_VIA: Self = Self(u32::MAX << 8);
     pub const EVERYTHING: Self = Self(u32::MAX);
 
     pub fn via(attribute: &str) -> Self {
         VIA.iter()
             .position(|name| *name == attribute)
-            .map_or(Self::ALL_OF_VIA, |position| Self(64 << position))
+            .map_or(Self::ALL_OF_VIA, |position| Self(256 << position))
     }
 
     /// A record's id reaches a policy in two ways only: as an entity that the policy spells out,
@@ -63,6 +65,8 @@ impl ContextUse {
             Some("usage") => Self::USAGE,
             Some("approval") => Self::APPROVAL,
             Some("claims") => Self::CLAIMS,
+            Some("facts") => Self::FACTS,
+            Some("times") => Self::TIMES,
             Some("via") => path.get(1).map_or(Self::ALL_OF_VIA, |attribute| Self::via(attribute)),
             Some(_) => Self::default(),
         });

@@ -40,9 +40,12 @@ impl Rulebook {
         input: &SharedInput,
     ) -> Result<Verdict> {
         let action = self.action(&asked.action)?;
-        let slice = self.policy_index.slice(caller.account(), action)?;
+        let slice = self.slice(caller, action)?;
         if slice.context_use.has(ContextUse::HISTORY) && asked.history.is_none() {
             return Err(Error::internal("a policy reads the history, which was not loaded"));
+        }
+        if self.reads_facts(caller, &slice) {
+            caller.application.required_facts()?;
         }
         let parties = self.policy_index.parties.of(caller, action, asked)?;
         let request = parties.request(slice.context_use, caller, action, asked, Hashes::Literal, input)?;
@@ -67,8 +70,7 @@ impl Rulebook {
         };
         let mut users = Vec::new();
         if let Some(own) = caller.account() {
-            let alone = std::slice::from_ref(&own.user_id);
-            for user in if caller.responders.is_empty() { alone } else { &caller.responders } {
+            for user in &self.responders(caller)? {
                 if allows(Some(&own.colleague(user.clone())), false)? {
                     users.push(user.clone());
                 }
@@ -92,18 +94,18 @@ impl Rulebook {
 
     /// False if no policy that could apply reads `context.approval`.
     pub fn may_hold(&self, caller: &Caller, action: &Action) -> bool {
-        let slice = self.policy_index.slice(caller.account(), action);
+        let slice = self.slice(caller, action);
         slice.map_or(true, |slice| slice.context_use.has(ContextUse::APPROVAL))
     }
 
     /// False if none of the site's own forbids could apply.
     pub fn site_may_forbid(&self, caller: &Caller, action: &str) -> Result<bool> {
-        Ok(!self.policy_index.slice(caller.account(), self.action(action)?)?.site_forbids.is_empty())
+        Ok(!self.slice(caller, self.action(action)?)?.site_forbids.is_empty())
     }
 
     /// The denial of a request by the site's own forbids, whatever the guardrails say of it.
     pub fn denial_by_site(&self, caller: &Caller, asked: &AccessRequest) -> Result<Option<Verdict>> {
-        let slice = self.policy_index.slice(caller.account(), self.action(&asked.action)?)?;
+        let slice = self.slice(caller, self.action(&asked.action)?)?;
         let mut verdict = self.decide(caller, asked)?;
         verdict.policies.retain(|policy| slice.site_forbids.contains(&PolicyId::new(&*policy.id)));
         Ok(Some(verdict).filter(|verdict| !verdict.allowed && !verdict.policies.is_empty()))
@@ -124,7 +126,7 @@ pub struct VisibilityCache<'a> {
 
 impl<'a> VisibilityCache<'a> {
     pub fn new(rules: &'a Rulebook, caller: &'a Caller, action: &str) -> Result<Self> {
-        let slice = rules.policy_index.slice(caller.account(), rules.action(action)?)?;
+        let slice = rules.slice(caller, rules.action(action)?)?;
         Ok(Self { rules, caller, shared: (!slice.context_use.has(ContextUse::RECORD_ID)).then(HashMap::new) })
     }
 

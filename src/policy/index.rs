@@ -47,7 +47,9 @@ pub struct Entry {
     #[serde(rename = "a")]
     actions: Option<Vec<String>>,
     #[serde(rename = "r")]
-    context_use: ContextUse,
+    pub(super) context_use: ContextUse,
+    #[serde(rename = "b")]
+    is_builtin: bool,
     #[serde(skip)]
     parsed: OnceLock<Box<Policy>>,
 }
@@ -67,7 +69,7 @@ pub struct Slice {
 }
 
 impl Entry {
-    pub fn new(file: usize, span: Range<usize>, policy: Policy) -> Self {
+    pub fn new(file: usize, span: Range<usize>, policy: Policy, is_builtin: bool) -> Self {
         let principal = match policy.principal_constraint() {
             PrincipalConstraint::Eq(uid)
             | PrincipalConstraint::In(uid)
@@ -93,6 +95,7 @@ impl Entry {
             principal,
             actions,
             context_use: ContextUse::of(&policy),
+            is_builtin,
             parsed: Box::new(policy).into(),
         }
     }
@@ -100,7 +103,15 @@ impl Entry {
     /// The same policy in another place. It is parsed again there, since its id may be its place.
     pub fn moved_to(&self, file: usize, span: Range<usize>) -> Self {
         let (principal, actions) = (self.principal.clone(), self.actions.clone());
-        Self { file, span, principal, actions, context_use: self.context_use, parsed: OnceLock::new() }
+        Self {
+            file,
+            span,
+            principal,
+            actions,
+            context_use: self.context_use,
+            is_builtin: self.is_builtin,
+            parsed: OnceLock::new(),
+        }
     }
 
     /// The actions and groups in its scope. None for any action.
@@ -118,8 +129,12 @@ impl Entry {
         only.into_iter().chain(others.into_iter().flatten())
     }
 
+    /// A site's policy on any action is about calls, and has no say in the records of their results.
     pub fn covers(&self, action: &Action) -> bool {
-        self.actions.as_ref().is_none_or(|names| names.iter().any(|name| action.is_in(name)))
+        match &self.actions {
+            Some(names) => names.iter().any(|name| action.is_in(name)),
+            None => self.is_builtin || action.record_type.is_none(),
+        }
     }
 }
 
@@ -215,5 +230,19 @@ impl PolicyIndex {
         let slice = Arc::new(Slice { policies: self.set_of(entries)?, context_use, site_forbids });
         self.slices.insert(key, Arc::clone(&slice));
         Ok(slice)
+    }
+}
+
+/// Tenants' own rules, as they are kept beside a site's.
+pub struct TenantPolicies {
+    /// By the hash of the tenant's rules.
+    pub parsed: Cache<String, Result<Arc<PolicyIndex>>>,
+    /// The site's slice, and the same with a tenant's rules.
+    pub joined: Cache<(String, ActionName), [Arc<Slice>; 2]>,
+}
+
+impl Default for TenantPolicies {
+    fn default() -> Self {
+        Self { parsed: Cache::new(1024), joined: Cache::new(4096) }
     }
 }

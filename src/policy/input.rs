@@ -5,7 +5,10 @@ use serde_json::Value;
 
 use super::entities::{text, uid};
 use crate::base::error::{Error, Result};
+use crate::base::json::Object;
+use crate::model::catalog::Action;
 use crate::model::catalog::cedar_type::CedarType;
+use crate::model::records::Time;
 use crate::model::records::access::HASH_KEY;
 
 /// How to read `{"$hash": …}`, which audit records hold in place of some values.
@@ -39,16 +42,7 @@ pub fn expression(cedar_type: &CedarType, value: &Value, hashes: Hashes) -> Resu
             let items = values.iter().filter_map(|value| expression(item, value, hashes).transpose());
             Expression::new_set(items.collect::<Result<Vec<_>>>()?)
         }
-        (CedarType::Record(fields), Value::Object(object)) => {
-            let mut attributes = Vec::with_capacity(fields.len());
-            for field in fields {
-                let value = object.get(&field.name).unwrap_or(&Value::Null);
-                let converted = expression(&field.cedar_type, value, hashes)
-                    .map_err(|error| error.within(&field.name))?;
-                attributes.extend(converted.map(|converted| (field.name.clone(), converted)));
-            }
-            Expression::new_record(attributes).map_err(Error::internal)?
-        }
+        (CedarType::Record(_), Value::Object(object)) => record(cedar_type, object, hashes)?,
         (CedarType::OneOf(forms), value) => {
             let form = forms.iter().find(|form| form.is_form_of(value)).ok_or_else(mismatch)?;
             let converted = expression(&form.cedar_type, value, hashes)?.map(|it| (form.name.clone(), it));
@@ -56,6 +50,38 @@ pub fn expression(cedar_type: &CedarType, value: &Value, hashes: Hashes) -> Resu
         }
         _ => return Err(mismatch()),
     }))
+}
+
+pub fn record(cedar_type: &CedarType, object: &Object, hashes: Hashes) -> Result<Expression> {
+    let mut attributes = Vec::new();
+    for field in cedar_type.fields().into_iter().flatten() {
+        let value = object.get(&field.name).unwrap_or(&Value::Null);
+        let converted =
+            expression(&field.cedar_type, value, hashes).map_err(|error| error.within(&field.name))?;
+        attributes.extend(converted.map(|converted| (field.name.clone(), converted)));
+    }
+    Expression::new_record(attributes).map_err(Error::internal)
+}
+
+/// `context.times`. A time that cannot be read is shown as text, so a policy that orders it fails, which denies.
+pub fn times(action: &Action, input: &Value, hashes: Hashes) -> Result<Option<Expression>> {
+    let time = |name: &str| {
+        let read = input[name].as_str().and_then(|it| it.parse::<jiff::Timestamp>().ok());
+        let read = read
+            .map(|it| Time::from_millis(it.as_millisecond()).to_string())
+            .filter(|it| !it.starts_with('-'));
+        let value = match (&input[name], read) {
+            (Value::Null, _) => return None,
+            (_, Some(time)) => Expression::new_datetime(time),
+            (Value::Object(_), _) if hashes == Hashes::Unknown => {
+                Expression::new_unknown(format!("times.{name}"))
+            }
+            _ => text("(not a time)"),
+        };
+        Some((name.to_owned(), value))
+    };
+    let record = || Expression::new_record(action.times().filter_map(time)).map_err(Error::internal);
+    action.times().next().map(|_| record()).transpose()
 }
 
 /// Cedar's decimals have four places and 64 bits. Any other number is not rounded but shown as

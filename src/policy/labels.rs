@@ -29,6 +29,9 @@ impl Rulebook {
         for label in &action.memory.labels {
             let holds = match self.label_conditions.of(label, &self.catalog)? {
                 Some(condition) => {
+                    if self.reads_facts(caller, condition) {
+                        caller.application.required_facts()?;
+                    }
                     let parties = self.policy_index.parties.of(caller, action, asked)?;
                     let request = parties.request(
                         condition.context_use,

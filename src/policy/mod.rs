@@ -6,6 +6,8 @@ pub mod context_use;
 pub mod decide;
 pub mod diagnosis;
 pub mod entities;
+mod facts;
+pub mod filter;
 mod incremental;
 pub mod index;
 pub mod input;
@@ -21,6 +23,7 @@ mod scoped;
 pub mod source;
 pub mod stamps;
 pub mod syntax;
+mod tenant_rules;
 #[cfg(test)]
 mod tests;
 

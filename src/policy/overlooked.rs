@@ -5,7 +5,6 @@ use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use walkdir::{DirEntry, WalkDir};
 
@@ -17,7 +16,6 @@ use crate::model::config::Project;
 const DEPTH_BESIDE: usize = 4;
 /// How much of a file is read to see whether it starts as a policy does.
 const OPENING: u64 = 8192;
-const BETWEEN_SEARCHES: Duration = Duration::from_secs(2);
 
 /// A folder's path, and what messages call it.
 pub type Named<'a> = (&'a Path, &'a Path);
@@ -206,29 +204,5 @@ fn broken_link(path: &Path, file: PathBuf) -> Option<Overlooked> {
 impl fmt::Display for Overlooked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} ({})", self.file.display(), self.problem, self.fix)
-    }
-}
-
-/// Logs each overlooked file of a project once, when it appears.
-#[derive(Default)]
-pub struct OverlookedLog {
-    searched: Option<Instant>,
-    logged: Vec<Overlooked>,
-}
-
-impl OverlookedLog {
-    /// It costs a command that keeps no log nothing.
-    pub fn update(&mut self, project: &Project) {
-        let is_due = self.searched.is_none_or(|searched| searched.elapsed() >= BETWEEN_SEARCHES);
-        if !is_due || !tracing::enabled!(tracing::Level::WARN) {
-            return;
-        }
-        let (policies, invariants) = (Path::new(Project::POLICIES), Path::new(Project::INVARIANTS));
-        let found =
-            find(project, (&project.path(policies), policies), (&project.path(invariants), invariants));
-        for new in found.iter().filter(|overlooked| !self.logged.contains(overlooked)) {
-            tracing::warn!("{new}");
-        }
-        *self = Self { searched: Some(Instant::now()), logged: found };
     }
 }

@@ -29,7 +29,7 @@ impl Read {
 impl Rulebook {
     /// Where nothing permits the request, any permit may be the one that nearly did.
     pub fn read_by_denial(&self, caller: &Caller, asked: &AccessRequest, denial: &Verdict) -> Result<Read> {
-        let slice = self.policy_index.slice(caller.account(), self.action(&asked.action)?)?;
+        let slice = self.slice(caller, self.action(&asked.action)?)?;
         let deciding = slice.policies.policies().filter(|policy| match &denial.policies[..] {
             [] => policy.effect() == Effect::Permit,
             cited => cited.iter().any(|citation| *citation.id == *AsRef::<str>::as_ref(policy.id())),

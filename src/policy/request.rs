@@ -119,7 +119,23 @@ impl Parties {
         let input = input.get_or_init(|| {
             input::expression(&action.input_type, &asked.input, hashes)?.map_or_else(|| record([]), Ok)
         });
+        let facts = action.memory.facts.as_ref().zip(caller.application.known_facts());
+        let facts = facts.filter(|_| read.has(ContextUse::FACTS));
+        let shown = action.record_type.as_ref().zip(asked.record.as_ref());
         let own = [
+            (
+                "facts",
+                facts.map(|(of, facts)| input::record(of, &facts.values, Hashes::Literal)).transpose()?,
+            ),
+            (
+                "record",
+                shown.map_or(Ok(None), |(of, it)| input::expression(of, &it.attributes, Hashes::Literal))?,
+            ),
+            ("field", shown.and_then(|(_, it)| it.field.as_deref()).map(text)),
+            (
+                "times",
+                if read.has(ContextUse::TIMES) { input::times(action, &asked.input, hashes)? } else { None },
+            ),
             ("direct", Some(Expression::new_bool(asked.direct))),
             ("now", read.has(ContextUse::NOW).then(|| Expression::new_datetime(asked.now.to_string()))),
             ("input", Some(input.clone()?)),

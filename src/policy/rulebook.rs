@@ -7,7 +7,7 @@ use blake3::{Hash, Hasher};
 use super::conditions::Conditions;
 use super::incremental::Validated;
 use super::index::PolicyIndex;
-use super::source::{BUILTIN, PolicyFile, WITHOUT_BUILTIN_TOOLS};
+use super::source::{BUILTIN, PolicyFile};
 use super::{cache, overlooked, source, validate};
 use crate::base::error::{Error, Result};
 use crate::model::catalog::{Action, Catalog};
@@ -27,6 +27,7 @@ pub struct Rulebook {
     pub catalog: Catalog,
     pub policy_index: PolicyIndex,
     pub(super) label_conditions: Conditions,
+    pub(super) tenant_policies: super::index::TenantPolicies,
     /// Identifies the policy set in audit records.
     pub hash: String,
     /// Identifies the policies, the settings and the pins together.
@@ -48,7 +49,16 @@ impl Sources {
                 Project::PREVIOUS_CONFIG
             )));
         }
-        Self::read_with(project, &project.path(Project::POLICIES), Path::new(Project::POLICIES))
+        let (policies, invariants) = (Path::new(Project::POLICIES), Path::new(Project::INVARIANTS));
+        let (sources, in_project) =
+            (Self::read_with(project, &project.path(policies), policies)?, |it| project.path(it));
+        // A forbid in a file that is not loaded would be dropped without a word.
+        let stray = overlooked::find(
+            project,
+            (&in_project(policies), policies),
+            (&in_project(invariants), invariants),
+        );
+        stray.first().map_or(Ok(sources), |stray| Err(Error::unavailable(stray)))
     }
 
     /// The project's settings, with the policies of `folder` as the site's.
@@ -75,9 +85,9 @@ impl Sources {
 
     /// Adds the guardrails that the settings switch on. Rules that the store has kept have them already.
     pub fn with_guardrails_of(mut self, catalog: &Catalog) -> Self {
-        for file in WITHOUT_BUILTIN_TOOLS.iter().filter(|_| !catalog.has_builtin_tools()) {
+        for file in source::switched_on(catalog) {
             if !self.policies.iter().any(|known| known.builtin && known.name == file.name) {
-                self.policies.insert(self.policies.partition_point(|known| known.builtin), file.clone());
+                self.policies.insert(self.policies.partition_point(|known| known.builtin), file);
             }
         }
         self
@@ -136,6 +146,7 @@ impl Rulebook {
             catalog,
             policy_index,
             label_conditions: Conditions::default(),
+            tenant_policies: Default::default(),
             hash: String::new(),
             rule_set_hash: String::new(),
             pins: None,

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use crate::base::error::{Error, Result};
 use crate::base::files;
+use crate::model::catalog::Catalog;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PolicyFile {
@@ -34,7 +35,33 @@ pub const BUILTIN: &[PolicyFile] = builtin!(
     "permits.cedar"
 );
 
-pub const WITHOUT_BUILTIN_TOOLS: &[PolicyFile] = builtin!("guardrails/no-builtin-tools.cedar");
+const WITHOUT_BUILTIN_TOOLS: &[PolicyFile] = builtin!("guardrails/no-builtin-tools.cedar");
+const WITH_RECORDS: &[PolicyFile] = builtin!("guardrails/results.cedar");
+
+/// The guardrails that the settings switch on.
+pub fn switched_on(catalog: &Catalog) -> impl Iterator<Item = PolicyFile> {
+    let files = WITHOUT_BUILTIN_TOOLS.iter().filter(|_| !catalog.has_builtin_tools());
+    let files = files.chain(WITH_RECORDS.iter().filter(|_| catalog.has_records()));
+    files.cloned().chain(for_some_tenants(catalog, "guardrails"))
+}
+
+/// A forbid for each upstream that has `tenants`, as a file in this built-in folder.
+pub fn for_some_tenants(catalog: &Catalog, folder: &str) -> Option<PolicyFile> {
+    let mut text = String::new();
+    for (upstream, tenants) in catalog.limited_upstreams() {
+        let tests = tenants.iter().map(|it| format!("Tenant::\"{}\"", it.escape_default()));
+        let is_among = match Vec::from_iter(tests).join(", ") {
+            none if none.is_empty() => "false".to_owned(),
+            listed => format!("[{listed}].contains(principal.tenant)"),
+        };
+        text += &format!(
+            "@id(\"tenants-of-{upstream}\")\n@reason(\"Only the tenants in its settings have this upstream.\")\n\
+             forbid (principal is Account, action in Action::\"{upstream}\", resource)\nunless {{ {is_among} }};\n"
+        );
+    }
+    let name = format!("built-in/{folder}/tenants.cedar").into();
+    (!text.is_empty()).then(|| PolicyFile { name, text: text.into(), builtin: true })
+}
 
 /// The folder named `invariants` on the way to a file, if there is one.
 pub fn invariants_folder(file: &Path) -> Option<&Path> {

@@ -163,6 +163,7 @@ fn parse(position: usize, file: &PolicyFile, catalog: &Catalog, errors: &mut Vec
                 position,
                 place.start()..place.end(),
                 named(policy, file, place.start()),
+                file.builtin,
             )),
             None => errors.push(Problem::new(file, 0..0, "a policy has no position in its file")),
         }

@@ -140,8 +140,10 @@ struct Prediction {
 /// A step that is wholly known goes to the gateway's own judge. None if its verdict depends on what
 /// is not known.
 fn predict(rules: &Rulebook, caller: &Caller, step: &Step) -> Result<Option<Prediction>> {
-    let is_known =
-        step.unknown == Unknown::default() && !step.request.has_hashes() && !lacks_memory(rules, step)?;
+    let is_known = step.unknown == Unknown::default()
+        && !rules.lacks_facts(caller, rules.action(&step.request.action)?)?
+        && !step.request.has_hashes()
+        && !lacks_memory(rules, step)?;
     if is_known && !step.is_sight() {
         let situation = Situation::new(rules, Arc::new(caller.clone()), step.request.now);
         let Judged { judgement, mut asked } = judge(&situation, std::slice::from_ref(&step.request))?;

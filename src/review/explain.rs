@@ -76,7 +76,9 @@ pub fn call(gate: &ReadOnlyGate, rules: Arc<Rulebook>, caller: &Caller, call: Ca
         return Err(Error::invalid(format!("there is no tool named `{}`{hint}", call.tool)));
     }
     let tool = call.tool.clone();
-    let DryRun { decision, policies, decided, error } = gate.dry_run(caller, call, Arc::clone(&rules))?;
+    let DryRun { caller, decision, policies, decided, error } =
+        gate.dry_run(caller, call, Arc::clone(&rules))?;
+    let caller = &*caller;
     let outcome = error.as_ref().map_or(Outcome::Ok, |error| error.code().into());
     let held =
         (decision == Decision::Held).then_some("A real call would be held for approval. This one was not.");
@@ -111,7 +113,7 @@ pub fn audited(judges: &Judges<'_>, store: &ReadTx, seq: i64) -> Result<Explanat
     )?;
     let (record, decided) = found.ok_or_else(|| Error::not_found("audit record", seq))?;
     let (rules, entry) = (judges.of(&record.entry.action), record.entry);
-    let caller = entry.identity.caller()?;
+    let caller = store.caller_of(&entry)?;
     let mut notes = vec![format!("Audit record {}: {} at {}.", record.seq, entry.action, entry.time)];
     if entry.policy_set_hash.as_ref().is_some_and(|hash| *hash != rules.hash) {
         notes.push("It was decided by other policies. Sources and reasons are the present ones.".to_owned());

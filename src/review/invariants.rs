@@ -7,6 +7,7 @@ use super::candidate::Folder;
 use crate::base::error::Result;
 use crate::model::catalog::Catalog;
 use crate::policy::index::PolicyIndex;
+use crate::policy::source;
 use crate::policy::source::PolicyFile;
 use crate::policy::validate;
 
@@ -25,13 +26,17 @@ pub const BUILTIN: &[PolicyFile] =
 
 pub const WITHOUT_BUILTIN_TOOLS: &[PolicyFile] = builtin!("no-builtin-tools.cedar");
 
+const WITH_RECORDS: &[PolicyFile] = builtin!("results.cedar");
+
 /// The built-in invariants and those of a site's folder.
 pub fn read(folder: &Folder, catalog: &Catalog) -> Result<PolicyIndex> {
     let switched_on = WITHOUT_BUILTIN_TOOLS.iter().filter(|_| !catalog.has_builtin_tools());
     let files = BUILTIN
         .iter()
         .chain(switched_on)
+        .chain(WITH_RECORDS.iter().filter(|_| !catalog.undeclared_results().is_empty()))
         .cloned()
+        .chain(source::for_some_tenants(catalog, "invariants"))
         .chain(PolicyFile::read_folder(&folder.path, &folder.shown)?);
     validate::check(files.collect(), catalog)?.valid()
 }

@@ -53,7 +53,13 @@ pub fn validate(gate: &ReadOnlyGate, policies: &Folder, original: &Folder) -> Re
         sources => sources?,
     };
     let (config, catalog) = sources.catalog(gate.builtin_actions())?;
-    for warning in catalog.undeclared_addresses() {
+    for warning in [
+        catalog.undeclared_addresses(),
+        catalog.undeclared_results(),
+        super::warnings::settings::misleading(&config, gate.project()),
+    ]
+    .concat()
+    {
         validation.warnings.push(Remark::of_setting(&warning, Severity::Warning, &sources)?);
     }
     for error in catalog.misnamed_settings().into_iter().chain(validate::settings(&catalog)?) {

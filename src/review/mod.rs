@@ -16,11 +16,13 @@ pub mod outside;
 mod progress;
 pub mod proofs;
 pub mod prove;
+mod real_call;
 pub mod replay;
 pub mod report;
 mod revision;
 mod sample;
 mod steps;
+pub mod suggest;
 mod symbolic;
 #[cfg(test)]
 mod tests;

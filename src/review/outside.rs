@@ -15,7 +15,7 @@ const ALWAYS: [&str; 5] = [
     "The gateway's own code, and anyone who can read the project's files or run `animus` as the operator.",
     "What a workflow's programs and agents do outside the gateway. What a workflow does later, such as \
      setting its subject's status, is decided as whoever started it.",
-    "What policies cannot read: free-form JSON arguments, results, and the text of records.",
+    "What policies cannot read: free-form JSON arguments, unfiltered results, and the text of records.",
     "Failures that no policy causes: a bad argument, an absent record, or a record in the wrong state.",
 ];
 
@@ -57,7 +57,13 @@ pub fn outside_the_proof(rules: &Rulebook, project: &Project) -> Vec<String> {
              destination does with it."
                 .to_owned()
         }),
-        (!backends.is_empty()).then(|| {
+        rules.config.facts.as_ref().map(|facts| {
+let responders = if facts.names_responders() { ", and the `responders` among them decide who may approve" } else { "" };
+format!("Whether the application's facts are true. They are trusted{responders}.")
+}),
+rules.catalog.has_records().then(|| "What a caller learns by searching for a hidden value. A filter does not stop that; a policy on the arguments does.".to_owned()),
+rules.config.tenant_rules.then(|| "Tenants' own rules. They only forbid, so what is proved never to be allowed stays so, but they can deny what is proved to be allowed.".to_owned()),
+(!backends.is_empty()).then(|| {
             format!("Whether the backends of {} state each subject's owner truly.", list(backends.keys()))
         }),
     ];
@@ -69,7 +75,9 @@ pub fn outside_the_proof(rules: &Rulebook, project: &Project) -> Vec<String> {
 
 /// The upstream servers whose data the gateway does not partition.
 pub fn shared_upstreams(rules: &Rulebook) -> BTreeSet<String> {
-    let shared =
-        rules.catalog.actions().filter(|action| action.resources.contains(&ResourceType::SharedUpstream));
+    let shared = rules
+        .catalog
+        .actions()
+        .filter(|action| action.offer.is_some() && action.resources.contains(&ResourceType::SharedUpstream));
     shared.map(|action| action.family().to_owned()).collect()
 }

@@ -2,18 +2,24 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::real_call::{RealCall, UNCONFIRMED};
 use super::symbolic::call::CallVerdict;
 use super::symbolic::{Example, RequestKind};
 use super::view::RequestView;
+use super::wording::some_of;
 use super::wording::{count, indented, list};
 use crate::base::error::{Error, Result};
 use crate::base::newtypes::closed_set;
+use crate::gate::ReadOnlyGate;
 use crate::model::records::ActionName;
 use crate::model::records::audit::PolicyName;
+use crate::policy::Rulebook;
 use crate::policy::Verdict;
 
 closed_set! {
@@ -55,9 +61,19 @@ pub struct Counterexample {
     further: Option<RequestView>,
     /// What the gateway's authorizer says to the call.
     verdict: Verdict,
+    /// Null if no real call was found for it. It counts all the same.
+    real_call: Option<RealCall>,
 }
 
 impl Proofs {
+    /// `policies` is the folder that the rules came from, if not the project's own.
+    pub fn add_real_calls(&mut self, gate: &ReadOnlyGate, rules: &Arc<Rulebook>, policies: Option<&Path>) {
+        for example in self.invariants.iter_mut().filter_map(|proof| proof.counterexample.as_mut()) {
+            example.real_call =
+                RealCall::like(&example.request, gate, &[(rules, example.verdict.allowed)], policies);
+        }
+    }
+
     pub fn failure(&self) -> Option<Error> {
         let failed: Vec<_> =
             self.invariants.iter().filter(|proof| proof.status != ProofStatus::Proved).collect();
@@ -88,17 +104,19 @@ impl Proof {
     /// What a person needs to see of a proof that failed.
     pub fn evidence(&self) -> String {
         let mut lines = self.problems.clone();
-        if self.status == ProofStatus::Vacuous {
+        if self.status == ProofStatus::Vacuous && lines.is_empty() {
             lines.push("It matches no request, so it checks nothing.".to_owned());
         }
-        if let Some(Counterexample { request, further, verdict }) = &self.counterexample {
-            lines.push(format!("Violated for {}.", list(&self.actions)));
+        if let Some(Counterexample { request, further, verdict, real_call }) = &self.counterexample {
+            lines.push(format!("Violated for {}.", some_of(&Vec::from_iter(&self.actions))));
             lines.push(format!(
                 "The authorizer {} this request:",
                 if verdict.allowed { "allows" } else { "denies" }
             ));
             lines.extend(verdict.policies.iter().map(|policy| format!("  by {policy}")));
-            lines.push(request.to_string());
+            lines.push(
+                real_call.as_ref().map_or_else(|| format!("{request}{UNCONFIRMED}"), ToString::to_string),
+            );
             lines.extend(
                 further.iter().map(|further| format!("The denial is of this further request:\n{further}")),
             );
@@ -116,13 +134,18 @@ impl Counterexample {
         let example =
             example.ok_or_else(|| Error::internal("the solver found a violation, then no example of it"))?;
         let CallVerdict { verdict, further } = confirm(&example)?;
-        Ok(Self { request: example.view()?, further, verdict })
+        Ok(Self { request: example.view()?, further, verdict, real_call: None })
     }
 }
 
 impl fmt::Display for Proofs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for proof in &self.invariants {
+        let (proved, failed): (Vec<_>, Vec<_>) =
+            self.invariants.iter().partition(|it| it.status == ProofStatus::Proved);
+        let (invariants, types) =
+            (count(self.invariants.len(), "invariant"), count(self.request_types, "request type"));
+        writeln!(f, "{} of {invariants} proved, over {types}.\n", proved.len())?;
+        for proof in failed.into_iter().chain(proved) {
             let reason = proof.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
             write!(
                 f,
@@ -132,13 +155,6 @@ impl fmt::Display for Proofs {
                 indented(proof.evidence())
             )?;
         }
-        let proved = self.invariants.iter().filter(|proof| proof.status == ProofStatus::Proved).count();
-        let invariants = count(self.invariants.len(), "invariant");
-        writeln!(
-            f,
-            "\n{proved} of {invariants} proved, over {}.",
-            count(self.request_types, "request type")
-        )?;
         writeln!(f, "\nOutside the proof:")?;
         self.outside.iter().try_for_each(|sentence| writeln!(f, "- {sentence}"))
     }

@@ -76,6 +76,12 @@ pub fn prove(
             }
         }
     }
+    for (id, why) in warnings::blind_spots(&invariants, rules)? {
+        for proof in proofs.iter_mut().filter(|it| *it.id == *id && it.status != ProofStatus::Violated) {
+            proof.status = ProofStatus::Vacuous;
+            proof.problems.push(format!("{why}."));
+        }
+    }
     proofs.push(errors);
     Ok(Proofs {
         invariants: proofs,
@@ -102,8 +108,15 @@ impl InvariantCheck<'_> {
         // What a forbid lets through, or what a permit asks for.
         let stated = if is_forbid { vec![permit_all(), claim.clone()] } else { vec![claim.clone()] };
         let matches: [&[Policy]; 2] = if is_forbid { [&everything, &stated] } else { [&stated, &[]] };
-        if proof.status == ProofStatus::Vacuous && search.finds(kind, matches[0], matches[1], among)? {
-            proof.status = ProofStatus::Proved;
+        if proof.status == ProofStatus::Vacuous {
+            let of_parts = if among == Among::Real {
+                slots::about_paths(self.catalog, kind.action)?
+            } else {
+                Vec::new()
+            };
+            if search.finds(kind, &[matches[0], &of_parts].concat(), matches[1], among)? {
+                proof.status = ProofStatus::Proved;
+            }
         }
         // A further request can only refuse a call, so a forbid that holds without them holds.
         if is_forbid && self.forbids_hold {

@@ -1,5 +1,7 @@
 //! Plain records and inputs, for the parts of a request that an author leaves out.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use crate::base::error::{Error, Result};
@@ -8,8 +10,10 @@ use crate::base::spelling::suggestion;
 use crate::model::catalog::cedar_type::CedarType;
 use crate::model::catalog::further::read_action;
 use crate::model::catalog::{Action, Catalog, ResourceUri};
+use crate::model::identity::AccountFacts;
 use crate::model::identity::{Account, Caller};
 use crate::model::records::Time;
+use crate::model::records::access::ResultRecord;
 use crate::model::records::access::{AccessRequest, Facts, PathFacts, Resource, ResourceType};
 use crate::model::records::conversation::History;
 use crate::model::records::grant::GrantFacts;
@@ -43,12 +47,24 @@ pub fn question(
 
 /// A client's action is always about one command, file or address: here, the first in its input.
 pub fn with_a_part(action: &Action, whole: AccessRequest) -> Result<AccessRequest> {
-    let Some(action) = action.of_client() else { return Ok(whole) };
+    let record = action
+        .record_type
+        .as_ref()
+        .map(|it| Box::new(ResultRecord { attributes: placeholder(it), field: None }));
+    let Some(action) = action.of_client() else { return Ok(AccessRequest { record, ..whole }) };
     action
         .requests(whole, &Vec::new())?
         .into_iter()
         .next()
         .ok_or_else(|| Error::internal("a call has no part"))
+}
+
+/// The caller with a placeholder for each of the application's facts.
+pub fn with_plain_facts(mut caller: Caller, action: &Action) -> Caller {
+    let values = action.memory.facts.as_deref().and_then(|facts| placeholder(facts).as_object().cloned());
+    caller.application.facts =
+        caller.account().zip(values).map(|(account, it)| Ok(Arc::new(AccountFacts::new(account, it))));
+    caller
 }
 
 /// The totals that a request sees, after others have used `before` and its batch has had so many items.

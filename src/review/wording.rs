@@ -28,3 +28,12 @@ pub fn table(header: Vec<&str>, rows: impl IntoIterator<Item = Vec<String>>) -> 
 pub fn indented(text: impl Display) -> String {
     text.to_string().lines().map(|line| format!("    {line}\n")).collect()
 }
+
+/// The first few, and how many more there are.
+pub fn some_of(items: &[impl Display]) -> String {
+    const SHOWN: usize = 6;
+    match items.len().checked_sub(SHOWN + 1) {
+        None | Some(0) => list(items),
+        Some(more) => format!("{} and {} more", list(&items[..SHOWN]), more + 1),
+    }
+}

@@ -43,6 +43,8 @@ const HELD: &[(&str, &str, &str)] = &[
     ("tallies", "(owner >= ?1 AND owner < ?2) OR owner = ?3", "owner, conversation, counter, total, until"),
     ("destinations", OWNED, "owner, address, time"),
     ("deliveries", OWNED, "id, time, body"),
+    ("application_data", "(owner >= ?1 AND owner < ?2) OR owner = ?3", "owner, id, record"),
+    ("tenant_rules", "owner = ?3", "tenant, id"),
 ];
 
 /// The columns that hold JSON.

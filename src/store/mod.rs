@@ -3,6 +3,7 @@
 //! Each file for a family of tables adds its queries to [`ReadTx`] and its changes to [`WriteTx`].
 #![expect(clippy::disallowed_types, reason = "this module is the databases' user")]
 
+mod application;
 mod audit;
 mod audit_row;
 mod blocks;

@@ -8,6 +8,7 @@ mod credential;
 mod credentials;
 mod delivery;
 mod elicitation;
+mod facts;
 mod failure;
 mod inbox;
 mod instance;

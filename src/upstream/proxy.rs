@@ -11,15 +11,18 @@ use tokio::time::timeout;
 
 use super::arguments;
 use super::delivery::Reserved;
+use super::facts::FactsClient;
 use super::instance::{Host, UpstreamInstance};
 use super::masks::Variables;
 use super::pool::Pool;
 use super::serial_lock::SerialLocks;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::json::Object;
+use crate::gate::FetchedFacts;
 use crate::gate::{Reservation, UpstreamRequest, Upstreams};
 use crate::model::catalog::{Catalog, UpstreamTool};
 use crate::model::config::Project;
+use crate::model::config::facts::FactsConfig;
 use crate::model::identity::{Account, Caller};
 use crate::store::vault::Vault;
 use crate::system::telemetry::Gauges;
@@ -29,12 +32,14 @@ pub struct Proxy {
     host: Arc<Host>,
     pool: Arc<Pool>,
     serial_locks: SerialLocks,
+    facts: FactsClient,
 }
 
 impl Proxy {
     /// `program` is the `animus` binary.
     pub fn new(project: Project, program: &Path, vault: Arc<Vault>) -> Self {
         Self {
+            facts: FactsClient::new(project.clone(), Arc::clone(&vault)),
             host: Host::new(project, program, vault, Variables::new()),
             pool: Arc::default(),
             serial_locks: SerialLocks::default(),
@@ -125,6 +130,18 @@ impl Upstreams for Proxy {
         caller: &'a Caller,
     ) -> BoxFuture<'a, Result<Box<dyn Reservation>>> {
         self.wait_for(tool, caller).map(|reserved| Ok(Box::new(reserved?) as _)).boxed()
+    }
+
+    fn cached_facts(&self, config: &Arc<FactsConfig>, account: &Account) -> Option<FetchedFacts> {
+        self.facts.cached(config, account)
+    }
+
+    fn fetch_facts<'a>(
+        &'a self,
+        config: &'a Arc<FactsConfig>,
+        account: &'a Account,
+    ) -> BoxFuture<'a, FetchedFacts> {
+        self.facts.fetch(config, account).boxed()
     }
 
     fn resource_changes(&self, owner: Option<&Account>) -> watch::Receiver<()> {

@@ -41,11 +41,14 @@ pub fn as_operator(
         gate.store().change(Lock::Project, |store| vault.put(store, place, secret))
     };
     let path = format!("/console/connections/{name}/callback");
+    let listener = TcpListener::bind("127.0.0.1:0").map_err(Error::unavailable)?;
+    let here = format!("http://{}", listener.local_addr().map_err(Error::unavailable)?);
     let pinned = vault.get(&pin)?.map(|stored| Registration::read(&stored)).transpose()?;
     if pinned.is_none_or(|pinned| pinned.server != url.as_str()) {
-        // An issuer takes any port for a loopback address.
-        let origins =
-            ["http://127.0.0.1"].into_iter().chain(config.console.as_ref().map(|console| &*console.url.0));
+        // An issuer should take any port for a loopback address. Some take only the one that they were told.
+        let origins = ["http://127.0.0.1", &here]
+            .into_iter()
+            .chain(config.console.as_ref().map(|console| &*console.url.0));
         let redirects = Vec::from_iter(origins.map(|origin| format!("{origin}{path}")));
         store(
             &pin,
@@ -61,8 +64,7 @@ pub fn as_operator(
         }
         let (vault, server, upstream) = (Arc::clone(vault), name.clone(), Arc::clone(upstream));
         let flow = gate.block_on(async move { grant::flow(&vault, &server, &upstream).await })?;
-        let listener = TcpListener::bind("127.0.0.1:0").map_err(Error::unavailable)?;
-        let redirect = format!("http://{}{path}", listener.local_addr().map_err(Error::unavailable)?);
+        let redirect = format!("{here}{path}");
         let (state, verifier) = (random()?, Secret::from(random()?));
         let link = flow.begin(&redirect, &state, &verifier, None);
         writeln!(std::io::stderr(), "Sign in to {name}, {purpose}:\n{link}").map_err(Error::internal)?;

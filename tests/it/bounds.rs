@@ -5,14 +5,15 @@ use std::process::Command;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::history::{AGENT, STRANGER, assistant, read_inbox};
+use crate::history::{AGENT, assistant, read_inbox};
 use crate::http::issuer::Key;
+use crate::http::served::Sending;
 use crate::http::served::{Served, add_upstreams, configured, message};
 use crate::support::*;
 use crate::upstream::mock::{Mock, answer, tool};
 
 fn long_mail(number: usize, lines: usize) -> Value {
-    json!({"to": [STRANGER], "body": format!("{number}"), "cc": vec![format!("{}@acme.example", "a".repeat(40)); 3], "padding": vec!["x".repeat(4000); lines]})
+    json!({"padding": std::iter::repeat_n("x".repeat(4000), lines).chain([number.to_string()]).collect::<Vec<_>>()})
 }
 
 fn holding_site() -> (Mock, Site) {
@@ -132,7 +133,13 @@ fn large_results_that_nobody_reads_count_against_their_account() {
     let mut unread = Vec::new();
     while unread.last().is_none_or(|last: &reqwest::Response| last.status() == 200) {
         assert!(unread.len() < 12, "they were not counted");
-        unread.push(runtime.block_on(served.stateless(&token, call.clone()).send()).unwrap());
+        unread.push(
+            runtime
+                .block_on(async {
+                    served.stateless(&token, call.clone()).header("Mcp-Name", "mock.hang").send().await
+                })
+                .unwrap(),
+        );
         let done = unread.iter().filter(|response| response.status() == 200).count();
         eventually("the result", || {
             (served.site.audit("mock.hang").iter().filter(|it| it["outcome"] == "ok").count() == done)
@@ -188,8 +195,7 @@ fn health_shows_the_hash_only_while_all_of_it_is_in_force() {
     let error = served.site.line(ALICE, "subject list").err("unavailable");
     assert!(!error.to_string().contains("globex"), "{error}");
     eventually("503", || (served.health().status == 503).then_some(()));
-    let live = tokio::runtime::Runtime::new().unwrap().block_on(served.request(Method::GET, "/live").send());
-    assert_eq!(live.unwrap().status(), 200);
+    assert_eq!(served.request(Method::GET, "/live").open().status(), 200);
 }
 
 #[test]

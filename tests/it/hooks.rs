@@ -244,5 +244,5 @@ fn junk_a_broken_project_and_a_hang_all_deny_the_call() {
 
     assert_eq!(bash(&site, "ls"), None);
     site.policy("permit (");
-    assert_says(bash(&site, "ls"), "site.cedar");
+    assert_says(bash(&site, "ls"), "animus policy validate");
 }

@@ -6,6 +6,7 @@ mod support;
 
 mod workflows;
 
+mod application;
 mod approvals;
 mod audit;
 mod audit_chain;

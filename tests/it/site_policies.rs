@@ -140,7 +140,8 @@ fn a_broken_policy_file_stops_everything_and_gives_its_name_and_line() {
             ".animus/policies/team/Rules.CEDAR",
             format!("// A comment; with a semicolon.\r\n\r\n{third_line}\r\n"),
         );
-        site.line(ALICE, "subject list").fails("unavailable", ".animus/policies/team/Rules.CEDAR:3: ");
+        site.line(OPERATOR, "subject list").fails("unavailable", ".animus/policies/team/Rules.CEDAR:3: ");
+        assert!(!site.line(ALICE, "subject list").err("unavailable").to_string().contains("Rules"));
         site.line(OPERATOR, "subject list").fails("unavailable", cause);
     }
     site.line(OPERATOR, "init").ok();

@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::sync::LazyLock;
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -16,6 +17,14 @@ use super::{Result, on_this_thread};
 
 /// The answer to this message is 1 MiB long.
 pub const LARGE: &str = "sixteen letters.";
+
+/// The answers to these are lists of 1,000 and 10,000 records.
+pub const LISTS: [&str; 2] = ["1000", "10000"];
+static RECORDS: LazyLock<[String; 2]> = LazyLock::new(|| {
+    let record =
+        |id: usize| json!({"id": id, "region": (["eu", "us"][id % 2]), "salary": id, "ssn": "000-00-0000"});
+    [1000, 10_000].map(|count| (0..count).map(record).collect::<Value>().to_string())
+});
 
 pub struct Echo {
     pub address: SocketAddr,
@@ -73,7 +82,11 @@ async fn answer<Done: Future<Output = ()>>(
         (Some("tools/call"), Some(text)) => {
             effect(text).await;
             let times = if text == LARGE { 1 << 16 } else { 1 };
-            json!({"content": [{"type": "text", "text": text.repeat(times)}]})
+            let text = LISTS
+                .iter()
+                .position(|it| *it == text)
+                .map_or_else(|| text.repeat(times), |list| RECORDS[list].clone());
+            json!({"content": [{"type": "text", "text": text}]})
         }
         (Some("initialize"), _) => json!({
             "protocolVersion": params["protocolVersion"],

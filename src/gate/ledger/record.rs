@@ -66,6 +66,7 @@ pub fn of_call(
     let entry = AuditEntry {
         decision,
         arguments_cut: cut.is_some(),
+        withheld: trail.withheld.clone(),
         resource: settling
             .filter(|_| of_erased.is_none())
             .map(|decided| decided.request.resource.to_string()),
@@ -150,6 +151,9 @@ fn undecided(
         policies: Vec::new(),
         policy_set_hash: None,
         rule_set_hash: None,
+        facts_hash: caller.application.known_facts().map(|facts| facts.hash.clone()),
+        tenant_rules_hash: caller.application.rules.as_ref().map(|rules| rules.hash.clone()),
+        withheld: None,
         approver: None,
         approval_id: None,
         outcome,

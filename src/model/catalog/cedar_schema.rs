@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cedar_type::CedarType;
 use super::client_action::ClientAction;
 use super::{Action, Catalog, Gap, UPSTREAM_GROUP};
+use super::{RESULT_GROUP, UNDECLARED_GROUP};
 use crate::base::newtypes::ClosedSet;
 use crate::model::identity::{Origin, Surface};
 use crate::model::records::destination::DestinationKind;
@@ -59,6 +60,8 @@ impl Catalog {
             none if none.is_empty() => none,
             totals => format!("type Usage = {{ {totals} }};\n"),
         };
+        let facts = self.site.facts.as_ref().and_then(|facts| written(facts, &mut enums));
+        let facts = facts.map(|facts| format!("type Facts = {facts};\n")).unwrap_or_default();
         let actions = self.actions().map(|action| (action, declare(action, &mut enums))).collect();
         let enums: String = enums
             .iter()
@@ -66,7 +69,8 @@ impl Catalog {
             .collect();
         let groups: String =
             self.groups().iter().map(|group| format!("action {};\n", quote(group))).collect();
-        let shared = format!("{}\n{history}{usage}\n{enums}\n{groups}", include_str!("model.cedarschema"));
+        let shared =
+            format!("{}\n{history}{usage}{facts}\n{enums}\n{groups}", include_str!("model.cedarschema"));
         SchemaText { shared, actions }
     }
 
@@ -77,6 +81,7 @@ impl Catalog {
             .chain(self.site.groups.keys().map(|name| &**name))
             .chain(Gap::ALL.iter().map(|gap| gap.as_str()))
             .chain([UPSTREAM_GROUP])
+            .chain([RESULT_GROUP, UNDECLARED_GROUP].into_iter().filter(|_| self.has_records()))
             .collect()
     }
 }
@@ -89,7 +94,14 @@ fn declare<'a>(action: &'a Action, enums: &mut Enums<'a>) -> String {
     let resources: Vec<_> = action.resources.iter().map(|resource| resource.as_str()).collect();
     let item =
         action.item_type().and_then(|item| written(item, enums)).map(|item| format!(" item?: {item},"));
+    let record = action.record_type.as_ref().and_then(|record| written(record, enums));
+    let record = record.map(|record| format!(" record: {record}, field?: String,"));
+    let times = Vec::from_iter(action.times().map(|name| format!("{}?: datetime", quote(name))));
+    let times = (!times.is_empty()).then(|| format!(" times: {{{}}},", times.join(", ")));
     let further = [
+        action.memory.facts.is_some().then_some(" facts?: Facts,"),
+        record.as_deref(),
+        times.as_deref(),
         (!action.memory.counters.is_empty()).then_some(" usage: Usage,"),
         action.of_client().map(ClientAction::context_schema),
         (action.offer.is_some() && action.takes_paths).then_some(" path?: Path,"),

@@ -6,6 +6,7 @@ pub use super::json_type::types;
 use super::json_type::{JsonType, Kind, Member, is_of_type};
 use crate::base::json::Object;
 use crate::base::newtypes::clip;
+use crate::model::config::shape::{Scalar, Shape, ValueType};
 use crate::model::config::upstream::UpstreamName;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,6 +36,22 @@ pub struct Field {
 }
 
 impl CedarType {
+    pub fn of_shape(shape: &Shape) -> Self {
+        let of = |scalar: &Scalar| match scalar {
+            Scalar::String => Self::String,
+            Scalar::Integer => Self::Long,
+            Scalar::Boolean => Self::Bool,
+        };
+        let field = |(name, value_type): (&String, &ValueType)| {
+            let cedar_type = match value_type {
+                ValueType::One(scalar) => of(scalar),
+                ValueType::List([scalar]) => Self::Set(Box::new(of(scalar))),
+            };
+            Field { name: name.clone(), cedar_type, required: true }
+        };
+        Self::Record(shape.0.iter().map(field).collect())
+    }
+
     pub fn of_builtin(schema: &Object) -> Self {
         Self::of(&JsonType::of(schema), Source::Builtin, "")
     }

@@ -66,6 +66,14 @@ impl Audience {
     }
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Switch {
+    /// `audit.tenant_wide`
+    TenantAudit,
+    /// `tenant_rules`
+    TenantRules,
+}
+
 /// MCP's tool annotations, beside read-only.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Hints {
@@ -83,8 +91,8 @@ pub struct Declaration {
     pub is_tool: bool,
     /// Decided by the built-in policies alone, so that it works while a site file is broken.
     pub builtin_policies_only: bool,
-    /// It exists only with `audit.tenant_wide`.
-    pub needs_tenant_audit: bool,
+    /// It exists only with this setting.
+    pub needs: Option<Switch>,
     /// It reads one record and no more, so it is not worth handing to another thread.
     pub reads_one_record: bool,
     /// It may change a record of another user of the tenant, so it locks the whole tenant.
@@ -116,7 +124,7 @@ impl Declaration {
             hints: Hints { destructive: false, idempotent: false, open_world: false },
             is_tool: true,
             builtin_policies_only: false,
-            needs_tenant_audit: false,
+            needs: None,
             reads_one_record: false,
             changes_colleagues_records: false,
             further: &[],
@@ -171,8 +179,8 @@ impl Declaration {
         Self { builtin_policies_only: true, ..self }
     }
 
-    pub const fn needs_tenant_audit(self) -> Self {
-        Self { needs_tenant_audit: true, ..self }
+    pub const fn needs(self, switch: Switch) -> Self {
+        Self { needs: Some(switch), ..self }
     }
 
     pub const fn reads_one_record(self) -> Self {
@@ -257,6 +265,7 @@ impl Declaration {
             "destination" => "animus.destination",
             "history" => "animus.history",
             "store" => "animus.store",
+            "rule" => "animus.rule",
             word => word,
         }
     }

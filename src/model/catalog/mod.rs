@@ -19,6 +19,7 @@ mod tests;
 mod upstream;
 pub mod validator;
 
+use std::collections::BTreeSet;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
@@ -26,9 +27,10 @@ use schemars::JsonSchema;
 
 pub use cedar_schema::SchemaText;
 pub use conform::looks_like;
-pub use declaration::{Access, Audience, Declaration, Gap, Hints};
+pub use declaration::{Access, Audience, Declaration, Gap, Hints, Switch};
 pub use offer::Offer;
 pub use site::{ActionMemory, Counter};
+pub use upstream::results::{RESULT_GROUP, UNDECLARED_GROUP, record_action};
 #[cfg(any(test, fuzzing))]
 pub use upstream::with_one_tool;
 pub use upstream::{OWN_SCHEME, ResourceUri, Server, UpstreamTool, remote_path};
@@ -36,7 +38,9 @@ pub use upstream::{OWN_SCHEME, ResourceUri, Server, UpstreamTool, remote_path};
 use crate::base::error::Result;
 use crate::base::json::Object;
 use crate::model::config::GateConfig;
+use crate::model::config::upstream::UpstreamName;
 use crate::model::identity::Caller;
+use crate::model::identity::TenantId;
 use crate::model::records::ActionName;
 use crate::model::records::access::{Facts, Resource, ResourceType};
 use cedar_type::CedarType;
@@ -71,6 +75,8 @@ pub struct Action {
     /// The same for `destination`.
     pub takes_destinations: bool,
     item_type: Option<Lazy<Option<CedarType>>>,
+    /// The type of `context.record`, if it decides a record in a result.
+    pub record_type: Option<Arc<CedarType>>,
     pub memory: ActionMemory,
     /// None for an upstream's tool.
     pub declaration: Option<Declaration>,
@@ -110,6 +116,7 @@ impl Action {
             takes_paths: matches!(of_client, Some(ClientAction::Read | ClientAction::Write)),
             takes_destinations: matches!(of_client, Some(ClientAction::Fetch | ClientAction::Connect)),
             item_type: None,
+            record_type: None,
             memory: ActionMemory::default(),
             declaration: Some(declaration),
             input_schema: lazy(move || input(&declaration)),
@@ -130,6 +137,8 @@ impl Action {
             ("destination", self.takes_destinations),
             ("item", self.item_type().is_some()),
             ("command", self.of_client() == Some(ClientAction::Shell)),
+            ("record", self.record_type.is_some()),
+            ("field", self.record_type.is_some()),
         ];
         parts.into_iter().filter_map(|(name, is_taken)| is_taken.then_some(name))
     }
@@ -171,6 +180,16 @@ impl Action {
     /// Whether clients can call it as a tool. Resources and prompts are actions but not tools.
     pub fn is_tool(&self) -> bool {
         self.declaration.map_or(self.offer == Some(Offer::Tool), |declaration| declaration.is_tool)
+    }
+
+    /// The arguments of an upstream's tool that are also in `context.times`.
+    pub fn times(&self) -> impl Iterator<Item = &str> {
+        let properties = self.offer.and_then(|_| self.input_schema.get("properties")?.as_object());
+        let is_time = |schema: &serde_json::Value| {
+            let forms = ["anyOf", "oneOf"].into_iter().filter_map(|it| schema[it].as_array()).flatten();
+            forms.chain([schema]).any(|form| form["format"] == "date-time")
+        };
+        properties.into_iter().flatten().filter(move |(_, schema)| is_time(schema)).map(|(name, _)| &**name)
     }
 
     pub fn has_uri(&self) -> bool {
@@ -222,13 +241,28 @@ impl Catalog {
         self.tools.get(&action.name)
     }
 
+    /// The upstreams that only some tenants have.
+    pub fn limited_upstreams(&self) -> impl Iterator<Item = (&UpstreamName, &BTreeSet<TenantId>)> {
+        self.servers.iter().filter_map(|server| Some((&server.name, server.settings.tenants.as_ref()?)))
+    }
+
+    /// Leaves out the upstreams' actions that fail the test.
+    pub fn retain(&mut self, is_kept: impl Fn(&Action) -> bool) {
+        self.upstream.retain(is_kept);
+        self.upstream_places =
+            self.upstream.iter().enumerate().map(|(place, it)| (it.name.to_string(), place)).collect();
+    }
+
     pub fn has_builtin_tools(&self) -> bool {
         self.site.has_builtin_tools
     }
 
     pub fn actions(&self) -> impl Iterator<Item = &Action> {
         let exists = |action: &&Action| {
-            self.site.has_tenant_audit || action.declaration.is_none_or(|it| !it.needs_tenant_audit)
+            action.declaration.and_then(|it| it.needs).is_none_or(|switch| match switch {
+                Switch::TenantAudit => self.site.has_tenant_audit,
+                Switch::TenantRules => self.site.has_tenant_rules,
+            })
         };
         self.adapted.as_deref().unwrap_or(self.builtin).iter().filter(exists).chain(&self.upstream)
     }

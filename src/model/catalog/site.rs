@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::arguments::values_at;
+use super::cedar_type::CedarType;
 use super::{Action, Audience, Catalog, Gap, Offer, lazy};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::newtypes::ClosedSet;
@@ -26,6 +27,8 @@ pub(super) struct Site {
     pub has_api: bool,
     pub has_builtin_tools: bool,
     pub has_tenant_audit: bool,
+    pub has_tenant_rules: bool,
+    pub facts: Option<Arc<CedarType>>,
 }
 
 #[derive(Default)]
@@ -38,6 +41,8 @@ pub struct ActionMemory {
     pub counters: Vec<Counter>,
     /// Whether a call of it may count against a whole tenant.
     pub counts_for_tenant: bool,
+    /// The type of `context.facts`, if the site has any.
+    pub facts: Option<Arc<CedarType>>,
 }
 
 pub struct Counter {
@@ -62,6 +67,8 @@ impl Site {
             has_api: config.has_api(),
             has_builtin_tools: config.has_builtin_tools(),
             has_tenant_audit: config.audit.tenant_wide,
+            has_tenant_rules: config.tenant_rules,
+            facts: config.facts.as_ref().map(|facts| Arc::new(CedarType::of_shape(&facts.schema))),
         }
     }
 
@@ -86,6 +93,7 @@ impl Site {
         let counters: Vec<_> = self.counters.iter().map(counter).collect();
         action.memory = ActionMemory {
             sees_labels: !self.labels.is_empty(),
+            facts: self.facts.clone(),
             labels: labels.map(|(name, _)| name.clone()).collect(),
             counts_for_tenant: counters
                 .iter()
@@ -98,7 +106,11 @@ impl Site {
 impl Catalog {
     pub(super) fn adapt_to_site(&mut self) -> Result<()> {
         let site = &self.site;
-        if site.groups.is_empty() && site.labels.is_empty() && site.counters.is_empty() {
+        if site.groups.is_empty()
+            && site.labels.is_empty()
+            && site.counters.is_empty()
+            && site.facts.is_none()
+        {
             return Ok(());
         }
         for name in site.groups.keys() {
@@ -180,6 +192,7 @@ impl Action {
             description: self.description.clone(),
             groups: self.groups.clone(),
             item_type: None,
+            record_type: None,
             memory: ActionMemory::default(),
             input_schema: lazy(|| (*self.input_schema).clone()),
             output_schema: lazy(|| (*self.output_schema).clone()),

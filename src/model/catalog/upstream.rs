@@ -3,6 +3,7 @@
 mod defaults;
 mod misnamed;
 pub(super) mod parts;
+pub(super) mod results;
 mod routing;
 mod uri;
 
@@ -19,9 +20,8 @@ use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::json::Object;
 use crate::base::newtypes::clip;
 use crate::model::config::Project;
-use crate::model::config::upstream::{Served, Tenancy, Upstream, UpstreamName};
+use crate::model::config::upstream::{Served, Upstream, UpstreamName};
 use crate::model::records::ActionName;
-use crate::model::records::access::ResourceType;
 use defaults::Defaults;
 pub use parts::remote_path;
 pub use routing::{OWN_SCHEME, Server};
@@ -127,13 +127,13 @@ impl UpstreamTool {
         Action {
             name,
             description: self.pin.description.clone().unwrap_or_default(),
-            groups: [&self.server, access.group(), UPSTREAM_GROUP].map(str::to_owned).into(),
+            groups: [&self.server, access.group(), UPSTREAM_GROUP]
+                .into_iter()
+                .chain(self.is_undeclared().then_some(results::UNDECLARED_GROUP))
+                .map(str::to_owned)
+                .collect(),
             access,
-            resources: match self.upstream.tenancy {
-                Tenancy::Partitioned => &[ResourceType::Partition, ResourceType::Project],
-                Tenancy::Tenant => &[ResourceType::Tenant, ResourceType::Project],
-                Tenancy::Shared => &[ResourceType::SharedUpstream],
-            },
+            resources: results::resources(&self.upstream),
             // Clients skip their own confirmation on these, so only the config can make a tool look safe.
             hints: Hints {
                 destructive: !reads,
@@ -147,6 +147,7 @@ impl UpstreamTool {
                 let tool = Arc::clone(self);
                 lazy(move || CedarType::of_items(&tool.lists(), &tool.server))
             }),
+            record_type: None,
             memory: ActionMemory::default(),
             declaration: None,
             input_schema: lazy(move || {
@@ -156,7 +157,8 @@ impl UpstreamTool {
                 schema
             }),
             output_schema: lazy(move || {
-                let schema = output.definition().ok()?.output_schema.clone();
+                let mut schema = output.definition().ok()?.output_schema.clone();
+                schema.iter_mut().filter(|_| output.is_filtered()).for_each(results::allow_removals);
                 schema
                     .filter(|schema| schema.get("type").is_some_and(|kind| kind == "object"))
                     .filter(validator::clients_can_compile)
@@ -231,7 +233,7 @@ impl Catalog {
             self.upstream.push(tool.action(action.clone()));
             self.tools.insert(action, tool);
         }
-        Ok(())
+        self.add_record_actions(server, upstream).map_err(in_config)
     }
 
     /// The action that something of an upstream's would be, unless its name is unfit or taken.

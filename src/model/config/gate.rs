@@ -61,6 +61,9 @@ pub struct GateConfig {
     pub limits: super::limits::SiteLimits,
     #[serde(deserialize_with = "or_default")]
     pub approvals: super::people::ApprovalsConfig,
+    pub facts: Option<Arc<super::facts::FactsConfig>>,
+    /// Adds the `rule` commands, with which a tenant keeps forbids of its own. A policy must then permit them.
+    pub tenant_rules: bool,
 }
 
 impl GateConfig {
@@ -88,8 +91,16 @@ impl GateConfig {
 
     /// Whether an upstream needs a credential, or a signing key, from the store.
     pub fn stores_credentials(&self) -> bool {
-        use super::credential::CredentialSource::{Assertion, Oauth, Secret};
-        self.upstreams.values().any(|it| matches!(it.credential, Some(Secret | Oauth(_) | Assertion(_))))
+        use super::credential::CredentialSource::{Oauth, Secret};
+        self.signs_assertions()
+            || self.upstreams.values().any(|it| matches!(it.credential, Some(Secret | Oauth(_))))
+    }
+
+    /// Whether the gateway tells an upstream, or the application, who is calling.
+    pub fn signs_assertions(&self) -> bool {
+        use super::credential::CredentialSource::Assertion;
+        self.facts.as_ref().is_some_and(|it| matches!(it.source, super::facts::FactsSource::Url(_)))
+            || self.upstreams.values().any(|it| matches!(it.credential, Some(Assertion(_))))
     }
 
     /// The sections that an HTTP server reads only when it starts, and in which the two differ.

@@ -3,6 +3,7 @@
 mod backend;
 pub mod claims;
 pub mod credential;
+pub mod facts;
 mod gate;
 pub mod history;
 pub mod http;
@@ -12,6 +13,7 @@ pub mod people;
 mod project;
 pub mod protect;
 pub mod run;
+pub mod shape;
 pub mod upstream;
 pub mod web;
 pub mod workflows;

@@ -1,6 +1,7 @@
 //! The `upstreams` section of the gateway's settings.
 
 mod entry;
+pub mod records;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -15,6 +16,8 @@ use super::protect::Protect;
 use super::yaml::or_default;
 use crate::base::error::{Error, Result};
 use crate::base::newtypes::{clip, closed_set, text_type};
+use crate::model::identity::Account;
+use crate::model::identity::TenantId;
 use crate::model::records::destination::AddressPattern;
 pub use crate::model::records::sandbox::{Sandbox, SandboxSetting};
 use entry::UpstreamEntry;
@@ -51,6 +54,9 @@ pub struct Upstream {
     pub destinations: Option<Destinations>,
     pub each: BTreeSet<String>,
     pub fill_defaults: BTreeSet<String>,
+    pub records: records::Records,
+    pub unfiltered: BTreeSet<String>,
+    pub tenants: Option<BTreeSet<TenantId>>,
     pub timeout: Duration,
     pub longest_call: Duration,
     pub idle: Duration,
@@ -153,6 +159,14 @@ pub struct Destinations {
 impl Upstream {
     pub fn serves(&self, part: Served) -> bool {
         self.serve.contains(&part)
+    }
+
+    /// False if it is for some tenants only, and the account is in none of them.
+    pub fn is_offered_to(&self, account: Option<&Account>) -> bool {
+        let is_among = |(tenants, account): (&BTreeSet<_>, &Account)| {
+            account.tenant_id.as_ref().is_some_and(|it| tenants.contains(it))
+        };
+        self.tenants.as_ref().zip(account).is_none_or(is_among)
     }
 
     /// Whether it keeps a folder or a lock there, which every replica must then see.

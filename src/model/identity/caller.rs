@@ -42,6 +42,7 @@ pub struct Caller {
     /// The operator has blocked its account or its tenant. The gate finds that out for each call.
     pub(crate) is_blocked: bool,
     pub(crate) token: Option<Arc<BearerToken>>,
+    pub(crate) application: super::ApplicationData,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,6 +74,7 @@ impl Caller {
             client: None,
             is_blocked: false,
             token: None,
+            application: Default::default(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod account;
 mod acting;
+mod application;
 mod caller;
 mod flags;
 mod party;
@@ -13,6 +14,7 @@ mod via;
 
 pub use account::{Account, Actor, TenantId, UserId};
 pub use acting::ActingIdentity;
+pub use application::{AccountFacts, ApplicationData, RuleName, TenantRules};
 pub use caller::{Caller, ClientId, ConversationId, Surface, WorkflowId};
 pub use flags::IdentityFlags;
 pub use party::Party;

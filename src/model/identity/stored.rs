@@ -77,6 +77,7 @@ impl StoredCaller {
             conversation: pin.conversation,
             is_blocked: pin.blocked,
             token: None,
+            application: Default::default(),
         })
     }
 }

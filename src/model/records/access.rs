@@ -52,6 +52,16 @@ pub struct AccessRequest {
     pub history: Option<History>,
     #[serde(default, skip_serializing_if = "Usage::is_empty")]
     pub usage: Usage,
+    /// For a record in a result. Its values are never stored.
+    #[serde(skip)]
+    pub record: Option<Box<ResultRecord>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ResultRecord {
+    pub attributes: Value,
+    /// None for the record as a whole.
+    pub field: Option<String>,
 }
 
 impl AccessRequest {
@@ -71,6 +81,7 @@ impl AccessRequest {
             item: Value::Null,
             history: None,
             usage: Usage::new(),
+            record: None,
         }
     }
 

@@ -1,5 +1,7 @@
 //! The audit record that every call leaves.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -114,6 +116,14 @@ pub struct AuditEntry {
     /// Covers the settings and the pins too. `policy history` lists it.
     #[serde(default)]
     pub rule_set_hash: Option<String>,
+    /// What the store keeps the account's facts under, if the call had them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub facts_hash: Option<String>,
+    /// The same for its tenant's own rules.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant_rules_hash: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<Withheld>,
     #[schemars(with = "Option<crate::base::json::Object>")]
     pub approver: Option<Approval>,
     /// The held call or the standing approval behind the decision.
@@ -154,4 +164,13 @@ pub struct Decided {
     pub request: AccessRequest,
     pub allowed: bool,
     pub policies: Vec<PolicyName>,
+}
+
+/// What was taken out of a result. It holds no value.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Withheld {
+    pub records: usize,
+    /// As `Type.field`.
+    pub fields: BTreeSet<String>,
+    pub policies: BTreeSet<PolicyName>,
 }

@@ -1,18 +1,14 @@
 //! Standing approvals: one account's consent, in advance, to some of its agents' calls.
 
-use std::path::Path;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::access::{AccessRequest, PathFacts};
 use super::{ActionName, Data, Time};
 use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::base::newtypes::text_type;
 use crate::model::identity::ConversationId;
-use crate::model::identity::{Account, Caller, GrantScope};
+use crate::model::identity::{Account, GrantScope};
 
 text_type!(pub GrantId, "a grant id");
 
@@ -61,22 +57,6 @@ impl Grant {
             && (&self.under, &self.conversation) == (&other.under, &other.conversation)
             && *self.arguments == *other.arguments
     }
-
-    /// For a call of one of its tools. `parts` are the call's requests.
-    pub fn covers(&self, caller: &Caller, parts: &[AccessRequest], input: &Value, now: Time) -> bool {
-        let conversation = caller.conversation.as_deref().unwrap_or(DEFAULT_CONVERSATION);
-        let via = caller.via();
-        self.is_live(now)
-            && caller.account() == Some(&self.owner)
-            && self.under.as_ref().is_none_or(|folder| folder.holds(parts))
-            && self
-                .conversation
-                .as_deref()
-                .is_none_or(|own| own == conversation && caller.workflow_id.is_none())
-            && via.grant_scope.as_ref() == Some(&self.scope)
-            && (self.unattended || !via.origin.is_unattended())
-            && self.arguments.iter().all(|(name, value)| input.get(name).unwrap_or(&Value::Null) == value)
-    }
 }
 
 pub const DEFAULT_CONVERSATION: &str = "default";
@@ -97,21 +77,4 @@ fn check_folder(what: &str, text: String) -> Result<String> {
         ));
     }
     Ok(if steps.is_empty() { ".".to_owned() } else { steps.join("/") })
-}
-
-impl Folder {
-    /// The deepest that holds all of a call's paths.
-    pub fn around(parts: &[AccessRequest]) -> Option<Self> {
-        let segments = &parts.first()?.path.as_ref()?.segments;
-        let above =
-            (0..segments.len().max(1)).rev().map(|depth| format!("./{}", segments[..depth].join("/")));
-        above.filter_map(|path| path.parse::<Self>().ok()).find(|folder| folder.holds(parts))
-    }
-
-    fn holds(&self, parts: &[AccessRequest]) -> bool {
-        let is_inside = |path: &PathFacts| {
-            !path.outside && (self.0 == "." || Path::new(&path.relative).starts_with(&self.0))
-        };
-        parts.iter().all(|part| part.destination.is_none() && part.path.as_ref().is_some_and(is_inside))
-    }
 }

@@ -4,6 +4,7 @@ pub mod access;
 pub mod audit;
 pub mod chain;
 pub mod conversation;
+mod coverage;
 pub mod credential;
 pub mod destination;
 pub mod dispatch;

@@ -10,6 +10,7 @@ use crate::base::newtypes::closed_set;
 use crate::gate::{Authorized, Operation, OwnTenant, ReadOnlyCall, RunningCall, Scope};
 use crate::model::catalog::Access;
 use crate::model::catalog::Declaration;
+use crate::model::catalog::Switch;
 use crate::model::identity::{Account, AgentName, ClientId, Surface, UserId};
 use crate::model::records::ActionName;
 use crate::model::records::Moment;
@@ -177,7 +178,7 @@ impl Operation for OfTenant {
         "List what your whole tenant has done, newest first. It needs `audit.tenant_wide`, and a site's permit.",
     )
     .person_only()
-    .needs_tenant_audit()
+    .needs(Switch::TenantAudit)
     .columns(COLUMNS);
     type Context = RunningCall;
     type Input = PageInput;

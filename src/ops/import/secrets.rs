@@ -10,9 +10,17 @@ const SECRET_WORDS: [&str; 9] =
 
 /// The variables that go to the vault, each with what the client's file had.
 #[derive(Default, Clone)]
-pub struct MovedSecrets(BTreeMap<String, Secret>);
+pub struct MovedSecrets {
+    values: BTreeMap<String, Secret>,
+    /// The settings so far, whose variables are other servers'.
+    settings: String,
+}
 
 impl MovedSecrets {
+    pub fn beside(settings: &str) -> Self {
+        Self { settings: settings.to_owned(), ..Self::default() }
+    }
+
     /// A value stays unless its name or its look says that it may be a secret.
     pub fn variable(&mut self, server: &str, name: &str, value: &str) -> String {
         let is_place = is_path(value) || (value.contains("://") && !may_hold_secret(value));
@@ -66,17 +74,20 @@ impl MovedSecrets {
     }
 
     fn keep(&mut self, server: &str, about: &str, value: &str) -> String {
-        let spelt = format!("{server}_{}", about.trim_start_matches('-')).to_ascii_uppercase();
+        // Not a name that the user's shell may have, as its variables come before the vault's.
+        let spelt = format!("imported_{server}_{}", about.trim_start_matches('-')).to_ascii_uppercase();
         let spelt = spelt.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         let mut names =
             (1..).map(|count| if count == 1 { spelt.clone() } else { format!("{spelt}_{count}") });
-        let name = names.find(|name| !self.0.contains_key(name)).unwrap_or_default();
-        self.0.insert(name.clone(), value.to_owned().into());
+        let name = names
+            .find(|name| !self.values.contains_key(name) && !self.settings.contains(&format!("${{{name}}}")))
+            .unwrap_or_default();
+        self.values.insert(name.clone(), value.to_owned().into());
         format!("${{{name}}}")
     }
 
     pub fn values(&self) -> &Variables {
-        &self.0
+        &self.values
     }
 }
 

@@ -90,7 +90,7 @@ impl<'a> ImportedServers<'a> {
             return Ok(earlier);
         }
         let name = self.unused_name(written)?;
-        self.moved = MovedSecrets::default();
+        self.moved = MovedSecrets::beside(&self.settings);
         let mut draft = UpstreamDraft::of(&name, server, &mut self.moved)?;
         self.rules(Some((&name, &draft)))?;
         let mut notes = Vec::from_iter(

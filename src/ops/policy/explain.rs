@@ -199,7 +199,7 @@ impl Operation for ReplayAudit {
         } else {
             ProgressBar::hidden()
         };
-        let replay = replay::replay(&Judges::new(&gate, &rules)?, cx.store()?, filter, &progress);
+        let replay = replay::replay(&gate, &Judges::new(&gate, &rules)?, cx.store()?, filter, &progress);
         progress.finish_and_clear();
         let mut replay = replay?;
         replay.strict = input.fail_on_flip;

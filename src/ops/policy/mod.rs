@@ -7,6 +7,7 @@ mod matrix;
 mod proof;
 mod release;
 mod report;
+mod suggest;
 mod who_can;
 
 use crate::base::error::{Error, Result};
@@ -25,6 +26,7 @@ pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<proof::Prove>()?;
     registry.add::<proof::Diff>()?;
     registry.add::<explain::ReplayAudit>()?;
+    registry.add::<suggest::Suggest>()?;
     registry.add::<report::WriteReport>()?;
     registry.add::<history::ShowHistory>()?;
     registry.add::<history::ShowHash>()?;

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -67,8 +68,9 @@ impl Operation for Prove {
             let invariants =
                 Folder::or_own(input.invariants.as_deref(), gate.project(), Project::INVARIANTS)?;
             lint::require_nothing_overlooked(gate.project(), &policies, &invariants)?;
-            let rules = policies.rules(gate)?;
-            let proofs = prove::prove(&rules, gate.project(), &invariants, seconds(input.timeout_secs))?;
+            let rules = Arc::new(policies.rules(gate)?);
+            let mut proofs = prove::prove(&rules, gate.project(), &invariants, seconds(input.timeout_secs))?;
+            proofs.add_real_calls(gate, &rules, input.policies.as_deref());
             Ok(Proved { proofs, warnings: lint::unmatchable(&rules, &invariants)? })
         })
     }
@@ -96,9 +98,12 @@ pub struct DiffInput {
     new: PathBuf,
     /// In place of `old`: this project as a git revision has it, such as `main`.
     rev: Option<String>,
-    /// Fail if the new set allows any request that the old one denies.
+    /// Fail if the new set allows any request that the old one denies, or a setting changed that could.
     #[serde(default)]
     fail_on_wider: bool,
+    /// Print Markdown, for a pull request.
+    #[serde(default)]
+    markdown: bool,
     /// How long the solver may take over one query.
     #[serde(default = "default_timeout")]
     timeout_secs: NonZeroU32,
@@ -132,10 +137,11 @@ impl Operation for Diff {
                     ));
                 }
             };
+            let place = new.map(|it| &**it);
             let new =
                 new.map_or_else(|| Sources::read(gate.project()), |new| candidate::sources_in(new, gate))?;
-            let mut difference = diff::diff(old, new, gate.builtin_actions(), seconds(input.timeout_secs))?;
-            difference.fail_on_wider = input.fail_on_wider;
+            let mut difference = diff::diff(old, new, place, gate, seconds(input.timeout_secs))?;
+            (difference.fail_on_wider, difference.markdown) = (input.fail_on_wider, input.markdown);
             Ok(difference)
         })
     }
@@ -145,8 +151,8 @@ impl Operation for Diff {
     }
 
     fn reported_failure(difference: &Difference) -> Option<Error> {
-        let widened: Vec<&str> = difference.widened().into_iter().map(|action| &**action).collect();
+        let widened = difference.widened();
         (difference.fail_on_wider && !widened.is_empty())
-            .then(|| Error::conflict(format!("the new policies are wider for {}", widened.join(", "))))
+            .then(|| Error::conflict(format!("the new policies are wider for {}", widened)))
     }
 }

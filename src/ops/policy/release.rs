@@ -127,6 +127,9 @@ pub struct ApplyConfig;
 pub struct ApplyConfigInput {
     /// A folder with gate.yaml, upstreams.lock and policies, or a project whose .animus has them.
     folder: PathBuf,
+    /// Go on even if that breaks a tenant's own rule.
+    #[serde(default)]
+    force: bool,
 }
 
 impl Operation for ApplyConfig {
@@ -144,7 +147,7 @@ impl Operation for ApplyConfig {
     type Target = Whole;
 
     fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Applied> {
-        let named = call.into_input().folder;
+        let ApplyConfigInput { folder: named, force } = call.into_input();
         cx.commit_then_act(|gate| {
             let gate = &gate.read_only();
             let folder = [named.join(Project::FOLDER), named.clone()]
@@ -154,6 +157,9 @@ impl Operation for ApplyConfig {
                 folder.ok_or_else(|| Error::invalid(format!("`{}` holds no {SETTINGS}", named.display())))?;
             let candidate = Folder::named(&folder.join("policies"))?;
             let swap = |staged: Staged| {
+                if !force {
+                    crate::ops::rule::require_none_broken(gate, staged.folder.sources(gate)?)?;
+                }
                 staged.swap_in_with_settings(gate.project()).map(|()| Some(Project::PREVIOUS_CONFIG))
             };
             let applied = Applied::if_sound(

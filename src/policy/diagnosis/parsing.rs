@@ -18,6 +18,12 @@ pub fn of_parse_error(problem: Problem, text: &str, words: impl FnOnce() -> Voca
     let help = match between(&problem.message, "unexpected token `", "`") {
         Some("and" | "AND") => Some("write `&&`".to_owned()),
         Some("or" | "OR") => Some("write `||`".to_owned()),
+        _ if ["endsWith", "startsWith", "matches", "includes"]
+            .iter()
+            .any(|it| problem.message.contains(it)) =>
+        {
+            Some(r#"text is matched with `like`, as in `context.path.name like "*.pem"`"#.to_owned())
+        }
         _ if rest.starts_with("/*") => Some("a comment starts with `//` and ends with its line".to_owned()),
         _ if before.trim_end().ends_with(" not") => Some("write `!` for `not`".to_owned()),
         Some("@") if ends_a_policy => Some("end the policy before this one with `;`".to_owned()),

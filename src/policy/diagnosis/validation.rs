@@ -38,7 +38,11 @@ pub fn of_policy(
             ValidationError::UnrecognizedActionId(_) => unknown_action(&first.message, catalog),
             ValidationError::UnrecognizedEntityType(_) => unknown_type(&first.message, words),
             ValidationError::InvalidEnumEntity(_) => unknown_member(&first.message, words),
-            ValidationError::IncompatibleTypes(_) => unlike_types(&first.message, code, words),
+            ValidationError::UnexpectedType(_) if first.message.ends_with("saw decimal") => Some((
+first.message.clone(),
+r#"decimals are compared with `.greaterThan(decimal("0.7"))`, `.lessThan(…)` and their `OrEqual` forms"#.to_owned(),
+)),
+ValidationError::IncompatibleTypes(_) => unlike_types(&first.message, code, words),
             ValidationError::UnsafeAttributeAccess(_) | ValidationError::UnsafeOptionalAttributeAccess(_) => {
                 missing_attribute(&findings, code, words)
             }

@@ -24,7 +24,7 @@ impl Rulebook {
     /// The denial that this caller gets for the action whatever the input, the record, the time,
     /// the history or the approval. None if some such call might be allowed.
     pub fn certain_denial(&self, caller: &Caller, action: &Action) -> Result<Option<Verdict>> {
-        let slice = self.policy_index.slice(caller.account(), action)?;
+        let slice = self.slice(caller, action)?;
         let policies = &slice.policies;
         let mut builder = EntityBuilder::default();
         let request =
@@ -45,7 +45,10 @@ impl Rulebook {
             let present =
                 optional.iter().enumerate().filter(|(bit, _)| case & (1 << bit) != 0).map(|(_, name)| *name);
             let usage = (!action.memory.counters.is_empty()).then_some("usage");
-            let unknown = ["now", "input", "history"].into_iter().chain(usage).chain(present);
+            let facts = self.reads_facts(caller, &slice).then_some("facts");
+            let times = action.times().next().map(|_| "times");
+            let unknown =
+                ["now", "input", "history"].into_iter().chain(usage).chain(facts).chain(times).chain(present);
             let unknown = unknown.map(|name| (name, Some(Expression::new_unknown(name))));
             let context = super::request::context(
                 caller,

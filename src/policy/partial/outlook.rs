@@ -24,7 +24,7 @@ pub struct Unknown {
     pub input: bool,
     /// Which record it is, and each of its attributes but its owner.
     pub record: bool,
-    /// The claims, the time and the counters' totals.
+    /// The claims, the facts, the time and the counters' totals.
     pub circumstances: bool,
     /// The conversation's labels and tools.
     pub history: bool,
@@ -76,7 +76,7 @@ impl Rulebook {
         counted: Counted,
     ) -> Result<Outlook> {
         let action = self.action(&asked.action)?;
-        let slice = self.policy_index.slice(caller.account(), action)?;
+        let slice = self.slice(caller, action)?;
         let nulls = if unknown.input { HiddenNulls::default() } else { HiddenNulls::of(action, asked) };
         let guarded = nulls.guard(&slice)?;
         let site_forbids;
@@ -104,11 +104,15 @@ impl Rulebook {
             && (unknown.circumstances
                 || unknown.input
                 || action.counters().any(|it| !asked.usage.contains_key(&it.name)));
-        if unknown == Unknown::default() && !lacks_usage && !asked.has_hashes() {
+        let lacks_facts = self.lacks_facts(caller, action)?;
+        if unknown == Unknown::default() && !lacks_usage && !lacks_facts && !asked.has_hashes() {
             return decide::evaluate(&example, policies, &entities)
                 .map(|verdict| Outlook::Certain(nulls.explain(verdict)));
         }
         let mut known = PartialRequest::among(&entities);
+        if lacks_facts {
+            note(&mut known, &Expr::var(Var::Context), "facts", None);
+        }
         unknown.copy_context(&mut known, &example, action, lacks_usage)?;
         unknown.copy_parties(&mut known, &example, &entities)?;
         let conditions: Vec<_> =
@@ -146,11 +150,13 @@ impl Unknown {
                     copy_agent(known, &value)?;
                     true
                 }
-                "now" | "claims" => self.circumstances,
+                "now" | "claims" | "facts" => self.circumstances,
                 "usage" => lacks_usage,
                 "history" => self.history,
                 "approval" => self.approver,
-                "input" | "path" | "destination" | "item" | "command" => self.input,
+                "input" | "path" | "destination" | "item" | "command" | "times" | "record" | "field" => {
+                    self.input
+                }
                 _ => false,
             };
             note(known, &context, &name, (!is_unknown).then_some(value));

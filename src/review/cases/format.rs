@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::base::error::{Error, Result};
 use crate::base::json::{self, Object};
 use crate::base::spelling::suggestion;
 use crate::model::config::yaml::or_default;
+use crate::model::identity::{AccountFacts, RuleName, TenantRules};
 use crate::model::identity::{
     Actor, AgentName, Caller, ClientId, ConversationId, IdentityFlags, Origin, Surface, UserId,
 };
@@ -52,6 +55,10 @@ pub struct ActorEntry {
     blocked: bool,
     client: Option<ClientId>,
     conversation: Option<ConversationId>,
+    /// What the application says about it.
+    facts: Option<Object>,
+    /// Its tenant's own rules, by name.
+    rules: BTreeMap<RuleName, String>,
 }
 
 /// The fields that are serialized are the attributes that policies read.
@@ -117,6 +124,11 @@ pub struct Case {
     /// The account's own known destinations.
     #[serde(default, deserialize_with = "or_default")]
     pub known: Vec<AddressPattern>,
+    /// The data in the tool's result.
+    pub result: Option<Value>,
+    /// What is left of it for each actor, or null where it is one record and that is withheld.
+    #[serde(default, deserialize_with = "or_default")]
+    pub left: BTreeMap<String, Value>,
     /// In place of `tools` and `expect`: calls that follow one another.
     #[serde(default, deserialize_with = "or_default")]
     pub calls: Vec<Turn>,
@@ -213,6 +225,13 @@ impl ActorEntry {
         let arrival = Arrival { surface: self.surface, model: self.model, client: self.client.clone() };
         let mut caller = caller::described(&flags, arrival)?;
         caller.is_blocked = self.blocked;
+        if let Some(account) = caller.account().cloned() {
+            caller.application.facts =
+                self.facts.clone().map(|facts| Ok(Arc::new(AccountFacts::new(&account, facts))));
+            let tenant = account.tenant_id.filter(|_| !self.rules.is_empty());
+            caller.application.rules =
+                tenant.map(|tenant| Arc::new(TenantRules::new(&tenant, self.rules.clone())));
+        }
         Ok(caller)
     }
 }

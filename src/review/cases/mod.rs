@@ -23,7 +23,9 @@ use crate::model::config::yaml;
 use crate::model::records::ActionName;
 use crate::model::records::access::Resource;
 use crate::model::records::audit::PolicyName;
+use crate::model::records::conversation::History;
 use crate::policy::Rulebook;
+use crate::policy::filter::Filtered;
 use format::{Case, Expectation, Suite};
 use scene::{Attempt, Scene};
 
@@ -98,6 +100,13 @@ impl CaseRun<'_> {
         if tried.is_empty() || (case.tools.is_empty() && case.calls.is_empty()) {
             return Err(Error::invalid("it checks nothing: it needs a tool and an actor"));
         }
+        if case.result.is_some() == case.left.is_empty()
+            || case.left.keys().any(|it| !case.expect.contains_key(it))
+        {
+            return Err(Error::invalid(
+                "a `result` goes with `left`, which says what remains for actors that `expect` allows",
+            ));
+        }
         self.results.cases += 1;
         let scene = || Scene::new(gate, judges.site, suite, case);
         if !case.calls.is_empty() {
@@ -116,9 +125,41 @@ impl CaseRun<'_> {
                         approval: suite.approval(case.approved_by.as_ref(), case.standing)?,
                     };
                     let finding = scene()?.play(judges.of(&action.name), &attempt)?;
+                    let is_allowed = finding.answer == Answer::Allow;
                     self.check(finding, case.expect.get(actor), &case.name, action, actor);
+                    if is_allowed {
+                        self.check_result(&attempt, actor)?;
+                    }
                 }
             }
+        }
+        Ok(())
+    }
+
+    fn check_result(&mut self, Attempt { action, caller, .. }: &Attempt<'_>, actor: &str) -> Result<()> {
+        let (rules, case) = (self.judges.site, self.case);
+        let Some((result, expected)) = case.result.as_ref().zip(case.left.get(actor)) else { return Ok(()) };
+        let tool = rules.catalog.upstream_tool(action).filter(|tool| tool.is_filtered());
+        let tool = tool
+            .ok_or_else(|| Error::invalid(format!("no `records` are in the results of {}", action.name)))?;
+        let mut call = super::sample::question(action, caller, None, case.args.clone())?;
+        call.now = case.now.unwrap_or(call.now);
+        call.history = Some(History { labels: case.labels.clone(), tools: case.called.clone() });
+        let Filtered { left, withheld } = rules.filter(caller, tool, &call, result.clone())?;
+        self.results.checks += 1;
+        self.results.exercised.extend(withheld.policies.iter().cloned());
+        let left = left.unwrap_or_default();
+        if left != *expected {
+            self.results.failures.push(Failure {
+                file: self.file.to_owned(),
+                case: case.name.clone(),
+                tool: action.name.clone(),
+                actor: actor.to_owned(),
+                expected: format!("{expected} to be left, and not {left}"),
+                got: Answer::Allow,
+                further: None,
+                policies: withheld.policies.into_iter().collect(),
+            });
         }
         Ok(())
     }

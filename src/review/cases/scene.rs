@@ -51,6 +51,12 @@ impl<'a> Scene<'a> {
     /// Decides one call with all of its requests. One that is allowed is taken to succeed.
     pub fn play(&mut self, rules: &Rulebook, attempt: &Attempt<'_>) -> Result<Finding> {
         let Attempt { action, caller, .. } = *attempt;
+        if let Some((config, facts)) = rules.config.facts.as_ref().zip(caller.application.known_facts()) {
+            config.schema.read(&facts.values).map_err(|error| error.within("the actor's `facts`"))?;
+        }
+        if rules.lacks_facts(caller, action)? {
+            return Err(Error::invalid("a policy reads the facts, so each actor needs its `facts`"));
+        }
         if caller.is_blocked
             && let Some(verdict) = rules.certain_denial(caller, action)?
         {

@@ -151,7 +151,7 @@ impl<'a> Side<'a> {
         let Some(example) = search.example(self.kind, &inner, &outer, Among::Real)? else { return Ok(None) };
         let CallVerdict { verdict: old, further } = other.policies.confirm(&example, counts, false)?;
         let new = self.policies.confirm(&example, ALL_FURTHER, true)?.verdict;
-        Ok(Some(ExampleCall { request: example.view()?, further, old, new }))
+        Ok(Some(ExampleCall { request: example.view()?, further, old, new, real_call: None }))
     }
 }
 
@@ -164,7 +164,13 @@ fn any_allowed(search: &mut Search, rules: &Rulebook, action: &Action) -> Result
         if let Some(example) = search.example(kind, &inner, &[], Among::Real)? {
             let old = Verdict { allowed: false, policies: Vec::new() };
             let new = example.confirm(&policies.own, true)?;
-            return Ok(Some(ExampleCall { request: example.view()?, further: None, old, new }));
+            return Ok(Some(ExampleCall {
+                request: example.view()?,
+                further: None,
+                old,
+                new,
+                real_call: None,
+            }));
         }
     }
     Ok(None)

@@ -5,19 +5,30 @@ mod difference;
 mod schema;
 mod settings;
 
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use difference::Difference;
 
+use super::real_call::RealCall;
 use super::warnings;
 use crate::base::error::{Error, Result};
-use crate::model::catalog::Action;
+use crate::gate::ReadOnlyGate;
 use crate::policy::{Rulebook, Sources, validate};
 use compare::Comparison;
 
-pub fn diff(old: Sources, new: Sources, builtin: &'static [Action], timeout: Duration) -> Result<Difference> {
-    let (old_rules, new_rules) =
-        (Rulebook::new(old.clone(), builtin, None)?, Rulebook::new(new.clone(), builtin, None)?);
+/// `place` is where the new rules are, if they are not the project's own.
+pub fn diff(
+    old: Sources,
+    new: Sources,
+    place: Option<&Path>,
+    gate: &ReadOnlyGate,
+    timeout: Duration,
+) -> Result<Difference> {
+    let rules =
+        |sources: &Sources| Rulebook::new(sources.clone(), gate.builtin_actions(), None).map(Arc::new);
+    let (old_rules, new_rules) = (rules(&old)?, rules(&new)?);
     for rules in [&old_rules, &new_rules] {
         let schema = validate::schema(&rules.catalog)?;
         if let Some(problem) = warnings::absent_entities(&rules.policy_index, &schema)?.first() {
@@ -25,8 +36,14 @@ pub fn diff(old: Sources, new: Sources, builtin: &'static [Action], timeout: Dur
             return Err(Error::invalid(format!("{place}: {}, so it cannot be compared", problem.message)));
         }
     }
+    let mut actions = Comparison::start(&old_rules, &new_rules, timeout)?.of_every_action()?;
+    for example in actions.iter_mut().flat_map(|it| it.newly_allowed.iter_mut().chain(&mut it.newly_denied)) {
+        let sides = [(&old_rules, example.old.allowed), (&new_rules, example.new.allowed)];
+        example.real_call = RealCall::like(&example.request, gate, &sides, place);
+    }
     Ok(Difference {
-        actions: Comparison::start(&old_rules, &new_rules, timeout)?.of_every_action()?,
+        actions,
+        markdown: false,
         uncompared_settings: settings::uncompared(&old, &new)?,
         fail_on_wider: false,
     })

@@ -12,8 +12,33 @@ use crate::model::config::{Project, yaml};
 use crate::model::records::access::ResourceType;
 use crate::policy::{Rulebook, Sources};
 
-/// An upstream's settings whose whole effect shows in the comparison of its tools.
-const COMPARED: [&str; 7] = ["serve", "elicitation", "read", "prefix", "paths", "shared", "per"];
+/// The settings whose whole effect shows in the comparison of the actions.
+const COMPARED: [&str; 11] = [
+    "builtin_tools",
+    "groups",
+    "upstreams",
+    "upstreams.elicitation",
+    "upstreams.per",
+    "upstreams.prefix",
+    "upstreams.read",
+    "upstreams.rename",
+    "upstreams.serve",
+    "upstreams.shared",
+    "upstreams.tenants",
+];
+/// Those that bear on no decision, no identity and no confinement. A change of any other may allow more.
+const NO_BEARING: [&str; 8] = [
+    "approvals",
+    "limits",
+    "upstreams.idle_secs",
+    "upstreams.max_call_secs",
+    "upstreams.max_processes",
+    "upstreams.max_sessions",
+    "upstreams.serial",
+    "upstreams.timeout_secs",
+];
+/// Labels and counters name these groups, and the solver does not follow what a call leaves behind.
+const NAMED_BY_MEMORY: [&str; 4] = ["groups", "upstreams.read", "upstreams.prefix", "upstreams.rename"];
 
 /// The settings that differ, and whose effect no solver can judge, as dotted names.
 pub fn uncompared(old: &Sources, new: &Sources) -> Result<Vec<String>> {
@@ -21,18 +46,46 @@ pub fn uncompared(old: &Sources, new: &Sources) -> Result<Vec<String>> {
         yaml::parse::<Value>(sources.config.as_deref().unwrap_or_default(), Path::new(Project::GATE_CONFIG))
     };
     let (old, new) = (parse(old)?, parse(new)?);
-    let mut names: Vec<_> = differing(&old, &new)
-        .into_iter()
-        .filter(|name| !["upstreams", "builtin_tools"].contains(&&**name))
-        .collect();
+    let has_memory = ["labels", "counters"].iter().any(|name| !old[name].is_null());
+    let bears = |name: &str| {
+        (has_memory && NAMED_BY_MEMORY.contains(&name))
+            || !(COMPARED.contains(&name) || NO_BEARING.contains(&name))
+    };
+    let mut names = Vec::from_iter(differing(&old, &new).into_iter().filter(|name| bears(name)));
     for server in differing(&old["upstreams"], &new["upstreams"]) {
         let (old, new) = (&old["upstreams"][&server], &new["upstreams"][&server]);
-        let settings = differing(old, new).into_iter().filter(|name| !COMPARED.contains(&&**name));
-        if !old.is_null() && !new.is_null() {
-            names.extend(settings.map(|name| format!("upstreams.{server}.{name}")));
-        }
+        // The solver sees every call of a new server's tools, and which arguments are paths.
+        let is_seen = |name: &String| {
+            old.is_null()
+                || new.is_null()
+                || (name == "paths"
+                    && differing(&old[name], &new[name])
+                        .iter()
+                        .all(|it| ["base", "arguments"].contains(&&**it)))
+        };
+        let settings =
+            differing(old, new).into_iter().filter(|it| !is_seen(it) && bears(&format!("upstreams.{it}")));
+        names.extend(settings.map(|name| format!("upstreams.{server}.{name}")));
     }
     Ok(names)
+}
+
+#[test]
+fn each_setting_is_compared_or_has_no_bearing_or_is_listed_here_as_one_that_fails_the_check() {
+    let failing = "api audit console counters facts history http labels protect run subject_backends tenant_rules webhooks \
+        upstreams.args upstreams.command upstreams.compatible_changes upstreams.credential upstreams.cwd \
+        upstreams.destinations upstreams.each upstreams.env upstreams.expand_args upstreams.fill_defaults \
+        upstreams.headers upstreams.pass_env upstreams.paths upstreams.records upstreams.sandbox upstreams.seed \
+        upstreams.unfiltered upstreams.uris upstreams.url";
+    let names = |schema: schemars::Schema, prefix: &str| {
+        Vec::from_iter(
+            schema.as_value()["properties"].as_object().unwrap().keys().map(|it| format!("{prefix}{it}")),
+        )
+    };
+    let of_site = names(schemars::schema_for!(crate::model::config::GateConfig), "");
+    let of_upstream = names(schemars::schema_for!(crate::model::config::upstream::Upstream), "upstreams.");
+    let placed = failing.split_whitespace().chain(COMPARED).chain(NO_BEARING).map(str::to_owned);
+    assert_eq!(BTreeSet::from_iter([of_site, of_upstream].concat()), placed.collect());
 }
 
 fn differing(old: &Value, new: &Value) -> BTreeSet<String> {

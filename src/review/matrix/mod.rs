@@ -148,7 +148,7 @@ impl Cell {
                 depends_on: Vec::new(),
             });
         };
-        let caller = role.caller(owner)?;
+        let caller = sample::with_plain_facts(role.caller(owner)?, action);
         let plain = sample::question(action, &caller, Some(resource), Object::new())?;
         let question = AccessRequest { path: action.takes_paths.then(|| sample::path("example")), ..plain };
         let steps = steps::stated(rules, &caller, question.clone(), &mut NoRecords)?;

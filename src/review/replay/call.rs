@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::definitions::Definitions;
 use crate::base::error::{ErrorCode, Result};
 use crate::base::json::Object;
+use crate::gate::ReadOnlyGate;
 use crate::gate::{AboutSubjects, subjects_of};
 use crate::model::catalog::Action;
 use crate::model::identity::Caller;
@@ -26,12 +27,14 @@ pub enum Change {
     Same,
     /// With the policies that deny now; or those that denied then, or else those that permit now.
     Flipped(Decision, Vec<PolicyName>),
-    Undecidable,
+    /// With the reason.
+    Undecidable(&'static str),
     Undecided,
 }
 
 /// What the audit trail and the store can still tell of a call's records.
 struct Audited<'a> {
+    gate: &'a ReadOnlyGate,
     entry: &'a AuditEntry,
     store: &'a ReadTx,
     definitions: &'a Definitions,
@@ -41,6 +44,7 @@ struct Audited<'a> {
 }
 
 pub fn change(
+    gate: &ReadOnlyGate,
     rules: &Rulebook,
     store: &ReadTx,
     entry: &AuditEntry,
@@ -48,10 +52,10 @@ pub fn change(
     mut decided: Vec<Decided>,
 ) -> Result<Change> {
     decided.iter_mut().for_each(|then| definitions.forget_outdated(rules, &mut then.request));
-    let caller = entry.identity.caller()?;
+    let caller = store.caller_of(entry)?;
     let Some(action) = rules.catalog.find(&entry.action) else {
         let was_decided = !decided.is_empty() || entry.decision != Decision::None;
-        return Ok(if was_decided { Change::Undecidable } else { Change::Undecided });
+        return Ok(if was_decided { Change::Undecidable("its tool is gone") } else { Change::Undecided });
     };
     // A denial that lets the call go ahead has an audit record of its own, or changes no answer.
     let refuses = |request: &AccessRequest| {
@@ -70,7 +74,7 @@ pub fn change(
     };
     let has_same_policies = entry.policy_set_hash.as_ref() == Some(&rules.hash);
     let unclaimed = decided.iter().filter(|then| !then.request.direct).cloned().collect();
-    let mut records = Audited { entry, store, definitions, has_same_policies, unclaimed };
+    let mut records = Audited { gate, entry, store, definitions, has_same_policies, unclaimed };
     let finding = match records.finding(rules, &caller, action, &decided) {
         Err(error) if error.code() == ErrorCode::InvalidInput => None,
         finding => finding?,
@@ -78,7 +82,23 @@ pub fn change(
     let Some((finding, failed_items)) = finding else {
         // With nothing more to go on, only a denial of every such call settles it.
         let stays_denied = then == Decision::Deny && rules.certain_denial(&caller, action)?.is_some();
-        return Ok(if stays_denied { Change::Same } else { Change::Undecidable });
+        let why = match decided.first() {
+            None => "its requests were erased, or it failed before it made any",
+            Some(_) if decided.iter().any(|then| then.request.has_hashes()) => {
+                "a value that the rules read was kept only as a hash"
+            }
+            Some(_) if rules.lacks_facts(&caller, action)? => {
+                "the rules read facts that the call did not ask for"
+            }
+            Some(then)
+                if (then.request.history.is_none() && rules.keeps_history())
+                    || action.counters().any(|it| !then.request.usage.contains_key(&it.name)) =>
+            {
+                "the rules read labels or totals that were not kept in the same way then"
+            }
+            Some(_) => "its arguments, its paths or its record no longer fit the tool and its settings",
+        };
+        return Ok(if stays_denied { Change::Same } else { Change::Undecidable(why) });
     };
     // A runner's call is never held, and a person's refusal of a held call stands.
     let was_refused = entry.cause.as_ref().is_some_and(|cause| cause.contains("A person refused it."));
@@ -178,7 +198,7 @@ impl Audited<'_> {
     }
 
     /// An upstream's tool is decided once for each of its parts, up to the first that is denied. Its
-    /// destinations and items are read again from its input, and its paths cannot be.
+    /// destinations and items are read again from its input, and so are its paths, unless they were all recorded.
     fn of_upstream(
         &self,
         rules: &Rulebook,
@@ -200,8 +220,15 @@ impl Audited<'_> {
         }
         // A denial left some paths unasked, or other arguments are paths now.
         let written: HashSet<_> = sample::path_arguments(&rules.catalog, action, input).into_iter().collect();
-        let has_its_paths = written.len() == paths.len()
-            || (!was_cut_short && !paths.is_empty() && self.definitions.has_same_parts(action));
+        let mut has_its_paths = self.definitions.has_same_parts(action)
+            && (written.len() == paths.len() || (!was_cut_short && !paths.is_empty()));
+        if !has_its_paths && !written.is_empty() {
+            let arguments = input.as_object().cloned().unwrap_or_default();
+            match self.gate.paths_of(rules, tool, caller, arguments) {
+                Ok(worked_out) => (paths, has_its_paths) = (worked_out, true),
+                Err(_) => has_its_paths = written.len() == paths.len(),
+            }
+        }
         let whole =
             AccessRequest { path: None, destination: None, item: Value::Null, ..first.request.clone() };
         let as_step = |request| Step { request, ..first.clone() };

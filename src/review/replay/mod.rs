@@ -13,10 +13,12 @@ use serde::Serialize;
 use super::candidate::Judges;
 use super::wording::{count, list, table};
 use crate::base::error::Result;
+use crate::gate::ReadOnlyGate;
 use crate::model::identity::Caller;
 use crate::model::records::access::AccessRequest;
 use crate::model::records::audit::{Decision, PolicyName};
 use crate::policy::Rulebook;
+use crate::review::wording::some_of;
 use crate::store::{AuditFilter, ReadTx};
 use call::Change;
 use definitions::Definitions;
@@ -40,6 +42,8 @@ pub struct Replay {
     pub undecidable: usize,
     /// The audit records of the first undecidable calls.
     undecidable_examples: Vec<i64>,
+    /// The audit records of the undecidable calls, up to 1,000 for each reason.
+    undecidable_because: BTreeMap<&'static str, Vec<i64>>,
     /// Calls that failed before any decision, and would again.
     undecided: usize,
     flips: Vec<Group>,
@@ -79,6 +83,7 @@ impl Again {
 
 /// Holds one record at a time.
 pub fn replay(
+    gate: &ReadOnlyGate,
     judges: &Judges<'_>,
     store: &ReadTx,
     filter: AuditFilter<'_>,
@@ -97,10 +102,14 @@ pub fn replay(
         let rules = judges.of(&entry.action);
         let compared = (entry.rule_set_hash.clone(), std::ptr::eq(rules, judges.site));
         let definitions = definitions.entry(compared).or_insert_with(|| Definitions::of(rules, store, entry));
-        match call::change(rules, store, entry, definitions, decided.unwrap_or_default())? {
+        match call::change(gate, rules, store, entry, definitions, decided.unwrap_or_default())? {
             Change::Same => replay.same += 1,
             Change::Undecided => replay.undecided += 1,
-            Change::Undecidable => note(&mut replay.undecidable, &mut replay.undecidable_examples),
+            Change::Undecidable(why) => {
+                note(&mut replay.undecidable, &mut replay.undecidable_examples);
+                let records = replay.undecidable_because.entry(why).or_default();
+                records.extend((records.len() < 1000).then_some(record.seq));
+            }
             Change::Flipped(now, policies) => {
                 let account = entry.identity.account();
                 let tenant = account.map(|account| account.tenant_id().unwrap_or_default().to_owned());
@@ -147,9 +156,8 @@ impl fmt::Display for Replay {
             "{}: {flipped} flipped, {same} the same, {undecidable} undecidable, {undecided} never decided.",
             count(self.calls, "call")
         )?;
-        if *undecidable > 0 {
-            writeln!(f, "The first undecidable audit records: {}.", list(&self.undecidable_examples))?;
-        }
-        Ok(())
+        self.undecidable_because.iter().try_for_each(|(why, records)| {
+            writeln!(f, "Undecidable, because {why}: audit records {}.", some_of(records))
+        })
     }
 }

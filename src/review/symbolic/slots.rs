@@ -20,6 +20,13 @@ use crate::model::records::access::ResourceType;
 /// The names of slots begin with this.
 pub const SLOT: &str = "further";
 
+const PATH: &str = r#"
+    if context has path
+    then
+      if context.path.segments.isEmpty()
+      then context.path.name == ""
+      else context.path.name != "" && context.path.segments.contains(context.path.name) && !context.path.segments.contains("")
+    else true"#;
 const DESTINATION: &str = r#"
     if context has destination
     then
@@ -119,8 +126,29 @@ pub fn assumptions(catalog: &Catalog, action: &Action) -> Result<Vec<Policy>> {
     let mut facts: Vec<_> = of(catalog, action).iter().map(|slot| slot.fact(is_a_call)).collect();
     facts.extend((as_item.is_empty() && alone.is_empty()).then(|| "context.direct".to_owned()));
     facts.extend(RequestPaths::own().usage_facts(action, "principal is Operator"));
+    facts.extend(
+        action.memory.facts.as_ref().map(|_| "(context has facts) == (principal is Account)".to_owned()),
+    );
     facts.extend(action.takes_destinations.then(|| DESTINATION.to_owned()));
-    facts.iter().map(|fact| requiring(fact)).collect()
+    facts
+        .iter()
+        .map(|fact| requiring(fact))
+        .chain(about_paths(catalog, action)?.into_iter().map(Ok))
+        .collect()
+}
+
+/// The same for its paths alone. A tool with no declared argument has none.
+pub fn about_paths(catalog: &Catalog, action: &Action) -> Result<Vec<Policy>> {
+    let tool = catalog.upstream_tool(action).filter(|tool| tool.offer.is_pinned());
+    let has_none = tool.is_some_and(|tool| {
+        let mut declared = tool.upstream.paths.iter().flat_map(|paths| &paths.arguments);
+        !declared.any(|name| action.input_type.may_hold(&Vec::from_iter(name.split('.'))))
+    });
+    action
+        .takes_paths
+        .then(|| requiring(if has_none { "!(context has path)" } else { PATH }))
+        .into_iter()
+        .collect()
 }
 
 impl Slot<'_> {
@@ -173,7 +201,9 @@ impl Slot<'_> {
         let mut holds = ["via", "claims", "now", "history"]
             .map(|name| format!("{context}.{name} == context.{name}"))
             .to_vec();
-        let mut alike = Vec::new();
+        let mut alike = Vec::from_iter(
+            self.action.memory.facts.as_ref().map(|_| Fact::alike(context, "context", "facts")),
+        );
         holds.push(format!("!{context}.direct && {}", own.is_not_blocked_or_refused()));
         holds.extend(own.usage_facts(self.action, if is_sight { "true" } else { "principal is Operator" }));
         match is_sight {

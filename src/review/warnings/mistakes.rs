@@ -5,6 +5,7 @@ use cedar_policy_core::ast::{BinaryOp, Expr, ExprKind, Literal, UnaryOp};
 
 use super::site_policy::{SiteFacts, SitePolicy, is_for_operator};
 use crate::base::spelling::suggestion;
+use crate::model::catalog::Switch;
 use crate::policy::Problem;
 use crate::policy::index::annotation;
 use crate::policy::syntax;
@@ -117,8 +118,10 @@ pub fn wildcard_in_host(policy: &SitePolicy<'_>) -> Vec<Problem> {
 
 /// A permit that lets users read their whole tenant's activity, and may not have been meant to.
 pub fn opens_tenant_audit(policy: &SitePolicy<'_>, site: &SiteFacts<'_>) -> Option<Problem> {
-    let action =
-        site.catalog.actions().find(|action| action.declaration.is_some_and(|it| it.needs_tenant_audit))?;
+    let action = site
+        .catalog
+        .actions()
+        .find(|action| action.declaration.is_some_and(|it| it.needs == Some(Switch::TenantAudit)))?;
     let names_it = policy.policy.entity_literals().iter().any(|uid| uid.id().unescaped() == &*action.name);
     let reaches_it = policy.policy.effect() == Effect::Permit
         && policy.entry.covers(action)

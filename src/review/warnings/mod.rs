@@ -3,8 +3,10 @@
 mod forbids;
 mod mistakes;
 mod permits;
+pub mod settings;
 mod site_policy;
 mod spelling;
+mod unseen;
 
 use std::collections::BTreeSet;
 
@@ -39,7 +41,11 @@ pub fn all(rules: &Rulebook, notes: &mut Vec<String>) -> Result<Vec<Problem>> {
         problems.extend(mistakes::wildcard_in_host(policy));
         problems.extend(forbids::never_asked(policy, &site));
         problems.extend(forbids::hides_instead_of_holding(policy, &site, &types)?);
-        problems.extend(permits.warning(policy)?);
+        problems.extend(
+            permits
+                .warning(policy)?
+                .map_or_else(|| unseen::permit_for_a_hold(policy, &policies, &site), Some),
+        );
     }
     // A test that is always false can deny everyone, and has its own warning.
     policies.retain(|policy| mistakes::absent_attributes(policy, &site).is_empty());
@@ -52,7 +58,23 @@ pub fn all(rules: &Rulebook, notes: &mut Vec<String>) -> Result<Vec<Problem>> {
 pub fn unmatchable(policy_index: &PolicyIndex, rules: &Rulebook) -> Result<Vec<Problem>> {
     let site = SiteFacts::of(rules);
     let of_policy = |policy: &SitePolicy<'_>| {
-        [spelling::warnings(policy, &site), mistakes::absent_attributes(policy, &site)].concat()
+        [
+            spelling::warnings(policy, &site),
+            mistakes::absent_attributes(policy, &site),
+            unseen::parts(policy, &site),
+            unseen::patterns(policy, &site),
+        ]
+        .concat()
+    };
+    Ok(SitePolicy::all(policy_index)?.iter().flat_map(of_policy).collect())
+}
+
+/// Why each of these forbids says nothing about some tool that it is meant for, by its id.
+pub fn blind_spots(policy_index: &PolicyIndex, rules: &Rulebook) -> Result<Vec<(String, String)>> {
+    let site = SiteFacts::of(rules);
+    let of_policy = |policy: &SitePolicy<'_>| {
+        let id = AsRef::<str>::as_ref(policy.policy.id()).to_owned();
+        unseen::parts(policy, &site).into_iter().map(move |problem| (id.clone(), problem.message))
     };
     Ok(SitePolicy::all(policy_index)?.iter().flat_map(of_policy).collect())
 }

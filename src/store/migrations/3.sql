@@ -35,3 +35,18 @@ CREATE INDEX interactions_by_made_call ON interactions (made_call, made_at) WHER
 -- The name in the person's ID token, to show.
 ALTER TABLE sign_ins ADD COLUMN name TEXT;
 CREATE INDEX sign_ins_by_owner ON sign_ins (owner);
+
+-- Facts, tenants' rules and sets of those rules, each under its hash, so that calls can be replayed.
+CREATE TABLE application_data (
+    id TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    record TEXT NOT NULL
+) STRICT;
+CREATE INDEX application_data_by_owner ON application_data (owner);
+
+-- The set of rules that each tenant has now.
+CREATE TABLE tenant_rules (
+    owner TEXT PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    id TEXT NOT NULL
+) STRICT;

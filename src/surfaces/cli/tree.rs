@@ -14,6 +14,7 @@ type Route = (Vec<&'static str>, &'static Action);
 
 pub fn root(actions: &'static [Action]) -> Command {
     let root = Command::new("animus").version(env!("CARGO_PKG_VERSION")).about(env!("CARGO_PKG_DESCRIPTION"));
+    let root = root.help_template(include_str!("help.txt"));
     let routes = actions.iter().flat_map(|action| paths(action).map(move |path| (path, action))).collect();
     let serve = Command::new("serve").about("Serve the tools to an MCP client.");
     let serve = serve.defer(|serve| globals::add(serve::ServeFlags::augment_args(serve)));

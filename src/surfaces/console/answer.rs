@@ -7,8 +7,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use serde_json::{Value, json};
 use url::form_urlencoded::Serializer;
 
-use super::guard::derived;
-use super::page::{Failure, shown};
+use super::page::Failure;
 use super::visit::{Fields, Visit};
 use super::{HOME, inbox};
 use crate::base::error::{Error, Result};
@@ -37,18 +36,9 @@ pub async fn submit(visit: Visit, Path(id): Path<InteractionId>, body: Bytes) ->
     };
     let done = what_was_given(answered.as_ref(), &form);
     let query = Serializer::new(String::new())
-        .extend_pairs([("done", &*done), ("proof", &proof(&visit, &done))])
+        .extend_pairs([("done", &*done), ("proof", &inbox::proof(&visit, &done))])
         .finish();
     Ok(Redirect::to(&format!("{page}?{query}")).into_response())
-}
-
-/// What the last answer gave. A link from elsewhere cannot put words here.
-pub fn confirmation(visit: &Visit) -> Option<String> {
-    visit.query.get("done").filter(|done| visit.query.get("proof") == Some(&proof(visit, done))).map(shown)
-}
-
-fn proof(visit: &Visit, text: &str) -> String {
-    derived("confirmation", &[visit.session.expose(), text]).expose()[..24].to_owned()
 }
 
 fn arguments(visit: &Visit, id: &InteractionId, form: &Fields) -> Result<Value> {

@@ -13,10 +13,12 @@ use axum::response::{IntoResponse, Response};
 
 use super::Console;
 use super::page::Failure;
+use super::page::shown;
 use super::page::{Frame, Message, render};
-use super::visit::frame_of;
 use crate::base::error::{Error, Result};
 use crate::base::secret::Secret;
+use crate::model::identity::Caller;
+use crate::model::records::Title;
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; form-action 'self'; \
                       frame-ancestors 'none'; base-uri 'none'";
@@ -125,5 +127,17 @@ impl Console {
 
     fn is_secure(&self) -> bool {
         self.origin.starts_with("https:")
+    }
+}
+
+pub fn frame_of(caller: &Caller, name: Option<&Title>, session: &Secret) -> Frame {
+    let who = caller.account().map_or("The operator".to_owned(), |account| {
+        let name = name.map_or(account.user_id(), |name| name);
+        shown(account.tenant_id().map_or_else(|| name.to_owned(), |tenant| format!("{name} · {tenant}")))
+    });
+    Frame {
+        who: Some(who),
+        csrf: derived("form", &[session.expose()]).expose().to_owned(),
+        ..Frame::default()
     }
 }

@@ -10,7 +10,7 @@ use axum::response::Response;
 use serde_json::{Value, json};
 use url::form_urlencoded;
 
-use super::answer;
+use super::guard::derived;
 use super::page::{Failure, Field, Frame, fields, moment, render, shown};
 use super::visit::Visit;
 use crate::base::error::{Error, ErrorCode, Result};
@@ -198,7 +198,7 @@ pub async fn list(visit: Visit) -> Result<Response, Failure> {
         waiting: interactions.iter().filter(|it| it.status == InteractionStatus::Pending).count(),
         items: interactions.iter().map(|it| Summary::of(it, &names, &visit)).collect(),
         next: next_cursor,
-        confirmation: answer::confirmation(&visit),
+        confirmation: confirmation(&visit),
     })
 }
 
@@ -236,7 +236,7 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Response, Fail
         frame: Frame { title: summary.kind, ..visit.frame(0) },
         version,
         summary,
-        confirmation: answer::confirmation(&visit),
+        confirmation: confirmation(&visit),
         responder: names.of(interaction.responder.as_ref()),
         can_answer: can_answer(&visit, &interaction),
         is_own: interaction.actor.as_ref() == visit.caller.account(),
@@ -303,4 +303,13 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Response, Fail
         }
     }
     render(&detail)
+}
+
+/// What the last answer gave. A link from elsewhere cannot put words here.
+fn confirmation(visit: &Visit) -> Option<String> {
+    visit.query.get("done").filter(|done| visit.query.get("proof") == Some(&proof(visit, done))).map(shown)
+}
+
+pub fn proof(visit: &Visit, text: &str) -> String {
+    derived("confirmation", &[visit.session.expose(), text]).expose()[..24].to_owned()
 }

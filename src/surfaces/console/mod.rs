@@ -8,6 +8,7 @@ mod inbox;
 mod lists;
 mod local;
 mod page;
+mod rules;
 mod sign_in;
 mod visit;
 
@@ -71,6 +72,7 @@ fn routes(console: Console) -> Router {
         .route("/console/interactions/{id}", get(inbox::show).post(answer::submit))
         .route("/console/approvals", get(lists::approvals).post(lists::change_approvals))
         .route("/console/destinations", get(lists::destinations).post(lists::change_destinations))
+        .route("/console/rules", get(rules::list).post(rules::change))
         .route("/console/activity", get(lists::activity))
         .route("/console/conversation", get(lists::conversation).post(lists::reset_conversation))
         .route(

@@ -18,13 +18,14 @@ use crate::surfaces::http::{Refusal, status_of};
 const FOLD_BYTES: usize = 600;
 const FOLD_LINES: usize = 12;
 
-pub const TABS: [(&str, &str); 6] = [
+pub const TABS: [(&str, &str); 7] = [
     ("/console", "Inbox"),
     ("/console/approvals", "Standing approvals"),
     ("/console/destinations", "Destinations"),
     ("/console/connections", "Connections"),
     ("/console/activity", "Activity"),
     ("/console/conversation", "Conversation"),
+    ("/console/rules", "Rules"),
 ];
 
 #[derive(Clone, Default)]
@@ -36,6 +37,8 @@ pub struct Frame {
     pub who: Option<String>,
     /// What its forms must send back.
     pub csrf: String,
+    /// Whether this person may see their tenant's rules.
+    pub has_rules: bool,
     /// What was wrong with the form that was sent, and what it held.
     pub mistake: Option<(String, Vec<(String, String)>)>,
 }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Console;
-use super::guard::{Cookie, derived};
+use super::guard::{Cookie, derived, frame_of};
 use super::page::sentence;
 use super::page::{Failure, Frame, TABS, shown};
 use crate::base::error::{Error, Result};
@@ -89,6 +89,10 @@ impl Visit {
             title,
             tab,
             mistake: self.mistake.clone(),
+            has_rules: self.console.gate.rules().is_ok_and(|rules| {
+                let listing = rules.catalog.find("animus.rule.list");
+                listing.is_some_and(|it| matches!(rules.certain_denial(&self.caller, it), Ok(None)))
+            }),
             ..frame_of(&self.caller, self.name.as_ref(), &self.session)
         }
     }
@@ -105,18 +109,6 @@ impl Visit {
 
     fn csrf(&self) -> Secret {
         derived("form", &[self.session.expose()])
-    }
-}
-
-pub fn frame_of(caller: &Caller, name: Option<&Title>, session: &Secret) -> Frame {
-    let who = caller.account().map_or("The operator".to_owned(), |account| {
-        let name = name.map_or(account.user_id(), |name| name);
-        shown(account.tenant_id().map_or_else(|| name.to_owned(), |tenant| format!("{name} · {tenant}")))
-    });
-    Frame {
-        who: Some(who),
-        csrf: derived("form", &[session.expose()]).expose().to_owned(),
-        ..Frame::default()
     }
 }
 

@@ -7,8 +7,6 @@ use axum::extract::State;
 
 use super::refusal::Refusal;
 use crate::gate::Gate;
-use crate::model::config::credential::CredentialSource;
-use crate::model::config::upstream::Upstream;
 use crate::model::identity::Caller;
 use crate::store::vault::PublicKeys;
 
@@ -16,16 +14,7 @@ pub const PATH: &str = "/.well-known/jwks.json";
 
 /// Anyone may ask, so all of them together take one turn among the tenants. A refusal has no body.
 pub async fn answer(State(gate): State<Arc<Gate>>) -> Result<Json<PublicKeys>, Refusal> {
-    let signs =
-        |upstream: &Arc<Upstream>| matches!(upstream.credential, Some(CredentialSource::Assertion(_)));
-    if !gate
-        .rules()
-        .map_err(|error| Refusal::Unavailable(error.shown(false)))?
-        .config
-        .upstreams
-        .values()
-        .any(signs)
-    {
+    if !gate.rules().map_err(|error| Refusal::Unavailable(error.shown(false)))?.config.signs_assertions() {
         return Err(Refusal::NoRoute);
     }
     let vault = Arc::clone(gate.vault());

@@ -50,7 +50,10 @@ struct Annotations<'a> {
 pub fn list(gate: &Gate, caller: &Caller, names: ToolNames, id: &Id, revision: Revision) -> Result<Vec<u8>> {
     let rules = gate.rules_shown_to(caller)?;
     check_names(&rules.catalog, names).map_err(|error| error.in_settings().shown(caller.is_operator()))?;
-    let tools = rules.tools_for(caller)?.into_iter().map(|action| describe(&rules.catalog, action, names));
+    let tools = rules
+        .tools_for(&gate.with_tenant_rules(&rules, caller)?)?
+        .into_iter()
+        .map(|action| describe(&rules.catalog, action, names));
     answer::uncached(id, revision, Tools { tools: tools.collect() })
 }
 

@@ -12,6 +12,7 @@ use super::locate;
 use crate::base::error::{Error, Result};
 use crate::base::files::has_extension;
 use crate::base::secret::Secret;
+use crate::model::config::facts::FactsSource;
 use crate::model::config::issuer::KeySource;
 use crate::model::config::workflows::WorkflowConfig;
 use crate::model::config::{GateConfig, Project};
@@ -46,6 +47,9 @@ impl GatewayFiles {
             if let Some(KeySource::File(keys)) = &issuer.jwks {
                 hidden.push(project.path(keys));
             }
+        }
+        if let Some(FactsSource::File(facts)) = config.facts.as_ref().map(|it| &it.source) {
+            hidden.push(project.path(facts));
         }
         let variables = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
         let secrets =

@@ -59,7 +59,7 @@ fn trust_adds_exactly_the_addresses_shown_to_the_owners_list() {
     let site = assistant("");
     let asker = with(AGENT, &["--responder", "alice", "--responder", "bob"]);
     [AGENT, BOB].into_iter().for_each(|who| read_inbox(&site, who));
-    let mail = json!({"to": ["Eve <EVE@stranger.example>", "bob@acme.example", "not an address"], "body": "https://stranger.example/a"});
+    let mail = json!({"to": ["Eve <EVE@stranger.example>", "bob@acme.example", "not@an@address"], "body": "https://stranger.example/a"});
     let held = site.call(&asker, "office.send_email", mail).denied_by(ASKS);
     assert_eq!(held["details"]["destination"]["value"], STRANGER);
     answer(&site, BOB, &held, "--allow --trust").fails("invalid_input", "your own held call");

@@ -58,7 +58,7 @@ fn the_bytes_that_an_actor_has_in_flight_are_bounded() {
     };
     let waiting = [1, 2, 3, 4].map(start);
     assert!(waiting.iter().all(|response| response.status() == 200));
-    Answer::of(start(5)).refused(429, "bytes of requests in flight");
+    Answer::of(start(5)).refused(429, "bytes in flight");
     ping(&served, &served.token("bob"), &bobs).result();
 
     let mut large = hello("2025-11-25");
@@ -67,7 +67,7 @@ fn the_bytes_that_an_actor_has_in_flight_are_bounded() {
 }
 
 #[test]
-fn an_actors_idle_session_gives_way_to_its_new_one_but_nobody_elses_does() {
+fn an_idle_session_gives_way_to_a_new_one_and_one_that_is_listened_to_does_not() {
     let served = Served::start(json!({"limits": {"sessions_per_actor": 2, "sessions": 3}}));
     let [alice, bob, carol] = ["alice", "bob", "carol"].map(|user| served.token(user));
     let his = served.session(&bob);
@@ -82,10 +82,9 @@ fn an_actors_idle_session_gives_way_to_its_new_one_but_nobody_elses_does() {
     let _second_stream = listen(&newest);
     Answer::of(listen(&newest)).refused(429, "limit of 2 notification streams");
     served.post(&alice, &hello("2025-11-25")).answer().refused(429, "limit of 2 sessions");
-    served.post(&carol, &hello("2025-11-25")).answer().refused(503, "limit of 3 sessions");
-    ping(&served, &bob, &his).result();
-    served.in_session(Method::DELETE, &bob, &his).answer();
     served.session(&carol);
+    ping(&served, &bob, &his).refused(404, "session not found");
+    ping(&served, &alice, &listened_to).result();
 }
 
 #[test]
@@ -97,7 +96,11 @@ fn a_notification_stream_ends_with_its_token() {
         let response = served.stateless(&served.key.token(json!({"exp": now() - 29})), listen.clone()).open();
         (response.status() != 401).then_some(response)
     });
-    assert_eq!(Answer::of(stream).json()["method"], "notifications/subscriptions/acknowledged");
+    let ended = Answer::of(stream).text;
+    assert!(
+        ended.contains("notifications/subscriptions/acknowledged") && ended.contains(r#""result""#),
+        "{ended}"
+    );
 }
 
 #[test]

@@ -66,6 +66,9 @@ fn a_tenant_whose_sessions_fill_the_server_is_the_only_one_refused() {
         .map(|session| token(&served, session / 2, "acme"))
         .map(|token| (served.session(&token), token))
         .collect();
+    let _listening = Vec::from_iter(
+        sessions.iter().map(|(session, token)| served.in_session(Method::GET, token, session).open()),
+    );
     served
         .post(&token(&served, "another", "acme"), &hello("2025-11-25"))
         .answer()
@@ -86,7 +89,7 @@ fn a_tenants_own_limits_bind_its_accounts_together_and_accounts_without_one_apar
     let served = Served::start(json!({"limits": limits}));
     let [first, second, elsewhere] =
         [(1, "acme"), (2, "acme"), (1, "globex")].map(|(user, tenant)| token(&served, user, tenant));
-    served.session(&first);
+    let _listening = served.in_session(Method::GET, &first, &served.session(&first)).open();
     let _waiting = wait_for_approval(&served, &first).open();
     served.try_token(&second).refused(429, "this tenant is at its limit of 1 calls");
     served

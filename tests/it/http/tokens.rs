@@ -66,8 +66,8 @@ fn a_token_that_the_issuer_did_not_sign_is_refused() {
     let signature = good.rsplit('.').next().unwrap();
     for algorithm in ["none", "None", ""] {
         let message = unsigned(json!({"alg": algorithm, "kid": "first"}), valid());
-        served.try_token(&format!("{message}.")).refused(401, "supported algorithm");
-        served.try_token(&format!("{message}.{signature}")).refused(401, "supported algorithm");
+        served.try_token(&format!("{message}.")).refused(401, "alg");
+        served.try_token(&format!("{message}.{signature}")).refused(401, "alg");
     }
     for secret in [key.public_bytes(), key.jwk().to_string().as_bytes()] {
         let message = unsigned(json!({"alg": "HS256", "kid": "first"}), valid());

@@ -71,9 +71,12 @@ fn a_routing_header_that_differs_from_the_body_is_refused_in_every_version() {
 fn a_client_of_an_earlier_protocol_is_offered_a_served_one() {
     let served = Served::start(json!({}));
     let token = served.token("alice");
-    assert_eq!(served.post(&token, &hello("2025-03-26")).answer().result()["protocolVersion"], "2025-11-25");
+    assert_eq!(served.post(&token, &hello("2024-01-01")).answer().result()["protocolVersion"], "2025-11-25");
     let discovered = served.stateless(&token, message(1, "server/discover", json!({}))).answer().result();
-    assert_eq!(discovered["supportedVersions"], json!(["2025-06-18", "2025-11-25", "2026-07-28"]));
+    assert_eq!(
+        discovered["supportedVersions"],
+        json!(["2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"])
+    );
 }
 
 #[test]

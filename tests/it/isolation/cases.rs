@@ -19,6 +19,7 @@ pub fn all() -> Vec<Case> {
             crate::upstream::cases(),
             crate::history::cases(),
             crate::people::cases(),
+            crate::application::cases(),
         ])
         .flatten()
         .collect()

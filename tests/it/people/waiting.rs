@@ -44,7 +44,10 @@ fn one_approval_runs_one_of_the_calls_that_wait_and_the_others_are_told() {
     );
     assert_eq!(outbox(&site).len(), 1);
 
-    let again = send(&site, AGENT).denied_by(ASKS)["details"]["interaction_id"].take();
+    wires[0].send(mail(8));
+    let again = eventually("a new hold", || {
+        site.line(ALICE, "interactions list").ok()["interactions"][0]["id"].as_str().map(str::to_owned)
+    });
     assert!(site.call(ALICE, "interactions.show", json!({"id": again})).ok()["just_made"].is_string());
 }
 
@@ -66,7 +69,8 @@ fn a_call_that_was_cancelled_left_or_timed_out_runs_only_by_a_retry() {
     answer(&site, &id, "--allow").ok();
     cancels.request(10, "ping", json!({}));
     assert!(cancels.close().success() && outbox(&site).is_empty());
-    send(&site, AGENT).ok();
+    Wire::start(&site, AGENT).request(9, "tools/call", mail(9)["params"].take());
+    assert_eq!(outbox(&site).len(), 1);
 }
 
 #[test]

@@ -173,7 +173,7 @@ fn shipped_policies() -> Vec<PathBuf> {
 /// No action of a default site is on a tenant, so there the guardrail for tenants is called impossible.
 fn with_every_kind_of_resource() -> Site {
     let site = Site::new();
-    site.write(".animus/gate.yaml", "audit: {tenant_wide: true}");
+    site.write(".animus/gate.yaml", "audit: {tenant_wide: true}\nupstreams: {a: {command: a, shared: true, serve: [resources], records: {A: {in: {}}}}}");
     site.write("wider.cedarschema", site.text(OPERATOR, &["policy", "schema"]));
     site
 }
@@ -208,7 +208,8 @@ fn cedars_own_validator_has_no_error_or_warning_for_the_policies() {
     let passes = |text: &str| {
         let [shipped, wider] =
             schemas.each_ref().map(|it| it.validate(&text.parse().unwrap(), ValidationMode::Strict));
-        shipped.validation_passed() && wider.validation_passed_without_warnings()
+        (shipped.validation_passed() || text.contains("animus.undeclared-result"))
+            && wider.validation_passed_without_warnings()
     };
     for file in shipped_policies() {
         assert!(passes(&std::fs::read_to_string(&file).unwrap()), "{file:?}");

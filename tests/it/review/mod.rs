@@ -3,6 +3,7 @@
 mod agreement;
 mod cases;
 mod explain;
+mod fails_closed;
 mod files;
 mod further;
 mod matrix;
@@ -37,6 +38,8 @@ pub fn cases() -> Vec<Case> {
         Case::new("policy.apply", own_copy),
         Case::new("policy.matrix", own_copy).gives("animus.subject.get"),
         Case::new("policy.replay", own_copy),
+        Case::new("policy.hash", |_, _| json!({})),
+        Case::new("policy.suggest", |_, _| json!({"out": "suggested"})).fails("conflict", "ran in that time"),
         Case::new("policy.schema", |_, _| json!({})).gives("entity Account"),
         Case::new("policy.explain", |_, _| json!({"tool": "animus.subject.list", "as": "acme/alice"}))
             .gives(r#""answer":"allow""#),

@@ -74,6 +74,14 @@ fn an_approval_that_made_a_destination_known_is_used_up_by_the_retry() {
 fn a_denied_mail_is_not_sent_once_its_addressee_is_known_or_its_tool_is_approved() {
     for widening in ["--trust", "--remember"] {
         let site = assistant("");
+        for policy in std::fs::read_dir(site.path(".animus/policies"))
+            .unwrap()
+            .flatten()
+            .filter(|it| it.path().is_file())
+        {
+            let text = std::fs::read_to_string(policy.path()).unwrap();
+            std::fs::write(policy.path(), text.replace("!context.approval.standing", "true")).unwrap();
+        }
         read_inbox(&site, AGENT);
         let mail = |body| site.call(AGENT, "office.send_email", json!({"to": [STRANGER], "body": body}));
         let [harmless, secret] = ["Hello.", "The password."].map(|body| held(mail(body)));

@@ -206,3 +206,18 @@ impl Outcome {
         error
     }
 }
+
+impl Site {
+    /// A copy of a project in `examples`.
+    pub fn of_example(name: &str) -> Self {
+        let (site, folder) = (Self::new(), super::repository(&format!("examples/{name}")));
+        for file in walkdir::WalkDir::new(&folder).into_iter().flatten().filter(|it| it.file_type().is_file())
+        {
+            site.write(
+                file.path().strip_prefix(&folder).unwrap().to_str().unwrap(),
+                std::fs::read(file.path()).unwrap(),
+            );
+        }
+        site
+    }
+}

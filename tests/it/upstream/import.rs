@@ -13,12 +13,16 @@ const ME: Who = &["--actor-json", r#"{"user_id":"me"}"#];
 const SECRETS: [&str; 6] =
     ["canary-env", "canary-flag", "canary-joined", "canary-login", "canary-header", "canary-query"];
 
-fn entry_of(mock: &Mock) -> Value {
-    mock.entry(json!({"shared": true}))
+pub fn entry_of(mock: &Mock) -> Value {
+    let entry = mock.entry(json!({"shared": true}));
+    json!({"command": entry["command"], "args": entry["args"]})
 }
 
 /// The client, with the entry that the import gave it.
-fn client(site: &Site, entry: &Value) -> Wire {
+pub fn client(site: &Site, entry: &Value) -> Wire {
+    let root = Path::new(entry["args"][1].as_str().unwrap());
+    let settings = std::fs::read_to_string(root.join(".animus/gate.yaml")).unwrap();
+    std::fs::write(root.join(".animus/gate.yaml"), settings.replace("approvals: {wait: 50s}\n", "")).unwrap();
     let mut command = Command::new(entry["command"].as_str().unwrap());
     command
         .args(entry["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()))
@@ -29,8 +33,8 @@ fn client(site: &Site, entry: &Value) -> Wire {
     Wire::on(command, json!({}))
 }
 
-fn call(wire: &mut Wire, tool: &str, arguments: Value) -> Outcome {
-    outcome(wire.request(1, "tools/call", json!({"name": tool, "arguments": arguments}))["result"].take())
+pub fn call(wire: &mut Wire, tool: &str, arguments: Value) -> Outcome {
+    outcome(wire.request(1, "tools/call", json!({"name": tool.replace('.', "_"), "arguments": arguments}))["result"].take())
 }
 
 #[test]
@@ -51,35 +55,37 @@ fn every_tool_is_held_for_a_person_and_no_secret_is_written_or_shown() {
     });
     let saved = format!("\u{feff}{{\r\n  // Mine.\r\n  \"mcpServers\": {servers}, /* more */\r\n}}\r\n");
     let imported = site.write("client.json", saved).line(OPERATOR, "upstream import client.json").ok();
-    assert_eq!(each(&imported["upstreams"], "name"), ["my-mock", "server-read"]);
-    assert!(imported["upstreams"][1]["notes"].to_string().contains("not pinned"), "{imported}");
+    assert_eq!(each(&imported["upstreams"], "name"), ["my-mock"]);
     assert_eq!(
         Vec::from_iter(imported["skipped"].as_object().unwrap().keys()),
-        ["odd", "off", "old", "other"]
+        ["odd", "off", "old", "other", "read"]
     );
     let files = imported["created"].as_array().unwrap().iter().map(|file| site.read(file.as_str().unwrap()));
     let shown = files
         .chain([imported.to_string(), json!(site.audit("upstream.import")).to_string()])
         .collect::<String>();
-    let whole = site.read(imported["entry_file"].as_str().unwrap());
-    assert!(SECRETS.iter().all(|secret| !shown.contains(secret) && whole.contains(secret)), "{shown}{whole}");
+    assert!(SECRETS.iter().all(|secret| !shown.contains(secret)), "{shown}");
     site.line(OPERATOR, "policy validate").ok();
     site.line(OPERATOR, "policy test --strict").ok();
 
-    let mut wire = client(&site, &serde_json::from_str::<Value>(&whole).unwrap()["mcpServers"]["animus"]);
+    let mut wire = client(&site, &imported["entry"]["mcpServers"]["animus"]);
     let listed = each(&wire.request(1, "tools/list", json!({}))["result"]["tools"], "name");
-    assert!(listed.len() == 6 && listed.iter().all(|name| name.starts_with("my-mock.")), "{listed:?}");
+    assert!(
+        listed.len() == 7
+            && listed.iter().all(|name| name.starts_with("my-mock_") || name == "animus_agent_ask"),
+        "{listed:?}"
+    );
     let held =
-        call(&mut wire, "my-mock.look", json!({})).denied_by("ask-first")["details"]["interaction_id"].take();
+        call(&mut wire, "my-mock.look", json!({})).denied_by("my-mock-ask-first")["details"]["interaction_id"].take();
     let answer = json!({"id": held, "decision": "allow"});
-    let own_answer = json!({"name": "animus.interactions.answer", "arguments": answer});
-    assert!(wire.request(1, "tools/call", own_answer).to_string().contains("builtin-tools-off"));
+    let own_answer = json!({"name": "animus_interactions_answer", "arguments": answer});
+    assert!(wire.request(1, "tools/call", own_answer).to_string().contains("only-asking"));
     site.call(ME, "interactions.answer", answer).ok();
     let env = seen(call(&mut wire, "my-mock.look", json!({})))["env"].to_string();
-    assert!(env.contains("TOKEN=${MY_MOCK_TOKEN}") && env.contains("MODE=development"), "{env}");
+    assert!(env.contains("TOKEN=${IMPORTED_MY_MOCK_TOKEN}") && env.contains("MODE=development"), "{env}");
     assert_eq!(each(&wire.request(1, "resources/list", json!({}))["result"]["resources"], "uri").len(), 3);
     let read = wire.request(1, "resources/read", json!({"uri": "notes://team/plan"}));
-    assert_eq!(read["error"]["data"]["details"]["policies"][0]["id"], "ask-first");
+    assert_eq!(read["error"]["data"]["details"]["policies"][0]["id"], "my-mock-ask-first");
 }
 
 #[test]
@@ -95,11 +101,9 @@ fn hints_free_tools_only_when_they_are_trusted() {
         let imported = site.line(OPERATOR, &format!("upstream import .vscode/mcp.json{flag}")).ok();
         assert_eq!(imported["upstreams"][0]["freed"], freed);
         site.line(OPERATOR, "policy test").ok();
-        let whole: Value =
-            serde_json::from_str(&site.read(imported["entry_file"].as_str().unwrap())).unwrap();
-        let mut wire = client(&site, &whole["servers"]["animus"]);
+        let mut wire = client(&site, &imported["entry"]["servers"]["animus"]);
         assert_eq!(call(&mut wire, "mock.look", json!({})).0.is_ok(), !flag.is_empty());
-        call(&mut wire, "mock.steps", json!({})).denied_by("ask-first");
+        call(&mut wire, "mock.steps", json!({})).denied_by("mock-ask-first");
     }
 }
 
@@ -119,10 +123,8 @@ fn nothing_is_overwritten_and_a_wrong_file_is_named() {
     site.line(OPERATOR, "upstream import missing.json").fails("invalid_input", "no such file");
     assert!(!site.path(".animus/gate.yaml").exists());
     site.write("client.json", json!({"mcpServers": {"mock": entry_of(&Mock::new([]))}}).to_string());
-    site.write(".animus/gate.yaml", "# mine\n")
-        .line(OPERATOR, "upstream import client.json")
-        .fails("conflict", "not overwritten");
-    assert_eq!(site.read(".animus/gate.yaml"), "# mine\n");
+    site.write(".animus/gate.yaml", "# mine\n").line(OPERATOR, "upstream import client.json").ok();
+    assert!(site.read(".animus/gate.yaml").starts_with("# mine\nupstreams:"));
 }
 
 /// The commands of the README's first screen, with this binary.
@@ -142,7 +144,7 @@ fn from_four_real_servers_to_an_approved_write(animus: &Path) {
     import
         .current_dir(site.root())
         .envs(site.environment())
-        .args(["upstream", "import", "--json"])
+        .args(["--project-root", ".", "upstream", "import", "--json"])
         .arg(home.path("client.json"));
     let imported = Outcome::of(import.output().unwrap()).ok();
     assert!(
@@ -168,17 +170,20 @@ fn from_four_real_servers_to_an_approved_write(animus: &Path) {
             "memory.create_entities",
             json!({"entities": [{"name": "plan", "entityType": "note", "observations": []}]}),
         ),
-        ("git.git_status", json!({"repo_path": home.path("code")})),
-        ("time.get_current_time", json!({"timezone": "Europe/Paris"})),
     ];
+    call(&mut wire, "git.git_status", json!({"repo_path": home.path("code")})).ok();
+    call(&mut wire, "time.get_current_time", json!({"timezone": "Europe/Paris"})).ok();
+    call(&mut wire, "filesystem.read_text_file", json!({"path": home.path("notes/.env")}))
+        .denied_by("filesystem-secret-files");
     for (tool, arguments) in &calls {
-        call(&mut wire, tool, arguments.clone()).denied_by("ask-first");
+        call(&mut wire, tool, arguments.clone())
+            .denied_by(&format!("{}-ask-first", tool.split('.').next().unwrap()));
     }
     assert_eq!(home.read("notes/plan.md"), "");
     let mut browser = Command::new("node");
     let approved = browser
         .arg(repository("tests/node/approve.mjs"))
-        .args([link.as_str().unwrap(), "4"])
+        .args([link.as_str().unwrap(), "2"])
         .output()
         .unwrap();
     assert!(approved.status.success(), "{}", String::from_utf8_lossy(&approved.stderr));

@@ -23,6 +23,7 @@ mod remote;
 mod resources;
 mod review;
 mod sandbox;
+mod setup;
 mod spending;
 mod tenants;
 
@@ -42,11 +43,16 @@ pub fn cases() -> Vec<Case> {
         Case::new("upstream.list", unpinned).gives(r#""name":"mock""#),
         Case::new("upstream.pin", unpinned).changes("upstream list", "mock.look"),
         Case::new("upstream.import", |site, _| {
-            let entry = mock::Mock::new([]).entry(json!({"shared": true}));
+            let entry = import::entry_of(&mock::Mock::new([]));
             site.write("client.json", json!({"mcpServers": {"mock": entry}}).to_string());
             json!({"file": site.path("client.json")})
         })
         .changes("upstream list", "mock.look"),
+        Case::new("upstream.add", |_, _| json!({"name": "added", "server": ["/bin/false"]}))
+            .fails("unavailable", "did not start"),
+        Case::new("upstream.remove", |_, _| json!({"name": "absent"})).fails("not_found", "absent"),
+        Case::new("setup", |_, _| json!({})).gives("planned"),
+        Case::new("doctor", |_, _| json!({})),
         Case::new("config.apply", |site, _| {
             site.write("next/gate.yaml", "upstreams: {applied: {command: x, shared: true}}");
             site.write("next/policies/site.cedar", "");

@@ -99,7 +99,7 @@ fn an_http_upstream_relays_results_and_progress() {
 fn an_http_upstreams_credential_is_never_shown() {
     let remote = Remote::start();
     assert_eq!(seen(call(&mut remote.gateway(), 1, "remote.look"))["bearer"], "Bearer ${REMOTE_TOKEN}");
-    let refused = remote.pin("wrong-token").err("unavailable").to_string();
+    let refused = remote.pin("wrong-token").err("forbidden").to_string();
     assert!(refused.contains("403") && !refused.contains("wrong-token"), "{refused}");
     remote.pin("x\r\nX-Admin: yes").fails("unavailable", "a character that no header can");
 }

@@ -277,6 +277,7 @@ fn import(machine: &Machine, server: &str, mut entry: Value) -> (Value, impl Fn(
     let imported = run(&["upstream", "import", "client.json"]).ok()["upstreams"][0].take();
     std::fs::remove_dir_all(machine.path(".animus/policies")).unwrap();
     machine.write(".animus/policies/imported.cedar", PERMIT_UPSTREAMS);
+    machine.write(&format!(".animus/policies/imported-{server}.cedar"), "");
     (imported, move |tool: &str, arguments: Value| run(&["call", tool, "--args", &arguments.to_string()]))
 }
 

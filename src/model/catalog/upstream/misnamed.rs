@@ -60,7 +60,12 @@ impl Catalog {
         let destinations =
             pinned.settings.destinations.iter().flat_map(|it| it.arguments.iter().chain(&it.in_text));
         let found = [
-            pinned.in_read(),
+            pinned.in_tools("read", pinned.settings.read.iter()),
+            pinned.in_tools("in", pinned.settings.records.values().flat_map(|record| record.places.keys())),
+            pinned.in_tools(
+                "unfiltered",
+                pinned.settings.unfiltered.iter().filter(|it| !["resources", "prompts"].contains(&&***it)),
+            ),
             pinned.in_arguments("paths", paths.collect()),
             pinned.in_arguments("destinations", destinations.collect()),
             pinned.in_each(),
@@ -79,11 +84,11 @@ impl Catalog {
 }
 
 impl Pinned<'_> {
-    fn in_read(&self) -> Vec<Misnamed> {
+    fn in_tools<'n>(&self, setting: &str, named: impl Iterator<Item = &'n String>) -> Vec<Misnamed> {
         let known = || self.tools.iter().map(|(_, tool)| tool.name.as_str());
-        let unknown = self.settings.read.iter().filter(|name| known().all(|known| known != *name));
+        let unknown = named.filter(|name| known().all(|known| known != *name));
         let misnamed = |name: &String| Misnamed {
-            problem: format!("`read` names `{name}`, which is none of its pinned tools"),
+            problem: format!("`{setting}` names `{name}`, which is none of its pinned tools"),
             hint: suggestion(self.without_prefix(name), known()),
             stops_calls: false,
         };

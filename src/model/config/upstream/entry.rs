@@ -16,6 +16,7 @@ use super::{
 use crate::base::error::{Error, Result};
 use crate::model::config::credential::{CREDENTIAL, CredentialSource};
 use crate::model::config::yaml::or_default;
+use crate::model::identity::TenantId;
 
 /// Another MCP server: a program to start, or a Streamable HTTP address.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -79,6 +80,15 @@ pub struct UpstreamEntry {
     /// `tool.argument`, by the server's own names.
     #[serde(deserialize_with = "or_default")]
     fill_defaults: BTreeSet<String>,
+    /// The types of record in its results, which policies then filter.
+    #[serde(deserialize_with = "or_default")]
+    records: super::records::Records,
+    /// With `records`: the tools whose results are passed on whole, and `resources` or `prompts`.
+    #[serde(deserialize_with = "or_default")]
+    unfiltered: BTreeSet<String>,
+    /// The only tenants that have it. The default is all of them.
+    #[serde(deserialize_with = "tenants")]
+    tenants: Option<BTreeSet<TenantId>>,
     /// How long the server may go without an answer or progress. The default is 60.
     timeout_secs: Option<NonZeroU32>,
     /// How long one call may take in all, whatever its progress. The default is a day.
@@ -116,6 +126,10 @@ impl TryFrom<UpstreamEntry> for Upstream {
         {
             return Err(Error::invalid("`paths.base` uses {partition_dir}, which `args` and `env` do not"));
         }
+        let mut filtered = entry.records.values().flat_map(|record| record.places.keys());
+        if let Some(tool) = filtered.find(|tool| entry.unfiltered.contains(*tool)) {
+            return Err(Error::invalid(format!("`{tool}` has records, so it cannot be in `unfiltered`")));
+        }
         let serve = entry.serve.unwrap_or_else(|| [Served::Tools].into());
         if !entry.uris.is_empty() && !serve.contains(&Served::Resources) {
             return Err(Error::invalid("`uris` needs `resources` in `serve`"));
@@ -144,6 +158,9 @@ impl TryFrom<UpstreamEntry> for Upstream {
             destinations: entry.destinations,
             each: entry.each,
             fill_defaults: entry.fill_defaults,
+            records: entry.records,
+            unfiltered: entry.unfiltered,
+            tenants: entry.tenants,
             timeout: seconds(entry.timeout_secs, 60),
             longest_call: seconds(entry.max_call_secs, 86_400),
             idle: seconds(entry.idle_secs, 300),
@@ -181,7 +198,8 @@ impl UpstreamEntry {
             (None, Some(_)) => {
                 "`args`, `env` and `pass_env` go with a `command`, not a `url`, as do `expand_args`, `sandbox` and `seed`"
             }
-            _ => "an upstream needs either a `command` or a `url`",
+            (None, None) => "an upstream needs either a `command` or a `url`, indented below its name",
+            (Some(_), Some(_)) => "an upstream needs either a `command` or a `url`, and not both",
         };
         Err(Error::invalid(fault))
     }
@@ -247,4 +265,11 @@ fn remote(text: &str, headers: BTreeMap<String, String>) -> Result<Endpoint> {
         ));
     }
     Ok(Endpoint::Remote(Remote { url, query, headers }))
+}
+
+/// A `tenants:` left empty, as by a template's unset variable, means none and not all.
+fn tenants<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<BTreeSet<TenantId>>, D::Error> {
+    or_default(deserializer).map(Some)
 }

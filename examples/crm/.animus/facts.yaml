@@ -1,0 +1,5 @@
+acme:
+  alice: {region: eu, manager: false, responders: [bob]}
+  bob: {region: us, manager: true, responders: []}
+globex:
+  alice: {region: eu, manager: true, responders: []}
