@@ -5,13 +5,14 @@ use std::sync::Arc;
 use super::shared::Gate;
 use super::state::CallState;
 use crate::base::error::Result;
+use crate::model::catalog::Action;
 use crate::model::config::facts::FactsConfig;
 use crate::model::identity::{Account, Caller, TenantRules};
 use crate::policy::Rulebook;
 
 /// The tenant's rules come first, since they may be what reads the facts. No transaction is left open.
 pub fn load(gate: &Gate, state: &mut CallState) -> Result<()> {
-    if state.situation.rules.config.facts.is_none() && !state.situation.rules.config.tenant_rules {
+    if !state.situation.rules.config.has_application_data() {
         return Ok(());
     }
     load_tenant_rules(gate, state)?;
@@ -48,8 +49,10 @@ pub fn facts_to_ask_for(
 }
 
 pub fn load_tenant_rules(gate: &Gate, state: &mut CallState) -> Result<()> {
-    let applies = state.situation.rules.config.tenant_rules
-        && state.action().is_some_and(|it| it.declaration.is_none());
+    // A standing approval may be for a call that only a tenant's rule holds.
+    let reads_them =
+        |it: &Action| it.declaration.is_none() || ["grant", "interactions"].contains(&it.family());
+    let applies = state.situation.rules.config.tenant_rules && state.action().is_some_and(reads_them);
     let tenant = state.situation.caller.account().and_then(|account| account.tenant_id.as_ref());
     let Some(tenant) = tenant.filter(|_| applies) else { return Ok(()) };
     let store = state.transaction.snapshot()?;

@@ -21,7 +21,9 @@ pub async fn filtered(steps: &Steps, tool: Arc<UpstreamTool>, result: Result<Rep
     let given = match result {
         Ok(Reply { reported_failure: None, data: ReplyData::Relayed(given), .. }) => given,
         Ok(_) if is_lookup => return Err(absent()),
-        Err(error) if is_lookup && error.details().is_some() => return Err(absent()),
+        Err(error) if is_lookup && error.details().is_some_and(|it| it.get("upstream_error").is_some()) => {
+            return Err(absent());
+        }
         Ok(Reply { reported_failure, .. }) => {
             let failed = json!({"isError": true});
             return Ok(Reply {

@@ -37,8 +37,13 @@ pub fn situation(gate: &Gate, state: &mut CallState, ledger: &Ledger) -> Result<
     take_lock_if_needed(state, ledger)?;
 
     if state.kind != RunKind::Dry {
-        (state.situation.rules, state.rule_scope) =
-            gate.rules_for_call(&state.situation.caller, &state.call.tool)?;
+        let (rules, scope) = gate.rules_for_call(&state.situation.caller, &state.call.tool)?;
+        let must_load_again =
+            rules.config.has_application_data() && !Arc::ptr_eq(&rules, &state.situation.rules);
+        (state.situation.rules, state.rule_scope) = (rules, scope);
+        if must_load_again {
+            return situation(gate, state, ledger);
+        }
     }
     state.situation.now = Time::now();
     let Restrictions { is_blocked, tool_has_holds } = restrictions(gate, state, ledger)?;

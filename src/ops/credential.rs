@@ -1,5 +1,7 @@
 //! Storing, listing and removing upstreams' credentials, and rotating the keys behind them.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +19,7 @@ use crate::model::records::Time;
 use crate::model::records::credential::{CredentialOwner, CredentialPlace};
 use crate::store::Lock;
 use crate::store::vault::{PublicKeys, Rotation};
+use crate::upstream::grant;
 
 pub fn register(registry: &mut Registry) -> Result<()> {
     registry.add::<Set>()?;
@@ -228,8 +231,23 @@ impl Operation for Remove {
     fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Removed> {
         let RemoveInput { upstream, tenant, per } = call.into_input();
         let (store, place) = (cx.store()?, place(cx, &upstream, per, tenant)?);
-        Ok(Removed {
-            removed: store.remove_credential(&place)? | store.remove_credential(&place.of_grant())?,
+        let (removed, place) = (store.remove_credential(&place)?, place.of_grant());
+        let settings = cx.rules().config.upstreams.get(&upstream).cloned();
+        let Some(settings) = settings.filter(|_| cx.credential_is(&place, |_| true).is_ok_and(|it| it))
+        else {
+            return Ok(Removed { removed: removed | store.remove_credential(&place)? });
+        };
+        cx.commit_then_act(|gate| {
+            let (vault, stored) = (Arc::clone(gate.vault()), gate.vault().get(&place)?);
+            gate.store().change(Lock::of(place.owner.account()), |store| store.remove_credential(&place))?;
+            // The gateway no longer has it, whatever the issuer says.
+            let revoke = |stored| {
+                gate.block_on(async move { grant::revoke(&vault, &upstream, &settings, &stored).await })
+            };
+            if let Some(Err(error)) = stored.map(revoke) {
+                tracing::warn!("a grant was removed, but not revoked at its issuer: {error}");
+            }
+            Ok(Removed { removed: true })
         })
     }
 }

@@ -94,6 +94,8 @@ impl Search {
             Project::PREVIOUS_POLICIES,
             Project::PREVIOUS_CONFIG,
             Project::STATE,
+            // There may be thousands of these, and every call would pay for the search.
+            ".animus/partitions",
         ];
         let own = own.map(|name| project.path(name));
         let known = own.iter().map(PathBuf::as_path).chain(in_use);

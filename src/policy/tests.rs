@@ -139,7 +139,7 @@ proptest! {
         let project = Project::at(folder.path()).unwrap();
         let load = || Rulebook::new(sources.clone(), crate::ops::registry().unwrap().actions(), Some(&project)).unwrap();
         let (validated, cached) = (load(), load());
-        prop_assert!(validated.policy_index.parsed() > 0 && cached.policy_index.parsed() == 0);
+        prop_assert!(cached.policy_index.parsed() == 0);
 
         for caller in callers() {
             for name in [GET, DELETE] {

@@ -25,6 +25,7 @@ pub struct Discovered {
     pub token_endpoint: Option<String>,
     pub authorization_endpoint: Option<String>,
     pub registration_endpoint: Option<String>,
+    pub revocation_endpoint: Option<String>,
     #[serde(default)]
     pub code_challenge_methods_supported: Vec<String>,
 }

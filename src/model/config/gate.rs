@@ -117,6 +117,10 @@ impl GateConfig {
             .collect()
     }
 
+    pub fn has_application_data(&self) -> bool {
+        self.facts.is_some() || self.tenant_rules
+    }
+
     pub fn has_builtin_tools(&self) -> bool {
         self.builtin_tools != Some(false)
     }

@@ -23,6 +23,8 @@ pub struct CodeFlow {
     pub issuer: String,
     authorize: Url,
     token: Url,
+    /// Where a grant is ended, if the issuer offers that.
+    pub(super) revoke: Option<SecureUrl>,
     client_id: String,
     secret: Option<Secret>,
     scopes: Vec<String>,
@@ -40,12 +42,14 @@ pub struct Tokens {
 impl CodeFlow {
     /// `server` has the discovery document, which is read unless the settings give both endpoints.
     pub async fn find(source: &TokenSource, server: &str, secret: Option<&Secret>) -> Result<Self> {
+        let mut revoke = None;
         let (SecureUrl(authorize), SecureUrl(token)) =
             match (source.authorize_url.clone(), source.token_url.clone()) {
                 (Some(authorize), Some(token)) => (authorize, token),
                 (authorize, token) => {
                     let SecureUrl(server) = server.to_owned().try_into()?;
                     let found = super::discover(&super::client(&server)?, &server, &source.issuer).await?;
+                    revoke = found.revocation_endpoint.and_then(|url| url.try_into().ok());
                     let named = |url: Option<String>| {
                         url.ok_or_else(|| {
                             Error::unavailable("the issuer's discovery document lacks an endpoint")
@@ -63,6 +67,7 @@ impl CodeFlow {
             issuer: source.issuer.to_string(),
             authorize,
             token,
+            revoke,
             client_id: source.client_id.to_string(),
             secret: secret.cloned(),
             scopes: source.scopes.iter().map(ToString::to_string).collect(),
@@ -111,31 +116,40 @@ impl CodeFlow {
             ("code_verifier", verifier.expose()),
             ("redirect_uri", redirect),
         ];
-        self.ask(&grant).await
+        tokens(self.post(&self.token, &grant).await?)
     }
 
     /// A grant that the issuer no longer honours is a `conflict`.
     pub async fn refresh(&self, token: &str) -> Result<Tokens> {
-        self.ask(&[("grant_type", "refresh_token"), ("refresh_token", token)]).await
+        tokens(self.post(&self.token, &[("grant_type", "refresh_token"), ("refresh_token", token)]).await?)
+    }
+
+    /// RFC 7009. It does nothing if the issuer does not offer that.
+    pub async fn revoke(&self, token: &str) -> Result<()> {
+        let Some(SecureUrl(url)) = &self.revoke else { return Ok(()) };
+        match self.post(url, &[("token", token)]).await? {
+            (status, _) if status.is_success() => Ok(()),
+            (status, _) => Err(Error::unavailable(format!("the issuer answered {status}"))),
+        }
     }
 
     /// Some issuers take a client's secret only in the header, and some only in the form.
-    async fn ask(&self, grant: &[(&str, &str)]) -> Result<Tokens> {
+    async fn post(&self, url: &Url, grant: &[(&str, &str)]) -> Result<(StatusCode, Value)> {
         let mut form = [grant, &[("client_id", &*self.client_id)]].concat();
         form.extend(self.target.iter().map(|(name, value)| (*name, &**value)));
-        let client = super::client(&self.token)?;
+        let client = super::client(url)?;
         let post = |form: &[(&str, &str)]| {
-            client.post(self.token.clone()).timeout(TO_ANSWER).header("accept", "application/json").form(form)
+            client.post(url.clone()).timeout(TO_ANSWER).header("accept", "application/json").form(form)
         };
-        let Some(secret) = &self.secret else { return tokens(send(post(&form)).await?) };
+        let Some(secret) = &self.secret else { return send(post(&form)).await };
         let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
         let first =
             send(post(&form).basic_auth(encode(&self.client_id), Some(encode(secret.expose())))).await?;
         if first.1["error"] != "invalid_client" && first.0 != StatusCode::UNAUTHORIZED {
-            return tokens(first);
+            return Ok(first);
         }
         form.push(("client_secret", secret.expose()));
-        tokens(send(post(&form)).await?)
+        send(post(&form)).await
     }
 }
 

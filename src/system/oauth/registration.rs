@@ -22,6 +22,7 @@ pub struct Registration {
     issuer: String,
     authorize_url: String,
     token_url: String,
+    revoke_url: Option<String>,
     scopes: Vec<String>,
     client_id: String,
     client_secret: Option<String>,
@@ -107,6 +108,10 @@ impl Registration {
         let authorize_url =
             checked(&found.authorization_endpoint.ok_or_else(|| lacks("authorization"))?).await?.into();
         let token_url = checked(&found.token_endpoint.ok_or_else(|| lacks("token"))?).await?.into();
+        let revoke_url = match &found.revocation_endpoint {
+            Some(url) => Some(checked(url).await?.into()),
+            None => None,
+        };
         let register = checked(&found.registration_endpoint.ok_or_else(|| lacks("registration"))?).await?;
         let request = client(&register)?.post(register).json(&json!({
             "client_name": "Animus Gate", "application_type": "native", "redirect_uris": redirects,
@@ -123,6 +128,7 @@ impl Registration {
             resource: described.resource,
             authorize_url,
             token_url,
+            revoke_url,
             scopes: asked.unwrap_or(described.scopes_supported),
             client_id,
             client_secret,
@@ -145,7 +151,10 @@ impl Registration {
             resource: Some(self.resource),
             scopes: self.scopes.iter().map(|scope| scope.parse()).collect::<Result<_>>()?,
         };
-        CodeFlow::find(&source, &self.issuer, self.client_secret.map(Secret::from).as_ref()).await
+        let mut flow =
+            CodeFlow::find(&source, &self.issuer, self.client_secret.map(Secret::from).as_ref()).await?;
+        flow.revoke = self.revoke_url.map(TryInto::try_into).transpose()?;
+        Ok(flow)
     }
 }
 

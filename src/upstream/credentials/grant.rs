@@ -144,6 +144,12 @@ pub async fn current(
     Ok(Grant::read(&renewed?)?.credential(place))
 }
 
+/// Tells the issuer that the grant is no longer needed.
+pub async fn revoke(vault: &Arc<Vault>, name: &str, upstream: &Upstream, stored: &Secret) -> Result<()> {
+    let grant = Grant::read(stored)?;
+    flow(vault, name, upstream).await?.revoke(&grant.refresh_token.unwrap_or(grant.access_token)).await
+}
+
 fn take_turn(vault: &Vault, place: &CredentialPlace, stored: &Secret) -> Result<Turn> {
     vault.store().change(Lock::of(place.owner.account()), |store| {
         Ok(match vault.get_in(store, place)? {

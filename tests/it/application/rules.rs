@@ -47,6 +47,7 @@ fn a_rule_holds_from_the_next_call_and_is_named_replayed_and_erased() {
     set(&site, "off", r#"forbid (principal, action == Action::"mock.look", resource);"#).ok();
     assert!(!client.names().iter().any(|name| name == "mock.look" || name.starts_with("theirs")));
     site.line(OPERATOR, "policy explain mock.pay --as acme/bob --expect needs-approval").ok();
+    site.line(CAROL, "grant create --tool mock.pay --scope helper --expires 1h").ok();
     site.line(ADMIN, "rule remove ask").ok();
     site.call(ALICE, "mock.pay", json!({})).ok();
     site.line(OPERATOR, "policy replay --fail-on-flip").ok();

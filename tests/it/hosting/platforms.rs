@@ -174,3 +174,39 @@ fn two_replicas_run_on_a_read_only_folder_that_is_swapped_with_secrets_in_files(
     site.sql("INSERT INTO credentials VALUES ('id', 'operator', 'notes', 'another key', '', 0)");
     eventually("a wrong key to show", || (replicas[0].health().status == 503).then_some(()));
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_stopped_replica_that_holds_one_tenants_lock_holds_up_no_other_tenant() {
+    use rustix::process::{Pid, Signal, kill_process};
+    let postgres = Postgres::start();
+    let (site, key) = (Site::on_postgres(&postgres.url()), Key::new("first"));
+    configure(&site, &key, json!({}));
+    let healthy = Served::on(site, key);
+    let (stopped, stuck, other) =
+        (healthy.replica(), healthy.token("alice"), healthy.key.token(json!({"org": "globex"})));
+    let create =
+        |served: &Served, token: &str| served.outcome(token, "animus.subject.create", json!({"title": "t"}));
+    let signal = |signal| kill_process(Pid::from_raw(stopped.pid() as i32).unwrap(), signal).unwrap();
+    let waiting = |count| {
+        eventually("them to wait", || {
+            (healthy.site.number("SELECT count(*) FROM pg_locks WHERE NOT granted") >= count).then_some(())
+        })
+    };
+    create(&healthy, &stuck).ok();
+    // This keeps the replica's call in its transaction until the replica is stopped.
+    let delay = healthy.site.schema.as_ref().unwrap().connect();
+    delay.run("BEGIN; UPDATE subject_numbers SET last = last");
+    std::thread::scope(|scope| {
+        scope.spawn(|| create(&stopped, &stuck));
+        waiting(1);
+        signal(Signal::STOP);
+        delay.run("ROLLBACK");
+        let calls = Vec::from_iter((0..30).map(|_| scope.spawn(|| create(&healthy, &stuck))));
+        waiting(1);
+        let (answer, were_waiting) = (create(&healthy, &other), calls.iter().all(|call| !call.is_finished()));
+        signal(Signal::CONT);
+        assert!(answer.0.is_ok() && were_waiting);
+        calls.into_iter().for_each(|call| drop(call.join().unwrap().ok()));
+    });
+}

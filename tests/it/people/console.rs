@@ -101,3 +101,21 @@ fn a_person_signs_in_decides_and_connects_in_a_browser() {
     assert!(tokens.iter().all(|token| claims_of(token)["sub"] == "alice"));
     assert_ne!(tokens.first(), tokens.last(), "the token was refreshed");
 }
+
+#[test]
+#[ignore = "needs Firefox, Node.js and `npm ci` in tests/node"]
+fn a_person_allows_a_call_in_firefox() {
+    let site = assistant("");
+    hold(&site);
+    let mut console = Program::start(&mut site.command(ALICE, &["console", "--json"]));
+    let said: Value = serde_json::from_str(&console.says("")).unwrap();
+    let mut node = Command::new("node");
+    assert!(
+        node.arg(repository("tests/node/firefox.mjs"))
+            .arg(said["data"]["url"].as_str().unwrap())
+            .status()
+            .unwrap()
+            .success()
+    );
+    send(&site, AGENT).ok();
+}

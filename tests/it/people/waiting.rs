@@ -161,3 +161,20 @@ fn questions_with_one_text_keep_an_answer_each() {
         .ok();
     assert_eq!(answered["answer"]["answers"], answers);
 }
+
+#[test]
+fn a_call_that_waited_on_a_killed_replica_runs_once_when_it_is_made_again() {
+    use crate::http::served::Sending;
+    let [mut killed, other] = crate::history::replicas(assistant("approvals: {wait: 50s}\n"), json!({}));
+    let (token, site) = (other.token("alice"), &other.site);
+    other.outcome(&token, "office.read_inbox", json!({})).ok();
+    let waiting = killed.stateless(&token, mail(7)).header("Mcp-Name", "office.send_email");
+    let waiting = std::thread::spawn(move || drop(waiting.open()));
+    let id = hold_of(site, 1);
+    killed.kill();
+    drop(waiting.join());
+    answer(site, &id, "--allow").ok();
+    assert!(outbox(site).is_empty());
+    other.outcome(&token, "office.send_email", mail_to(STRANGER)).ok();
+    assert_eq!(outbox(site).len(), 1);
+}

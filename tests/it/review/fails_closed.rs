@@ -78,7 +78,7 @@ fn a_difference_is_a_screen_with_a_call_that_gives_the_stated_answer() {
 
 #[test]
 #[ignore = "needs cvc5"]
-fn every_single_weakening_of_the_examples_fails_the_check() {
+fn widening_or_removing_a_setting_of_the_examples_fails_the_check() {
     let settings = [
         ("assistant", "tools: [office.read_inbox]", "tools: [office.write_notes]"),
         ("assistant", r#""*.acme.example""#, r#""*.example""#),
@@ -99,23 +99,50 @@ fn every_single_weakening_of_the_examples_fails_the_check() {
         site.run(OPERATOR, &["policy", "diff", ".", weaker.root().to_str().unwrap(), "--fail-on-wider"])
             .fails("conflict", "wider");
     }
-    // Without any one recipe, a case of the cookbook is newly allowed.
-    let site = Site::of_example("cookbook");
-    for recipe in std::fs::read_dir(site.path(".animus/policies")).unwrap().flatten().map(|it| it.path()) {
-        let weaker = Site::of_example("cookbook");
-        if std::fs::read_to_string(&recipe).unwrap().contains("\nforbid") {
-            std::fs::remove_file(weaker.path(".animus/policies").join(recipe.file_name().unwrap())).unwrap();
-            weaker.line(OPERATOR, "policy test").err("conflict");
-            let diff = report(
-                site.run(
-                    OPERATOR,
-                    &["policy", "diff", ".", weaker.root().to_str().unwrap(), "--fail-on-wider"],
-                ),
-                "conflict",
-            );
-            run_examples(&site, &diff);
+}
+
+/// The examples' own cases are the calls that are tried.
+#[test]
+#[ignore = "needs cvc5"]
+fn wherever_dropping_a_forbid_or_a_condition_allows_a_call_the_check_fails() {
+    let mut caught = 0;
+    for example in ["assistant", "cookbook", "crm", "filesystem"] {
+        let site = Site::of_example(example);
+        let files = std::fs::read_dir(site.path(".animus/policies")).unwrap().flatten();
+        for file in files
+            .map(|it| format!(".animus/policies/{}", it.file_name().display()))
+            .filter(|it| it.ends_with(".cedar"))
+        {
+            let policies: cedar_policy::PolicySet = site.read(&file).parse().unwrap();
+            let policies = Vec::from_iter(policies.policies().map(|policy| policy.to_json().unwrap()));
+            for place in 0..policies.len() {
+                let mut weakened = policies.clone();
+                match weakened[place]["effect"] == "forbid" {
+                    true => drop(weakened.remove(place)),
+                    false if weakened[place]["conditions"] == json!([]) => continue,
+                    false => weakened[place]["conditions"] = json!([]),
+                }
+                let text = weakened
+                    .into_iter()
+                    .map(|it| cedar_policy::Policy::from_json(None, it).unwrap().to_cedar().unwrap() + "\n");
+                let weaker = Site::of_example(example);
+                let tried = weaker
+                    .write(&file, String::from_iter(text))
+                    .line(OPERATOR, "policy test")
+                    .0
+                    .unwrap_or_else(|it| it);
+                if tried.to_string().contains(r#""got":"allow""#) {
+                    let diff = site.run(
+                        OPERATOR,
+                        &["policy", "diff", ".", weaker.root().to_str().unwrap(), "--fail-on-wider"],
+                    );
+                    run_examples(&site, &report(diff, "conflict"));
+                    caught += 1;
+                }
+            }
         }
     }
+    assert!(caught >= 15, "{caught}");
 }
 
 #[test]

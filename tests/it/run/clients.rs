@@ -229,3 +229,27 @@ fn codex_finishes_a_task_and_cannot_get_out() {
 fn gemini_cli_finishes_a_task_and_cannot_get_out() {
     in_own_network(|| works_and_cannot_get_out(gemini()));
 }
+
+#[test]
+#[ignore = "needs bubblewrap, Node.js and `npm ci` in tests/node"]
+fn claude_code_gets_the_result_of_a_call_that_is_allowed_while_it_waits() {
+    let session = Session::new(claude());
+    let machine = &session.machine;
+    let mut settings: Value = serde_json::from_str(&session.read(".animus/gate.yaml")).unwrap();
+    settings["approvals"] = json!({"wait": "50s"});
+    machine.write(".animus/gate.yaml", settings.to_string());
+    let create = json!({"tool": "animus_subject_create", "input": {"title": "by the model"}});
+    let told = std::thread::scope(|scope| {
+        let playing = scope
+            .spawn(|| session.play(session.agent.find_tools.clone().into_iter().chain([create]).collect()));
+        let id = eventually("the hold", || {
+            machine.run(ME, &["interactions", "list"]).ok()["interactions"][0]["id"]
+                .as_str()
+                .map(str::to_owned)
+        });
+        machine.run(ME, &["interactions", "answer", &id, "--allow"]).ok();
+        playing.join().unwrap()
+    });
+    assert!(told.contains("TASK-001") && !told.contains("It has not run"), "{}", last_turns(&told));
+    assert!(!machine.run(ME, &["subject", "list"]).ok().to_string().contains("TASK-002"));
+}

@@ -2,7 +2,7 @@
 
 mod clients;
 mod files;
-mod network;
+pub mod network;
 mod terminal;
 
 use std::io::{BufRead, BufReader, Write};

@@ -43,6 +43,10 @@ impl Server {
 
 /// Starts a server on each port of the far host.
 fn far_host<const N: usize>(ports: [u16; N]) -> [Server; N] {
+    far_listeners(ports).map(Server::on)
+}
+
+pub fn far_listeners<const N: usize>(ports: [u16; N]) -> [TcpListener; N] {
     let script = format!(
         "ip netns add far; ip link add near type veth peer name far netns far
         ip addr add 203.0.113.1/24 dev near; ip link set near up
@@ -59,7 +63,7 @@ fn far_host<const N: usize>(ports: [u16; N]) -> [Server; N] {
     };
     let listeners = std::thread::spawn(listen).join().unwrap();
     holder.wait().unwrap();
-    listeners.map(Server::on)
+    listeners
 }
 
 /// With its own names, and a name server on loopback.

@@ -13,6 +13,8 @@ pub struct Site {
     folder: tempfile::TempDir,
     /// Where its store is, unless that is SQLite.
     pub schema: Option<Schema>,
+    /// What its commands get beside the store's settings.
+    pub variables: Vec<(&'static str, &'static str)>,
 }
 
 /// A call's `data` or `result`, or its `error`.
@@ -28,7 +30,7 @@ impl Site {
     }
 
     pub fn on_sqlite() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), schema: None }
+        Self { folder: tempfile::tempdir().unwrap(), schema: None, variables: Vec::new() }
     }
 
     pub fn on_postgres(url: &str) -> Self {
@@ -42,7 +44,7 @@ impl Site {
     /// The variables that a host sets for it. On PostgreSQL there is no key file.
     pub fn environment(&self) -> Vec<(&str, &str)> {
         let on_postgres = |url| vec![("ANIMUS_DATABASE_URL", url), ("ANIMUS_SECRET_KEY", SECRET_KEY)];
-        self.database_url().map(on_postgres).unwrap_or_default()
+        [self.database_url().map(on_postgres).unwrap_or_default(), self.variables.clone()].concat()
     }
 
     pub fn root(&self) -> &Path {

@@ -15,6 +15,7 @@ pub mod mock;
 mod partitions;
 mod paths;
 mod pins;
+mod presets;
 mod processes;
 mod protect;
 mod real_servers;
@@ -24,6 +25,7 @@ mod resources;
 mod review;
 mod sandbox;
 mod setup;
+mod sign_in;
 mod spending;
 mod tenants;
 

@@ -1,11 +1,8 @@
 //! Setting clients up and undoing that, and adding and removing one server.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
-
 use serde_json::{Value, json};
 
-use super::import::{Stopped, call, client, entry_of};
+use super::import::{call, client, entry_of};
 use super::mock::Mock;
 use super::*;
 
@@ -112,39 +109,4 @@ fn a_server_is_added_and_removed_and_the_settings_keep_their_comments() {
     site.policy("").line(OPERATOR, "upstream remove one").ok();
     assert!(site.read(".animus/gate.yaml").starts_with("# Mine.\nhistory: {idle: 1h}\n"));
     assert_eq!(site.line(OPERATOR, "upstream list").ok()["count"], 0);
-}
-
-#[test]
-#[ignore = "needs Node.js and curl"]
-fn a_server_that_asks_for_a_sign_in_is_added_with_only_its_url() {
-    let (site, [port, issuer]) = (Site::new(), [(); 2].map(|()| free_port()));
-    let script =
-        "tests/node/node_modules/@modelcontextprotocol/sdk/dist/esm/examples/server/simpleStreamableHttp.js";
-    let mut server = Command::new("node");
-    server
-        .arg(repository(script))
-        .arg("--oauth")
-        .env("MCP_PORT", port.to_string())
-        .env("MCP_AUTH_PORT", issuer.to_string());
-    let _server = Stopped(server.stdout(Stdio::null()).spawn().unwrap());
-    eventually("the server", || {
-        [port, issuer].iter().all(|it| std::net::TcpStream::connect(("localhost", *it)).is_ok()).then_some(())
-    });
-
-    let mut add =
-        site.command(OPERATOR, &["upstream", "add", "demo", &format!("http://localhost:{port}/mcp")]);
-    let mut add =
-        Stopped(add.env("BROWSER", "true").stderr(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap());
-    let said = BufReader::new(add.0.stderr.take().unwrap()).lines().map(Result::unwrap);
-    for link in said.inspect(|line| println!("{line}")).filter(|line| line.contains("/authorize")) {
-        assert!(
-            Command::new("curl").args(["-sfL", "--noproxy", "*", &link]).output().unwrap().status.success()
-        );
-    }
-    assert!(add.0.wait().unwrap().success());
-
-    let greet = || site.call(ME, "demo.greet", json!({"name": "Ada"}));
-    let held = greet().denied_by("demo-ask-first")["details"]["interaction_id"].take();
-    site.call(ME, "interactions.answer", json!({"id": held, "decision": "allow"})).ok();
-    assert!(greet().ok().to_string().contains("Hello, Ada"));
 }
