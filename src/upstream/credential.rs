@@ -38,6 +38,11 @@ impl Credential {
         self.place.is_some()
     }
 
+    /// A grant's token changes with each refresh, and stays the same person's.
+    pub fn is_grant(&self) -> bool {
+        self.place.as_ref().is_some_and(|place| place.name != place.upstream())
+    }
+
     /// Whether a new one should be fetched.
     pub fn is_due(&self) -> bool {
         self.renew_at.is_some_and(|time| time <= Instant::now() || self.is_refused())

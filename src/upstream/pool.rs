@@ -244,7 +244,7 @@ impl PooledConnection {
             |opened: &Result<Connection>| opened.as_ref().is_ok_and(|connection| connection.inbox.is_open());
         // A replaced secret may be another identity at the upstream, so it gets a new session too.
         let is_fixed = instance.upstream.program().is_some()
-            || instance.credential.as_ref().is_some_and(|it| it.is_stored());
+            || instance.credential.as_ref().is_some_and(|it| it.is_stored() && !it.is_grant());
         self.connection.get().is_none_or(is_open)
             && self.instance.upstream == instance.upstream
             && (!is_fixed || self.instance.credential == instance.credential)

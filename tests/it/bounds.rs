@@ -95,12 +95,16 @@ fn a_full_tenant_can_delete_and_others_go_on() {
 fn workflows_past_a_limit_wait_and_start_in_turn_and_a_waiting_parent_holds_no_place() {
     let site = Site::with_workflows();
     site.write(".animus/gate.yaml", "limits: {workflows: 2, workflows_per_account: 1}");
-    site.scripts("wait", &["wait: until [ -e go ] || [ ! -d .animus ]; do sleep 0.05; done"]).scripts("child", &["child: true"]);
+    site.scripts("wait", &["wait: until [ -e go ] || [ ! -d .animus ]; do sleep 0.05; done"])
+        .scripts("child", &["child: true"]);
     site.scripts("parent", &["parent: animus workflow execute --title t --workflow-ref child"]);
     let ids = [ALICE, ALICE, BOB, CAROL].map(|who| site.start(who, "wait"));
     for started in [&ids[0], &ids[2]] {
-eventually("it to run", || (site.line(OPERATOR, &format!("workflow get {started}")).ok()["status"] == "running").then_some(()));
-}
+        eventually("it to run", || {
+            (site.line(OPERATOR, &format!("workflow get {started}")).ok()["status"] == "running")
+                .then_some(())
+        });
+    }
     for waiting in [&ids[1], &ids[3]] {
         assert_eq!(site.line(OPERATOR, &format!("workflow get {waiting}")).ok()["status"], "pending");
     }

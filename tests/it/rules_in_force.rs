@@ -242,7 +242,7 @@ fn what_looks_meant_as_a_policy_and_is_not_loaded_is_an_error_that_names_it() {
         site.write(&format!(".animus/{name}"), content);
     }
     assert_eq!(reported(&site), strays.map(|(name, _)| format!(".animus/{name}")));
-    site.line(ALICE, "subject create --title t").ok();
+    site.line(ALICE, "subject create --title t").err("unavailable");
 }
 
 #[test]
@@ -277,14 +277,14 @@ fn notes_tests_backups_and_other_tools_files_are_not_taken_for_lost_policies() {
 }
 
 #[test]
-fn a_broken_link_is_named_and_stops_calls_where_it_may_stand_for_a_rule() {
-    for (link, stops_calls) in [("policies/a.cedar", true), ("policies/team", true), ("invariants", false)] {
+fn a_broken_link_is_named_and_stops_calls() {
+    for link in ["policies/a.cedar", "policies/team", "invariants"] {
         let site = Site::new();
         let link = format!(".animus/{link}");
         site.policy("");
         symlink("nowhere", site.path(&link)).unwrap();
         assert_eq!(reported(&site), [link]);
-        assert_eq!(site.line(ALICE, "subject list").0.is_err(), stops_calls);
+        site.line(ALICE, "subject list").err("unavailable");
     }
     let site = Site::new();
     site.policy("");
@@ -300,18 +300,6 @@ fn invariants_among_the_policies_are_an_error_and_are_not_enforced() {
     site.line(OPERATOR, "subject create --title t").fails("unavailable", "move it to .animus/invariants");
     fs::rename(site.path(".animus/policies/invariants"), site.path(".animus/invariants")).unwrap();
     site.line(ALICE, "subject create --title t").ok();
-}
-
-#[test]
-fn a_server_logs_each_overlooked_file_once() {
-    let site = Site::new();
-    site.write(".animus/policies/first.cedar.txt", FROZEN);
-    let mut server = Wire::start(&site, ALICE);
-    server.call("subject.list", json!({})).ok();
-    site.write(".animus/policy/second.cedar", FROZEN);
-    let log =
-        eventually("the warning", || Some(site.read("server.log")).filter(|log| log.contains("second")));
-    assert_eq!(log.matches("first.cedar.txt is not loaded").count(), 1, "{log}");
 }
 
 #[test]

@@ -169,7 +169,7 @@ fn a_policy_nested_twenty_thousand_deep_is_refused_without_a_crash() {
         deep("true} when {", "true", ""),
     ] {
         site.policy(&format!("forbid(principal, action, resource) when {{ {condition} }};"));
-        site.line(ALICE, "subject list").fails("unavailable", "site.cedar:1");
+        site.line(OPERATOR, "subject list").fails("unavailable", "site.cedar:1");
     }
 }
 

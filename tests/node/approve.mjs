@@ -12,7 +12,7 @@ try {
   for (let left = Number(count); left > 0; left--) {
     await page.getByRole("link", { name: /^\w+\.\w+/ }).first().click();
     await page.getByRole("button", { name: "Allow once", exact: true }).click();
-    await page.getByText("Allowed by").first().waitFor();
+    await page.getByText("You allowed").first().waitFor();
     await page.goto(new URL("/console", link).href);
   }
   await page.getByText("Nothing is waiting").waitFor();

@@ -23,6 +23,7 @@ function steady(value) {
     if (key === "blob") return plain(Buffer.from(member, "base64").toString("latin1").replace("\xe2\x80\xaf", " "));
     // What revisions without sessions add to each result.
     if (["resultType", "ttlMs", "cacheScope"].includes(key)) return undefined;
+    if (key === "_meta" && Object.keys(member).join() === "io.modelcontextprotocol/serverInfo") return undefined;
     return typeof member === "string" ? plain(member) : member;
   });
 }

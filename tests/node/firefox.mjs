@@ -10,7 +10,7 @@ try {
   await page.goto(process.argv[2]);
   await page.locator("main a[href*='/interactions/']").click();
   await page.locator("button[name=decision][value=allow]").click();
-  await page.waitForFunction(() => /Allowed/.test(document.body.innerText));
+  await page.waitForFunction(() => /You allowed/.test(document.body.innerText));
   for (const tab of ["approvals", "destinations", "connections", "activity", "conversation", ""]) {
     const response = await page.goto(new URL(`/console/${tab}`, process.argv[2]).href);
     if (!response.ok()) throw new Error(`${tab}: ${response.status()}`);

@@ -123,7 +123,7 @@ impl Credentials {
     pub async fn is_withdrawn(&self, credential: &Credential) -> bool {
         let Some(place) = &credential.place else { return false };
         // A grant that was only refreshed must not end a call that is under way.
-        let holds_it = |now: Secret| place.name != place.upstream() || now == credential.secret;
+        let holds_it = |now: Secret| credential.is_grant() || now == credential.secret;
         self.stored(place).await.is_ok_and(|now| !now.is_some_and(holds_it))
     }
 

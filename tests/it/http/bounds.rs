@@ -83,7 +83,8 @@ fn an_idle_session_gives_way_to_a_new_one_and_one_that_is_listened_to_does_not()
     Answer::of(listen(&newest)).refused(429, "limit of 2 notification streams");
     served.post(&alice, &hello("2025-11-25")).answer().refused(429, "limit of 2 sessions");
     served.session(&carol);
-    ping(&served, &bob, &his).refused(404, "session not found");
+    // The store still has the session that gave way, so its client can come back.
+    ping(&served, &bob, &his).result();
     ping(&served, &alice, &listened_to).result();
 }
 

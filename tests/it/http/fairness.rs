@@ -116,7 +116,7 @@ fn a_tenant_whose_uploads_stall_is_the_only_one_refused() {
         }
         Some(served.try_token(&neighbour)).filter(|answer| answer.status != 200)
     });
-    refused.refused(503, "bytes of requests in flight");
+    refused.refused(503, "bytes in flight");
     served.try_token(&token(&served, 0, "globex")).result();
 }
 

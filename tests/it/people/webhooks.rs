@@ -93,6 +93,6 @@ fn a_receiver_that_takes_six_seconds_gets_its_message_once() {
     let sent = Outcome::of(
         site.command(OPERATOR, &["webhook", "deliver", "--json"]).env("HOOK", SECRET).output().unwrap(),
     );
-    assert_eq!(sent.ok(), json!({"delivered": 1, "failed": 0}));
+    assert_eq!(sent.ok(), json!({"delivered": 1, "failed": 0, "waiting": 0}));
     drop(slow.join().unwrap());
 }

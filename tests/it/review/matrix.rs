@@ -39,7 +39,7 @@ fn the_matrix_gives_each_callers_answer_and_marks_those_that_depend_on_more() {
     );
     let rows = site.line(OPERATOR, "policy matrix").ok()["rows"].take();
     let mut configured = each(&catalog().into(), "name");
-    configured.retain(|name| name != "animus.audit.tenant");
+    configured.retain(|name| name != "animus.audit.tenant" && !name.starts_with("animus.rule."));
     assert_eq!(each(&rows, "action"), configured);
     let cell = find(&find(&rows, "action", "animus.subject.status")["cells"], "caller", "agent");
     assert_eq!(cell["depends_on"], json!(["no-done"]));

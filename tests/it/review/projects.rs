@@ -132,10 +132,10 @@ fn diff_calls_a_write_that_becomes_a_read_wider() {
 fn diff_compares_the_settings_and_pins_of_two_projects() {
     let (mock, site) = files();
     let diff = |words: &str| site.line(OPERATOR, &format!("policy diff {words}")).ok();
-    copy(&site, "next", &mock, json!({"read": ["read_file"], "timeout_secs": 5}));
+    copy(&site, "next", &mock, json!({"read": ["read_file"], "timeout_secs": 5, "pass_env": ["HOME"]}));
     let unguarded = diff(". next");
     assert!(changes(&unguarded).contains(&"mock.read_file wider".to_owned()), "{unguarded}");
-    assert_eq!(unguarded["uncompared_settings"], json!(["upstreams.mock.timeout_secs"]));
+    assert_eq!(unguarded["uncompared_settings"], json!(["upstreams.mock.pass_env"]));
 
     copy(&site, "next", &mock, settings(&["read_file"]));
     let pins = site.read(".animus/upstreams.lock");

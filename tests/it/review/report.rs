@@ -134,7 +134,7 @@ fn the_report_says_when_it_leaves_denials_out() {
         let page = page(&site, "");
         let denials = section(&page, "denials");
         assert_eq!(denials.matches("<li>").count(), 50);
-        assert_eq!(denials.contains("Only the latest 50 are shown"), is_cut);
+        assert_eq!(denials.contains("Only the latest 50 of each"), is_cut);
     }
 }
 

@@ -159,7 +159,8 @@ impl World {
                 self.as_alice("interactions.answer", json!({"id": self.holds[waiting].id, "decision": word}));
                 (self.holds[waiting].state, self.refused[payee]) = (state, decision == Decision::Deny);
             }
-            Step::GiveStandingApproval if self.grant.is_none() => {
+            // One that no policy could use is refused.
+            Step::GiveStandingApproval if self.grant.is_none() && matches!(self.rules, Rules::Ask) => {
                 let grant = json!({"tool": "bank.pay", "scope": "assistant", "expires": "1d"});
                 self.grant = Some(self.as_alice("grant.create", grant)["id"].take());
             }

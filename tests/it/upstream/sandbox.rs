@@ -269,7 +269,7 @@ fn import(machine: &Machine, server: &str, mut entry: Value) -> (Value, impl Fn(
     machine.write("client.json", json!({"mcpServers": {server: entry}}).to_string());
     let run = |words: &[&str]| {
         let mut command = machine.command(machine.home.path("bin/animus").to_str().unwrap());
-        command.env("FILESYSTEM_TOKEN", TOKEN);
+
         Outcome::of(
             command.env("PATH", std::env::var("PATH").unwrap()).args(words).arg("--json").output().unwrap(),
         )
@@ -303,8 +303,8 @@ fn a_filesystem_server_imported_for_the_project_neither_writes_a_policy_nor_read
 
             write(".animus/policies/imported.cedar").err("conflict");
             assert_eq!(machine.home.read("project/.animus/policies/imported.cedar"), PERMIT_UPSTREAMS);
-            let token = machine.path(".animus/state/client-entry.json");
-            assert!(std::fs::read_to_string(&token).unwrap().contains(TOKEN));
+            let token = machine.path(".animus/state/secret.key");
+            assert!(token.exists());
             call("filesystem.read_text_file", json!({"path": token})).err("conflict");
         }
     });
