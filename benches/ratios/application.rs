@@ -15,7 +15,7 @@ use crate::site::binary;
 
 const FACTS: &str = r#"forbid (principal, action in Action::"demo", resource) unless { context has facts && context.facts.plan == "paid" };"#;
 const RECORDS: &str = r#"forbid (principal, action == Action::"demo.see.Row", resource) when { context.record.region == "us" || context has field };"#;
-const RULES: &str = r#"permit (principal, action in Action::"animus.rule", resource);"#;
+const RULES: &str = r#"permit (principal is Account, action in [Action::"animus.rule", Action::"demo"], resource) when { principal.user_id == "admin" };"#;
 
 pub fn facts_results_and_rules() -> Result<Vec<Row>> {
     let upstream = Echo::start(|_| std::future::ready(()))?;

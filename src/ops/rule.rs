@@ -82,10 +82,14 @@ impl Operation for Set {
     type Target = OwnTenant;
 
     fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Rule> {
-        let (rule, (account, tenant), mut texts) = (call.into_input(), own_tenant(cx)?, current(cx)?);
+        let (rule, (account, tenant)) = (call.into_input(), own_tenant(cx)?);
+        // Validating takes too long to do under the store's lock.
+        let (rules, author) = (std::sync::Arc::clone(cx.rules()), cx.caller().clone());
+        cx.wait_outside(|_| rules.check_tenant_rule(&author, &account, &rule.name, &rule.policy))?;
+        let mut texts = current(cx)?;
         texts.insert(rule.name.clone(), rule.policy.clone());
         RULES.check("your tenant", texts.len())?;
-        cx.rules().check_tenant_rule(cx.caller(), &account, &rule.name, &rule.policy)?;
+
         cx.require_room_for(&rule)?;
         cx.store()?.set_tenant_rules(&tenant, &TenantRules::new(&tenant, texts), &rule.name).map(|()| rule)
     }

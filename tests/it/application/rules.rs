@@ -143,3 +143,39 @@ fn no_rule_turns_a_denial_into_an_allow_or_touches_anyone_else() {
     assert!(narrowed > 0 && before[0] == [true, false, true, true]);
     site.line(ADMIN, "rule list").ok();
 }
+
+#[test]
+fn an_admin_requires_an_approval_in_the_console_without_cedar() {
+    use crate::http::served::Sending;
+    let (_mock, site) = site();
+    let mut console = crate::hosting::Program::start(&mut site.command(ADMIN, &["console", "--json"]));
+    let said: Value = serde_json::from_str(&console.says("")).unwrap();
+    let link = said["data"]["url"].as_str().unwrap();
+    let client =
+        reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build().unwrap();
+    let (entered, origin) = (client.get(link).answer(), link.split("/console").next().unwrap());
+    let (cookie, page) =
+        (entered.header("Set-Cookie").split(';').next().unwrap(), format!("{origin}/console/rules"));
+    let shown = client.get(&page).header("Cookie", cookie).answer().text;
+    assert!(
+        shown.contains("<option>mock.pay") && shown.contains(">Rules</a>") && !shown.contains("theirs"),
+        "{shown}"
+    );
+    let token = shown.split(r#"name="csrf" value=""#).nth(1).unwrap().split('"').next().unwrap();
+    let post = |form: &str| {
+        client
+            .post(&page)
+            .header("Cookie", cookie)
+            .header("Origin", origin)
+            .body(format!("csrf={token}&{form}"))
+            .answer()
+            .status
+    };
+    assert_eq!(post("tool=mock.pay&effect=approval"), 303);
+    assert!(
+        site.call(ALICE, "mock.pay", json!({})).denied_by("rule:mock.pay")["details"]["interaction_id"]
+            .is_string()
+    );
+    assert_eq!(post("remove=mock.pay"), 303);
+    site.call(ALICE, "mock.pay", json!({})).ok();
+}

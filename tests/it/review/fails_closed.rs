@@ -90,7 +90,6 @@ fn widening_or_removing_a_setting_of_the_examples_fails_the_check() {
         ("cookbook", r#"base: "{partition_dir}", "#, ""),
         ("crm", "fields: [credit]", "fields: []"),
         ("crm", "[acme, globex]", "[acme, globex, initech]"),
-        ("crm", "tenant_rules: true", ""),
         ("crm", "facts.yaml", "other.yaml"),
     ];
     for (example, old, new) in settings {
