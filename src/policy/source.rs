@@ -7,6 +7,7 @@ use std::path::Path;
 use crate::base::error::{Error, Result};
 use crate::base::files;
 use crate::model::catalog::Catalog;
+use crate::model::catalog::quote;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PolicyFile {
@@ -49,7 +50,7 @@ pub fn switched_on(catalog: &Catalog) -> impl Iterator<Item = PolicyFile> {
 pub fn for_some_tenants(catalog: &Catalog, folder: &str) -> Option<PolicyFile> {
     let mut text = String::new();
     for (upstream, tenants) in catalog.limited_upstreams() {
-        let tests = tenants.iter().map(|it| format!("Tenant::\"{}\"", it.escape_default()));
+        let tests = tenants.iter().map(|it| format!("Tenant::{}", quote(it)));
         let is_among = match Vec::from_iter(tests).join(", ") {
             none if none.is_empty() => "false".to_owned(),
             listed => format!("[{listed}].contains(principal.tenant)"),

@@ -1,5 +1,6 @@
 //! What the gateway needs of the machine and the network: processes, JSON-RPC, OAuth, telemetry.
 
+pub mod blocking;
 pub mod http_client;
 pub mod http_pool;
 pub mod local_address;

@@ -20,6 +20,7 @@ use crate::model::config::{Project, yaml};
 use crate::model::identity::{Account, AccountFacts};
 use crate::store::Lock;
 use crate::store::vault::{SigningKey, Vault};
+use crate::system::blocking::blocking;
 use crate::system::oauth;
 
 const MOST_ACCOUNTS: usize = 16_384;
@@ -149,8 +150,4 @@ impl FactsClient {
         });
         read.await.map_err(|error| Error::unavailable("their file cannot be read").because(error))
     }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }

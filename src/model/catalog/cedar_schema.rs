@@ -146,8 +146,8 @@ fn written<'a>(cedar_type: &'a CedarType, enums: &mut Enums<'a>) -> Option<Strin
     })
 }
 
-/// Cedar's string escapes are Rust's, so an upstream's names stay text.
-fn quote(text: &str) -> String {
+/// Cedar's string escapes are Rust's, so any text stays text.
+pub fn quote(text: &str) -> String {
     format!("\"{}\"", text.escape_default())
 }
 

@@ -25,7 +25,7 @@ use std::sync::{Arc, LazyLock};
 
 use schemars::JsonSchema;
 
-pub use cedar_schema::SchemaText;
+pub use cedar_schema::{SchemaText, quote};
 pub use conform::looks_like;
 pub use declaration::{Access, Audience, Declaration, Gap, Hints, Switch};
 pub use offer::Offer;

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use self::usage::{Alternatives, ToolUsage, is_after_untrusted_text, quoted};
+use self::usage::{Alternatives, ToolUsage, is_after_untrusted_text};
 use crate::base::error::{Error, Result};
 use crate::base::json::{self, Object};
+use crate::model::catalog::quote;
 use crate::model::catalog::{Action, UPSTREAM_GROUP, client_action};
 use crate::model::config::Project;
 use crate::model::identity::Caller;
@@ -49,7 +50,7 @@ impl Suggestion {
             own.iter().for_each(|it| usage.add(action, &it.request));
             found.calls += 1;
             found.tools.add(
-                format!("action == Action::{}", quoted(&action.name)),
+                format!("action == Action::{}", quote(&action.name)),
                 own.iter().any(|it| is_after_untrusted_text(&it.request)),
             );
             if let Some(example) = own
@@ -102,7 +103,7 @@ impl Suggestion {
             });
             format!(
                 "\n@id({})\n@reason(\"{reason}\")\nforbid (principal is Account, {scope}, resource)\nwhen {{\n{when}!(\n{}) }};\n",
-                quoted(id),
+                quote(id),
                 String::from_iter(lines)
             )
         };
@@ -119,7 +120,7 @@ impl Suggestion {
                     "suggested-{tool}{}{name}",
                     if part.starts_with("context.input") { "-argument-" } else { "-" }
                 );
-                let scope = format!("action == Action::{}", quoted(tool));
+                let scope = format!("action == Action::{}", quote(tool));
                 text += &forbid(
                     &id,
                     "The tool has not been needed for this.",

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::model::catalog::Action;
 use crate::model::catalog::cedar_type::CedarType;
+use crate::model::catalog::quote;
 use crate::model::records::access::{AccessRequest, PathFacts};
 
 /// Cedar conditions, each with whether it rests only on calls that were made after untrusted text.
@@ -43,26 +44,26 @@ impl ToolUsage {
         if let Some(destination) = &request.destination {
             let condition = match &destination.address.host {
                 Some(host) => {
-                    format!("(context.destination has host && context.destination.host == {})", quoted(host))
+                    format!("(context.destination has host && context.destination.host == {})", quote(host))
                 }
-                None => format!("context.destination.value == {}", quoted(&destination.address.value)),
+                None => format!("context.destination.value == {}", quote(&destination.address.value)),
             };
             note("context has destination", Some(condition).filter(|_| !destination.is_hashed));
         }
         if let Some(command) = &request.command {
-            let condition = format!("context.command.program == {}", quoted(&command.program));
+            let condition = format!("context.command.program == {}", quote(&command.program));
             note("context has command", Some(condition).filter(|_| !command.is_hashed));
         }
         for field in action.input_type.fields().into_iter().flatten().filter(|_| action.offer.is_some()) {
             let value = match (&field.cedar_type, &request.input[&field.name]) {
                 (CedarType::Enum { name, .. }, Value::String(member)) => {
-                    Some(format!("{name}::{}", quoted(member)))
+                    Some(format!("{name}::{}", quote(member)))
                 }
                 (CedarType::Bool, Value::Bool(flag)) => Some(flag.to_string()),
                 (CedarType::Enum { .. } | CedarType::Bool, Value::Object(_)) => None,
                 _ => continue,
             };
-            let name = quoted(&field.name);
+            let name = quote(&field.name);
             note(
                 &format!("context.input has {name}"),
                 value.map(|value| format!("context.input[{name}] == {value}")),
@@ -89,11 +90,6 @@ fn folder_of(path: &PathFacts) -> String {
                 folder.escape_default().to_string().replace('*', r"\*")
             )
         }
-        _ => format!("context.path.relative == {}", quoted(&path.relative)),
+        _ => format!("context.path.relative == {}", quote(&path.relative)),
     }
-}
-
-/// Cedar's escapes are Rust's, so recorded text stays text.
-pub fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.escape_default())
 }

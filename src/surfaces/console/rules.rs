@@ -2,6 +2,7 @@
 
 use super::page::{Failure, Frame, render};
 use super::visit::Visit;
+use crate::model::catalog::quote;
 use crate::ops::OwnRules;
 use askama::Template;
 use axum::body::Bytes;
@@ -32,8 +33,8 @@ pub async fn change(visit: Visit, body: Bytes) -> Result<Response, Failure> {
                 _ => ("Your admin has switched this tool off.", ""),
             };
             let policy = format!(
-                "@reason(\"{reason}\")\nforbid (principal, action == Action::\"{}\", resource){unless};",
-                tool.escape_default()
+                "@reason(\"{reason}\")\nforbid (principal, action == Action::{}, resource){unless};",
+                quote(tool)
             );
             ("animus.rule.set", json!({"name": tool, "policy": policy}))
         }

@@ -14,6 +14,7 @@ use crate::model::records::Time;
 use crate::model::records::credential::CredentialPlace;
 use crate::store::vault::Vault;
 use crate::store::{Lease, Lock};
+use crate::system::blocking::blocking;
 use crate::system::oauth::code::{CodeFlow, Tokens};
 use crate::system::oauth::registration::Registration;
 use crate::upstream::credential::{Credential, until_renewal};
@@ -158,8 +159,4 @@ fn take_turn(vault: &Vault, place: &CredentialPlace, stored: &Secret) -> Result<
             _ => Turn::Ours(store.grant_lease(&place.id())?),
         })
     })
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }

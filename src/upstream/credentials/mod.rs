@@ -18,6 +18,7 @@ use crate::model::config::upstream::{Tenancy, Upstream, UpstreamName};
 use crate::model::identity::{BearerToken, Caller};
 use crate::model::records::credential::{CredentialOwner, CredentialPlace};
 use crate::store::vault::{SigningKey, Vault};
+use crate::system::blocking::blocking;
 use cache::CredentialCache;
 use grant::Refresh;
 use token::Issuers;
@@ -178,7 +179,7 @@ impl Credentials {
             return found.map(Some);
         }
         let (vault, place) = (Arc::clone(&self.vault), place.clone());
-        tokio::task::spawn_blocking(move || blocking_read(&vault, &place)).await.map_err(Error::internal)?
+        blocking(move || blocking_read(&vault, &place)).await
     }
 }
 
