@@ -6,6 +6,7 @@ mod calls;
 mod cerbos;
 mod credentials;
 mod envoy;
+mod floods;
 mod history;
 mod hosted;
 mod large_sites;
@@ -48,6 +49,8 @@ const GROUPS: &[Group] = &[
     ("api", people::through_the_api),
     ("writers", writers::many_writers),
     ("tenants", writers::quiet_tenant),
+    ("floods", floods::beside_a_quiet_tenant),
+    ("soak", floods::changing_accounts),
     ("wait-upstream", waiting::on_an_upstream),
     ("wait-person", waiting::on_a_person),
     ("kills", writers::killed),

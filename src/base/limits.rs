@@ -61,3 +61,6 @@ impl Limit {
 pub fn reserve(shared: usize) -> usize {
     shared.div_ceil(4)
 }
+
+/// How long a list of resources that has some waits for the other servers'.
+pub const WAIT_FOR_A_LIST: std::time::Duration = std::time::Duration::from_secs(3);

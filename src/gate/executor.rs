@@ -3,6 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -18,6 +19,8 @@ use crate::system::turns::{Turn, Turns};
 
 /// How many calls may be at blocking work at once. It is all CPU or SQLite, so more would not help.
 const HANDLER_THREADS: usize = 8;
+/// On a busy machine a burst of calls starts spare threads, because those that are done have not yet said so.
+const SPARE_THREAD_LASTS: Duration = Duration::from_secs(2);
 
 pub struct Executor {
     /// A server's own runtime, or else one that is started for the first call that needs it.
@@ -37,6 +40,7 @@ pub fn runtime(mut builder: Builder) -> Result<Runtime> {
     builder
         .enable_all()
         .max_blocking_threads(4096)
+        .thread_keep_alive(SPARE_THREAD_LASTS)
         .thread_stack_size(8 << 20)
         .build()
         .map_err(Error::internal)

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::application;
 use super::call::{Presentation, Reply, ReplyData};
 use super::steps::Steps;
+use super::upstreams::OWN_ERROR;
 use super::writing::WritingCall;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::json::{self, RawObject};
@@ -21,7 +22,7 @@ pub async fn filtered(steps: &Steps, tool: Arc<UpstreamTool>, result: Result<Rep
     let given = match result {
         Ok(Reply { reported_failure: None, data: ReplyData::Relayed(given), .. }) => given,
         Ok(_) if is_lookup => return Err(absent()),
-        Err(error) if is_lookup && error.details().is_some_and(|it| it.get("upstream_error").is_some()) => {
+        Err(error) if is_lookup && error.details().is_some_and(|it| it.get(OWN_ERROR).is_some()) => {
             return Err(absent());
         }
         Ok(Reply { reported_failure, .. }) => {

@@ -21,6 +21,9 @@ use crate::model::records::access::PathFacts;
 use crate::system::rpc;
 use crate::system::telemetry::Gauges;
 
+/// Where an error's details hold the upstream's own JSON-RPC error.
+pub const OWN_ERROR: &str = "upstream_error";
+
 pub trait Upstreams: Send + Sync {
     /// Checks the arguments against the pin, and resolves their paths. It starts nothing.
     fn request(
@@ -42,6 +45,10 @@ pub trait Upstreams: Send + Sync {
         tool: &'a Arc<UpstreamTool>,
         caller: &'a Caller,
     ) -> BoxFuture<'a, Result<Box<dyn Reservation>>>;
+
+    /// The names of those of one server's tools that it no longer offers as they were pinned. It
+    /// starts the operator's copy of the server.
+    fn stale_pins<'a>(&'a self, tools: &'a [Arc<UpstreamTool>]) -> BoxFuture<'a, Result<Vec<String>>>;
 
     /// What the application said about the account, if that is still good.
     fn cached_facts(&self, config: &Arc<FactsConfig>, account: &Account) -> Option<FetchedFacts>;

@@ -30,7 +30,7 @@ struct Open;
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct OpenInput {
-    /// For the command: the loopback port to serve on. By default, a free one.
+    /// For the command: the loopback port to serve on. By default, the project's usual one if it is free.
     port: Option<u16>,
 }
 
@@ -119,7 +119,8 @@ impl Operation for Connect {
     fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Connection> {
         let ConnectInput { upstream: name, redirect_uri, secret } = call.into_input();
         let missing = Error::not_found("an upstream that is connected by OAuth", &name);
-        let upstream = cx.rules().config.upstreams.get(&name).map(Arc::clone).ok_or(missing)?;
+        let upstream =
+            cx.rules().config.upstream_for(cx.caller().account(), &name).map(Arc::clone).ok_or(missing)?;
         let server = name.clone();
         let finish = |vault| async move {
             let (code, verifier) = secret

@@ -56,8 +56,11 @@ impl Entry {
 
 /// Whose credential a call is about. Policies read it as `context.input.per`.
 fn whose(cx: &ReadOnlyCall, upstream: &UpstreamName, tenant: Option<&TenantId>) -> Result<Per> {
-    let is_tenants =
-        cx.rules().config.upstreams.get(upstream).is_some_and(|upstream| upstream.tenancy == Tenancy::Tenant);
+    let is_tenants = cx
+        .rules()
+        .config
+        .upstream_for(cx.caller().account(), upstream)
+        .is_some_and(|upstream| upstream.tenancy == Tenancy::Tenant);
     match (cx.caller().account(), tenant) {
         (Some(_), Some(_)) => {
             Err(Error::invalid("`tenant` is for the operator; an actor's tenant is its own"))
@@ -132,8 +135,7 @@ impl Operation for Set {
         let takes_one = cx
             .rules()
             .config
-            .upstreams
-            .get(&name)
+            .upstream_for(cx.caller().account(), &name)
             .filter(|it| it.credential == Some(CredentialSource::Secret));
         let upstream =
             takes_one.ok_or_else(|| Error::not_found("an upstream that takes a stored secret", &name))?;

@@ -36,7 +36,7 @@ pub use audit::activity::{Activity, CallResult, Event};
 pub use console::{Connection, Person};
 pub use destination::Listing as KnownDestinations;
 pub use grant::Grants;
-pub use import::{AGENT as PERSONAL_AGENT, USER as PERSONAL_USER};
+pub use import::{AGENT as PERSONAL_AGENT, USER as PERSONAL_USER, agent_in as personal_agent_in};
 pub use interaction::Inbox;
 pub use rule::Listing as OwnRules;
 

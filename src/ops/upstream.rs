@@ -36,6 +36,10 @@ struct Entry {
     tools: Vec<Tool>,
     /// The actions for its resources, prompts, completions and questions.
     others: Vec<Tool>,
+    /// The tools and prompts that the server no longer offers as they were pinned. Their calls are denied.
+    stale: Vec<String>,
+    /// Why the server could not be asked for those.
+    not_compared: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -54,9 +58,11 @@ struct Tool {
 }
 
 impl Operation for List {
-    const DECLARATION: Declaration =
-        Declaration::new("animus.upstream.list", "List the upstream servers and their pinned tools.")
-            .operator_only();
+    const DECLARATION: Declaration = Declaration::new(
+        "animus.upstream.list",
+        "List the upstream servers and their pinned tools, and ask each which pins are stale.",
+    )
+    .operator_only();
     type Context = RunningCall;
     type Input = Nothing;
     type Output = Listing;
@@ -81,8 +87,23 @@ impl Operation for List {
             tenancy: upstream.tenancy,
             tools: actions(name, true),
             others: actions(name, false),
+            stale: Vec::new(),
+            not_compared: None,
         });
-        let upstreams: Vec<_> = entries.collect();
+        let mut upstreams: Vec<_> = entries.collect();
+        let catalog = &cx.rules().catalog;
+        let pinned = |entry: &Entry| {
+            let own = catalog.actions().filter(|action| action.family() == &*entry.name);
+            own.filter_map(|action| catalog.upstream_tool(action).cloned()).collect()
+        };
+        let pinned = upstreams.iter().map(pinned).collect();
+        let compared = cx.commit_then_read_outside(|outside| outside.stale_pins(pinned))?;
+        for (entry, stale) in upstreams.iter_mut().zip(compared) {
+            match stale {
+                Ok(stale) => entry.stale = stale,
+                Err(error) => entry.not_compared = Some(error.cause().to_owned()),
+            }
+        }
         Ok(Listing { count: upstreams.len(), upstreams })
     }
 
@@ -106,7 +127,13 @@ impl Operation for List {
                 }
                 tools => tools.iter().chain(&entry.others).map(line).collect(),
             };
-            format!("{}: {tenancy}\n{tools}", entry.name)
+            let name = &entry.name;
+            let state = match (&entry.not_compared, entry.stale.join(", ").as_str()) {
+                (Some(why), _) => format!("  Not compared with its pins: {why}\n"),
+                (None, "") => String::new(),
+                (None, stale) => format!("  Stale, and denied until `animus upstream pin {name}`: {stale}\n"),
+            };
+            format!("{name}: {tenancy}\n{tools}{state}")
         };
         Some(if listing.count == 0 {
             no_upstreams()

@@ -63,14 +63,16 @@ pub fn record(cedar_type: &CedarType, object: &Object, hashes: Hashes) -> Result
     Expression::new_record(attributes).map_err(Error::internal)
 }
 
-/// `context.times`. A time that cannot be read is shown as text, so a policy that orders it fails, which denies.
+/// As Cedar writes a time.
+pub fn readable_time(value: &Value) -> Option<String> {
+    let read: jiff::Timestamp = value.as_str()?.parse().ok()?;
+    Some(Time::from_millis(read.as_millisecond()).to_string()).filter(|it| !it.starts_with('-'))
+}
+
+/// `context.times`. No policy gets to read one that is not a time: see [`super::nulls`].
 pub fn times(action: &Action, input: &Value, hashes: Hashes) -> Result<Option<Expression>> {
     let time = |name: &str| {
-        let read = input[name].as_str().and_then(|it| it.parse::<jiff::Timestamp>().ok());
-        let read = read
-            .map(|it| Time::from_millis(it.as_millisecond()).to_string())
-            .filter(|it| !it.starts_with('-'));
-        let value = match (&input[name], read) {
+        let value = match (&input[name], readable_time(&input[name])) {
             (Value::Null, _) => return None,
             (_, Some(time)) => Expression::new_datetime(time),
             (Value::Object(_), _) if hashes == Hashes::Unknown => {

@@ -1,5 +1,7 @@
-//! Nulls that Cedar's type of the input cannot show. A policy that comes to read one fails, and so
-//! denies. Leaving the argument out would not do: a forbid that first tests it with `has` would miss.
+//! Nulls that Cedar's type of the input cannot show, and times that cannot be read. A policy that
+//! comes to read one fails, and so denies.
+//!
+//! Leaving the argument out would not do: a forbid that first tests it with `has` would miss.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -7,6 +9,7 @@ use std::collections::BTreeSet;
 use cedar_policy::{Policy, PolicySet};
 use serde_json::{Value, json};
 
+use super::input::readable_time;
 use crate::base::error::{Error, Result};
 use crate::model::catalog::Action;
 use crate::model::catalog::cedar_type::CedarType;
@@ -29,12 +32,15 @@ impl<'a> HiddenNulls<'a> {
         if let Some(item_type) = action.item_type().filter(|_| !asked.item.is_null()) {
             nulls.find(item_type, &asked.item, &mut vec!["item"]);
         }
+        let is_unreadable =
+            |name: &&str| asked.input[name].is_string() && readable_time(&asked.input[name]).is_none();
+        nulls.0.extend(action.times().filter(is_unreadable).map(|name| vec!["times", name]));
         nulls
     }
 
     /// The policies, with an expression that fails in place of each that reads a hidden null.
     pub fn guard<'s>(&self, slice: &'s Slice) -> Result<Cow<'s, PolicySet>> {
-        if self.0.is_empty() || !slice.context_use.has(ContextUse::RECORD_ID) {
+        if self.0.is_empty() || !slice.context_use.has(ContextUse::RECORD_ID.and(ContextUse::TIMES)) {
             return Ok(Cow::Borrowed(&slice.policies));
         }
         let guarded = |policy: &Policy| {
@@ -122,5 +128,6 @@ impl<'a> HiddenNulls<'a> {
 }
 
 fn described(null: &[&str]) -> String {
-    format!("the null in context.{}", null.join("."))
+    let what = if null.starts_with(&["times"]) { "unreadable time" } else { "null" };
+    format!("the {what} in context.{}", null.join("."))
 }

@@ -1,6 +1,7 @@
 //! Asking an authorization server: for its description, its keys or a token.
 
 pub mod code;
+pub mod discovery;
 pub mod registration;
 
 use std::path::Path;
@@ -24,10 +25,10 @@ pub struct Discovered {
     /// It is checked where it is used, so that a server which only gives keys may say anything here.
     pub token_endpoint: Option<String>,
     pub authorization_endpoint: Option<String>,
-    pub registration_endpoint: Option<String>,
+
     pub revocation_endpoint: Option<String>,
     #[serde(default)]
-    pub code_challenge_methods_supported: Vec<String>,
+    pub authorization_response_iss_parameter_supported: bool,
 }
 
 pub fn client(url: &Url) -> Result<Client> {
@@ -65,13 +66,17 @@ pub async fn fetch(request: RequestBuilder) -> Result<String> {
 }
 
 pub async fn send(request: RequestBuilder) -> Result<(StatusCode, String)> {
-    let mut response = request.send().await.map_err(unreachable)?;
+    let response = request.send().await.map_err(unreachable)?;
+    Ok((response.status(), read_body(response).await?))
+}
+
+async fn read_body(mut response: reqwest::Response) -> Result<String> {
     let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
         limits::FILE.check("the answer", bytes.len() + chunk.len())?;
         bytes.extend_from_slice(&chunk);
     }
-    Ok((response.status(), files::read_from(bytes.as_slice(), 0, Path::new("the answer"), limits::FILE)?))
+    files::read_from(bytes.as_slice(), 0, Path::new("the answer"), limits::FILE)
 }
 
 /// The innermost cause, without the URL, whose query may be a secret.
@@ -79,12 +84,4 @@ pub fn unreachable(error: reqwest::Error) -> Error {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     Error::unavailable(format!("the URL cannot be fetched: {}", causes.last().unwrap_or(&error)))
-}
-
-/// One parameter of a `WWW-Authenticate` header.
-pub fn challenge_parameter(challenge: &str, name: &str) -> Option<String> {
-    let (_, rest) = challenge.split_once(&format!("{name}="))?;
-    rest.strip_prefix('"')
-        .map_or_else(|| rest.split([',', ' ']).next(), |quoted| quoted.split('"').next())
-        .map(str::to_owned)
 }

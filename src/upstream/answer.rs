@@ -6,12 +6,10 @@ use super::failure::Failed;
 use super::instance::UpstreamInstance;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::json::{self, RawObject};
+use crate::gate::OWN_ERROR;
 use crate::gate::{Presentation, Reply, ReplyData};
 use crate::model::catalog::Offer;
 use crate::system::rpc::{RpcCode, RpcError};
-
-/// Where an error's details hold the upstream's own JSON-RPC error.
-const OWN_ERROR: &str = "upstream_error";
 
 /// The result of one request.
 pub type Response = Result<RawObject, Failed>;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::OptionFuture;
 use reqwest::header::{HeaderMap, HeaderName};
+use rmcp::model::{ClientCapabilities, InitializeRequestParams};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -19,9 +20,11 @@ use super::failure::Failed;
 use super::inbox::{Inbox, Listener};
 use super::instance::{ProcessScope, UpstreamInstance};
 use super::remote::Endpoint as HttpEndpoint;
+use super::roots;
 use super::seed;
 use super::stdio::Pipe;
 use crate::base::error::{Error, Result};
+use crate::base::json;
 use crate::base::json::{Object, RawObject};
 use crate::gate::Delivery;
 use crate::model::config::upstream::Endpoint;
@@ -148,8 +151,9 @@ impl Connection {
                 .then_some(())
                 .ok_or_else(|| self.instance.failure("knows no revision that we do"))?);
         }
-        let hello = json!({"protocolVersion": Revision::NEWEST_WITH_SESSIONS, "capabilities": self.modes().capabilities(), "clientInfo": rpc::implementation()});
-        let found = self.ask("initialize", hello).await?;
+        let hello = InitializeRequestParams::new(self.capabilities(self.modes()), rpc::implementation())
+            .with_protocol_version(Revision::NEWEST_WITH_SESSIONS.version()?);
+        let found = self.ask("initialize", json::value(&hello)?).await?;
         self.greeting = Greeting::of(&found).into();
         let version = found.get::<Revision>("protocolVersion");
         self.settle_version(
@@ -169,6 +173,13 @@ impl Connection {
     /// The elicitations that the gateway takes, whichever client its calls will be for.
     fn modes(&self) -> Modes {
         if self.instance.upstream.elicitation { Modes::ALL } else { Modes::default() }
+    }
+
+    fn capabilities(&self, modes: Modes) -> ClientCapabilities {
+        let mut capabilities = ClientCapabilities::default();
+        capabilities.elicitation = modes.capability();
+        capabilities.roots = roots::listed(&self.instance).map(|_| Default::default());
+        capabilities
     }
 
     pub fn has_session(&self) -> bool {
@@ -228,8 +239,8 @@ impl Connection {
         }
         if self.lifecycle == Lifecycle::PerRequest {
             meta.insert(rpc::META_VERSION.to_owned(), json!(Revision::NEWEST));
-            meta.insert(rpc::META_CAPABILITIES.to_owned(), modes.capabilities());
-            meta.insert(rpc::META_CLIENT.to_owned(), rpc::implementation());
+            meta.insert(rpc::META_CAPABILITIES.to_owned(), json!(self.capabilities(modes)));
+            meta.insert(rpc::META_CLIENT.to_owned(), json!(rpc::implementation()));
             more = routing();
             more.insert(headers::METHOD, reqwest::header::HeaderValue::from_static(method));
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use rmcp::model::{ArgumentInfo, CompleteRequestParams, CompletionContext, Reference};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -16,6 +17,7 @@ use super::serial_lock::SerialLock;
 use super::{elicitation, pages, subscription};
 use crate::base::error::Result;
 use crate::base::error::{Error, ErrorCode};
+use crate::base::json;
 use crate::base::json::RawObject;
 use crate::base::newtypes::clip;
 use crate::gate::{Cleared, Delivery, Reservation};
@@ -94,7 +96,7 @@ impl Outgoing<'_> {
             Offer::ResourceList => (self.list("resources").await, "resources", json!([])),
             Offer::TemplateList => (self.list("resourceTemplates").await, "resourceTemplates", json!([])),
             Offer::Completion => {
-                (self.send(completion(arguments)).await, "completion", json!({"values": []}))
+                (self.send(completion(arguments)?).await, "completion", json!({"values": []}))
             }
             Offer::Subscription => return subscription::open(self).await,
             _ => return self.call(arguments).await,
@@ -132,17 +134,16 @@ fn require_pinned_arguments(cleared: &Cleared) -> Result<()> {
     })
 }
 
-fn completion(arguments: &Value) -> Value {
+fn completion(arguments: &Value) -> Result<CompleteRequestParams> {
+    let text = |name: &str| arguments[name].as_str().unwrap_or_default();
     let about = match arguments.get("prompt") {
-        Some(name) => json!({"type": "ref/prompt", "name": name}),
-        None => json!({"type": "ref/resource", "uri": arguments["template"]}),
+        Some(_) => Reference::for_prompt(text("prompt")),
+        None => Reference::for_resource(text("template")),
     };
-    let mut params =
-        json!({"ref": about, "argument": {"name": arguments["argument"], "value": arguments["value"]}});
-    if let Some(chosen) = arguments.get("arguments") {
-        params["context"] = json!({"arguments": chosen});
-    }
-    params
+    let mut params = CompleteRequestParams::new(about, ArgumentInfo::new(text("argument"), text("value")));
+    let chosen = arguments.get("arguments").cloned().map(json::typed).transpose()?;
+    params.context = chosen.map(CompletionContext::with_arguments);
+    Ok(params)
 }
 
 fn result(member: &str, value: Value) -> Response {

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::answer::{Response, own_error};
 use super::outgoing::Outgoing;
+use super::roots;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::json::{self, Object, RawObject};
 use crate::base::limits;
@@ -85,13 +86,19 @@ pub async fn answer_until_done(
 async fn answers(call: &Outgoing<'_>, result: &RawObject) -> Result<Object> {
     let mut answers = Object::new();
     for (key, request) in result.get::<Object>("inputRequests").unwrap_or_default() {
-        if request["method"] != Offer::Elicitation.method() || answers.len() == MOST_ROUNDS {
-            return Err(call
-                .connection
-                .instance
-                .failure("asks for sampling, roots or too many answers, which are not offered"));
-        }
-        answers.insert(key, ask(call, &request["params"]).await?.into());
+        let instance = &call.connection.instance;
+        let answer = match request["method"].as_str().filter(|_| answers.len() < MOST_ROUNDS) {
+            Some(method) if method == Offer::Elicitation.method() => {
+                ask(call, &request["params"]).await?.into()
+            }
+            Some(roots::METHOD) if let Some(listed) = roots::listed(instance) => json::value(&listed)?,
+            _ => {
+                return Err(
+                    instance.failure("asks for sampling, roots or too many answers, which are not offered")
+                );
+            }
+        };
+        answers.insert(key, answer);
     }
     Ok(answers)
 }

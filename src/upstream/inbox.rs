@@ -1,5 +1,5 @@
 //! Sorts what an upstream sends: answers and progress go to the requests that they belong to.
-//! The gateway offers an upstream no roots and no sampling.
+//! The gateway offers an upstream no sampling, and only the roots that the settings name.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use super::answer::{self, Response};
 use super::instance::UpstreamInstance;
 use super::masks::Masks;
+use super::roots;
 use super::subscribers::Subscribers;
 use crate::base::error::{Error, ErrorCode};
 use crate::base::json::{self, Object, RawObject};
@@ -137,13 +138,16 @@ impl Inbox {
 
     fn sort(self: &Arc<Self>, bytes: &[u8], origin: Option<&Id>) -> Option<PendingReply> {
         let bytes = json::mended(bytes);
-        // Servers print banners and logs on stdout too.
+        // Servers print banners and logs too, on stdout and in event streams.
         let Ok(message) = serde_json::from_slice::<Message<'_>>(&bytes) else {
             tracing::debug!("an upstream sent a line that cannot be read as a message");
-            return self.fail(Envelope::of(&bytes), origin, self.unreadable());
+            return self.fail(Envelope::of(&bytes), None, self.unreadable());
         };
         match (message.method.as_deref(), message.id) {
             (Some("ping"), Some(id)) => return rpc::success(&id, &json!({})).ok().map(PendingReply::Now),
+            (Some(roots::METHOD), Some(id)) if let Some(listed) = roots::listed(&self.instance) => {
+                return rpc::success(&id, &listed).ok().map(PendingReply::Now);
+            }
             (Some("elicitation/create"), Some(id)) if self.instance.upstream.elicitation => {
                 return self.pass_on_elicitation(&id, message.params, origin).or_else(|| {
                     let why = "the question is too long, or there is no one call that it belongs to";

@@ -148,9 +148,14 @@ impl UpstreamInstance {
 
     /// On a connection that accounts share, nobody knows whose call caused it, so nobody is told.
     pub fn announce_changed_resources(&self) {
-        if self.upstream.serves(Served::Resources)
-            && (self.upstream.tenancy == Tenancy::Partitioned || self.needs_connection_per_account())
-        {
+        if self.upstream.tenancy == Tenancy::Partitioned || self.needs_connection_per_account() {
+            self.tell_owner_of_resources();
+        }
+    }
+
+    /// Has its own account's clients list the resources again.
+    pub fn tell_owner_of_resources(&self) {
+        if self.upstream.serves(Served::Resources) {
             self.host.resource_changes.lock().get(&self.owner).inspect(|changes| changes.send_replace(()));
         }
     }

@@ -3,6 +3,7 @@
 mod address;
 mod answer;
 mod arguments;
+mod backoff;
 mod connection;
 mod credential;
 mod credentials;
@@ -21,6 +22,7 @@ pub mod pinning;
 mod pool;
 mod proxy;
 mod remote;
+mod roots;
 mod seed;
 mod serial_lock;
 mod stdio;

@@ -17,6 +17,7 @@ use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::json;
 use crate::base::secret::Secret;
 use crate::gate::Gate;
+use crate::model::catalog::VIEW_SCHEME;
 use crate::model::catalog::lock::{Definition, Lock, ServerPin, Tools};
 use crate::model::catalog::{Catalog, OWN_SCHEME, Offer, validator};
 use crate::model::config::GateConfig;
@@ -190,6 +191,8 @@ async fn survey(
             let templates =
                 listing::all(connection, Offer::TemplateList.method(), "resourceTemplates").await?;
             schemes.extend(resources.iter().chain(&templates).filter_map(scheme));
+            // A server need not list its views.
+            schemes.extend(listing.tools.values().find_map(Definition::view).map(|_| VIEW_SCHEME.to_owned()));
         }
         Ok((listing, schemes))
     };

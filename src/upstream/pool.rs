@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell};
 use tokio::time::{Instant, sleep_until};
 
+use super::backoff::FailedStarts;
 use super::connection::Connection;
 use super::instance::{ConnectionKey, ProcessScope, UpstreamInstance};
 use super::listing::{Listing, ListingCache};
@@ -29,6 +30,7 @@ pub struct Pool {
     room_made: Notify,
     /// A process has ended, so the reserve may have room for a call that is not first in the queue.
     process_ended: Notify,
+    failed_starts: FailedStarts,
 }
 
 #[derive(Default)]
@@ -214,9 +216,18 @@ impl PooledConnection {
     }
 
     /// Calls that arrive while it starts share the one attempt, and its failure.
-    async fn connect(&self) -> Result<&Connection> {
-        let connection =
-            self.connection.get_or_init(|| Box::pin(Connection::open(&self.instance, &self.scope))).await;
+    async fn connect(&self, failed_starts: &FailedStarts) -> Result<&Connection> {
+        let open = async || {
+            let began = Instant::now();
+            let opened =
+                failed_starts.attempt(&self.instance, Connection::open(&self.instance, &self.scope)).await;
+            // A list of resources may have gone out without this server's.
+            if opened.is_ok() && began.elapsed() >= limits::WAIT_FOR_A_LIST / 2 {
+                self.instance.tell_owner_of_resources();
+            }
+            opened
+        };
+        let connection = self.connection.get_or_init(|| Box::pin(open())).await;
         connection.as_ref().map_err(Clone::clone)
     }
 
@@ -268,7 +279,7 @@ impl ConnectionSlot {
             }
             Arc::clone(latest)
         };
-        let connection = self.connect().await?;
+        let connection = self.connect(&self.pool.failed_starts).await?;
         connection.renew(instance.credential.as_ref())?;
         self.listing.current(connection, share).await.inspect_err(|_| self.retire())
     }

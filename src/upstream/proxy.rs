@@ -132,6 +132,20 @@ impl Upstreams for Proxy {
         self.wait_for(tool, caller).map(|reserved| Ok(Box::new(reserved?) as _)).boxed()
     }
 
+    fn stale_pins<'a>(&'a self, tools: &'a [Arc<UpstreamTool>]) -> BoxFuture<'a, Result<Vec<String>>> {
+        Box::pin(async move {
+            let Some(first) = tools.first() else { return Ok(Vec::new()) };
+            let credential = self.host.credentials.for_pinning(&first.server, &first.upstream).await?;
+            let instance = UpstreamInstance { credential, ..self.instance(first, None) };
+            let listing = self.pool.acquire(&instance).await.current_listing(&instance).await?;
+            Ok(tools
+                .iter()
+                .filter(|tool| listing.fit(tool).is_none())
+                .map(|tool| tool.served_name())
+                .collect())
+        })
+    }
+
     fn cached_facts(&self, config: &Arc<FactsConfig>, account: &Account) -> Option<FetchedFacts> {
         self.facts.cached(config, account)
     }

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
 use reqwest::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use reqwest::{Method, StatusCode};
+use rmcp::transport::auth::WWWAuthenticateParams;
 use serde_json::json;
 use sse_stream::SseStream;
 use tokio::time::{sleep, timeout};
@@ -28,13 +29,14 @@ use crate::base::newtypes::clip;
 use crate::gate::Delivery;
 use crate::model::config::upstream::Served;
 use crate::system::http_pool::{Failure, Response};
-use crate::system::oauth;
 use crate::system::rpc::{self, Id, Line, headers};
 use crate::system::turns::Turn;
 
 /// How long to wait before asking for more of a stream, unless the server says.
 const RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// How many times in a row asking for more may fail, before the call does.
+const MOST_FAILED_RESUMES: u32 = 3;
 const TO_REPLY: Duration = Duration::from_secs(5);
 const TO_END_SESSION: Duration = Duration::from_millis(500);
 
@@ -98,8 +100,8 @@ impl Endpoint {
     }
 
     /// Sends a message, and passes all that comes back to the inbox. It returns when the response
-    /// ends. A server may end a stream early and expect to be asked for the rest, so that is done
-    /// for as long as the future is kept.
+    /// ends. A stream with event ids that ends early or breaks is asked for the rest, for as long
+    /// as the future is kept.
     pub async fn post(
         self: Arc<Self>,
         address: Arc<Address>,
@@ -118,16 +120,21 @@ impl Endpoint {
             self.session.get_or_init(|| session.clone());
         }
         let mut position = Position { origin, last_event: None, retry: RETRY };
-        self.read(&address, response, &mut position).await?;
+        let mut ended = self.read(&address, response, &mut position).await;
+        let mut failed_resumes = 0;
         while position.last_event.is_some()
             && position.origin.as_ref().is_some_and(|id| self.inbox.is_pending(id))
+            && failed_resumes < MOST_FAILED_RESUMES
         {
             sleep(position.retry).await;
+            let before = position.last_event.clone();
             let rest =
                 async { self.read(&address, self.get(&address, &position).await?, &mut position).await };
-            rest.await.map_err(Failed::after_sending)?;
+            ended = rest.await.map_err(Failed::after_sending);
+            failed_resumes =
+                if ended.is_err() && position.last_event == before { failed_resumes + 1 } else { 0 };
         }
-        Ok(())
+        ended
     }
 
     /// Listens for what the server says outside any request, if it has a session and such a stream.
@@ -213,7 +220,11 @@ impl Endpoint {
             return Err(Delivery::SessionLost(Error::unavailable(format!("it answered {status}"))));
         }
         // The body of a refusal may be a JSON-RPC error, which says more than its status.
-        self.take(body, position.origin.as_ref().filter(|_| status.is_success())).await;
+        let is_answer = status.is_success() && !body.trim_ascii().is_empty();
+        self.take(body, position.origin.as_ref().filter(|_| is_answer)).await;
+        if let Some(request) = position.origin.as_ref().filter(|id| is_answer && self.inbox.is_pending(id)) {
+            return self.refuse(Some(request), self.inbox.unreadable().into());
+        }
         if let Some(refusal) = self.refusal_of_one_call(address, &response) {
             return self.refuse(position.origin.as_ref(), refusal.into());
         }
@@ -240,7 +251,7 @@ impl Endpoint {
         let (code, what, details) = match response.status {
             StatusCode::FORBIDDEN => {
                 let scope = header(WWW_AUTHENTICATE)
-                    .and_then(|challenge| oauth::challenge_parameter(&challenge, "scope"));
+                    .and_then(|challenge| WWWAuthenticateParams::parse(&challenge, &address.url).scope);
                 let needed =
                     scope.as_ref().map(|scope| format!(": it needs the scope `{scope}`")).unwrap_or_default();
                 (
@@ -307,12 +318,9 @@ impl Endpoint {
             unparsed.store(0, Ordering::Relaxed);
             position.last_event = event.id.and_then(|id| id.try_into().ok()).or(position.last_event.take());
             position.retry = event.retry.map_or(position.retry, Duration::from_millis);
-            let is_message = event.event.is_none_or(|kind| kind == "message");
-            self.take(
-                event.data.unwrap_or_default().into_bytes(),
-                position.origin.as_ref().filter(|_| is_message),
-            )
-            .await;
+            if event.event.is_none_or(|kind| kind == "message") {
+                self.take(event.data.unwrap_or_default().into_bytes(), position.origin.as_ref()).await;
+            }
             // A server that floods us must leave the other tasks their turn.
             tokio::task::coop::consume_budget().await;
         }

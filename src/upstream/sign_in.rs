@@ -17,12 +17,13 @@ use crate::model::config::upstream::UpstreamName;
 use crate::model::identity::Account;
 use crate::model::records::credential::{CredentialOwner, CredentialPlace};
 use crate::store::Lock;
+use crate::system::oauth::discovery;
 use crate::system::oauth::registration::{self, Registration};
 
 /// Whether the server at this URL refuses a caller without a token. One that is down does not.
 pub fn is_asked_for(gate: &Gate, url: &str) -> Result<bool> {
     let url = url.parse().map_err(Error::invalid)?;
-    gate.block_on(async move { Ok(registration::challenge(&url).await.is_ok_and(|it| it.is_some())) })
+    gate.block_on(async move { Ok(discovery::challenge(&url).await.is_ok_and(|it| it.is_some())) })
 }
 
 /// For an upstream that has only its URL: pins its issuer if that is not done, and signs in unless the
@@ -40,20 +41,19 @@ pub fn as_operator(
     let store = |place: &CredentialPlace, secret: &Secret| {
         gate.store().change(Lock::Project, |store| vault.put(store, place, secret))
     };
-    let path = format!("/console/connections/{name}/callback");
-    let listener = TcpListener::bind("127.0.0.1:0").map_err(Error::unavailable)?;
+    let listener = TcpListener::bind(("127.0.0.1", gate.project().usual_port()))
+        .or_else(|_| TcpListener::bind("127.0.0.1:0"))
+        .map_err(Error::unavailable)?;
     let here = format!("http://{}", listener.local_addr().map_err(Error::unavailable)?);
     let pinned = vault.get(&pin)?.map(|stored| Registration::read(&stored)).transpose()?;
     if pinned.is_none_or(|pinned| pinned.server != url.as_str()) {
-        // An issuer should take any port for a loopback address. Some take only the one that they were told.
-        let origins = ["http://127.0.0.1", &here]
-            .into_iter()
-            .chain(config.console.as_ref().map(|console| &*console.url.0));
-        let redirects = Vec::from_iter(origins.map(|origin| format!("{origin}{path}")));
-        store(
-            &pin,
-            &json::text(&gate.block_on(async move { Registration::new(&url, &redirects).await })?)?.into(),
-        )?;
+        // Some issuers take only the ports that they were told.
+        let mut local = vec![format!("http://127.0.0.1:{}", gate.project().usual_port()), here.clone()];
+        local.dedup();
+        let (name, console) = (name.clone(), config.console.as_ref().map(|console| console.url.clone()));
+        let found =
+            gate.block_on(async move { Registration::new(&name, &url, &local, console.as_ref()).await })?;
+        store(&pin, &json::text(&found)?.into())?;
     }
     for owner in [CredentialOwner::Operator].into_iter().chain(also.cloned().map(CredentialOwner::Account)) {
         let purpose =
@@ -64,7 +64,7 @@ pub fn as_operator(
         }
         let (vault, server, upstream) = (Arc::clone(vault), name.clone(), Arc::clone(upstream));
         let flow = gate.block_on(async move { grant::flow(&vault, &server, &upstream).await })?;
-        let redirect = format!("{here}{path}");
+        let redirect = registration::callback_url(&here, name);
         let (state, verifier) = (random()?, Secret::from(random()?));
         let link = flow.begin(&redirect, &state, &verifier, None);
         writeln!(std::io::stderr(), "Sign in to {name}, {purpose}:\n{link}").map_err(Error::internal)?;

@@ -1,50 +1,13 @@
 // Uses the console in Chromium, with the official MCP client as the agent. The site is the assistant
 // example, with an upstream `notes` that is connected by OAuth. Usage: node console.mjs ORIGIN ISSUER REPLICA
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
-import { delimiter, join } from "node:path";
+import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
-import { URLSearchParams } from "node:url";
-import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import axe from "axe-core";
-import { chromium } from "playwright-core";
+import { agentOf, browser, issuer, origin, pageOf, press, sees } from "./console-users.mjs";
 
-const [origin, issuer, replica] = process.argv.slice(2);
+const replica = process.argv[4];
 const MARKUP = `<img src=x onerror="document.title='run'"></pre>`;
-
-async function agentOf(user) {
-  const fields = { grant_type: "urn:example:sign-in", client_id: "tests", client_secret: "open sesame: 100%", user, resource: `${origin}/mcp` };
-  const { access_token } = await (await fetch(`${issuer}/token`, { method: "POST", body: new URLSearchParams(fields) })).json();
-  const client = new Client({ name: "typescript", version: "1" });
-  const requestInit = { headers: { authorization: `Bearer ${access_token}` } };
-  await client.connect(new StreamableHTTPClientTransport(new URL(`${origin}/mcp`), { requestInit }));
-  const call = (name, given = {}) => client.callTool({ name, arguments: given });
-  return {
-    ok: async (...what) => {
-      const result = await call(...what);
-      assert.ok(!result.isError, JSON.stringify(result));
-    },
-    /** Gives the link to the console that the refusal holds. */
-    refused: async (...what) => {
-      const result = await call(...what);
-      const link = JSON.stringify(result).match(new RegExp(`${origin}/console/[a-zA-Z0-9/_-]+`));
-      assert.ok(result.isError && link, JSON.stringify(result));
-      return link[0];
-    },
-  };
-}
-
-async function pageOf(user) {
-  const context = await browser.newContext();
-  await context.addCookies([{ name: "user", value: encodeURIComponent(user), url: issuer }]);
-  const page = await context.newPage();
-  page.on("pageerror", (error) => assert.fail(error));
-  page.on("request", (request) => assert.ok([origin, issuer].includes(new URL(request.url()).origin)));
-  return page;
-}
-
-const press = (page, name) => page.getByRole("button", { name, exact: true }).click();
-const sees = (page, text) => page.getByText(text).first().waitFor();
 
 /** It must fit and pass axe, on a desktop in the light theme and on a phone in the dark one. */
 async function inspect(page, name) {
@@ -218,8 +181,6 @@ async function hostileText() {
   await sees(page, "Allow once");
 }
 
-const executablePath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium")).find(existsSync);
-const browser = await chromium.launch({ executablePath });
 try {
   const [agent, alice, bob] = [await agentOf("alice"), await pageOf("alice"), await pageOf("bob")];
   await decide(agent, alice, bob);

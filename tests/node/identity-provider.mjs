@@ -34,11 +34,12 @@ const provider = new Provider(issuer, {
     inBrowser("console", "/console/callback"),
     inBrowser("notes", "/console/connections/notes/callback"),
   ],
-  claims: { openid: ["sub", "org"] },
+  claims: { openid: ["sub", "org", "name"] },
   rotateRefreshToken: true,
   ttl: { AccessToken: lifetime, ClientCredentials: lifetime },
-  findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId, org: "acme" }) }),
-  extraTokenClaims: () => ({ org: "acme" }),
+  findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId, org: "acme", name: accountId === "dana" ? "Dana Example" : undefined }) }),
+  // Only access tokens have `uid`.
+  extraTokenClaims: (_, token) => ({ org: "acme", uid: token.accountId }),
   features: {
     devInteractions: { enabled: false },
     clientCredentials: { enabled: true },

@@ -1,7 +1,7 @@
 // Uses the policy report in Chromium. The report's site has the filesystem and read-only-tenant
 // examples, forbids animus.subject.next with MARKUP as the reason, has denied a user whose id is
 // MARKUP, and breaks its invariant nobody-deletes.
-// Usage: node report.mjs verdict|desktop|phone FILE MARKUP
+// Usage: node report.mjs verdict|desktop|phone|denials FILE MARKUP
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
@@ -147,6 +147,21 @@ const scenarios = {
       await assertFits(page, width);
     }
   }),
+
+  // Its report is of another site: one user, `me`, was denied once and then held 55 times.
+  async denials() {
+    for (const device of [DESKTOP, PHONE]) {
+      await withPage(device, async (page) => {
+        const calls = (heading) => page.locator(`#denials h3:text-is("${heading}") + ol > li:visible`).count();
+        assert.deepEqual([await calls("Denied"), await calls("Held for approval")], [1, 50]);
+        assert.match(await page.locator("#matrix > p").first().textContent(), /a record of \/me\./);
+        await page.getByLabel("Tool, caller or reason").fill("ME queue");
+        assert.deepEqual([await calls("Denied"), await calls("Held for approval")], [1, 0]);
+        assert.equal(await page.locator("#denials-shown").textContent(), "1 of 51 calls");
+        await assertFits(page, device.viewport.width);
+      });
+    }
+  },
 
   phone: () => withPage(PHONE, async (page) => {
     await page.locator("details").evaluateAll((all) => all.forEach((details) => (details.open = true)));

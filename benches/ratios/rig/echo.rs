@@ -18,6 +18,8 @@ use super::{Result, on_this_thread};
 /// The answer to this message is 1 MiB long.
 pub const LARGE: &str = "sixteen letters.";
 
+/// The answer to this one is 7 MiB long.
+pub const HUGE: &str = "seven..";
 /// The answers to these are lists of 1,000 and 10,000 records.
 pub const LISTS: [&str; 2] = ["1000", "10000"];
 static RECORDS: LazyLock<[String; 2]> = LazyLock::new(|| {
@@ -81,7 +83,11 @@ async fn answer<Done: Future<Output = ()>>(
     let result = match (message["method"].as_str(), params["arguments"]["message"].as_str()) {
         (Some("tools/call"), Some(text)) => {
             effect(text).await;
-            let times = if text == LARGE { 1 << 16 } else { 1 };
+            let times = match text {
+                LARGE => 1 << 16,
+                HUGE => 1 << 20,
+                _ => 1,
+            };
             let text = LISTS
                 .iter()
                 .position(|it| *it == text)

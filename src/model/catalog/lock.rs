@@ -131,6 +131,20 @@ impl Lock {
     }
 }
 
+impl<Schema> Definition<Schema> {
+    pub fn hint(&self, name: &str) -> Option<bool> {
+        self.annotations.as_ref()?.get(name).and_then(Value::as_bool)
+    }
+
+    /// The URI of the page that a client may show for its results.
+    pub fn view(&self) -> Option<&str> {
+        let meta = self.meta.as_ref()?;
+        [&meta["ui"]["resourceUri"], &meta["ui/resourceUri"], &meta["openai/outputTemplate"]]
+            .into_iter()
+            .find_map(Value::as_str)
+    }
+}
+
 impl Definition<Unparsed> {
     pub fn parsed(&self) -> Result<Definition> {
         let parse = |schema: &Unparsed| json::object(json::parse(schema.get())?, "a schema");
@@ -143,10 +157,6 @@ impl Definition<Unparsed> {
             icons: self.icons.clone(),
             meta: self.meta.clone(),
         })
-    }
-
-    pub fn hint(&self, name: &str) -> Option<bool> {
-        self.annotations.as_ref()?.get(name).and_then(Value::as_bool)
     }
 
     pub fn bare(description: Option<&str>, input_schema: &Value) -> Result<Self> {

@@ -33,7 +33,7 @@ pub use site::{ActionMemory, Counter};
 pub use upstream::results::{RESULT_GROUP, UNDECLARED_GROUP, record_action};
 #[cfg(any(test, fuzzing))]
 pub use upstream::with_one_tool;
-pub use upstream::{OWN_SCHEME, ResourceUri, Server, UpstreamTool, remote_path};
+pub use upstream::{OWN_SCHEME, ResourceUri, Server, UpstreamTool, VIEW_SCHEME, remote_path};
 
 use crate::base::error::Result;
 use crate::base::json::Object;

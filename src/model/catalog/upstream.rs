@@ -24,7 +24,7 @@ use crate::model::config::upstream::{Served, Upstream, UpstreamName};
 use crate::model::records::ActionName;
 use defaults::Defaults;
 pub use parts::remote_path;
-pub use routing::{OWN_SCHEME, Server};
+pub use routing::{OWN_SCHEME, Server, VIEW_SCHEME};
 pub use uri::ResourceUri;
 
 /// The first word of every built-in action.

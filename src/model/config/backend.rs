@@ -11,7 +11,9 @@ use crate::model::records::plan::{Environment, Program};
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SubjectBackend {
+    /// The program. It starts without a shell.
     command: String,
+    /// Its arguments.
     #[serde(default)]
     args: Vec<String>,
     /// Variables to set.

@@ -47,6 +47,7 @@ pub struct ClaimMappings(pub Vec<ClaimMapping>);
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ClaimMapping {
+    /// The token's claim to read.
     pub claim: ClaimName,
     /// What goes before each value, such as `group:`.
     #[serde(default)]

@@ -57,6 +57,7 @@ pub struct AssertionSource {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct CredentialEntry {
+    /// Where it comes from.
     kind: CredentialKind,
     /// The authorization server to ask. For an assertion, its own `iss`, by default `animus-gate`.
     issuer: Option<Issuer>,

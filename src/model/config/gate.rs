@@ -1,6 +1,7 @@
 //! `.animus/gate.yaml`: the gateway's own settings.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -10,10 +11,12 @@ use super::SubjectBackend;
 use super::history::{CounterRule, HistoryConfig, LabelRule, Members};
 use super::people::{ApiConfig, ConsoleConfig, Webhook};
 use super::upstream::Endpoint;
+use super::upstream::Upstream;
 use super::upstream::{Program, SandboxSetting, Served, UpstreamName};
 use super::yaml::or_default;
 use super::{Project, yaml};
 use crate::base::error::Result;
+use crate::model::identity::{Account, TenantId};
 use crate::model::records::ActionName;
 use crate::model::records::conversation::LabelName;
 use crate::model::records::subject::Kind;
@@ -28,6 +31,7 @@ pub struct GateConfig {
     pub subject_backends: BTreeMap<Kind, SubjectBackend>,
     /// How `mcp serve --http` verifies its callers.
     pub http: Option<super::http::HttpConfig>,
+    /// What the audit trail keeps, and who may read it.
     #[serde(deserialize_with = "or_default")]
     pub audit: AuditConfig,
     /// Other MCP servers, by name.
@@ -44,6 +48,7 @@ pub struct GateConfig {
     /// What is counted or added up, as `context.usage`.
     #[serde(deserialize_with = "or_default")]
     pub counters: BTreeMap<CounterName, CounterRule>,
+    /// How long conversations last.
     #[serde(deserialize_with = "or_default")]
     pub history: HistoryConfig,
     /// Has `mcp serve --http` also serve every operation to people's own applications, under /v1.
@@ -53,14 +58,19 @@ pub struct GateConfig {
     /// Where to tell the host of holds, questions and answers.
     #[serde(deserialize_with = "or_default")]
     pub webhooks: Vec<Webhook>,
+    /// Files that agents and local servers cannot read or change.
     #[serde(deserialize_with = "or_default")]
     pub protect: super::protect::Protect,
+    /// What an agent may reach under `animus run`.
     #[serde(deserialize_with = "or_default")]
     pub run: super::run::RunConfig,
+    /// Bounds on storage and on running workflows.
     #[serde(deserialize_with = "or_default")]
     pub limits: super::limits::SiteLimits,
+    /// Whether a held call waits for its answer.
     #[serde(deserialize_with = "or_default")]
     pub approvals: super::people::ApprovalsConfig,
+    /// What the application says about each account, as `context.facts`.
     pub facts: Option<Arc<super::facts::FactsConfig>>,
     /// Adds the `rule` commands, with which a tenant keeps forbids of its own. A policy must then permit them.
     pub tenant_rules: bool,
@@ -77,6 +87,14 @@ impl GateConfig {
             }
         }
         Ok(config)
+    }
+
+    /// To an account whose tenant does not have it, an upstream does not exist.
+    pub fn upstream_for(&self, account: Option<&Account>, name: &UpstreamName) -> Option<&Arc<Upstream>> {
+        let is_theirs = |tenants: &BTreeSet<TenantId>| {
+            account.is_none_or(|it| it.tenant_id.as_ref().is_some_and(|own| tenants.contains(own)))
+        };
+        self.upstreams.get(name).filter(|upstream| upstream.tenants.as_ref().is_none_or(is_theirs))
     }
 
     pub fn serves(&self, part: Served) -> bool {

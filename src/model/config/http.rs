@@ -63,6 +63,7 @@ struct HttpEntry {
     allowed_origins: Vec<WebOrigin>,
     /// The header in which the host names the conversation. Every request must then have it.
     conversation_header: Option<String>,
+    /// Bounds on calls, bytes, sessions and connections.
     #[serde(deserialize_with = "or_default")]
     limits: HttpLimits,
 }

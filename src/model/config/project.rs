@@ -74,6 +74,12 @@ impl Project {
         self.root.join(relative)
     }
 
+    /// The loopback port that its console and its sign-ins try first, so that their addresses stay the same.
+    pub fn usual_port(&self) -> u16 {
+        let [high, low, ..] = *blake3::hash(self.root.as_os_str().as_encoded_bytes()).as_bytes();
+        20_000 + u16::from_be_bytes([high, low]) % 10_000
+    }
+
     /// Reads a file of the project. Errors name it by its path within the project.
     pub fn read(&self, relative: impl AsRef<Path>) -> Result<Option<String>> {
         files::read(&self.path(&relative), relative.as_ref())

@@ -80,6 +80,7 @@ pub struct Program {
     pub sandbox: SandboxSetting,
     pub seed: Option<PathBuf>,
     pub cwd: Option<PathBuf>,
+    pub roots: Vec<String>,
     /// The site's setting, if it binds this program.
     pub protect: Option<Protect>,
 }

@@ -6,12 +6,16 @@ use jsonc_parser::cst::{CstInputValue, CstRootNode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::repository;
 use crate::base::error::{Error, Result};
 use crate::base::json::Object;
 use crate::base::{files, limits};
 
 /// The name of the gateway's own entry.
 pub const ENTRY: &str = "animus";
+
+/// Claude Code's list of the servers that it does not start in a folder.
+const SWITCHED_OFF: &str = "disabledMcpServers";
 /// Where clients keep their servers: most, VS Code in two files, Zed, Codex and OpenCode.
 const LISTS: [&[&str]; 6] =
     [&["mcpServers"], &["servers"], &["mcp", "servers"], &["context_servers"], &["mcp_servers"], &["mcp"]];
@@ -29,6 +33,15 @@ pub struct ServerList {
     pub servers: Object,
     /// Those that the file switches off outside their entries.
     pub switched_off: Vec<String>,
+    pub kept: Kept,
+}
+
+/// Where a list's entries are written.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kept {
+    InThisFile,
+    /// In a `.mcp.json` that colleagues share. It is not edited: its servers are switched off for this user.
+    InRepository,
 }
 
 impl ClientFile {
@@ -51,7 +64,7 @@ impl ClientFile {
             let is_server = |entry: &Value| place != ["mcp"] || entry["type"].is_string();
             let servers = at(&place).as_object().filter(|servers| servers.values().any(is_server))?.clone();
             let beside = at(&place[..place.len() - 1]);
-            let off = [&beside["disabledMcpServers"], &beside["mcp"]["excluded"]]
+            let off = [&beside[SWITCHED_OFF], &beside["mcp"]["excluded"]]
                 .into_iter()
                 .filter_map(Value::as_array)
                 .flatten();
@@ -60,9 +73,18 @@ impl ClientFile {
             });
             let switched_off =
                 off.filter_map(Value::as_str).map(str::to_owned).chain(unlisted.cloned()).collect();
-            Some(ServerList { place: place.into_iter().map(str::to_owned).collect(), servers, switched_off })
+            Some(ServerList {
+                place: place.into_iter().map(str::to_owned).collect(),
+                servers,
+                switched_off,
+                kept: Kept::InThisFile,
+            })
         };
-        let lists = Vec::from_iter(places.filter_map(list));
+        let home = path.parent().unwrap_or(path);
+        let shared = whole["projects"].as_object().into_iter().flatten();
+        let shared = shared.filter_map(|(folder, about)| repository::approved_servers(home, folder, about));
+
+        let lists = Vec::from_iter(places.filter_map(list).chain(shared));
         lists.iter().try_for_each(|list| limits::BATCH.check("a list of servers", list.servers.len()))?;
         Ok(Self { path: std::path::absolute(path).map_err(|error| invalid(&error))?, text, lists })
     }
@@ -79,8 +101,47 @@ impl ClientFile {
         own.map_or_else(|| std::env::current_dir().unwrap_or_default(), Path::to_owned)
     }
 
+    /// Puts the gateway's entry in place of the list's servers.
+    pub fn guard(&mut self, list: &ServerList, entry: Value) -> Result<()> {
+        let names = Vec::from_iter(list.servers.keys().map(String::as_str));
+        let own = Object::from_iter([(ENTRY.to_owned(), entry)]);
+        match list.kept {
+            Kept::InThisFile => self.edit(&list.place, &names, &own),
+            Kept::InRepository => self.switch(list, &names).and_then(|()| self.edit(&list.place, &[], &own)),
+        }
+    }
+
+    pub fn give_back(&mut self, list: &ServerList) -> Result<()> {
+        match list.kept {
+            Kept::InThisFile => self.edit(&list.place, &[ENTRY], &list.servers),
+            Kept::InRepository => {
+                self.switch(list, &[]).and_then(|()| self.edit(&list.place, &[ENTRY], &Object::new()))
+            }
+        }
+    }
+
+    /// Of a repository's servers, switches these off and the others on.
+    fn switch(&mut self, list: &ServerList, off: &[&str]) -> Result<()> {
+        let root = CstRootNode::parse(&self.text, &Default::default()).map_err(Error::invalid)?;
+        let project = root
+            .object_value_or_set()
+            .object_value_or_set("projects")
+            .object_value_or_set(list.project().unwrap_or_default());
+        project.object_value_or_set("mcpServers");
+        let names = project.array_value_or_set(SWITCHED_OFF);
+        for element in names.elements() {
+            let name = element.as_string_lit().and_then(|name| name.decoded_value().ok());
+            if name.is_some_and(|name| list.servers.contains_key(&name)) {
+                element.remove();
+            }
+        }
+        off.iter().for_each(|name| drop(names.append(CstInputValue::String((*name).to_owned()))));
+        self.text = root.to_string();
+        Ok(())
+    }
+
     /// Takes servers out of a list in the text, and puts others in.
-    pub fn edit(&mut self, place: &[String], removed: &[&str], added: &Object) -> Result<()> {
+    fn edit(&mut self, place: &[String], removed: &[&str], added: &Object) -> Result<()> {
         let gone = || Error::conflict("its list of servers is gone").within(self.path.display());
         if files::has_extension(&self.path, &["toml"]) {
             let mut document: toml_edit::DocumentMut = self.text.parse().map_err(Error::invalid)?;

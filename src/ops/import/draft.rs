@@ -11,6 +11,7 @@ use super::secrets::{MovedSecrets, may_hold_secret};
 use crate::base::error::{Error, Result};
 use crate::model::config::upstream::Served;
 use crate::model::config::upstream::{Destinations, Paths};
+use crate::model::records::conversation::LabelName;
 use crate::system::process::confine::real_path;
 
 /// They fetch and start the real server, and write wherever they keep it.
@@ -52,6 +53,9 @@ pub struct UpstreamDraft {
     pub paths: Option<Paths>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub destinations: Option<Destinations>,
+    /// Its tools for each label, by the server's own names. They go in the site's `labels`.
+    #[serde(skip)]
+    pub labels: BTreeMap<LabelName, Vec<String>>,
 }
 
 #[derive(Default, Clone, Serialize)]

@@ -133,9 +133,11 @@ impl Server {
     }
 
     pub fn is_gateway(written: &Value) -> bool {
-        with_plain_command(written.clone())["command"]
-            .as_str()
-            .is_some_and(|command| Path::new(command).ends_with("animus"))
+        let plain = with_plain_command(written.clone());
+        // The binary may have been given another name.
+        let has = |flag: &str| plain["args"].as_array().is_some_and(|words| words.contains(&flag.into()));
+        plain["command"].as_str().is_some_and(|command| Path::new(command).ends_with("animus"))
+            || ["mcp", "serve", "--project-root", "--require-actor"].into_iter().all(has)
     }
 
     fn check(&self) -> Result<()> {

@@ -4,9 +4,11 @@ mod client;
 mod doctor;
 mod draft;
 mod entry;
+mod labels;
 mod list;
 mod policy;
 mod preset;
+mod repository;
 mod secrets;
 mod servers;
 mod settings_text;
@@ -25,7 +27,7 @@ use crate::model::config::upstream::UpstreamName;
 use client::ClientFile;
 use entry::Server;
 use list::ImportedList;
-pub use policy::{AGENT, USER};
+pub use policy::{AGENT, USER, agent_in};
 use servers::{Imported, ImportedServers, Wanted};
 
 pub fn register(registry: &mut Registry) -> Result<()> {

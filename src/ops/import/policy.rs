@@ -1,11 +1,15 @@
 //! The starting policy for an imported server, and its tests.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use super::entry::Server;
 use crate::base::error::{Error, Result};
+use crate::base::json;
 use crate::model::catalog::{Access, Action, Catalog, Offer};
 use crate::model::config::upstream::UpstreamName;
+use crate::policy::Rulebook;
 
 /// The one account of a person who guards their own client.
 pub const USER: &str = "me";
@@ -28,6 +32,19 @@ cases:
 ";
 
 pub const SECRET_FILES: [&str; 6] = [".env*", ".ssh", ".aws", ".gnupg", ".netrc", ".git-credentials"];
+
+/// The agent that alone may use the servers of this folder.
+pub fn agent_of(folder: &str) -> String {
+    format!("{AGENT}-{}", &json::fingerprint(folder.into())[..8])
+}
+
+/// The agent of the nearest folder that has servers of its own, or else the usual one.
+pub fn agent_in(folder: &Path, rules: &Rulebook) -> String {
+    let has_servers = |agent: &String| {
+        rules.policy_index.files.iter().any(|file| file.text.contains(&format!("{agent:?}")))
+    };
+    folder.ancestors().filter_map(Path::to_str).map(agent_of).find(has_servers).unwrap_or(AGENT.to_owned())
+}
 
 pub struct Starting<'a> {
     pub name: &'a UpstreamName,
@@ -68,23 +85,23 @@ pub fn files(
         (!tools.is_empty()).then_some(case)
     };
     let only = only_agent.map(|agent| format!("\nwhen {{ context.via.agents.contains({agent:?}) }}"));
-    let mut policy = rule("permit", "use", "The server may be used.", &only.unwrap_or_default());
-    let held_reads = Vec::from_iter(held.iter().copied().filter(|it| it.access == Access::Read));
-    let also =
-        if held_reads.is_empty() { String::new() } else { format!(" || action in {}", list(&held_reads)) };
-    if !held.is_empty() || free.is_empty() {
+    let mut only = only.unwrap_or_default();
+    let asks_first = !held.is_empty() || free.is_empty();
+    if !asks_first {
+        only += "\n// Each tool is in `read` today. This holds any other that is pinned later.\nwhen { action in Action::\"read\" || context has approval }";
+    }
+    let mut policy = rule("permit", "use", "The server may be used.", &only);
+    if asks_first {
+        let held_reads = Vec::from_iter(held.iter().copied().filter(|it| it.access == Access::Read));
+        let also = if held_reads.is_empty() {
+            String::new()
+        } else {
+            format!(" || action in {}", list(&held_reads))
+        };
         let conditions = format!(
             "\n// The tools in the upstream's `read` run without approval.\nwhen {{ action in Action::\"write\"{also} }}\nunless {{ context has approval }}"
         );
         policy += &rule("forbid", "ask-first", "A person approves each change.", &conditions);
-    } else {
-        policy += "// Each tool is in `read` today. This holds any other that is pinned later.\n";
-        policy += &rule(
-            "forbid",
-            "ask-first",
-            "A person approves each change.",
-            "\nunless { action in Action::\"read\" || context has approval }",
-        );
     }
     let mut cases = vec![
         case("a change waits for a person", &held, "needs-approval", json!({})),

@@ -8,6 +8,7 @@ use super::draft::UpstreamDraft;
 use crate::base::error::{Error, Result};
 use crate::model::catalog::lock::{Definition, Tools};
 use crate::model::config::upstream::{ArgumentPath, Destinations, Paths};
+use crate::model::records::conversation::LabelName;
 
 /// An argument with one of these in its name can carry data out.
 const ADDRESSES: [&str; 9] =
@@ -23,6 +24,9 @@ struct Preset {
     relative_to: BTreeMap<ArgumentPath, ArgumentPath>,
     destinations: Vec<ArgumentPath>,
     serial: bool,
+    /// With no folder among its arguments, it would ask the client for one.
+    needs_folder: bool,
+    labels: BTreeMap<LabelName, Vec<String>>,
 }
 
 /// Says whether there is a preset for it.
@@ -34,6 +38,11 @@ pub fn apply(draft: &mut UpstreamDraft, tools: &Tools) -> Result<bool> {
             && preset.tools.iter().all(|name| tools.contains_key(name))
     };
     let Some(mut preset) = presets.into_iter().find(fits) else { return Ok(false) };
+    if preset.needs_folder && draft.folders().is_empty() {
+        return Err(Error::invalid(
+            "it gets its folders from the client, which the gateway does not ask; name them in its `args`",
+        ));
+    }
     let is_taken = |name: &ArgumentPath| tools.values().any(|tool| tool.names_argument(name));
     preset.paths.retain(is_taken);
     preset.destinations.retain(is_taken);
@@ -49,6 +58,8 @@ pub fn apply(draft: &mut UpstreamDraft, tools: &Tools) -> Result<bool> {
     draft.destinations = Some(Destinations { arguments: preset.destinations, ..Destinations::default() })
         .filter(|it| !it.arguments.is_empty());
     draft.read = preset.read.into_iter().filter(|name| tools.contains_key(name)).collect();
+    preset.labels.values_mut().for_each(|names| names.retain(|name| tools.contains_key(name)));
+    draft.labels = preset.labels.into_iter().filter(|(_, names)| !names.is_empty()).collect();
     draft.serial = preset.serial;
     Ok(true)
 }
@@ -56,13 +67,9 @@ pub fn apply(draft: &mut UpstreamDraft, tools: &Tools) -> Result<bool> {
 /// Whether it calls itself read-only, and shows no way to send data out.
 pub fn seems_harmless(tool: &Definition) -> bool {
     let schema = serde_json::Value::from(tool.input_schema.clone());
-    hint(tool, "readOnlyHint") == Some(true)
-        && hint(tool, "openWorldHint") != Some(true)
+    tool.hint("readOnlyHint") == Some(true)
+        && tool.hint("openWorldHint") != Some(true)
         && !takes_an_address(&schema)
-}
-
-pub fn hint(tool: &Definition, name: &str) -> Option<bool> {
-    tool.annotations.as_ref()?.get(name)?.as_bool()
 }
 
 fn takes_an_address(schema: &serde_json::Value) -> bool {

@@ -9,14 +9,16 @@ use serde_json::json;
 
 use super::draft::UpstreamDraft;
 use super::entry::Server;
+use super::labels;
 use super::policy::{self, Starting};
-use super::preset::{self, hint};
+use super::preset;
 use super::secrets::MovedSecrets;
-use super::settings_text::{with_upstream, without_upstream};
+use super::settings_text::Section;
 use crate::base::error::{Error, Result};
 use crate::base::files;
 use crate::gate::Gate;
 use crate::model::catalog::Catalog;
+use crate::model::catalog::VIEW_SCHEME;
 use crate::model::catalog::lock::Lock;
 use crate::model::config::upstream::{Served, UpstreamName};
 use crate::model::config::{GateConfig, Project};
@@ -120,7 +122,12 @@ impl<'a> ImportedServers<'a> {
             ));
         }
         notes.extend(skipped.iter().map(|(tool, why)| format!("skipped {tool:?}: {why}")));
-        if self.lock.servers.values().any(|other| !other.schemes.is_disjoint(&pin.schemes)) {
+        if self
+            .lock
+            .servers
+            .values()
+            .any(|other| other.schemes.intersection(&pin.schemes).any(|it| it != VIEW_SCHEME))
+        {
             notes.push(
                 "its resources are not served: another server's start alike; part them with `uris`"
                     .to_owned(),
@@ -140,7 +147,7 @@ impl<'a> ImportedServers<'a> {
                 .collect();
         }
         let freed = draft.read.iter().filter(|tool| !server.is_switched_off(tool)).cloned().collect();
-        let imported = Imported {
+        let mut imported = Imported {
             name: name.clone(),
             tools: tools.len(),
             sandboxed: draft.sandbox.is_some(),
@@ -150,7 +157,9 @@ impl<'a> ImportedServers<'a> {
         self.lock.insert(&name, (tools, pin));
         let starting =
             Starting { name: &name, server, trust_hints: wanted.trust_hints, only_agent: wanted.only_agent };
-        let saved = self.save(&draft, origin, starting);
+        let saved = self
+            .settings_with(&name, &draft, &mut imported.notes)
+            .and_then(|settings| self.save(settings, &draft, origin, starting));
         saved
             .inspect_err(|_| drop((self.lock.upstreams.remove(&name), self.lock.servers.remove(&name))))
             .map(|()| imported)
@@ -159,10 +168,15 @@ impl<'a> ImportedServers<'a> {
     /// Refused if another policy names one of its tools.
     pub fn remove(mut self, name: &UpstreamName) -> Result<()> {
         let project = self.gate.project();
-        if !self.rules(None)?.0.upstreams.contains_key(name) {
+        let (config, catalog) = self.rules(None)?;
+        if !config.upstreams.contains_key(name) {
             return Err(Error::not_found("upstream", name));
         }
-        let (settings, own_files) = (without_upstream(&self.settings, name)?, files_of(name));
+        let own =
+            catalog.actions().filter(|action| action.family() == &**name).map(|action| action.name.clone());
+        let settings =
+            Section::Upstreams.without(&labels::without_tools(&self.settings, &own.collect())?, name)?;
+        let own_files = files_of(name);
         drop((self.lock.upstreams.remove(name), self.lock.servers.remove(name)));
         let mut sources = Sources {
             config: Some(settings.clone()),
@@ -187,10 +201,35 @@ impl<'a> ImportedServers<'a> {
         })
     }
 
+    /// The site's settings with this upstream, and with its tools in their labels.
+    fn settings_with(
+        &self,
+        name: &UpstreamName,
+        draft: &UpstreamDraft,
+        notes: &mut Vec<String>,
+    ) -> Result<String> {
+        let mut settings = Section::Upstreams.with(&self.settings, name, draft)?;
+        for (label, tools) in &draft.labels {
+            let actions = tools.iter().map(|tool| format!("{name}.{tool}").parse()).collect::<Result<_>>()?;
+            match labels::with_tools(&settings, label, actions) {
+                Ok(labelled) => settings = labelled,
+                Err(why) => {
+                    notes.push(format!("add {} to the label `{label}` yourself: {why}", tools.join(", ")))
+                }
+            }
+        }
+        Ok(settings)
+    }
+
     /// Nothing is written unless all of it is valid together.
-    fn save(&mut self, draft: &UpstreamDraft, origin: &str, starting: Starting<'_>) -> Result<()> {
+    fn save(
+        &mut self,
+        settings: String,
+        draft: &UpstreamDraft,
+        origin: &str,
+        starting: Starting<'_>,
+    ) -> Result<()> {
         let (project, name) = (self.gate.project(), starting.name);
-        let settings = with_upstream(&self.settings, name, draft)?;
         let [policy, tests] = policy::files(&self.rules(Some((name, draft)))?.1, starting)?;
         let mut written =
             Vec::from_iter(files_of(name).into_iter().zip([format!("{MARK}{origin}\n\n{policy}"), tests]));
@@ -272,7 +311,7 @@ impl<'a> ImportedServers<'a> {
     fn confine(&self, name: &UpstreamName, draft: &UpstreamDraft) -> Result<(UpstreamDraft, Survey)> {
         let mut draft = draft.sandboxed()?;
         let survey = self.survey(name, &draft)?;
-        let all_say = |name, value| survey.0.0.values().all(|tool| hint(tool, name) == Some(value));
+        let all_say = |name, value| survey.0.0.values().all(|tool| tool.hint(name) == Some(value));
         if draft.sandbox.as_ref().is_some_and(|it| it.write.is_empty()) && !all_say("readOnlyHint", true) {
             return Err(Error::invalid("its entry names no folder, and it may keep files anywhere"));
         }
@@ -308,7 +347,8 @@ impl<'a> ImportedServers<'a> {
     }
 
     fn rules(&self, more: Option<(&UpstreamName, &UpstreamDraft)>) -> Result<(GateConfig, Catalog)> {
-        let settings = more.map(|(name, draft)| with_upstream(&self.settings, name, draft)).transpose()?;
+        let settings =
+            more.map(|(name, draft)| Section::Upstreams.with(&self.settings, name, draft)).transpose()?;
         let config = GateConfig::parse(settings.as_ref().unwrap_or(&self.settings))?;
         Catalog::new(self.gate.builtin_actions(), &config, Some(&self.lock.text()?))
             .map(|catalog| (config, catalog))

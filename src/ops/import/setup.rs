@@ -11,9 +11,9 @@ use super::client::{ClientFile, ENTRY, ServerList};
 use super::entry::Server;
 use super::list::{ImportedList, gateway_entry};
 use super::policy::AGENT;
+use super::policy::agent_of;
 use super::servers::{ImportedServers, Wanted};
 use crate::base::error::{Error, Result};
-use crate::base::json::Object;
 use crate::base::{files, json};
 use crate::gate::{Authorized, Gate, Operation, Whole, WritingCall};
 use crate::model::catalog::Declaration;
@@ -153,8 +153,7 @@ fn guard(gate: &Gate, path: &Path) -> Result<Vec<ImportedList>> {
             return Err(Error::conflict(format!("another server is named `{ENTRY}`")));
         }
         // A project's own servers are permitted only to the agent of that project's entry.
-        let only_agent =
-            list.project().map(|folder| format!("{AGENT}-{}", &json::fingerprint(folder.into())[..8]));
+        let only_agent = list.project().map(agent_of);
         let imported = ImportedList::import(
             &mut site,
             &file,
@@ -163,9 +162,8 @@ fn guard(gate: &Gate, path: &Path) -> Result<Vec<ImportedList>> {
         );
         if !imported.taken.is_empty() {
             let entry = gateway_entry(gate, &list, only_agent.as_deref().unwrap_or(AGENT));
-            let taken = Vec::from_iter(imported.taken.iter().map(String::as_str));
-            file.edit(&list.place, &taken, &Object::from_iter([(ENTRY.to_owned(), entry)]))?;
             list.servers.retain(|name, _| imported.taken.contains(name));
+            file.guard(&list, entry)?;
             moved.push(list);
         }
         done.push(imported);
@@ -194,7 +192,7 @@ fn restore(gate: &Gate, path: &Path) -> Result<bool> {
     let restored = if backup.edited.as_ref() == Some(&now) {
         backup.original
     } else {
-        backup.moved.iter().try_for_each(|list| file.edit(&list.place, &[ENTRY], &list.servers))?;
+        backup.moved.iter().try_for_each(|list| file.give_back(list))?;
         with_mark_of(&now, &file.text)
     };
     replace_unless_changed(path, &now, &restored)?;

@@ -75,8 +75,8 @@ fn each_setting_is_compared_or_has_no_bearing_or_is_listed_here_as_one_that_fail
     let failing = "api audit console counters facts history http labels protect run subject_backends tenant_rules webhooks \
         upstreams.args upstreams.command upstreams.compatible_changes upstreams.credential upstreams.cwd \
         upstreams.destinations upstreams.each upstreams.env upstreams.expand_args upstreams.fill_defaults \
-        upstreams.headers upstreams.pass_env upstreams.paths upstreams.records upstreams.sandbox upstreams.seed \
-        upstreams.unfiltered upstreams.uris upstreams.url";
+        upstreams.headers upstreams.pass_env upstreams.paths upstreams.records upstreams.roots upstreams.sandbox \
+        upstreams.seed upstreams.unfiltered upstreams.uris upstreams.url";
     let names = |schema: schemars::Schema, prefix: &str| {
         Vec::from_iter(
             schema.as_value()["properties"].as_object().unwrap().keys().map(|it| format!("{prefix}{it}")),

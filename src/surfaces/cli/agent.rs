@@ -8,6 +8,7 @@ use clap::{ArgMatches, Args, FromArgMatches};
 use super::globals::Globals;
 use crate::base::error::{Error, Result};
 use crate::model::identity::{Actor, AgentName, IdentityFlags, Origin, Surface};
+use crate::ops::personal_agent_in;
 use crate::ops::{PERSONAL_AGENT, PERSONAL_USER};
 use crate::surfaces::agents::Client;
 use crate::surfaces::{hook, run};
@@ -42,12 +43,17 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<u8> {
         return Err(Error::invalid("a run cannot be started inside a phase or another run"));
     }
     let folder = std::env::current_dir().map_err(Error::io("find", "the current folder".as_ref()))?;
-    let mut identity = with_personal_defaults(IdentityFlags { agent_id, ..globals.identity()? })?;
+    let gate = globals.gate()?;
+    let rules = gate.rules().map_err(Error::with_cause_as_message)?;
+    let mut identity = with_personal_defaults(
+        IdentityFlags { agent_id, ..globals.identity()? },
+        &personal_agent_in(&folder, &rules),
+    )?;
     identity.conversation.get_or_insert(run::conversation_of(&folder)?);
     let person = IdentityFlags { actor: identity.actor.clone(), ..IdentityFlags::default() };
     let (person, agent) = (person.caller(Surface::Cli, None)?, identity.caller(Surface::Cli, None)?);
     let (program, arguments) = (program.as_ref(), arguments.to_vec());
-    run::run(&globals.gate()?, run::Run { person, agent, folder: &folder, program, arguments })
+    run::run(&gate, run::Run { person, agent, folder: &folder, program, arguments })
 }
 
 /// Returns only if the call is allowed.
@@ -62,20 +68,23 @@ pub fn hook(matches: &ArgMatches, own: &ArgMatches) {
             return Ok(());
         }
         let given = IdentityFlags { agent_id, ..globals.identity()? };
-        let connection =
-            globals.connect(if Globals::is_pinned() { given } else { with_personal_defaults(given)? })?;
+        let connection = globals.connect(if Globals::is_pinned() {
+            given
+        } else {
+            with_personal_defaults(given, PERSONAL_AGENT)?
+        })?;
         connection.invoke(event.into_call(client, connection.run_folder())?).map(drop)
     };
     decide().unwrap_or_else(|error| hook::deny(&error));
 }
 
 /// The identity of the entry that an import prints, so that all share one conversation.
-fn with_personal_defaults(mut identity: IdentityFlags) -> Result<IdentityFlags> {
+fn with_personal_defaults(mut identity: IdentityFlags, agent: &str) -> Result<IdentityFlags> {
     if identity.actor.is_none() && !identity.require_actor {
         identity.actor = Some(Actor::new(PERSONAL_USER, None, &[])?);
     }
     if identity.hops.is_empty() && identity.agent_account.is_none() {
-        identity.agent_id.get_or_insert(PERSONAL_AGENT.parse()?);
+        identity.agent_id.get_or_insert(agent.parse()?);
     }
     identity.origin.get_or_insert(Origin::Chat);
     Ok(identity)

@@ -3,6 +3,7 @@
 //! clap's own global flags let a later value replace an earlier one in silence, which would lose
 //! a hop or swap an actor. So each level has its own copy, and they are gathered here.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
@@ -127,12 +128,22 @@ impl Globals {
         let Some(folder) = folder else { return Ok(()) };
         if command == ["setup"] {
             std::fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
-        } else if matches!(
-            command,
-            ["init"] | ["upstream", "import"] | ["subject" | "workflow" | "mcp" | "call", ..]
-        ) || !folder.join(Project::GATE_CONFIG).exists()
-            || Project::discover()?.path(Project::FOLDER).is_dir()
+        } else if matches!(command, ["upstream", "import"] | ["subject" | "workflow" | "mcp" | "call", ..])
+            || !folder.join(Project::GATE_CONFIG).exists()
         {
+            return Ok(());
+        } else if command == ["init"] || Project::discover()?.path(Project::FOLDER).is_dir() {
+            let nearest = Project::discover()?;
+            if matches!(command, ["init" | "run" | "console"])
+                && self.format() == Format::Text
+                && nearest.root() != folder
+            {
+                let [nearest, folder] = [nearest.root(), &folder].map(Path::display);
+                let note = format!(
+                    "This uses the rules and servers of {nearest}. For those of `animus setup`, add --project-root {folder}"
+                );
+                writeln!(std::io::stderr(), "{note}").map_err(Error::internal)?;
+            }
             return Ok(());
         }
         self.0.push(("project-root", folder.to_string_lossy().into_owned()));

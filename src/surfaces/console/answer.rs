@@ -29,7 +29,7 @@ pub async fn submit(visit: Visit, Path(id): Path<InteractionId>, body: Bytes) ->
         Err(failure) => return inbox::show(visit.with_mistake(form, failure)?, Path(id.to_string())).await,
     };
     let Inbox { interactions, .. } = visit.call("animus.interactions.list", json!({})).await?;
-    let page = match interactions.iter().find(|next| inbox::can_answer(&visit, next)) {
+    let page = match interactions.iter().find(|next| inbox::can_answer(&visit.caller, next)) {
         _ if form.get("from").is_some() => HOME.to_owned(),
         Some(next) => format!("/console/interactions/{}", next.id),
         None => own_page,

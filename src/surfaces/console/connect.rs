@@ -1,13 +1,18 @@
 //! Connecting a person's own account to an upstream, by OAuth or with a key.
 
+use std::sync::Arc;
+
 use askama::Template;
+use axum::Json;
 use axum::body::Bytes;
 use axum::extract::Path;
+use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::http::header::REFRESH;
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use serde_json::{Value, json};
 
+use super::Console;
 use super::guard::{Cookie, derived, random};
 use super::page::{Failure, Frame, Message, moment, render};
 use super::sign_in::{code_of, not_begun_here};
@@ -18,6 +23,7 @@ use crate::model::config::credential::CredentialKind;
 use crate::model::config::upstream::UpstreamName;
 use crate::ops::{Connection, Person};
 use crate::system::oauth::code::CodeFlow;
+use crate::system::oauth::registration;
 use crate::upstream::grant;
 
 const PAGE: &str = "/console/connections";
@@ -44,8 +50,10 @@ pub async fn change(visit: Visit, body: Bytes) -> Result<Response, Failure> {
         }
         _ => ("animus.credential.remove", json!({"upstream": upstream})),
     };
-    visit.call::<Value>(tool, arguments).await?;
-    Ok(Redirect::to(PAGE).into_response())
+    match visit.call::<Value>(tool, arguments).await {
+        Ok(_) => Ok(Redirect::to(PAGE).into_response()),
+        Err(failure) => list(visit.with_mistake(form, failure)?).await,
+    }
 }
 
 async fn begin(visit: &Visit, upstream: &UpstreamName) -> Result<Response, Failure> {
@@ -89,9 +97,18 @@ fn flow_values(visit: &Visit, upstream: &UpstreamName, secret: &Secret) -> [Secr
         .map(|purpose| derived(purpose, &[visit.session.expose(), upstream, secret.expose()]))
 }
 
-/// Each upstream has its own, so that one issuer's code is never sent to another.
 fn callback_url(visit: &Visit, upstream: &UpstreamName) -> String {
-    format!("{}{PAGE}/{upstream}/callback", visit.console.origin)
+    registration::callback_url(&visit.console.origin, upstream)
+}
+
+/// An issuer fetches this. It is the same for any name, so it does not show which upstreams there are.
+pub(super) async fn client_document(
+    State(console): State<Arc<Console>>,
+    Path(upstream): Path<UpstreamName>,
+) -> Json<Value> {
+    let mut document = registration::client_metadata(&upstream, [&*console.origin]);
+    document["client_id"] = registration::metadata_url(&console.origin, &upstream).into();
+    Json(document)
 }
 
 async fn flow(visit: &Visit, name: &UpstreamName) -> Result<CodeFlow, Failure> {

@@ -1,6 +1,7 @@
 //! The inbox, and the page on which one question or held call is answered.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use askama::Template;
@@ -16,6 +17,7 @@ use super::visit::Visit;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::newtypes::clip;
 use crate::model::identity::Account;
+use crate::model::identity::Caller;
 use crate::model::records::Time;
 use crate::model::records::conversation::Conversation;
 use crate::model::records::interaction::{
@@ -23,6 +25,7 @@ use crate::model::records::interaction::{
     Prompt,
 };
 use crate::ops::Inbox;
+use crate::store::Reach;
 use crate::store::Store;
 use crate::surfaces::gist;
 
@@ -106,7 +109,7 @@ impl Summary {
             _ => (&Value::Null, String::new()),
         };
         let is_quick = interaction.state == Some(HoldState::Waiting)
-            && can_answer(visit, interaction)
+            && can_answer(&visit.caller, interaction)
             && arguments.to_string().len() <= LARGEST_IN_LIST;
         let (kind, headline, agents) = match &interaction.content {
             Content::Question { question, .. } => ("Question", &**question, None),
@@ -149,13 +152,22 @@ impl Summary {
 }
 
 /// It is read before the page's own call, so that no change can fall between the two.
-async fn version(visit: &Visit) -> Result<String> {
-    let account = visit.caller.account().cloned();
-    visit.console.in_store(&visit.caller, move |store| store.read()?.inbox_version(account.as_ref())).await
+/// The page of one hold names it, since an approval is used or lapses with no change to the inbox.
+async fn version(visit: &Visit, watched: Option<InteractionId>) -> Result<String> {
+    let caller = Arc::clone(&visit.caller);
+    let read = move |store: &Store| {
+        let store = store.read()?;
+        let inbox = store.inbox_version(caller.account())?;
+        let Some(id) = watched else { return Ok(inbox) };
+        let is_theirs = |it: &Interaction| it.actor.as_ref() == caller.account() || can_answer(&caller, it);
+        let state = store.interaction(Reach::of(&caller), &id)?.filter(is_theirs).and_then(|hold| hold.state);
+        Ok(format!("{inbox}-{}.{id}", state == Some(HoldState::Allowed)))
+    };
+    visit.console.in_store(&visit.caller, read).await
 }
 
-pub fn can_answer(visit: &Visit, interaction: &Interaction) -> bool {
-    visit.caller.account().is_none_or(|own| interaction.eligible_responder_user_ids.contains(&own.user_id))
+pub fn can_answer(caller: &Caller, interaction: &Interaction) -> bool {
+    caller.account().is_none_or(|own| interaction.eligible_responder_user_ids.contains(&own.user_id))
 }
 
 /// The names that people signed in with.
@@ -187,7 +199,7 @@ impl Names {
 }
 
 pub async fn list(visit: Visit) -> Result<Response, Failure> {
-    let (version, all) = (version(&visit).await?, visit.query.get("all").is_some());
+    let (version, all) = (version(&visit, None).await?, visit.query.get("all").is_some());
     let arguments = json!({"all": all, "newest_first": true, "cursor": visit.query.get("cursor")});
     let Inbox { interactions, next_cursor, .. } = visit.call("animus.interactions.list", arguments).await?;
     let names = Names::read(&visit, &interactions).await?;
@@ -207,8 +219,10 @@ pub async fn list(visit: Visit) -> Result<Response, Failure> {
 pub async fn changes(visit: Visit) -> Result<StatusCode, Failure> {
     let limited = visit.console.limits.as_ref().zip(visit.caller.account());
     let _place = limited.map(|(limits, account)| limits.streams.take(account, 1)).transpose()?;
+    let shown = visit.query.get("version").unwrap_or_default();
+    let watched = shown.split_once('.').and_then(|(_, id)| id.parse().ok());
     for _ in 0..LOOKS {
-        if Some(&*version(&visit).await?) != visit.query.get("version") {
+        if version(&visit, watched.clone()).await? != shown {
             return Ok(StatusCode::OK);
         }
         let pause = tokio::time::sleep(Duration::from_secs(1));
@@ -220,7 +234,7 @@ pub async fn changes(visit: Visit) -> Result<StatusCode, Failure> {
 }
 
 pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Response, Failure> {
-    let version = version(&visit).await?;
+    let version = version(&visit, id.parse().ok()).await?;
     let interaction: Interaction =
         visit.call("animus.interactions.show", json!({"id": id})).await.map_err(|failure| match failure {
             Failure::Shown(StatusCode::NOT_FOUND, _) => Error::new(
@@ -238,7 +252,7 @@ pub async fn show(visit: Visit, Path(id): Path<String>) -> Result<Response, Fail
         summary,
         confirmation: confirmation(&visit),
         responder: names.of(interaction.responder.as_ref()),
-        can_answer: can_answer(&visit, &interaction),
+        can_answer: can_answer(&visit.caller, &interaction),
         is_own: interaction.actor.as_ref() == visit.caller.account(),
         is_question: interaction.kind() == InteractionKind::Question,
         prompts: interaction.content.prompts(),

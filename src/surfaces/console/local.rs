@@ -67,8 +67,8 @@ impl LocalConsole {
     pub fn serve(self, draining: CancellationToken) -> Result<(String, JoinHandle<()>)> {
         let Self { gate, caller, port } = self;
         let person = caller.account().cloned();
-        let listener =
-            Listener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port.unwrap_or(0))), CONNECTIONS)?;
+        let bind = |port| Listener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), CONNECTIONS);
+        let listener = port.map_or_else(|| bind(gate.project().usual_port()).or_else(|_| bind(0)), bind)?;
         let (origin, key) = (format!("http://{}", listener.address), random()?);
         let link = format!("{origin}/console/enter?key={}", key.expose());
         let sign_in_method = SignInMethod::Link(Link {

@@ -83,6 +83,7 @@ fn routes(console: Console) -> Router {
         )
         .route("/console/connections", get(connect::list).post(connect::change))
         .route("/console/connections/{upstream}/callback", get(connect::callback))
+        .route("/console/connections/{upstream}/client.json", get(connect::client_document))
         .route("/console/enter", get(local::enter))
         .route("/console/callback", get(sign_in::callback))
         .route("/console/sign-out", post(sign_in::sign_out))

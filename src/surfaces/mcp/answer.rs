@@ -40,7 +40,7 @@ pub fn complete(id: &Id, revision: Revision, result: impl Serialize) -> Result<V
     }
     let mut result: RawObject = serde_json::from_str(&json::text(&result)?).map_err(Error::internal)?;
     let mut meta: Object = result.get("_meta").unwrap_or_default();
-    meta.insert("io.modelcontextprotocol/serverInfo".to_owned(), rpc::implementation());
+    meta.insert("io.modelcontextprotocol/serverInfo".to_owned(), json::value(&rpc::implementation())?);
     result.set("_meta", &meta)?;
     result.set("resultType", &"complete")?;
     rpc::success(id, &result)

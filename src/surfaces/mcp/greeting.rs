@@ -2,38 +2,48 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use rmcp::model::{InitializeResult, ServerCapabilities};
+use serde::Serialize;
 
 use super::incoming::Incoming;
 use super::server::Server;
 use super::{answer, resources};
 use crate::base::error::{Error, Result};
+use crate::base::json;
 use crate::gate::Gate;
 use crate::model::config::upstream::Served;
 use crate::model::identity::Caller;
 use crate::policy::Rulebook;
 use crate::system::rpc::{self, Revision};
 
+#[derive(Serialize)]
+struct Greeting {
+    capabilities: ServerCapabilities,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instructions: Option<String>,
+}
+
 /// A client that asks for a revision that is not served is offered one that is.
 pub async fn initialize(server: &Server, Incoming { caller, request, .. }: &Incoming) -> Result<Vec<u8>> {
     let wanted = request.params["protocolVersion"].as_str();
     let wanted = wanted.ok_or_else(|| Error::invalid("initialize takes a `protocolVersion`"))?;
     let agreed = server.served(wanted).ok().filter(|revision| revision.has_sessions());
-    let mut greeting = greeting(server, caller).await?;
-    greeting["protocolVersion"] = json!(agreed.unwrap_or(Revision::NEWEST_WITH_SESSIONS));
-    greeting["serverInfo"] = rpc::implementation();
-    rpc::success(&request.id, &greeting)
+    let Greeting { capabilities, instructions } = greeting(server, caller).await?;
+    let mut result = InitializeResult::new(capabilities)
+        .with_protocol_version(agreed.unwrap_or(Revision::NEWEST_WITH_SESSIONS).version()?)
+        .with_server_info(rpc::implementation());
+    result.instructions = instructions;
+    rpc::success(&request.id, &result)
 }
 
 pub async fn discover(server: &Server, Incoming { caller, request, .. }: &Incoming) -> Result<Vec<u8>> {
-    let mut greeting = greeting(server, caller).await?;
-    greeting["supportedVersions"] = json!(server.revisions);
-
-    answer::uncached(&request.id, Revision::NEWEST, greeting)
+    let mut result = json::value(&greeting(server, caller).await?)?;
+    result["supportedVersions"] = json::value(&server.revisions)?;
+    answer::uncached(&request.id, Revision::NEWEST, result)
 }
 
 /// Who gets instructions is for the policies to say, which may take a while.
-async fn greeting(server: &Server, caller: &Arc<Caller>) -> Result<Value> {
+async fn greeting(server: &Server, caller: &Arc<Caller>) -> Result<Greeting> {
     let has_instructions =
         |rules: Arc<Rulebook>| rules.catalog.servers().iter().any(|it| it.pin.instructions.is_some());
     if !server.gate.rules().is_ok_and(has_instructions) {
@@ -43,25 +53,22 @@ async fn greeting(server: &Server, caller: &Arc<Caller>) -> Result<Value> {
     server.gate.on_handler_thread(caller, move || of(&gate, &reader)).await?
 }
 
-/// Its `capabilities`, and its `instructions` if there are any.
-fn of(gate: &Gate, caller: &Caller) -> Result<Value> {
-    let mut capabilities = json!({"tools": {"listChanged": true}});
-    if resources::own_are_offered(gate, caller) {
-        capabilities["resources"] = json!({});
+fn of(gate: &Gate, caller: &Caller) -> Result<Greeting> {
+    let rules = gate.rules().ok();
+    let serves = |part| rules.as_ref().is_some_and(|rules| rules.config.serves(part));
+    let mut capabilities = ServerCapabilities::default();
+    capabilities.tools.get_or_insert_default().list_changed = Some(true);
+    capabilities.resources = resources::own_are_offered(gate, caller).then(Default::default);
+    if serves(Served::Resources) {
+        let resources = capabilities.resources.get_or_insert_default();
+        (resources.subscribe, resources.list_changed) = (Some(true), Some(true));
     }
-    let Ok(rules) = gate.rules() else { return Ok(json!({"capabilities": capabilities})) };
-    if rules.config.serves(Served::Resources) {
-        capabilities["resources"] = json!({"subscribe": true, "listChanged": true});
-        capabilities["completions"] = json!({});
+    if serves(Served::Prompts) {
+        capabilities.prompts.get_or_insert_default().list_changed = Some(true);
     }
-    if rules.config.serves(Served::Prompts) {
-        capabilities["prompts"] = json!({"listChanged": true});
-        capabilities["completions"] = json!({});
-    }
-    Ok(match instructions(&rules, caller)?.as_slice() {
-        [] => json!({"capabilities": capabilities}),
-        parts => json!({"capabilities": capabilities, "instructions": parts.join("\n\n")}),
-    })
+    capabilities.completions = (serves(Served::Resources) || serves(Served::Prompts)).then(Default::default);
+    let parts = rules.as_ref().map(|rules| instructions(rules, caller)).transpose()?.unwrap_or_default();
+    Ok(Greeting { capabilities, instructions: (!parts.is_empty()).then(|| parts.join("\n\n")) })
 }
 
 /// Those of each upstream of which the caller may use a tool, under its name.

@@ -1,11 +1,17 @@
 //! MCP's resources: the gateway's own and its upstreams'. Each request is decided as an action.
 
+use std::collections::BTreeMap;
+
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 
 use super::answer;
 use super::incoming::Incoming;
 use super::message::Method;
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::json::RawObject;
+use crate::base::limits;
 use crate::gate::Gate;
 use crate::model::catalog::{Catalog, OWN_SCHEME, Offer, ResourceUri};
 use crate::model::config::upstream::UpstreamName;
@@ -57,14 +63,14 @@ pub async fn list(gate: &Gate, incoming: &mut Incoming) -> Result<Vec<u8>> {
     }
     // The reports of several servers would not add up to one progress.
     incoming.progress.take_if(|_| sources.len() > 1);
-    let calls = sources.iter().map(|source| {
+    let incoming = &*incoming;
+    let calls = sources.iter().enumerate().map(|(place, source)| {
         let action = source.map_or_else(|| LIST.to_owned(), |server| offer.action(server));
-        incoming.submit(gate, offer, Ok((action, json!({}))), None)
+        incoming.submit(gate, offer, Ok((action, json!({}))), None).map(move |result| (place, result))
     });
-    let results = futures::future::join_all(calls).await;
-
     let (mut items, mut failure) = (Vec::new(), None);
-    for (source, result) in sources.into_iter().zip(results) {
+    for (place, result) in in_time(calls.collect()).await {
+        let source = sources[place];
         let leads_back = |item: &Value| {
             source.zip(catalog).is_none_or(|(server, catalog)| {
                 uri_of(item).is_ok_and(|uri| catalog.server_of(&uri).is_ok_and(|owner| owner == server))
@@ -80,6 +86,22 @@ pub async fn list(gate: &Gate, incoming: &mut Incoming) -> Result<Vec<u8>> {
     }
     failure.filter(|_| items.is_empty()).map_or(Ok(()), Err)?;
     answer::uncached(&incoming.request.id, incoming.revision, json!({member: items}))
+}
+
+/// The results by their places. Once one has come, the others get only a few seconds, so that a
+/// server that hangs hides no other's list.
+async fn in_time(
+    mut calls: FuturesUnordered<impl Future<Output = (usize, Result<RawObject>)>>,
+) -> BTreeMap<usize, Result<RawObject>> {
+    let mut results = BTreeMap::new();
+    while !results.values().any(Result::is_ok)
+        && let Some(result) = calls.next().await
+    {
+        results.extend([result]);
+    }
+    let others = calls.take_until(tokio::time::sleep(limits::WAIT_FOR_A_LIST));
+    results.extend(others.collect::<Vec<_>>().await);
+    results
 }
 
 fn uri_of(listed: &Value) -> Result<ResourceUri> {

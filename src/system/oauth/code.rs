@@ -25,6 +25,8 @@ pub struct CodeFlow {
     token: Url,
     /// Where a grant is ended, if the issuer offers that.
     pub(super) revoke: Option<SecureUrl>,
+    /// Whether it says that each answer has its `iss`.
+    pub(super) names_itself: bool,
     client_id: String,
     secret: Option<Secret>,
     scopes: Vec<String>,
@@ -42,7 +44,7 @@ pub struct Tokens {
 impl CodeFlow {
     /// `server` has the discovery document, which is read unless the settings give both endpoints.
     pub async fn find(source: &TokenSource, server: &str, secret: Option<&Secret>) -> Result<Self> {
-        let mut revoke = None;
+        let (mut revoke, mut names_itself) = (None, false);
         let (SecureUrl(authorize), SecureUrl(token)) =
             match (source.authorize_url.clone(), source.token_url.clone()) {
                 (Some(authorize), Some(token)) => (authorize, token),
@@ -50,6 +52,7 @@ impl CodeFlow {
                     let SecureUrl(server) = server.to_owned().try_into()?;
                     let found = super::discover(&super::client(&server)?, &server, &source.issuer).await?;
                     revoke = found.revocation_endpoint.and_then(|url| url.try_into().ok());
+                    names_itself = found.authorization_response_iss_parameter_supported;
                     let named = |url: Option<String>| {
                         url.ok_or_else(|| {
                             Error::unavailable("the issuer's discovery document lacks an endpoint")
@@ -68,6 +71,7 @@ impl CodeFlow {
             authorize,
             token,
             revoke,
+            names_itself,
             client_id: source.client_id.to_string(),
             secret: secret.cloned(),
             scopes: source.scopes.iter().map(ToString::to_string).collect(),
@@ -104,6 +108,9 @@ impl CodeFlow {
         match stated {
             Some(other) if other != self.issuer => {
                 Err(Error::forbidden("another issuer answered, so nothing was stored"))
+            }
+            None if self.names_itself => {
+                Err(Error::forbidden("the answer does not name its issuer, so nothing was stored"))
             }
             _ => Ok(()),
         }

@@ -1,8 +1,9 @@
 //! The ways in which a client can be asked for input.
 
-use serde_json::{Value, json};
+use rmcp::model::ElicitationCapability;
+use serde::Deserialize;
+use serde_json::Value;
 
-use crate::base::json::Object;
 use crate::base::newtypes::{ClosedSet, closed_set};
 
 /// The `resultType` of elicitations, in the revisions without sessions.
@@ -21,14 +22,16 @@ impl Modes {
 
     /// From a client's capabilities. Naming no mode means forms.
     pub fn of(capabilities: &Value) -> Self {
-        let Some(stated) = capabilities["elicitation"].as_object() else { return Self::default() };
-        let url = stated.contains_key("url");
-        Self { form: stated.contains_key("form") || !url, url }
+        match Option::<ElicitationCapability>::deserialize(&capabilities["elicitation"]) {
+            Ok(Some(stated)) => Self { form: stated.supports_form(), url: stated.supports_url() },
+            _ => Self::default(),
+        }
     }
 
-    pub fn capabilities(self) -> Value {
-        let modes: Object = self.each().map(|mode| (mode.to_string(), json!({}))).collect();
-        if modes.is_empty() { json!({}) } else { json!({"elicitation": modes}) }
+    pub fn capability(self) -> Option<ElicitationCapability> {
+        let mut stated = ElicitationCapability::new();
+        (stated.form, stated.url) = (self.form.then(Default::default), self.url.then(Default::default));
+        self.any().then_some(stated)
     }
 
     pub fn any(self) -> bool {

@@ -1,7 +1,8 @@
 //! Writing messages. Each is one line, so it suits stdio and an event stream alike.
 
+use rmcp::model::Implementation;
 use serde::{Deserialize, Serialize};
-use serde_json::{Number, Value, json};
+use serde_json::Number;
 
 use super::error::RpcError;
 use crate::base::error::{Error, Result};
@@ -18,8 +19,8 @@ pub const META_SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
 pub const TRACE_KEYS: [&str; 2] = ["traceparent", "tracestate"];
 
 /// The gateway's `clientInfo` and `serverInfo`.
-pub fn implementation() -> Value {
-    json!({"name": "animus-gate", "version": env!("CARGO_PKG_VERSION")})
+pub fn implementation() -> Implementation {
+    Implementation::new("animus-gate", env!("CARGO_PKG_VERSION"))
 }
 
 /// A request's id, or a progress token.

@@ -1,5 +1,9 @@
 //! The revisions of MCP.
 
+use rmcp::model::ProtocolVersion;
+
+use crate::base::error::Result;
+use crate::base::json;
 use crate::base::newtypes::closed_set;
 
 closed_set! {
@@ -15,6 +19,10 @@ closed_set! {
 impl Revision {
     pub const NEWEST: Self = Self::July2026;
     pub const NEWEST_WITH_SESSIONS: Self = Self::November2025;
+
+    pub fn version(self) -> Result<ProtocolVersion> {
+        json::typed(json::value(&self)?)
+    }
 
     /// Whether a client begins with `initialize`. In later revisions each request stands alone.
     pub fn has_sessions(self) -> bool {

@@ -179,3 +179,28 @@ fn an_admin_requires_an_approval_in_the_console_without_cedar() {
     assert_eq!(post("remove=mock.pay"), 303);
     site.call(ALICE, "mock.pay", json!({})).ok();
 }
+
+#[test]
+fn the_credential_commands_do_not_show_another_tenants_upstream() {
+    let (site, theirs) = (
+        Site::new(),
+        |kind| json!({"url": "http://127.0.0.1:1/?key=${credential}", "credential": {"kind": kind}, "tenants": ["globex"]}),
+    );
+    site.write(
+        ".animus/gate.yaml",
+        json!({"upstreams": {"keyed": theirs("secret"), "connected": theirs("oauth")}}).to_string(),
+    );
+    let set = |who, name| site.call(who, "credential.set", json!({"upstream": name, "secret": "opensesame"}));
+    let connect = |name| {
+        site.call(
+            ALICE,
+            "credential.connect",
+            json!({"upstream": name, "redirect_uri": "http://127.0.0.1", "secret": "a b"}),
+        )
+    };
+    let said =
+        |outcome: Outcome, name| outcome.err("not_found").to_string().replace(&format!(": {name}"), "");
+    assert_eq!(said(set(ALICE, "keyed"), "keyed"), said(set(ALICE, "absent"), "absent"));
+    assert_eq!(said(connect("connected"), "connected"), said(connect("absent"), "absent"));
+    set(ALICE_ELSEWHERE, "keyed").ok();
+}

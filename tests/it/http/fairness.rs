@@ -180,11 +180,7 @@ fn the_limit_on_open_files_is_raised_and_a_wait_holds_only_its_socket() {
     let waiting = RUNTIME.block_on(async { futures::future::try_join_all(opening).await }).unwrap();
     assert!(waiting.iter().all(|response| response.status() == 200));
     let count = |what| std::fs::read_dir(format!("/proc/{}/{what}", served.pid())).unwrap().count();
-    assert!(
-        (128..192).contains(&count("fd")) && count("task") < 40,
-        "{} files, {} threads",
-        count("fd"),
-        count("task")
-    );
+    eventually("the spare threads to end", || (count("task") < 40).then_some(()));
+    assert!((128..192).contains(&count("fd")), "{} files", count("fd"));
     served.try_token(&served.token("alice")).result();
 }

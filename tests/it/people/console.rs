@@ -7,6 +7,7 @@ use crate::history::edit;
 use crate::hosting::{Program, identity_provider};
 use crate::upstream::credentials::service::Service;
 use crate::upstream::credentials::{claims_of, with_stdin};
+use crate::upstream::mock::Mock;
 
 #[test]
 fn the_local_console_is_entered_once_and_takes_only_its_own_forms() {
@@ -55,11 +56,11 @@ fn the_local_console_is_entered_once_and_takes_only_its_own_forms() {
     assert!(expired.text.contains("Nobody answered in time") && !expired.text.contains(r#"id="answer""#));
 }
 
-/// `SCREENSHOTS` names a folder for a picture of each page.
-#[test]
-#[ignore = "needs Chromium, Node.js and `npm ci` in tests/node"]
-fn a_person_signs_in_decides_and_connects_in_a_browser() {
-    let ((_provider, issuer), service, site) = (identity_provider(), Service::start(), assistant(""));
+const ENVIRONMENT: [&str; 2] = ["env", "SECRET=open sesame: 100%"];
+
+/// Gives the site a console, and an upstream `notes` that people connect with these scopes. ID tokens
+/// lack the claim that names the user in access tokens.
+fn serve_console(site: Site, issuer: &str, service: &Service, scopes: &[&str]) -> Served {
     let address = format!("127.0.0.1:{}", free_port());
     let origin = format!("http://{address}");
     let keyed = service.entry(json!({"kind": "secret"}), json!({})).to_string();
@@ -68,11 +69,11 @@ fn a_person_signs_in_decides_and_connects_in_a_browser() {
         .ok();
     let credential = json!({
         "kind": "oauth", "issuer": issuer, "client_id": "notes", "client_secret": "${SECRET}",
-        "resource": "https://upstream.example.com/mcp", "scopes": ["mcp", "offline_access"],
+        "resource": "https://upstream.example.com/mcp", "scopes": scopes,
     });
     edit(&site, &keyed, &service.entry(credential, json!({})).to_string());
-    let http = json!({"resource": format!("{origin}/mcp"), "issuer": issuer, "identity": {"tenant": "org", "agent": "client_id"}});
-    let console = json!({"url": origin, "client_id": "console", "client_secret": "${SECRET}"});
+    let http = json!({"resource": format!("{origin}/mcp"), "issuer": issuer, "identity": {"user": "uid", "tenant": "org", "agent": "client_id"}});
+    let console = json!({"url": origin, "client_id": "console", "client_secret": "${SECRET}", "identity": {"tenant": "org"}});
     add_settings(&site, &format!("http: {http}\nconsole: {console}"));
     site.policy(
         r#"@id("notes") permit (principal, action in Action::"notes", resource);
@@ -80,14 +81,51 @@ fn a_person_signs_in_decides_and_connects_in_a_browser() {
            forbid (principal, action in [Action::"office.send_money", Action::"notes.note", Action::"animus.subject.create"], resource)
            unless { context has approval };"#,
     );
-    let environment = ["env", "SECRET=open sesame: 100%"];
-    let served = Served::launch(&environment, site.into(), Key::new("unused").into(), &["--http", &address]);
+    Served::launch(&ENVIRONMENT, site.into(), Key::new("unused").into(), &["--http", &address])
+}
 
+#[test]
+#[ignore = "needs Chromium, Node.js and `npm ci` in tests/node"]
+fn on_a_desktop_and_a_phone_the_console_tells_the_truth_and_loses_nothing() {
+    let ((_provider, issuer), service, site) = (identity_provider(), Service::start(), assistant(""));
+    edit(
+        &site,
+        "upstreams:\n",
+        &format!("upstreams:\n  mock: {}\n", Mock::new([]).entry(json!({"shared": true}))),
+    );
+    site.line(OPERATOR, "upstream pin mock").ok();
+    site.write(
+        ".animus/policies/mock.cedar",
+        r#"@id("mock") permit (principal, action in Action::"mock", resource);
+           @id("no-looking") @reason("Nobody looks here.") forbid (principal, action == Action::"mock.look", resource);"#,
+    );
+    let served = serve_console(site, &issuer, &service, &["mcp"]);
+    let mut node = Command::new("node");
+    let mut script =
+        Program::start(node.arg(repository("tests/node/console-truths.mjs")).args([&served.base, &issuer]));
+    loop {
+        match Vec::from_iter(script.says("need ").split(' '))[..] {
+            ["lapse", id] => served.site.sql(&format!(
+                r#"UPDATE interactions SET record = replace(record, '"answered_at":"20', '"answered_at":"19') WHERE id = '{id}'"#
+            )),
+            ["stop"] => served.terminate(),
+            _ => break,
+        }
+        script.tell("done");
+    }
+}
+
+/// `SCREENSHOTS` names a folder for a picture of each page.
+#[test]
+#[ignore = "needs Chromium, Node.js and `npm ci` in tests/node"]
+fn a_person_signs_in_decides_and_connects_in_a_browser() {
+    let ((_provider, issuer), service) = (identity_provider(), Service::start());
+    let served = serve_console(assistant(""), &issuer, &service, &["mcp", "offline_access"]);
     let replica =
-        Served::launch(&environment, served.site.clone(), served.key.clone(), &["--http", "localhost:0"]);
+        Served::launch(&ENVIRONMENT, served.site.clone(), served.key.clone(), &["--http", "localhost:0"]);
     let status = Command::new("node")
         .arg(repository("tests/node/console.mjs"))
-        .args([&origin, &issuer, &replica.base])
+        .args([&served.base, &issuer, &replica.base])
         .status()
         .unwrap();
     assert!(status.success(), "{}", served.site.read("server.log"));

@@ -253,3 +253,17 @@ fn a_suggestion_validates_passes_its_tests_flips_nothing_and_is_narrower() {
     write().denied_by("ask");
     site.call(ALICE, "client.shell", json!({"command": "curl x"})).err("forbidden");
 }
+
+#[test]
+fn a_time_that_cannot_be_read_denies_whatever_a_policy_does_with_it() {
+    let site = Mock::new([tool("book", json!({"start": {"type": "string", "format": "date-time"}}))])
+        .site(json!({}));
+    for test in ["==", "<"] {
+        site.write(".animus/policies/times.cedar", format!(
+            r#"@id("when") forbid (principal, action == Action::"mock.book", resource) when {{ context.times has start && context.times.start {test} datetime("2030-01-01") }};"#
+        ));
+        site.call(ALICE, "mock.book", json!({"start": "2031-01-01T00:00:00Z"})).ok();
+        site.call(ALICE, "mock.book", json!({"start": "1 January 2030"}))
+            .fails("forbidden", "unreadable time in context.times.start");
+    }
+}

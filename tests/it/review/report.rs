@@ -176,6 +176,10 @@ fn in_chromium(scenario: &str, more_words: &str) {
     site.line(&["--actor-json", &long_name], "subject next").denied_by("no-next");
     let written = site.line(OPERATOR, &format!("policy report --out report.html {more_words}"));
     assert_eq!(written.0.is_ok(), more_words == "--skip-proofs", "{written:?}");
+    play(&site, scenario);
+}
+
+fn play(site: &Site, scenario: &str) {
     let mut node = Command::new("node");
     node.arg(repository("tests/node/report.mjs")).arg(scenario).arg(site.path("report.html")).arg(MARKUP);
     let output = node.output().unwrap();
@@ -198,4 +202,18 @@ fn chromium_filters_the_report_and_opens_a_cell() {
 #[ignore = "needs Chromium, Node.js and `npm ci` in tests/node"]
 fn in_chromium_the_report_fits_a_phone() {
     in_chromium("phone", "--skip-proofs");
+}
+
+#[test]
+#[ignore = "needs Chromium, Node.js and `npm ci` in tests/node"]
+fn in_chromium_many_holds_hide_no_denial_and_the_denials_are_filtered() {
+    let site = Site::new();
+    site.policy(r#"@id("ask") forbid (principal, action == Action::"animus.subject.create", resource) unless { context has approval };"#);
+    let mut client = Wire::start(&site, &["--actor-json", r#"{"user_id":"me"}"#]);
+    client.call("queue.list", json!({})).denied_by("gap-queue");
+    for number in 0..55 {
+        client.call("subject.create", json!({"title": format!("task {number}")})).denied_by("ask");
+    }
+    page(&site, "");
+    play(&site, "denials");
 }

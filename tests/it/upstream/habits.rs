@@ -17,12 +17,13 @@ fn call(wire: &mut Wire, tool: &str) -> Outcome {
 
 /// A project whose `mock` is a remote server that answers each POST so.
 fn remote(post: impl Fn(HeaderMap, Value) -> Response + Clone + Send + Sync + 'static) -> Site {
+    served_by(axum::routing::post(move |headers, axum::Json(message)| async move { post(headers, message) }))
+}
+
+fn served_by(handlers: axum::routing::MethodRouter) -> Site {
     let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("http://{}/mcp", listener.local_addr().unwrap());
-    let post = move |headers, axum::Json(message)| async move { post(headers, message) };
-    RUNTIME.spawn(
-        axum::serve(listener, axum::Router::new().route("/mcp", axum::routing::post(post))).into_future(),
-    );
+    RUNTIME.spawn(axum::serve(listener, axum::Router::new().route("/mcp", handlers)).into_future());
     let site = configured(json!({"mock": {"url": url, "shared": true}}));
     site.policy(PERMIT_UPSTREAMS);
     site
@@ -245,5 +246,73 @@ fn only_the_operator_sees_a_mistake_in_the_settings() {
     }
     for error in shown.iter().map(Value::to_string) {
         assert!(error.contains("its operator can see") && !error.contains("gate.yaml"), "{error}");
+    }
+}
+
+#[test]
+fn an_event_that_is_not_json_rpc_is_skipped() {
+    let mock = Mock::new([]);
+    let site = remote(move |_, message| {
+        let answers =
+            String::from_iter(mock.respond(&message, json!({})).iter().map(|it| format!("data: {it}\n\n")));
+        let wrong = json!({"jsonrpc": "2.0", "id": message["id"], "result": {}});
+        let noise = format!("data: keep-alive\n\ndata: [1]\n\n: comment\n\nevent: log\ndata: {wrong}\n\n");
+        ([("content-type", "text/event-stream")], noise + &answers).into_response()
+    });
+    site.line(OPERATOR, "upstream pin").ok();
+    site.call(ALICE, "mock.look", json!({})).ok();
+}
+
+#[test]
+fn a_stream_that_breaks_is_resumed_and_its_call_is_not_sent_again() {
+    use futures::StreamExt;
+    let (mock, rest) = (Mock::new([]), Arc::new(parking_lot::Mutex::new(None::<String>)));
+    let (served, kept) = (mock.clone(), Arc::clone(&rest));
+    let post = move |axum::Json(message): axum::Json<Value>| async move {
+        let whole = as_events(&served, &message, "one");
+        if message["method"] != "tools/call" {
+            return whole;
+        }
+        let answer = format!("id: 2\ndata: {}\n\n", served.respond(&message, json!({}))[0]);
+        *kept.lock() = Some(answer).filter(|_| message["params"]["name"] == "look");
+        let cut = futures::stream::once(async {
+            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+            Err(std::io::Error::other("cut"))
+        });
+        let events = futures::stream::iter([Ok("id: 1\nretry: 10\ndata:\n\n")]).chain(cut);
+        (whole.into_parts().0, axum::body::Body::from_stream(events)).into_response()
+    };
+    let get = move |headers: HeaderMap| async move {
+        match rest.lock().clone().filter(|_| headers.get("last-event-id").is_some_and(|id| id == "1")) {
+            Some(rest) => ([("content-type", "text/event-stream")], rest).into_response(),
+            None => StatusCode::METHOD_NOT_ALLOWED.into_response(),
+        }
+    };
+    let site = served_by(axum::routing::post(post).get(get));
+    site.line(OPERATOR, "upstream pin").ok();
+    site.call(ALICE, "mock.look", json!({})).ok();
+    site.call(ALICE, "mock.tally", json!({})).fails("unavailable", "may have taken effect");
+    assert_eq!(mock.calls().len(), 2);
+}
+
+#[test]
+fn a_server_gets_the_roots_of_the_settings_and_never_a_clients() {
+    for roots in [json!([]), json!(["my notes"])] {
+        let mock = Mock::new([]);
+        let site = mock.site(json!({"roots": roots}));
+        let mut wire = Wire::on(site.command(ALICE, &["mcp", "serve"]), json!({"roots": {}}));
+        call(&mut wire, "mock.look").ok();
+        mock.tell(json!({"jsonrpc": "2.0", "id": "asked", "method": "roots/list"}));
+        let answer = eventually("the answer", || {
+            mock.state.lock().received.iter().find(|it| it["id"] == "asked").cloned()
+        });
+        let is_offered =
+            mock.received("initialize").last().unwrap()["params"]["capabilities"].get("roots").is_some();
+        if roots == json!([]) {
+            assert_eq!((is_offered, &answer["error"]["code"]), (false, &json!(-32601)));
+        } else {
+            let uri = format!("file://{}/my%20notes", site.root().display());
+            assert_eq!((is_offered, &answer["result"]), (true, &json!({"roots": [{"uri": uri}]})));
+        }
     }
 }

@@ -179,3 +179,16 @@ fn a_pin_names_every_setting_that_matches_no_tool_or_argument() {
     );
     site.line(OPERATOR, "upstream pin --check").fails("conflict", "`get_curent_time`");
 }
+
+#[test]
+fn the_list_marks_stale_pins_and_servers_that_cannot_be_asked() {
+    let mock = Mock::new([]);
+    let site = pinned(json!({"mock": mock.entry_after("[ -e broken ] && exit 1\n", json!({}))}));
+    let listed = || site.line(OPERATOR, "upstream list").ok()["upstreams"][0].take();
+    assert_eq!((&listed()["stale"], &listed()["not_compared"]), (&json!([]), &json!(null)));
+    mock.state.lock().tools[0]["description"] = json!("Another tool.");
+    assert_eq!(listed()["stale"], json!(["mock.look"]));
+    assert!(site.text(OPERATOR, &["upstream", "list"]).contains("`animus upstream pin mock`: mock.look"));
+    site.write("broken", "");
+    assert!(listed()["not_compared"].as_str().unwrap().contains("did not start"));
+}

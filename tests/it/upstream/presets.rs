@@ -42,7 +42,11 @@ fn each_preset_fits_its_real_server() {
     let imported = import(&site, servers, " --trust-hints");
     let upstreams = imported["upstreams"].as_array().unwrap();
     assert!(upstreams.len() == 7 && upstreams.iter().all(|it| it["freed"] != json!([])), "{imported:#}");
-    site.line(OPERATOR, "policy validate").ok();
+    site.line(OPERATOR, "policy validate --strict").ok();
+    let rootless = json!({"mcpServers": {"all": {"command": node("mcp-server-filesystem")}}});
+    site.write("other.json", rootless.to_string())
+        .line(OPERATOR, "upstream import other.json")
+        .fails("invalid_input", "name them in its `args`");
     site.line(OPERATOR, "policy test").ok();
     assert!(
         site.call(ME, "files.list_directory", json!({"path": "."})).ok().to_string().contains("[FILE] a")

@@ -129,3 +129,22 @@ async fn a_host_can_call_an_upstream_and_drop_the_gate_inside_an_async_task() {
     assert_eq!(result["content"][0]["text"], "done");
     mock.until_running(0);
 }
+
+#[test]
+fn an_upstream_that_keeps_failing_to_start_is_tried_less_often_and_logged() {
+    let (mock, counted) = (Mock::new([]), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let port = counted.local_addr().unwrap().port();
+    let fail = format!("if [ -e broken ]; then : >/dev/tcp/127.0.0.1/{port}; sleep 0.1; exit 1; fi\n");
+    let site = pinned(json!({"mock": mock.entry_after(&fail, json!({}))}));
+    let mut wire = Wire::start(site.write("broken", ""), ALICE);
+    let mut look = || outcome(wire.request(1, "tools/call", json!({"name": "mock.look"}))["result"].take());
+    for _ in 0..40 {
+        look().fails("unavailable", "did not start");
+    }
+    counted.set_nonblocking(true).unwrap();
+    let starts = counted.incoming().map_while(Result::ok).count();
+    assert!((3..20).contains(&starts), "{starts}");
+    assert!(site.read("server.log").contains("3 starts in a row have failed"));
+    std::fs::remove_file(site.path("broken")).unwrap();
+    eventually("a start", || look().0.ok());
+}

@@ -335,3 +335,42 @@ fn each_uri_goes_to_the_one_upstream_that_claims_it() {
     assert_eq!((one.received("resources/read").len(), other.received("resources/read").len()), (0, 1));
     assert_eq!(read(&mut wire, "file:///srv/.env")["error"]["code"], -32002);
 }
+
+#[test]
+fn an_upstream_that_hangs_does_not_hold_up_anothers_list() {
+    let (quick, hung) = (library(), library());
+    let entry = |mock: &Mock, start| {
+        mock.entry(json!({"serve": ["resources"], "uris": [start], "timeout_secs": 600}))
+    };
+    let site = pinned(json!({"quick": entry(&quick, "notes:"), "hung": entry(&hung, "file:")}));
+    hung.state.lock().script =
+        Some(std::sync::Arc::new(|request| (request["method"] == "resources/list").then(Vec::new)));
+    let listed = Wire::start(&site, ALICE).request(1, "resources/list", json!({}));
+    assert_eq!(each(&listed["result"]["resources"], "uri"), ["notes://team/plan", "notes://team/secret"]);
+}
+
+#[test]
+fn a_tools_view_is_asked_of_its_own_server_alone() {
+    let with_view = |name: &str| {
+        let mock = Mock::scripted(|request| {
+            let contents = json!({"contents": [{"uri": request["params"]["uri"], "text": "<p>"}]});
+            answer(request, contents).filter(|_| request["method"] == "resources/read")
+        });
+        mock.state.lock().tools[0]["_meta"] = json!({"ui": {"resourceUri": format!("ui://{name}/view")}});
+        mock
+    };
+    let [one, other, closed] = ["one", "other", "closed"].map(with_view);
+    let open = json!({"serve": ["tools", "resources"]});
+    let alone = json!({"one": one.entry(open.clone()), "closed": closed.entry(json!({}))});
+    assert_eq!(read(&mut Wire::start(&pinned(alone), ALICE), "ui://closed/view")["error"]["code"], -32002);
+
+    let site = pinned(json!({"one": one.entry(open.clone()), "other": other.entry(open)}));
+    let mut wire = Wire::start(&site, ALICE);
+    for (mock, uri) in [(&one, "ui://one/view"), (&other, "ui://other/view")] {
+        assert_eq!(read(&mut wire, uri)["result"]["contents"][0]["text"], "<p>");
+        assert_eq!(
+            Vec::from_iter(mock.received("resources/read").iter().map(|it| &it["params"]["uri"])),
+            [uri]
+        );
+    }
+}

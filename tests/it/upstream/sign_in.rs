@@ -1,23 +1,24 @@
 //! Remote servers that are added with only their URL.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect};
 use serde_json::{Value, json};
 
 use super::import::Stopped;
 use super::*;
 use crate::hosting::{Program, identity_provider};
+use crate::http::served::{RUNTIME, Sending};
 
-/// Follows each link that the command shows, and gives the port that it had the answers sent to.
-fn add(site: &Site, url: &str) -> String {
+/// Follows each link that the command shows.
+fn add(site: &Site, url: &str) {
     let mut add = site.command(OPERATOR, &["upstream", "add", "demo", url]);
     let mut add = Stopped(add.stderr(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap());
-    let (said, mut port) =
-        (BufReader::new(add.0.stderr.take().unwrap()).lines().map(Result::unwrap), String::new());
+    let said = BufReader::new(add.0.stderr.take().unwrap()).lines().map(Result::unwrap);
     for link in said.inspect(|line| println!("{line}")).filter(|line| line.starts_with("http")) {
-        port = link.split("127.0.0.1%3A").nth(1).unwrap().chars().take_while(char::is_ascii_digit).collect();
         assert!(
             Command::new("curl")
                 .args(["-sfL", "-b", "", "--noproxy", "*", &link])
@@ -32,11 +33,10 @@ fn add(site: &Site, url: &str) -> String {
         ".animus/policies/imported-demo.cedar",
         r#"permit (principal, action in Action::"demo", resource);"#,
     );
-    port
 }
 
-fn connect(site: &Site, who: Who, user: &str, port: &str) {
-    let mut console = Program::start(&mut site.command(who, &["console", "--json", "--port", port]));
+fn connect(site: &Site, who: Who, user: &str) {
+    let mut console = Program::start(&mut site.command(who, &["console", "--json"]));
     let said: Value = serde_json::from_str(&console.says("")).unwrap();
     let mut node = Command::new("node");
     assert!(
@@ -64,11 +64,11 @@ fn two_users_connect_to_the_official_example_of_a_protected_server() {
     eventually("the server", || {
         [port, issuer].iter().all(|it| TcpStream::connect(("localhost", *it)).is_ok()).then_some(())
     });
-    let registered = add(&site, &format!("http://localhost:{port}/mcp"));
+    add(&site, &format!("http://localhost:{port}/mcp"));
     for (who, user) in [(ALICE, "alice"), (BOB, "bob")] {
         let greet = || site.call(who, "demo.greet", json!({"name": user}));
         greet().fails("forbidden", "no credential");
-        connect(&site, who, user, &registered);
+        connect(&site, who, user);
         assert!(greet().ok().to_string().contains(&format!("Hello, {user}")));
     }
 }
@@ -80,11 +80,11 @@ fn users_call_as_themselves_and_an_issuer_that_is_named_later_gets_nothing() {
     let mut server =
         Program::start(Command::new("node").arg(repository("tests/node/protected.mjs")).arg(&issuer));
     add(&site, &server.says("url "));
-    connect(&site, ALICE, "alice", "0");
+    connect(&site, ALICE, "alice");
     let other = TcpListener::bind("127.0.0.1:0").unwrap();
     server.tell(&format!("http://{}", other.local_addr().unwrap()));
     server.says("changed");
-    connect(&site, BOB, "bob", "0");
+    connect(&site, BOB, "bob");
     for (who, said) in [(ALICE, "You are alice."), (BOB, "You are bob.")] {
         assert!(site.call(who, "demo.whoami", json!({})).ok().to_string().contains(said));
     }
@@ -98,22 +98,38 @@ fn a_far_server_cannot_send_the_gateway_to_a_private_network() {
     crate::support::machine::in_own_network(|| {
         let ([far], near) =
             (crate::run::network::far_listeners([80]), TcpListener::bind("127.0.0.1:0").unwrap());
-        let (url, named) = (format!("http://{}/mcp", far.local_addr().unwrap()), near.local_addr().unwrap());
-        std::thread::spawn(move || {
-            for mut stream in far.incoming().flatten() {
-                let _ = std::io::Read::read(&mut stream, &mut [0; 4096]);
-                let challenge =
-                    format!("WWW-Authenticate: Bearer resource_metadata=\"http://{named}/metadata\"");
-                let _ = write!(
-                    stream,
-                    "HTTP/1.1 401 No\r\n{challenge}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
-                );
-                let _ = std::io::copy(&mut stream, &mut std::io::sink());
-            }
+        let [own, named] = [&far, &near]
+            .map(|listener| format!("http://{}", listener.local_addr().unwrap()))
+            .map(|url| url.parse::<url::Url>().unwrap().origin().ascii_serialization());
+        let origin = own.clone();
+        // Each path names the near host at a later step: as its metadata, its issuer, or its token endpoint.
+        let answer = move |uri: axum::http::Uri| {
+            let server = uri.path().rsplit('/').next().unwrap();
+            let metadata = if server == "metadata" { named.clone() } else { format!("{own}/about/{server}") };
+            let body = json!({
+             "resource": format!("{own}/{server}"), "authorization_servers": [if server == "issuer" { &named } else { &own }],
+             "issuer": own, "authorization_endpoint": named, "token_endpoint": named, "code_challenge_methods_supported": ["S256"],
+            });
+            let is_metadata =
+                uri.path().starts_with("/about/") || uri.path() == "/.well-known/oauth-authorization-server";
+            let status = if is_metadata { StatusCode::OK } else { StatusCode::UNAUTHORIZED };
+            std::future::ready((
+                status,
+                [("www-authenticate", format!("Bearer resource_metadata=\"{metadata}\""))],
+                axum::Json(body),
+            ))
+        };
+        far.set_nonblocking(true).unwrap();
+        RUNTIME.spawn(async {
+            axum::serve(tokio::net::TcpListener::from_std(far).unwrap(), axum::Router::new().fallback(answer))
+                .await
         });
-        Site::on_sqlite()
-            .run(OPERATOR, &["upstream", "add", "far", &url])
-            .fails("forbidden", "private network");
+        let add = |server| {
+            Site::on_sqlite().run(OPERATOR, &["upstream", "add", "far", &format!("{origin}/{server}")])
+        };
+        add("token").fails("forbidden", "private network");
+        add("issuer").fails("invalid_input", "issuer cannot be found");
+        add("metadata").fails("forbidden", "private network");
         near.set_nonblocking(true).unwrap();
         assert!(near.accept().is_err());
     });
@@ -122,8 +138,6 @@ fn a_far_server_cannot_send_the_gateway_to_a_private_network() {
 #[test]
 #[ignore = "needs Node.js and Chromium"]
 fn a_grant_is_refreshed_revoked_and_ended_at_an_issuer_with_habits_of_its_own() {
-    use crate::http::served::RUNTIME;
-    use axum::response::{IntoResponse, Redirect};
     let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let (issuer, forms) = (
         format!("http://{}", listener.local_addr().unwrap()),
@@ -172,7 +186,7 @@ fn a_grant_is_refreshed_revoked_and_ended_at_an_issuer_with_habits_of_its_own() 
         entry(json!({"kind": "oauth", "issuer": issuer, "client_id": "notes", "client_secret": "${SECRET}"})),
     );
     site.policy(PERMIT_UPSTREAMS);
-    connect(&site, ALICE, "alice", "0");
+    connect(&site, ALICE, "alice");
     let client = Client::start(&site, ALICE);
     let look = || client.raw("notes.look", json!({})).unwrap().to_string();
     eventually("a call with the second token", || {
@@ -185,7 +199,59 @@ fn a_grant_is_refreshed_revoked_and_ended_at_an_issuer_with_habits_of_its_own() 
         "{calls:?}"
     );
 
-    connect(&site, ALICE, "alice", "0");
+    connect(&site, ALICE, "alice");
     site.line(ALICE, "credential remove --upstream notes").ok();
     assert!(forms.lock().last().unwrap().starts_with("token=refresh-3"), "{forms:?}");
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn an_issuer_that_registers_no_clients_is_given_the_consoles_document() {
+    let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let (origin, console) =
+        (format!("http://{}", listener.local_addr().unwrap()), format!("http://127.0.0.1:{}", free_port()));
+    let (own, mock, (asked, questions)) =
+        (origin.clone(), super::mock::Mock::new([]), std::sync::mpsc::channel());
+    let answer = move |uri: axum::http::Uri, headers: axum::http::HeaderMap, body: String| {
+        let query: std::collections::HashMap<_, _> =
+            url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        std::future::ready(match uri.path() {
+            "/mcp" if !headers.contains_key("authorization") => StatusCode::UNAUTHORIZED.into_response(),
+            "/mcp" => axum::Json(mock.respond(&serde_json::from_str(&body).unwrap_or_default(), json!({})).pop()).into_response(),
+            "/authorize" => {
+                asked.send(query.clone()).unwrap();
+                Redirect::to(&format!("{}?code=c&state={}", query["redirect_uri"], query["state"])).into_response()
+            }
+            "/token" => axum::Json(json!({"access_token": "a-token"})).into_response(),
+            path if path.contains("protected-resource") => axum::Json(json!({"resource": own, "authorization_servers": [own]})).into_response(),
+            _ => axum::Json(json!({
+                "issuer": own, "authorization_endpoint": format!("{own}/authorize"), "token_endpoint": format!("{own}/token"),
+                "code_challenge_methods_supported": ["S256"], "client_id_metadata_document_supported": true,
+            }))
+            .into_response(),
+        })
+    };
+    RUNTIME.spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+    let (site, url) = (Site::new(), format!("{origin}/mcp"));
+    site.run(OPERATOR, &["upstream", "add", "demo", &url]).fails("invalid_input", "registers no clients");
+
+    let key = crate::http::issuer::Key::new("first");
+    let site = crate::http::served::configured(&key, json!({}));
+    let settings = json!({"url": console, "client_id": "console"});
+    site.write(".animus/gate.yaml", format!("{}\nconsole: {settings}\n", site.read(".animus/gate.yaml")));
+    let served =
+        crate::http::served::Served::launch(&["env"], site.into(), key.into(), &["--http", &console[7..]]);
+    add(&served.site, &url);
+    let asked = questions.recv().unwrap();
+    let document = served
+        .request(reqwest::Method::GET, asked["client_id"].strip_prefix(&console).unwrap())
+        .answer()
+        .json();
+    let redirects = [&*console, "http://127.0.0.1"]
+        .map(|origin| json!(format!("{origin}/console/connections/demo/callback")));
+    assert!(
+        redirects.iter().all(|it| document["redirect_uris"].as_array().unwrap().contains(it)),
+        "{document}"
+    );
+    assert_eq!((&document["client_id"], &asked["resource"]), (&json!(asked["client_id"]), &origin));
 }

@@ -1,5 +1,6 @@
 //! Which upstream a resource belongs to. Its URI is served as the upstream wrote it, with no prefix.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::uri::ResourceUri;
@@ -10,6 +11,8 @@ use crate::model::config::upstream::{Served, Upstream, UpstreamName};
 
 /// The scheme of the gateway's own resources, which no upstream can have.
 pub const OWN_SCHEME: &str = "animus";
+/// The scheme of the pages that a client shows for a tool's result. Many servers have it.
+pub const VIEW_SCHEME: &str = "ui";
 
 /// A configured upstream. It is a group of actions even before it is pinned.
 pub struct Server {
@@ -37,11 +40,24 @@ impl Catalog {
         self.servers.iter().filter(|server| server.settings.serves(Served::Resources))
     }
 
-    /// The longest claim wins. An upstream that has no rival and no `uris` gets every URI.
+    /// A tool's view is its server's. Otherwise the longest claim wins.
+    /// An upstream that has no rival and no `uris` gets every URI.
     pub fn server_of(&self, uri: &ResourceUri) -> Result<&UpstreamName> {
         let missing = || Error::not_found("resource", uri.sent());
         if uri.scheme() == OWN_SCHEME {
             return Err(missing());
+        }
+        let mut viewers = BTreeSet::from_iter(self.servers_with_view(uri)).into_iter();
+        match (viewers.next(), viewers.next()) {
+            (None, _) => {}
+            (Some(own), None) => {
+                return self
+                    .resource_servers()
+                    .map(|it| &it.name)
+                    .find(|name| *name == own)
+                    .ok_or_else(missing);
+            }
+            _ => return Err(Error::unavailable("tools of two upstreams have this view")),
         }
         let fit = |server: &Server| match self.resource_servers().count() {
             1 if server.settings.uris.is_empty() => Some(0),
@@ -55,6 +71,12 @@ impl Catalog {
         }
     }
 
+    fn servers_with_view(&self, uri: &ResourceUri) -> impl Iterator<Item = &UpstreamName> {
+        let tools = (uri.scheme() == VIEW_SCHEME).then(|| self.tools.values()).into_iter().flatten();
+        let is_it = |view: &str| ResourceUri::parse(view).is_ok_and(|view| view.seen() == uri.seen());
+        tools.filter(move |tool| tool.pin.view().is_some_and(is_it)).map(|tool| &tool.server)
+    }
+
     /// A problem for each claim that another upstream makes too.
     pub(super) fn disputed_claims(&self, name: &UpstreamName) -> Vec<String> {
         let own: Vec<_> =
@@ -64,6 +86,9 @@ impl Catalog {
         let problem = |(other, start): (&Server, String)| {
             format!("`{}` also has resources that start with `{start}`; part them with `uris`", other.name)
         };
-        claims.filter(|(_, start)| own.contains(start)).map(problem).collect()
+        claims
+            .filter(|(_, start)| own.contains(start) && start.strip_suffix(':') != Some(VIEW_SCHEME))
+            .map(problem)
+            .collect()
     }
 }

@@ -41,6 +41,9 @@ pub struct UpstreamEntry {
     seed: Option<PathBuf>,
     /// The folder that the program starts in. The default is the project root.
     cwd: Option<PathBuf>,
+    /// The folders that it gets when it asks for its roots, from the project root. A client's are never passed on.
+    #[serde(deserialize_with = "or_default")]
+    roots: Vec<String>,
     /// The address of a Streamable HTTP server. Its query may hold `${credential}` and `${NAME}`.
     url: Option<String>,
     /// Headers for each request. Values may hold `${credential}`, and `${NAME}` for a secret.
@@ -71,7 +74,9 @@ pub struct UpstreamEntry {
     /// The tools in the `read` group, by the server's own names. The rest are in `write`.
     #[serde(deserialize_with = "or_default")]
     read: BTreeSet<String>,
+    /// Which arguments are paths, for policies to see as `context.path`.
     paths: Option<Paths>,
+    /// Which arguments are addresses, for policies to see as `context.destination`.
     destinations: Option<Destinations>,
     /// List arguments, in any tool, for each of whose items a call is decided.
     #[serde(deserialize_with = "or_default")]
@@ -182,6 +187,7 @@ impl UpstreamEntry {
             sandbox: take(&mut self.sandbox),
             seed: self.seed.take(),
             cwd: self.cwd.take(),
+            roots: take(&mut self.roots),
         };
         let fault = match (self.command.take(), self.url.take()) {
             (Some(_), None) if !self.headers.is_empty() => "`headers` go with a `url`, not a `command`",
@@ -191,12 +197,17 @@ impl UpstreamEntry {
             (Some(_), None) if program.seed.is_some() && !program.has_folder() => {
                 "`seed` needs {partition_dir} in `args` or `env`"
             }
+            (Some(_), None)
+                if !program.has_folder() && program.roots.iter().any(|root| root.contains(PARTITION_DIR)) =>
+            {
+                "`roots` uses {partition_dir}, which `args` and `env` do not"
+            }
             (Some(command), None) => return Ok(Endpoint::Program(Program { command, ..program })),
             (None, Some(url)) if program == Program::default() => {
                 return remote(&url, take(&mut self.headers));
             }
             (None, Some(_)) => {
-                "`args`, `env` and `pass_env` go with a `command`, not a `url`, as do `expand_args`, `sandbox` and `seed`"
+                "`args`, `env` and `pass_env` go with a `command`, not a `url`, as do `expand_args`, `cwd`, `roots`, `sandbox` and `seed`"
             }
             (None, None) => "an upstream needs either a `command` or a `url`, indented below its name",
             (Some(_), Some(_)) => "an upstream needs either a `command` or a `url`, and not both",

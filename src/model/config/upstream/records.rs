@@ -36,6 +36,7 @@ pub struct RecordType {
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Place {
+    /// Where the records are in the result, as a JSON pointer with `*` for each item of a list.
     pub at: Pointer,
     /// Members beside the records, and objects and lists inside one, that are passed on as they are.
     #[serde(default, deserialize_with = "or_default")]

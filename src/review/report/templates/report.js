@@ -12,7 +12,7 @@ const grid = one("#grid");
 const header = one("#grid thead");
 const rows = all("tr[data-row]");
 const policies = all(".policy");
-const fields = all(".filters :is(input, select)").map((field) => /** @type {HTMLInputElement} */ (field));
+const fields = all("#matrix .filters :is(input, select)").map((field) => /** @type {HTMLInputElement} */ (field));
 const dialog = /** @type {HTMLDialogElement} */ (document.querySelector("#cell"));
 
 /** @type {(row: HTMLElement) => HTMLElement[]} */
@@ -67,6 +67,13 @@ function filter() {
   Object.assign(one("#hint"), { textContent: hint, hidden: hint === "" });
   one("#shown").value = `${shown.length} of ${rows.length} actions`;
   stopAt(shown.flatMap(cellsOf)[0]);
+}
+
+function filterDenials() {
+  const words = one("#denial-text").value.toLowerCase().split(/\s+/);
+  const denials = all("#denials li:has(.why)");
+  for (const denial of denials) denial.hidden = !words.every((word) => denial.textContent?.toLowerCase().includes(word));
+  one("#denials-shown").value = `${denials.filter((denial) => !denial.hidden).length} of ${denials.length} calls`;
 }
 
 /** The filters are kept in the history entry, so that Back and Reload find them again. */
@@ -155,7 +162,8 @@ function colour(code) {
   code.replaceChildren(...parts.map((part, at) => (at % 2 ? element("span", part, tokenKinds[part[0]] ?? "keyword") : part)));
 }
 
-one(".filters").addEventListener("input", () => {
+document.querySelector("#denial-text")?.addEventListener("input", filterDenials);
+one("#matrix .filters").addEventListener("input", () => {
   filter();
   remember();
 });

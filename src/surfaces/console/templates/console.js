@@ -51,7 +51,7 @@ async function follow() {
   const offline = document.getElementById("offline");
   for (let main; (main = document.querySelector("main"))?.dataset.version; ) {
     try {
-      const { status } = await window.fetch(`/console/changes?version=${offline?.hidden ? main.dataset.version : ""}`);
+      const { status } = await window.fetch(`/console/changes?version=${offline?.hidden ? window.encodeURIComponent(main.dataset.version) : ""}`);
       if (status === 200) await refresh(main);
       else if (status !== 204) throw new Error("The server did not answer.");
       offline?.setAttribute("hidden", "");
