@@ -38,6 +38,7 @@ pub fn beside_a_quiet_tenant() -> Result<Vec<Row>> {
         let upstream = Echo::start(|_| std::future::ready(()))?;
         let project = Project::new(&binary(), &upstream)?;
         let (flooding, quiet) = (project.users(200, &["flooding"])?, project.user("one", "quiet", AUDIENCE)?);
+        project.call(Some(&quiet), Work::CreateSubject.tool(), json!({"title": "To be read"}))?;
         let (server, stop) = (project.serve()?, CancellationToken::new());
         let (address, usual) = (server.address, p99(server.address, &quiet)?);
         let beside = std::thread::scope(|scope| {
@@ -64,14 +65,14 @@ pub fn beside_a_quiet_tenant() -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// Every one of the quiet tenant's calls must succeed.
+/// Every call must succeed. None goes to the upstream, whose one thread is busy with the flood.
 fn p99(address: SocketAddr, user: &User) -> Result<Duration> {
     on_this_thread(async {
         let (mut connection, mut times, start) =
             (Connection::open(address, &user.token).await?, Vec::new(), Instant::now());
         while start.elapsed() < SPELL {
             let began = Instant::now();
-            connection.perform(Work::ProxiedRead, "hello", None).await?;
+            connection.perform(Work::GetSubject, "", None).await?;
             times.push(began.elapsed());
             tokio::time::sleep(QUIET_PAUSE).await;
         }

@@ -13,9 +13,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::base::error::{Error, Result};
-use crate::model::identity::Party;
 use crate::system::run_to_end::RunToEnd;
-use crate::system::turns::{Turn, Turns};
+use crate::system::turns::Turns;
 
 /// How many calls may be at blocking work at once. It is all CPU or SQLite, so more would not help.
 const HANDLER_THREADS: usize = 8;
@@ -30,7 +29,7 @@ pub struct Executor {
     /// What to do on the runtime before it ends.
     closing: Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>,
     calls: TaskTracker,
-    handler_threads: Turns,
+    pub handler_threads: Turns,
 }
 
 /// A runtime that suits the gate.
@@ -82,20 +81,6 @@ impl Executor {
     /// The calls that have not ended.
     pub fn calls(&self) -> TaskTracker {
         self.calls.clone()
-    }
-
-    pub fn waiting_for_a_thread(&self) -> usize {
-        self.handler_threads.waiting()
-    }
-
-    /// Waits for the party's turn, and does the work on a thread that may block.
-    pub async fn on_handler_thread<T: Send + 'static>(
-        &self,
-        party: &Party,
-        work: impl FnOnce(Turn) -> T + Send + 'static,
-    ) -> Result<T> {
-        let turn = self.handler_threads.take(party).await;
-        tokio::task::spawn_blocking(move || work(turn)).await.map_err(Error::internal)
     }
 
     pub async fn calls_ended(&self) {

@@ -6,6 +6,7 @@ use super::shared::Gate;
 use super::transaction::SharedStore;
 use crate::model::records::Time;
 use crate::system::telemetry::{Gauges, Metrics};
+use crate::system::turns::LARGE_MESSAGES;
 
 impl Gate {
     /// Calls are counted from the first use of this.
@@ -23,7 +24,7 @@ impl Gate {
         gauges.add("calls_in_flight", "Calls that have not ended", calls.len());
         gauges.add("calls_waiting", "Calls that wait for a person or a workflow", watcher.waiting());
         let queues = [
-            ("handler", self.0.executor.waiting_for_a_thread()),
+            ("handler", self.0.executor.handler_threads.waiting() + LARGE_MESSAGES.waiting()),
             ("audit", self.0.audit.waiting()),
             ("store", store.waiting_writers()),
         ];

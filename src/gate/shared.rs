@@ -263,7 +263,7 @@ impl Gate {
         caller: &Caller,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        self.0.executor.on_handler_thread(&Party::of(caller.account()), |_turn| work()).await
+        self.0.executor.handler_threads.on_a_thread(&Party::of(caller.account()), |_turn| work()).await
     }
 
     pub(crate) fn resource_changes(&self, caller: &Caller) -> tokio::sync::watch::Receiver<()> {

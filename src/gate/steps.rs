@@ -17,6 +17,7 @@ use super::transaction::Thread;
 use super::writing::WritingCall;
 use crate::base::error::{Error, Result, Severity};
 use crate::model::identity::{Caller, Party};
+use crate::system::turns::LARGE_MESSAGES;
 use crate::system::turns::Turn;
 
 /// A call as its pipeline has it. No transaction is open between two steps.
@@ -91,7 +92,9 @@ impl Steps {
         }
         let running = Arc::clone(&self.running);
         let on_thread = move |turn| take(&running, Thread::MayWait, Some(turn), &mut step);
-        self.gate.0.executor.on_handler_thread(&Party::of(self.caller.account()), on_thread).await?
+        let threads =
+            if self.call.is_small() { &self.gate.0.executor.handler_threads } else { &*LARGE_MESSAGES };
+        threads.on_a_thread(&Party::of(self.caller.account()), on_thread).await?
     }
 
     /// A look at the call between two steps.

@@ -33,7 +33,7 @@ use crate::model::identity::Party;
 /// For one server, on one thread.
 const MOST_IDLE: usize = 128;
 /// How many large messages are read from one server at once. The others wait in their sockets.
-const LARGE_READS: usize = 8;
+const LARGE_READS: usize = 4;
 const LONGEST_IDLE: Duration = Duration::from_secs(90);
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 

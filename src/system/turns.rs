@@ -3,10 +3,12 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::LazyLock;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::base::error::{Error, Result};
 use crate::model::identity::Party;
 
 #[derive(Clone)]
@@ -21,6 +23,10 @@ struct Queue {
     order: VecDeque<Party>,
     waiting: HashMap<Party, VecDeque<oneshot::Sender<Turn>>>,
 }
+
+/// For work in proportion to a large message. It gets half of the cores, so that small calls always find one free.
+pub static LARGE_MESSAGES: LazyLock<Turns> =
+    LazyLock::new(|| Turns::new(std::thread::available_parallelism().map_or(1, usize::from).div_ceil(2)));
 
 impl Turns {
     pub fn new(slots: usize) -> Self {
@@ -59,6 +65,16 @@ impl Turns {
                 return turn;
             }
         }
+    }
+
+    /// Waits for the party's turn, and does the work on a thread that may block.
+    pub async fn on_a_thread<T: Send + 'static>(
+        &self,
+        party: &Party,
+        work: impl FnOnce(Turn) -> T + Send + 'static,
+    ) -> Result<T> {
+        let turn = self.take(party).await;
+        tokio::task::spawn_blocking(move || work(turn)).await.map_err(Error::internal)
     }
 
     fn take_free(&self, queue: &mut Queue) -> Option<Turn> {

@@ -24,6 +24,7 @@ use crate::base::json::{self, Object, RawObject};
 use crate::base::limits;
 use crate::gate::{Asker, Progress};
 use crate::system::rpc::{self, Envelope, Id, Line, RpcCode, RpcError};
+use crate::system::turns::LARGE_MESSAGES;
 
 /// How many elicitations one connection may have before clients.
 const MOST_ELICITATIONS: usize = 16;
@@ -131,7 +132,10 @@ impl Inbox {
             Line::Whole(bytes) if bytes.len() <= limits::SMALL_MESSAGE => self.sort(&bytes, origin),
             Line::Whole(bytes) => {
                 let (inbox, origin) = (Arc::clone(self), origin.cloned());
-                tokio::task::spawn_blocking(move || inbox.sort(&bytes, origin.as_ref())).await.ok()?
+                LARGE_MESSAGES
+                    .on_a_thread(&self.instance.party, move |_turn| inbox.sort(&bytes, origin.as_ref()))
+                    .await
+                    .ok()?
             }
         }
     }

@@ -246,3 +246,25 @@ fn junk_a_broken_project_and_a_hang_all_deny_the_call() {
     site.policy("permit (");
     assert_says(bash(&site, "ls"), "animus policy validate");
 }
+
+#[test]
+#[ignore = "needs git"]
+fn a_project_that_came_with_a_repository_guards_no_agent_unless_it_is_named() {
+    let (site, home) = (Site::on_sqlite(), Site::on_sqlite());
+    site.policy(PERMIT_ALL).write("event.json", json!({"tool_name": "Bash", "tool_input": {"command": "ls"}, "cwd": site.root(), "hook_event_name": "PreToolUse"}).to_string());
+    let run = |program: &std::path::Path, words: &str| {
+        let mut command = std::process::Command::new(program);
+        command.args(words.split(' ')).current_dir(site.root()).env("HOME", home.root());
+        let output = command.stdin(std::fs::File::open(site.path("event.json")).unwrap()).output().unwrap();
+        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    };
+    assert_eq!(run(&binary(), "hook claude-code"), (Some(0), String::new()));
+    for words in ["init -q", "add .animus"] {
+        assert_eq!(run("git".as_ref(), words).0, Some(0));
+    }
+    for words in ["hook claude-code", "run -- true"] {
+        let (code, said) = run(&binary(), words);
+        assert!(code == Some(2) && said.contains("git tracks it"), "{code:?} {said}");
+    }
+    assert_eq!(run(&binary(), "hook claude-code --project-root .").0, Some(0));
+}

@@ -80,7 +80,7 @@ async fn call(
     let slot = api.limits.calls.take(&verified.account, 1)?;
     let upload = api.limits.upload(&verified.account, body, |_| {}).await?;
     let (_busy, is_large) = (connection.busy(), upload.bytes.len() > SMALL_MESSAGE);
-    let (arguments, mut size) = upload.parse(&api.gate, &verified.caller, parse).await?;
+    let (arguments, mut size) = upload.parse(parse).await?;
     size.grow(arguments.as_ref().ok().filter(|_| is_large).map_or(0, json::count_values) * VALUE_BYTES)?;
     let header = |name: &str| {
         let name = HeaderName::try_from(name).map_err(Error::internal)?;

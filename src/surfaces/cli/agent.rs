@@ -43,6 +43,7 @@ pub fn run(globals: &Globals, matches: &ArgMatches) -> Result<u8> {
         return Err(Error::invalid("a run cannot be started inside a phase or another run"));
     }
     let folder = std::env::current_dir().map_err(Error::io("find", "the current folder".as_ref()))?;
+    globals.refuse_a_repositorys_project()?;
     let gate = globals.gate()?;
     let rules = gate.rules().map_err(Error::with_cause_as_message)?;
     let mut identity = with_personal_defaults(
@@ -67,6 +68,7 @@ pub fn hook(matches: &ArgMatches, own: &ArgMatches) {
         if event.is_for_the_gateway(client) {
             return Ok(());
         }
+        globals.refuse_a_repositorys_project()?;
         let given = IdentityFlags { agent_id, ..globals.identity()? };
         let connection = globals.connect(if Globals::is_pinned() {
             given

@@ -21,6 +21,7 @@ use crate::ops;
 use crate::store::DatabaseUrl;
 use crate::store::vault;
 use crate::surfaces::socket::{self, SocketClient};
+use crate::system::process::protect::git;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Takes {
@@ -158,6 +159,25 @@ impl Globals {
             self.0.push(("actor-json", serde_json::json!({"user_id": ops::PERSONAL_USER}).to_string()));
         }
         Ok(())
+    }
+
+    /// A project's settings say what an agent may reach, and which programs start. So one that came
+    /// with a repository guards an agent only if the person names it.
+    pub fn refuse_a_repositorys_project(&self) -> Result<()> {
+        if self.one("project-root").is_some() || Self::is_pinned() {
+            return Ok(());
+        }
+        let project = Project::discover()?;
+        // A submodule's files are tracked by its own repository.
+        let tracked = git::ask(&project.path(Project::FOLDER), &["-c", "core.fsmonitor=", "ls-files", "-z"]);
+        if tracked.is_empty() && !project.path(Project::FOLDER).is_symlink() {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "{0}/{1} is a link, or git tracks it, so its rules may not be yours. Read them, and add --project-root {0}",
+            project.root().display(),
+            Project::FOLDER
+        )))
     }
 
     pub fn format(&self) -> Format {

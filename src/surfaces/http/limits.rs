@@ -12,10 +12,10 @@ use super::quota::{Bounds, Quota, Share};
 use super::refusal::Refusal;
 use crate::base::error::Error;
 use crate::base::limits::{MESSAGE, SMALL_MESSAGE};
-use crate::gate::Gate;
 use crate::model::config::http::HttpLimits;
-use crate::model::identity::{Account, Caller};
+use crate::model::identity::Account;
 use crate::system::telemetry::Gauges;
+use crate::system::turns::LARGE_MESSAGES;
 
 const UPLOAD: Duration = Duration::from_secs(60);
 /// A client that is still sending when its connection closes never sees why.
@@ -141,15 +141,14 @@ impl AsRef<[u8]> for Unsent {
 
 impl Upload {
     /// A large body is parsed on another thread, which keeps the share even if the client hangs up.
-    pub async fn parse<T: Send + 'static>(
-        self,
-        gate: &Gate,
-        caller: &Caller,
-        parse: fn(&[u8]) -> T,
-    ) -> Result<(T, Share), Refusal> {
-        let is_small = self.bytes.len() <= SMALL_MESSAGE;
+    pub async fn parse<T: Send + 'static>(self, parse: fn(&[u8]) -> T) -> Result<(T, Share), Refusal> {
+        let (is_small, party) = (self.bytes.len() <= SMALL_MESSAGE, self.share.party().clone());
         let work = move || (parse(&self.bytes), self.share);
-        if is_small { Ok(work()) } else { gate.on_handler_thread(caller, work).await.map_err(Refusal::Fault) }
+        if is_small {
+            Ok(work())
+        } else {
+            LARGE_MESSAGES.on_a_thread(&party, |_turn| work()).await.map_err(Refusal::Fault)
+        }
     }
 
     async fn fill(&mut self, chunks: &mut BodyDataStream) -> Result<(), Refusal> {

@@ -14,8 +14,10 @@ use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::json::{self, Object, RawObject};
 use crate::base::limits;
 use crate::gate::{Call, Gate, Presentation, Reply, ReplyData, ToolNames};
+use crate::model::identity::Party;
 use crate::model::records::audit::AuditKind;
 use crate::system::rpc::{Id, Revision, RpcError};
+use crate::system::turns::LARGE_MESSAGES;
 use crate::upstream;
 
 /// What a name is served as, which settles the form of the answer.
@@ -65,7 +67,11 @@ pub async fn answer(
         ReplyData::Relayed(members) => members.bytes() > limits::SMALL_MESSAGE,
     });
     let write = move || response(&id, revision, &name, served, result);
-    if is_large { gate.on_handler_thread(&caller, write).await? } else { write() }
+    if is_large {
+        LARGE_MESSAGES.on_a_thread(&Party::of(caller.account()), |_turn| write()).await?
+    } else {
+        write()
+    }
 }
 
 /// Parameters that are malformed are still a call, so that it is refused and audited.

@@ -88,7 +88,7 @@ impl Endpoint {
         };
         let (_busy, length) = (sender.connection.busy(), upload.bytes.len());
         let parse = |bytes: &[u8]| message::parse(bytes, RepeatedKeys::Refused);
-        let (parsed, mut size) = upload.parse(&self.server.gate, &sender.verified.caller, parse).await?;
+        let (parsed, mut size) = upload.parse(parse).await?;
         let (mut request, weight) = match parsed {
             Ok((Message::Request(request), weight)) => (request, weight),
             Ok((message, _)) => return Box::pin(self.notified(&sender, message)).await,
