@@ -56,8 +56,13 @@ impl Operation for Init {
     type Target = Whole;
 
     fn run(cx: &mut WritingCall, call: Authorized<Self>) -> Result<Started> {
-        let files = [STARTERS, FOR_AN_AGENT, if call.into_input().ci { FOR_CI } else { &[] }].concat();
-        cx.commit_then_act(|gate| write_missing(gate.project(), &files))
+        let starters = [STARTERS, FOR_AN_AGENT, if call.into_input().ci { FOR_CI } else { &[] }].concat();
+        cx.commit_then_act(|gate| {
+            let project = gate.project();
+            project.state_folder("")?;
+            files::replace(&project.path(Project::INITIALIZED), b"")?;
+            write_missing(project, &starters)
+        })
     }
 
     fn text(started: &Started) -> Option<String> {

@@ -1,6 +1,6 @@
 //! An upstream that keeps failing to start is tried less and less often.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use quick_cache::sync::Cache;
@@ -15,7 +15,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const MOST_REMEMBERED: usize = 1024;
 
 /// They are counted for each connection, so one user's broken folder or credential stops nobody else.
-pub struct FailedStarts(Cache<ConnectionKey, Arc<Failures>>);
+pub struct FailedStarts(LazyLock<Cache<ConnectionKey, Arc<Failures>>>);
 
 struct Failures {
     instance: UpstreamInstance,
@@ -26,7 +26,7 @@ struct Failures {
 
 impl Default for FailedStarts {
     fn default() -> Self {
-        Self(Cache::new(MOST_REMEMBERED))
+        Self(LazyLock::new(|| Cache::new(MOST_REMEMBERED)))
     }
 }
 

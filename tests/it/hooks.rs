@@ -249,7 +249,7 @@ fn junk_a_broken_project_and_a_hang_all_deny_the_call() {
 
 #[test]
 #[ignore = "needs git"]
-fn a_project_that_came_with_a_repository_guards_no_agent_unless_it_is_named() {
+fn a_project_that_came_with_a_repository_guards_no_agent_until_it_is_accepted() {
     let (site, home) = (Site::on_sqlite(), Site::on_sqlite());
     site.policy(PERMIT_ALL).write("event.json", json!({"tool_name": "Bash", "tool_input": {"command": "ls"}, "cwd": site.root(), "hook_event_name": "PreToolUse"}).to_string());
     let run = |program: &std::path::Path, words: &str| {
@@ -264,7 +264,12 @@ fn a_project_that_came_with_a_repository_guards_no_agent_unless_it_is_named() {
     }
     for words in ["hook claude-code", "run -- true"] {
         let (code, said) = run(&binary(), words);
-        assert!(code == Some(2) && said.contains("git tracks it"), "{code:?} {said}");
+        assert!(code == Some(2) && said.contains("git tracks"), "{code:?} {said}");
     }
     assert_eq!(run(&binary(), "hook claude-code --project-root .").0, Some(0));
+    for words in ["init", "hook claude-code"] {
+        assert_eq!(run(&binary(), words), (Some(0), String::new()));
+    }
+    run("git".as_ref(), "add --force .animus/state/initialized");
+    assert_eq!(run(&binary(), "hook claude-code").0, Some(2));
 }

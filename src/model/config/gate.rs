@@ -1,7 +1,7 @@
 //! `.animus/gate.yaml`: the gateway's own settings.
 
 use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -16,7 +16,7 @@ use super::upstream::{Program, SandboxSetting, Served, UpstreamName};
 use super::yaml::or_default;
 use super::{Project, yaml};
 use crate::base::error::Result;
-use crate::model::identity::{Account, TenantId};
+use crate::model::identity::Account;
 use crate::model::records::ActionName;
 use crate::model::records::conversation::LabelName;
 use crate::model::records::subject::Kind;
@@ -91,10 +91,7 @@ impl GateConfig {
 
     /// To an account whose tenant does not have it, an upstream does not exist.
     pub fn upstream_for(&self, account: Option<&Account>, name: &UpstreamName) -> Option<&Arc<Upstream>> {
-        let is_theirs = |tenants: &BTreeSet<TenantId>| {
-            account.is_none_or(|it| it.tenant_id.as_ref().is_some_and(|own| tenants.contains(own)))
-        };
-        self.upstreams.get(name).filter(|upstream| upstream.tenants.as_ref().is_none_or(is_theirs))
+        self.upstreams.get(name).filter(|upstream| upstream.is_offered_to(account))
     }
 
     pub fn serves(&self, part: Served) -> bool {

@@ -27,6 +27,8 @@ impl Project {
     pub const APPLYING: &'static str = ".animus/applying";
     pub const INVARIANTS: &'static str = ".animus/invariants";
     pub const STATE: &'static str = ".animus/state";
+    /// `animus init` writes it. Git ignores it, so it does not come with a clone.
+    pub const INITIALIZED: &'static str = ".animus/state/initialized";
 
     pub fn at(root: &Path) -> Result<Self> {
         let unusable = |why: &dyn std::fmt::Display| {

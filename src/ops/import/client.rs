@@ -82,7 +82,16 @@ impl ClientFile {
         };
         let home = path.parent().unwrap_or(path);
         let shared = whole["projects"].as_object().into_iter().flatten();
-        let shared = shared.filter_map(|(folder, about)| repository::approved_servers(home, folder, about));
+        let shared = shared.filter_map(|(folder, about)| {
+            let (servers, place) =
+                (repository::approved_servers(home, folder, about)?, ["projects", folder, "mcpServers"]);
+            Some(ServerList {
+                place: place.map(str::to_owned).into(),
+                servers,
+                switched_off: Vec::new(),
+                kept: Kept::InRepository,
+            })
+        });
 
         let lists = Vec::from_iter(places.filter_map(list).chain(shared));
         lists.iter().try_for_each(|list| limits::BATCH.check("a list of servers", list.servers.len()))?;

@@ -7,7 +7,6 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::client::{Kept, ServerList};
 use crate::base::files;
 use crate::base::json::Object;
 
@@ -29,7 +28,7 @@ struct SharedFile {
 }
 
 /// `about` is the folder's entry in the user's own file, which is in `home`.
-pub fn approved_servers(home: &Path, folder: &str, about: &Value) -> Option<ServerList> {
+pub fn approved_servers(home: &Path, folder: &str, about: &Value) -> Option<Object> {
     let own = Approvals::deserialize(about).ok().filter(|own| own.has_trust_dialog_accepted)?;
     let SharedFile { mcp_servers: mut servers } = read(&Path::new(folder).join(".mcp.json"));
     let settings =
@@ -45,13 +44,7 @@ pub fn approved_servers(home: &Path, folder: &str, about: &Value) -> Option<Serv
         // The user's own server of that name is the one that the client starts.
         all.iter().any(approves) && !all.iter().any(refuses) && about["mcpServers"].get(name).is_none()
     });
-    let place = ["projects", folder, "mcpServers"].map(str::to_owned).into();
-    (!servers.is_empty()).then(|| ServerList {
-        place,
-        servers,
-        switched_off: Vec::new(),
-        kept: Kept::InRepository,
-    })
+    Some(servers).filter(|servers| !servers.is_empty())
 }
 
 /// The client starts no server from a file that it cannot read either.

@@ -162,7 +162,7 @@ impl Globals {
     }
 
     /// A project's settings say what an agent may reach, and which programs start. So one that came
-    /// with a repository guards an agent only if the person names it.
+    /// with a repository guards an agent only once the person has accepted it.
     pub fn refuse_a_repositorys_project(&self) -> Result<()> {
         if self.one("project-root").is_some() || Self::is_pinned() {
             return Ok(());
@@ -170,13 +170,14 @@ impl Globals {
         let project = Project::discover()?;
         // A submodule's files are tracked by its own repository.
         let tracked = git::ask(&project.path(Project::FOLDER), &["-c", "core.fsmonitor=", "ls-files", "-z"]);
-        if tracked.is_empty() && !project.path(Project::FOLDER).is_symlink() {
+        let is_accepted = project.path(Project::INITIALIZED).exists()
+            && !tracked.iter().any(|file| Path::new(file).starts_with("state"));
+        if tracked.is_empty() || is_accepted {
             return Ok(());
         }
         Err(Error::invalid(format!(
-            "{0}/{1} is a link, or git tracks it, so its rules may not be yours. Read them, and add --project-root {0}",
-            project.root().display(),
-            Project::FOLDER
+            "git tracks {}, so its rules may not be yours. Read them, and run `animus init` there to accept them",
+            project.path(Project::FOLDER).display()
         )))
     }
 
